@@ -1,0 +1,1 @@
+"""Signed, append-only logs, from unreliable devices into Apache Spark."""

@@ -1,0 +1,41 @@
+"""One family of errors. The type says whose fault it is."""
+
+
+class LogferryError(Exception):
+    """The base of every error that logferry raises on purpose."""
+
+
+class UsageError(LogferryError, ValueError):
+    """The caller passed an argument that can never be right."""
+
+
+class InputError(LogferryError):
+    """A file, record or ticket was refused. Nothing of it was stored unless the message says so."""
+
+
+class HomeError(LogferryError):
+    """A home is missing, damaged, full or from a newer release."""
+
+
+class LakeError(LogferryError):
+    """A lake cannot be read or written."""
+
+
+class SetupError(LogferryError):
+    """Something must be installed, or freed, on this machine first."""
+
+
+class PeerError(LogferryError):
+    """A peer broke the protocol, or went away. Only its connection closes."""
+
+
+class Violation(PeerError):
+    """A peer broke a named rule of a protocol."""
+
+    def __init__(self, rule: str, detail: str) -> None:
+        super().__init__(rule, detail)
+        self.rule = rule
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.detail} ({self.rule})"

@@ -1,0 +1,168 @@
+"""Bamboo entries: the signed metadata of one record. Payloads live apart."""
+
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import NamedTuple
+
+from logferry.formats import varu64
+from logferry.formats.keys import KEY_BYTES, SIGNATURE_BYTES, KeyPair, is_signed_by
+from logferry.formats.lipmaa import lipmaa
+from logferry.formats.varu64 import Malformed, Truncated
+
+HASH_PREFIX = b"\x00\x40"  # yamf-hash: function 0 (BLAKE2b-512), 64 bytes
+HASH_BYTES = 64
+MAX_ENTRY_BYTES = 322
+
+
+class LogKey(NamedTuple):
+    author: bytes
+    log_id: int
+
+
+class Entry(NamedTuple):
+    """Hashes are bare 64-byte digests. `encoded` is the signed bytes, then the signature."""
+
+    author: bytes
+    log_id: int
+    seq: int
+    is_end: bool
+    lipmaa_link: bytes | None  # None where it would repeat the backlink
+    backlink: bytes | None
+    size: int
+    payload_hash: bytes
+    encoded: bytes
+    hash: bytes
+
+    @property
+    def log(self) -> LogKey:
+        return LogKey(self.author, self.log_id)
+
+    @property
+    def signature(self) -> bytes:
+        return self.encoded[-SIGNATURE_BYTES:]
+
+    def links(self) -> dict[int, bytes]:
+        """The hash that this entry claims for each earlier entry that it links to."""
+        if self.backlink is None:
+            return {}
+        if self.lipmaa_link is None:
+            return {self.seq - 1: self.backlink}
+        return {lipmaa(self.seq): self.lipmaa_link, self.seq - 1: self.backlink}
+
+    def is_signed(self) -> bool:
+        return is_signed_by(self.author, self.encoded[:-SIGNATURE_BYTES], self.encoded[-SIGNATURE_BYTES:])
+
+    def matches(self, payload: bytes) -> bool:
+        return len(payload) == self.size and digest(payload) == self.payload_hash
+
+
+def digest(data: bytes) -> bytes:
+    return blake2b(data).digest()
+
+
+def hasher() -> blake2b:
+    """For payloads too large to hash in one piece."""
+    return blake2b()
+
+
+def has_lipmaa_link(seq: int) -> bool:
+    return seq > 1 and lipmaa(seq) != seq - 1
+
+
+def assemble(
+    log: LogKey,
+    seq: int,
+    hash_of: Callable[[int], bytes],
+    size: int,
+    payload_hash: bytes,
+    is_end: bool,
+    signature_for: Callable[[bytes], bytes],
+) -> Entry:
+    """Build an entry from its parts. `hash_of` gives the hash of an earlier entry."""
+    lipmaa_link = hash_of(lipmaa(seq)) if has_lipmaa_link(seq) else None
+    backlink = hash_of(seq - 1) if seq > 1 else None
+    parts = [b"\x01" if is_end else b"\x00", log.author, varu64.encode(log.log_id), varu64.encode(seq)]
+    if lipmaa_link is not None:
+        parts += (HASH_PREFIX, lipmaa_link)
+    if backlink is not None:
+        parts += (HASH_PREFIX, backlink)
+    parts += (varu64.encode(size), HASH_PREFIX, payload_hash)
+    unsigned = b"".join(parts)
+    encoded = unsigned + signature_for(unsigned)
+    return Entry(*log, seq, is_end, lipmaa_link, backlink, size, payload_hash, encoded, digest(encoded))
+
+
+def sign(
+    key: KeyPair,
+    log_id: int,
+    seq: int,
+    hash_of: Callable[[int], bytes],
+    payload: bytes,
+    *,
+    is_end: bool = False,
+) -> Entry:
+    return assemble(LogKey(key.public, log_id), seq, hash_of, len(payload), digest(payload), is_end, key.sign)
+
+
+def read_hash(data: bytes | bytearray, at: int) -> tuple[bytes, int]:
+    end = at + len(HASH_PREFIX) + HASH_BYTES
+    if end > len(data):
+        raise Truncated("a hash is cut off")
+    if data[at : at + 2] != HASH_PREFIX:
+        raise Malformed("a hash is not BLAKE2b-512")
+    return bytes(data[at + 2 : end]), end
+
+
+def read(data: bytes | bytearray, start: int = 0) -> tuple[Entry, int]:
+    """Return the entry that begins at `start`, and the position after it. Checks no signature."""
+    at = start + 1 + KEY_BYTES
+    log_id, at = varu64.decode(data, at, canonical=True)
+    seq, at = varu64.decode(data, at, canonical=True)
+    if data[start] > 1:
+        raise Malformed(f"an entry has the unknown tag {data[start]}")
+    if seq == 0:
+        raise Malformed("an entry has sequence number 0")
+    lipmaa_link = backlink = None
+    if has_lipmaa_link(seq):
+        lipmaa_link, at = read_hash(data, at)
+    if seq > 1:
+        backlink, at = read_hash(data, at)
+    size, at = varu64.decode(data, at, canonical=True)
+    payload_hash, at = read_hash(data, at)
+    end = at + SIGNATURE_BYTES
+    if end > len(data):
+        raise Truncated("a signature is cut off")
+    encoded = bytes(data[start:end])
+    author, is_end = encoded[1 : 1 + KEY_BYTES], encoded[0] == 1
+    entry = Entry(
+        author, log_id, seq, is_end, lipmaa_link, backlink, size, payload_hash, encoded, digest(encoded)
+    )
+    return entry, end
+
+
+def decode(data: bytes) -> Entry:
+    """Decode exactly one entry. Raises `Malformed`. Checks no signature."""
+    entry, end = read(data)
+    if end != len(data):
+        raise Malformed("bytes follow the entry's signature")
+    return entry
+
+
+class LinkTargets:
+    """The hashes that later entries can still link to, while a log is walked in order.
+
+    Links nest and never cross, so this holds one lower pool however long the log is.
+    """
+
+    def __init__(self, fallback: Callable[[int], bytes]) -> None:
+        self._hashes: dict[int, bytes] = {}
+        self._fallback = fallback
+
+    def hash_of(self, seq: int) -> bytes:
+        return self._hashes.get(seq) or self._fallback(seq)
+
+    def add(self, entry: Entry) -> None:
+        hashes, floor = self._hashes, lipmaa(entry.seq)
+        while hashes and next(reversed(hashes)) > floor:
+            hashes.popitem()
+        hashes[entry.seq] = entry.hash
