@@ -1,0 +1,19 @@
+"""Options that many commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+HOME_VARIABLE = "LOGFERRY_HOME"
+DEFAULT_HOME = Path("~/.logferry")
+
+HomeOption = Annotated[
+    Path, typer.Option("--home", envvar=HOME_VARIABLE, metavar="DIR", help="The node's home.")
+]
+UnusedHomeOption = Annotated[Path | None, typer.Option("--home", hidden=True)]  # every command takes --home
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+TopicArgument = Annotated[str, typer.Argument(metavar="TOPIC", help="A name such as 'readings'.")]
+AuthorOption = Annotated[str | None, typer.Option("--author", metavar="KEY", help="An author's key, in hex.")]
+FromOption = Annotated[int, typer.Option("--from", min=1, metavar="N", help="The first sequence number.")]
+ToOption = Annotated[int | None, typer.Option("--to", min=1, metavar="N", help="The last sequence number.")]

@@ -1,0 +1,82 @@
+"""Results go to standard output; progress and warnings go to standard error."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import orjson
+
+_QUIET_SECONDS = 0.5  # quick work shows no bar, and never pays for importing one
+_LOG_EVERY_SECONDS = 5.0
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Text from users and peers must not steer the terminal."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def print_json(value: object) -> None:
+    print(printable(orjson.dumps(value).decode()), flush=True)
+
+
+def report(as_json: bool, result: object, text: str) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        print(printable(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(f"logferry: {printable(text)}", file=sys.stderr, flush=True)
+
+
+def plural(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Plain aligned columns, never wrapped or cut, so that keys can be copied and lines can be searched."""
+    from rich.cells import cell_len
+
+    lines = [[printable("" if cell is None else str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        print("  ".join(padded).rstrip())
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function that takes how much is done, and the total."""
+    on_terminal = sys.stderr.isatty()
+    due = time.monotonic() + (_QUIET_SECONDS if on_terminal else _LOG_EVERY_SECONDS)
+    move_bar: Callable[[int, int], None] | None = None
+
+    def update(done: int, total: int) -> None:
+        nonlocal due, move_bar
+        if time.monotonic() < due:
+            return
+        if on_terminal:
+            move_bar = move_bar or stack.enter_context(_bar(label))
+            move_bar(done, total)
+        else:
+            due = time.monotonic() + _LOG_EVERY_SECONDS
+            warn(f"{label}: {done:,} of {total:,}")
+
+    with ExitStack() as stack:
+        yield update
+
+
+@contextmanager
+def _bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,103 @@
+"""Signing new entries onto the node's own logs."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from logferry.errors import HomeError, InputError
+from logferry.formats import bamboo
+from logferry.formats.bamboo import Entry, LinkTargets
+from logferry.formats.keys import KeyPair
+from logferry.formats.scopes import Scope
+from logferry.formats.topics import LogName
+from logferry.replica.batch import Arrival, Batch, Checked, Piece, Verdict
+from logferry.replica.ingest import ingest
+from logferry.store import Store
+from logferry.store.entries import MAX_INLINE_BYTES
+from logferry.store.files import pieces_of
+
+_BATCH_BYTES = 1 << 20
+
+
+class Author:
+    """Appends to one topic. It lives inside one transaction, whose lock keeps every other writer away."""
+
+    def __init__(self, store: Store, key: KeyPair, topic: str, now: float) -> None:
+        self._store, self._key, self._now = store, key, now
+        log = next(reversed(store.logs.within(Scope(topic, key.public))), None)
+        self.name = log.name if log else LogName(key.public, topic)
+        if log and (log.ended or log.fork is not None):
+            self.name, log = log.name._replace(generation=log.name.generation + 1), None
+        self.seq = log.top if log else 0
+        self._log = self.name.key
+        self._targets = LinkTargets(self._stored_hash)
+        self._unstored: list[Arrival] = []
+        self._unstored_bytes = 0
+
+    def extend(
+        self, payloads: Iterable[bytes | Path], on_stored: Callable[[int], None] | None = None
+    ) -> range:
+        """Return the new sequence numbers. `on_stored` hears how many are done so far."""
+        first = self.seq + 1
+        for payload in payloads:
+            if isinstance(payload, Path):
+                self._append_file(payload)
+            else:
+                self._queue(Arrival(self._sign(len(payload), bamboo.digest(payload)), payload), len(payload))
+            if on_stored and not self._unstored:
+                on_stored(self.seq + 1 - first)
+        self._flush()
+        return range(first, self.seq + 1)
+
+    def end(self) -> int:
+        """Close the log for good with an empty entry, and return that entry's number."""
+        self._queue(Arrival(self._sign(0, bamboo.digest(b""), is_end=True), b""), 0)
+        self._flush()
+        return self.seq
+
+    def _append_file(self, path: Path) -> None:
+        running, size = bamboo.hasher(), 0
+        for data in pieces_of(path):
+            running.update(data)
+            size += len(data)
+        entry = self._sign(size, running.digest())
+        if size <= MAX_INLINE_BYTES:
+            payload = next(pieces_of(path), b"")[:size]
+            is_unchanged = entry.matches(payload)
+            self._queue(Arrival(entry, payload), size)
+        else:
+            offset = 0
+            for data in pieces_of(path):
+                if piece := data[: size - offset]:
+                    self._queue(Arrival(entry, Piece(offset, piece)), len(piece))
+                    offset += len(piece)
+            is_unchanged = offset == size
+        if not is_unchanged:
+            raise InputError(f"{path} changed while it was read; nothing was appended")
+
+    def _sign(self, size: int, payload_hash: bytes, *, is_end: bool = False) -> Entry:
+        self.seq += 1
+        entry = bamboo.assemble(
+            self._log, self.seq, self._targets.hash_of, size, payload_hash, is_end, self._key.sign
+        )
+        self._targets.add(entry)
+        return entry
+
+    def _stored_hash(self, seq: int) -> bytes:
+        log = self._store.logs.get(self._log)
+        if log is None or (entry := self._store.entries.get(log.id, seq)) is None:
+            raise HomeError(f"entry {seq} of {self.name} is missing from the home")
+        return entry.hash
+
+    def _queue(self, arrival: Arrival, size: int) -> None:
+        self._unstored.append(arrival)
+        self._unstored_bytes += size + bamboo.MAX_ENTRY_BYTES
+        if self._unstored_bytes >= _BATCH_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        batch = Batch(self.name, self._unstored, asked_for=True)
+        self._unstored, self._unstored_bytes = [], 0
+        outcomes = ingest(self._store, self._key.public, Checked(batch, {}), self._now)
+        for (entry, _), outcome in zip(batch.arrivals, outcomes, strict=True):
+            if outcome.verdict not in (Verdict.STORED, Verdict.PART, Verdict.FILLED):
+                raise InputError(f"nothing was appended: entry {entry.seq} was refused, as {outcome.reason}")

@@ -1,0 +1,74 @@
+"""What `ingest` takes and answers, and the checks that need no store."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from logferry.formats.bamboo import Entry
+from logferry.formats.forks import ForkProof, find_fork
+from logferry.formats.topics import LogName
+
+
+class Piece(NamedTuple):
+    """Bytes of a payload that is too large to hold in memory."""
+
+    offset: int
+    data: bytes
+
+
+class Arrival(NamedTuple):
+    entry: Entry
+    payload: bytes | Piece | None = None
+
+
+class Batch(NamedTuple):
+    """Entries of one log, each after the entries that it links to."""
+
+    name: LogName
+    arrivals: Sequence[Arrival] = ()
+    proof: ForkProof | None = None
+    source: bytes = b""  # the peer's key; empty for what the user brings
+    asked_for: bool = False  # the user's own act (append, import, fetch), stored even if not followed
+
+
+class Verdict(StrEnum):
+    STORED = "stored"  # a new entry
+    FILLED = "filled"  # the payload of an entry that was held without it
+    PART = "part"  # more of a large payload, which is not yet whole
+    DUPLICATE = "duplicate"
+    GAP = "gap"  # it cannot be verified until something before it has come
+    FORK = "fork"
+    INVALID = "invalid"
+    REFUSED = "refused"
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+
+
+class Checked(NamedTuple):
+    """Made by `check`, or by the author who has just signed the batch."""
+
+    batch: Batch
+    flaws: Mapping[int, str]  # by the arrival's index
+
+
+def check(batch: Batch) -> Checked:
+    """Check every signature and payload hash. Touches no shared state, so any thread may run it."""
+    key, flaws = batch.name.key, {}
+    for index, (entry, payload) in enumerate(batch.arrivals):
+        if entry.log != key:
+            flaws[index] = "it belongs to another log"
+        elif not entry.is_signed():
+            flaws[index] = "its signature is wrong"
+        elif isinstance(payload, bytes) and not entry.matches(payload):
+            flaws[index] = "its payload does not match its hash"
+        elif isinstance(payload, Piece) and payload.offset + len(payload.data) > entry.size:
+            flaws[index] = "its payload is longer than it says"
+    if batch.proof is not None:
+        proof = find_fork(batch.proof.first, batch.proof.second)
+        batch = batch._replace(
+            proof=proof if proof and proof.first.log == key and proof.is_signed() else None
+        )
+    return Checked(batch, flaws)

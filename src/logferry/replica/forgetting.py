@@ -1,0 +1,20 @@
+"""Dropping payloads for good. Their entries stay, so the log still verifies."""
+
+from logferry.formats.scopes import Scope
+from logferry.replica.ingest import settle
+from logferry.store import Store
+
+
+def count_forgettable(store: Store, scope: Scope, first: int, last: int) -> int:
+    return sum(store.entries.count_payloads(log.id, first, last) for log in store.logs.within(scope))
+
+
+def forget(store: Store, scope: Scope, first: int, last: int) -> int:
+    """Inside the caller's transaction. The tombstone reaches no further than each log's present top."""
+    count = count_forgettable(store, scope, first, last)
+    for log in store.logs.within(scope):
+        if first <= (through := min(last, log.top)):
+            store.entries.drop_payloads(log.id, first, through)
+            store.logs.add_tombstone(log, first, through, store.reserve_arrivals())
+            settle(store, log)
+    return count

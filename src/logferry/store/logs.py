@@ -1,0 +1,125 @@
+"""What a home holds of each log, with its fork proofs and tombstones."""
+
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from logferry.formats import bamboo
+from logferry.formats.bamboo import LogKey
+from logferry.formats.forks import ForkProof
+from logferry.formats.scopes import Scope
+from logferry.formats.topics import LogName
+
+MAX_SEQ = 2**63 - 2  # SQLite's integers are signed
+
+_STATE = ("held", "height", "complete", "tail_start", "top", "head", "ended", "fork", "refills", "changed")
+_SELECT = f"SELECT id, author, topic, generation, {', '.join(_STATE)} FROM logs WHERE format = 'bamboo'"
+
+
+@dataclass(slots=True)
+class Log:
+    id: int  # its row in this home
+    name: LogName
+    held: int = 0  # how many entries
+    height: int = 0  # entries 1..height are all held
+    complete: int = 0  # and none of 1..complete waits for its payload
+    tail_start: int = 0  # entries tail_start..top are all held
+    top: int = 0
+    head: bytes = b""  # the hash of entry `served(height)`
+    ended: bool = False  # entry `top` ends the log
+    fork: int | None = None  # the lowest position that a proof shows
+    refills: int = 0  # counts changes below the top, which heights do not show
+    changed: int = 0  # the arrival number of the last change
+
+    def served(self, seq: int) -> int:
+        """`seq`, or less where a fork withholds it."""
+        return seq if self.fork is None else min(seq, self.fork - 1)
+
+
+class StoredProof(NamedTuple):
+    arrival: int
+    log: int
+    proof: ForkProof
+    received_us: int
+
+
+class Logs:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def get(self, key: LogKey) -> Log | None:
+        signed_id = key.log_id - 2**64 if key.log_id >= 2**63 else key.log_id
+        return next(self._where("author = ? AND log_id = ?", key.author, signed_id), None)
+
+    def by_id(self, log: int) -> Log:
+        return next(self._where("id = ?", log))
+
+    def within(self, scope: Scope) -> list[Log]:
+        condition, values = _matching(scope)
+        return list(self._where(f"{condition} ORDER BY topic, author, generation", *values))
+
+    def changed_after(self, arrival: int, limit: int, authors: list[bytes] | None = None) -> list[Log]:
+        """Logs in the order of their last change. With `authors`, the cost follows their logs alone."""
+        if authors is None:
+            return list(self._where("changed > ? ORDER BY changed LIMIT ?", arrival, limit))
+        condition = f"author IN ({', '.join('?' * len(authors))}) AND +changed > ? ORDER BY +changed LIMIT ?"
+        return list(self._where(condition, *authors, arrival, limit))
+
+    def create(self, name: LogName) -> Log:
+        cursor = self._db.execute(
+            "INSERT INTO logs (format, author, log_id, topic, generation) VALUES ('bamboo', ?, ?, ?, ?)",
+            (*name.key, name.topic, name.generation),
+        )
+        assert cursor.lastrowid is not None
+        return Log(cursor.lastrowid, name)
+
+    def save(self, log: Log) -> None:
+        self._db.execute(
+            f"UPDATE logs SET {', '.join(f'{column} = ?' for column in _STATE)} WHERE id = ?",
+            (*(getattr(log, column) for column in _STATE), log.id),
+        )
+
+    def add_proof(self, log: Log, proof: ForkProof, arrival: int, received_us: int) -> None:
+        self._db.execute(
+            "INSERT INTO forks VALUES (?, ?, ?, ?, ?, ?)",
+            (arrival, log.id, proof.position, proof.first.encoded, proof.second.encoded, received_us),
+        )
+
+    def proof(self, log: Log) -> ForkProof | None:
+        """The proof with the lowest position."""
+        if log.fork is None:
+            return None
+        return next(self._proofs("log = ? AND position = ?", log.id, log.fork)).proof
+
+    def proofs_after(self, arrival: int) -> list[StoredProof]:
+        return list(self._proofs("arrival > ? ORDER BY arrival", arrival))
+
+    def add_tombstone(self, log: Log, first: int, last: int, arrival: int) -> None:
+        self._db.execute("INSERT INTO tombstones VALUES (?, ?, ?, ?)", (arrival, log.id, first, last))
+
+    def tombstones(self, log: Log, from_seq: int = 1) -> list[range]:
+        rows = self._db.execute(
+            "SELECT first, last FROM tombstones WHERE log = ? AND last >= ?", (log.id, from_seq)
+        )
+        return [range(first, last + 1) for first, last in rows]
+
+    def _where(self, condition: str, *values: Any) -> Iterator[Log]:
+        for row_id, author, topic, generation, *state in self._db.execute(
+            f"{_SELECT} AND {condition}", values
+        ).fetchall():
+            log = Log(row_id, LogName(author, topic, generation), *state)
+            log.ended = bool(log.ended)
+            yield log
+
+    def _proofs(self, condition: str, *values: Any) -> Iterator[StoredProof]:
+        for arrival, log, position, first, second, received_us in self._db.execute(
+            f"SELECT * FROM forks WHERE {condition}", values
+        ).fetchall():
+            proof = ForkProof(position, bamboo.decode(first), bamboo.decode(second))
+            yield StoredProof(arrival, log, proof, received_us)
+
+
+def _matching(scope: Scope) -> tuple[str, list[str | bytes]]:
+    given = {column: value for column, value in scope._asdict().items() if value is not None}
+    return " AND ".join(f"{column} = ?" for column in given) or "1", list(given.values())

@@ -1,0 +1,86 @@
+"""The tables of a home. Changing them needs a new version and a migration."""
+
+APPLICATION_ID = 0x6C666572  # "lfer"
+VERSION = 1
+
+TABLES = [
+    # `arrival` is one counter for the whole home. It numbers entries, proofs and changes to logs.
+    "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID",
+    "INSERT INTO counters VALUES ('arrival', 0)",
+    """CREATE TABLE logs (
+        id INTEGER PRIMARY KEY,
+        format TEXT NOT NULL,
+        author BLOB NOT NULL,
+        log_id INTEGER NOT NULL,
+        topic TEXT NOT NULL,
+        generation INTEGER NOT NULL,
+        held INTEGER NOT NULL DEFAULT 0,
+        height INTEGER NOT NULL DEFAULT 0,
+        complete INTEGER NOT NULL DEFAULT 0,
+        tail_start INTEGER NOT NULL DEFAULT 0,
+        top INTEGER NOT NULL DEFAULT 0,
+        head BLOB NOT NULL DEFAULT x'',
+        ended INTEGER NOT NULL DEFAULT 0,
+        fork INTEGER,
+        refills INTEGER NOT NULL DEFAULT 0,
+        changed INTEGER NOT NULL DEFAULT 0,
+        UNIQUE (author, log_id, format)
+    )""",
+    "CREATE INDEX logs_by_topic ON logs (topic, author, generation)",
+    "CREATE INDEX logs_by_change ON logs (changed)",
+    """CREATE TABLE entries (
+        arrival INTEGER PRIMARY KEY,
+        log INTEGER NOT NULL,
+        seq INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        presence INTEGER NOT NULL,
+        received_us INTEGER NOT NULL,
+        entry BLOB NOT NULL
+    )""",
+    "CREATE UNIQUE INDEX entries_by_position ON entries (log, seq)",
+    "CREATE INDEX absent_payloads ON entries (log, seq, size) WHERE presence = 2",
+    # Apart from their entries, so that dropping payloads frees whole pages.
+    "CREATE TABLE payloads (arrival INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+    """CREATE TABLE files (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        log INTEGER NOT NULL,
+        seq INTEGER NOT NULL,
+        source BLOB NOT NULL,
+        length INTEGER NOT NULL,
+        UNIQUE (log, seq, source)
+    )""",
+    """CREATE TABLE forks (
+        arrival INTEGER PRIMARY KEY,
+        log INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        first BLOB NOT NULL,
+        second BLOB NOT NULL,
+        received_us INTEGER NOT NULL,
+        UNIQUE (log, position)
+    )""",
+    """CREATE TABLE tombstones (
+        arrival INTEGER PRIMARY KEY,
+        log INTEGER NOT NULL,
+        first INTEGER NOT NULL,
+        last INTEGER NOT NULL
+    )""",
+    "CREATE INDEX tombstones_by_log ON tombstones (log, last)",
+    # An empty topic or author means any. A scope that is no longer wanted is still offered.
+    """CREATE TABLE scopes (
+        topic TEXT NOT NULL,
+        author BLOB NOT NULL,
+        wanted INTEGER NOT NULL,
+        tail INTEGER,
+        max_payload INTEGER,
+        PRIMARY KEY (topic, author)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE peers (id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, seen_us INTEGER NOT NULL)",
+    """CREATE TABLE peer_logs (
+        peer INTEGER NOT NULL,
+        log INTEGER NOT NULL,
+        height INTEGER NOT NULL,
+        complete INTEGER NOT NULL,
+        PRIMARY KEY (peer, log)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE bookmarks (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
+]

@@ -1,0 +1,128 @@
+"""One connection to a home's database, and its transactions."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from logferry.errors import HomeError
+from logferry.store import schema
+from logferry.store.entries import Entries
+from logferry.store.files import PayloadFiles
+from logferry.store.interests import Interests
+from logferry.store.logs import Logs
+from logferry.store.peers import Peers
+
+DATABASE_NAME = "logferry.db"
+BUSY_SECONDS = 600  # a file is appended in one transaction, so another writer may have a long wait
+
+
+class Store:
+    """Use it from one thread at a time. Any number of stores, in any processes, may share a home."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        with self._explained():
+            self._db = sqlite3.connect(
+                home / DATABASE_NAME, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        self.logs = Logs(self._db)
+        self.files = PayloadFiles(self._db, home / "payloads")
+        self.entries = Entries(self._db, self.files)
+        self.interests = Interests(self._db)
+        self.peers = Peers(self._db)
+        try:
+            self._prepare()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Reads inside see one state of the home. Keep it short: the write-ahead log grows meanwhile."""
+        with self._explained():
+            self._db.execute("BEGIN")
+            try:
+                yield
+            finally:
+                self._db.rollback()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All that is written inside is on disk when this returns, or none of it is."""
+        with self._explained():
+            self._db.execute("BEGIN IMMEDIATE")
+            try:
+                yield
+                self.files.before_commit()
+                self._db.commit()
+            except BaseException:
+                self.files.before_rollback()
+                self._db.rollback()
+                raise
+            self.files.after_commit()
+
+    def last_arrival(self) -> int:
+        return int(self._db.execute("SELECT value FROM counters WHERE name = 'arrival'").fetchone()[0])
+
+    def reserve_arrivals(self, count: int = 1) -> int:
+        """Return the first of `count` new arrival numbers."""
+        first = self.last_arrival() + 1
+        self._db.execute("UPDATE counters SET value = value + ? WHERE name = 'arrival'", (count,))
+        return first
+
+    def bookmark(self, name: str) -> bytes | None:
+        """A position that a reader or writer outside the home keeps in step with its entries."""
+        row = self._db.execute("SELECT value FROM bookmarks WHERE name = ?", (name,)).fetchone()
+        return row[0] if row else None
+
+    def set_bookmark(self, name: str, value: bytes) -> None:
+        self._db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", (name, value))
+
+    def scrub(self) -> None:
+        """Rewrite the database, since SQLite leaves copies of deleted rows in pages and in its log."""
+        with self.transaction():
+            self.files.sweep()
+        with self._explained():
+            self._db.execute("VACUUM")
+            if self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise HomeError(f"another program keeps {self._home} open for reading; try again after it")
+
+    def _prepare(self) -> None:
+        with self._explained():
+            self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute("PRAGMA fullfsync = ON")  # macOS does not reach the disk without it
+            self._db.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+            if self._pragma("user_version") == 0:
+                self._create()
+            if self._pragma("application_id") != schema.APPLICATION_ID:
+                raise HomeError(f"{self._home / DATABASE_NAME} is not a logferry database")
+            if (version := self._pragma("user_version")) > schema.VERSION:
+                raise HomeError(
+                    f"{self._home} has format {version}, from a newer logferry; upgrade to open it"
+                )
+
+    def _create(self) -> None:
+        self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        self._db.execute("PRAGMA journal_mode = WAL")
+        with self.transaction():
+            if self._pragma("user_version") == 0:
+                for statement in schema.TABLES:
+                    self._db.execute(statement)
+                self._db.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+                self._db.execute(f"PRAGMA user_version = {schema.VERSION}")
+
+    def _pragma(self, name: str) -> int:
+        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
+            raise  # our own fault, not the home's
+        except sqlite3.DatabaseError as error:
+            raise HomeError(f"cannot use the home {self._home}: {error}") from error

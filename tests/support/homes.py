@@ -1,0 +1,20 @@
+"""Real stores, filled without a network."""
+
+from logferry.formats.topics import LogName
+from logferry.replica import Arrival, Batch, check, ingest
+from logferry.store import Store
+
+from support.logs import key_of
+
+
+def open_store(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    return Store(folder)
+
+
+def give(store, entries, payloads=None, *, topic="readings", now=1_700_000_000.0, **options):
+    """Ingest entries of one log, as an import would, and return the verdicts."""
+    arrivals = list(map(Arrival, entries, payloads or [None] * len(entries)))
+    batch = Batch(LogName(entries[0].author, topic), arrivals, **{"asked_for": True, **options})
+    with store.transaction():
+        return [outcome.verdict for outcome in ingest(store, key_of("owner").public, check(batch), now)]
