@@ -44,6 +44,13 @@ class StoredProof(NamedTuple):
     received_us: int
 
 
+class Tombstone(NamedTuple):
+    arrival: int
+    log: int
+    first: int
+    last: int
+
+
 class Logs:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -92,8 +99,11 @@ class Logs:
             return None
         return next(self._proofs("log = ? AND position = ?", log.id, log.fork)).proof
 
-    def proofs_after(self, arrival: int) -> list[StoredProof]:
-        return list(self._proofs("arrival > ? ORDER BY arrival", arrival))
+    def proofs_after(self, arrival: int, limit: int = -1) -> list[StoredProof]:
+        return list(self._proofs("arrival > ? ORDER BY arrival LIMIT ?", arrival, limit))
+
+    def proofs_of(self, log: int) -> list[StoredProof]:
+        return list(self._proofs("log = ? ORDER BY arrival", log))
 
     def add_tombstone(self, log: Log, first: int, last: int, arrival: int) -> None:
         self._db.execute("INSERT INTO tombstones VALUES (?, ?, ?, ?)", (arrival, log.id, first, last))
@@ -103,6 +113,10 @@ class Logs:
             "SELECT first, last FROM tombstones WHERE log = ? AND last >= ?", (log.id, from_seq)
         )
         return [range(first, last + 1) for first, last in rows]
+
+    def tombstones_after(self, arrival: int, limit: int = -1) -> list[Tombstone]:
+        query = "SELECT * FROM tombstones WHERE arrival > ? ORDER BY arrival LIMIT ?"
+        return [Tombstone(*row) for row in self._db.execute(query, (arrival, limit))]
 
     def _where(self, condition: str, *values: Any) -> Iterator[Log]:
         for row_id, author, topic, generation, *state in self._db.execute(

@@ -37,6 +37,10 @@ class Store:
             self._db.close()
             raise
 
+    @property
+    def home(self) -> Path:
+        return self._home
+
     def close(self) -> None:
         self._db.close()
 
