@@ -1,0 +1,131 @@
+"""A directory or object-store prefix, in which a file appears whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from logferry.errors import LakeError
+from logferry.lake import missing_extra
+from logferry.store.files import PIECE_BYTES, sync_to_disk
+
+try:
+    import pyarrow as pa
+    from pyarrow import fs
+except ImportError as error:
+    raise missing_extra("pyarrow", "lake") from error
+
+Location = str | os.PathLike[str]
+
+
+class File(NamedTuple):
+    name: str
+    size: int
+    modified: float
+    stamp: str  # changes whenever the file is written
+
+
+class Folder:
+    """Names are relative, with '/' between their parts. It can be pickled, and so sent to executors."""
+
+    def __init__(self, location: Location) -> None:
+        text = os.fspath(location)
+        if not text:
+            raise LakeError("the path of the lake is empty")
+        try:
+            self._fs, root = fs.FileSystem.from_uri(text) if "://" in text else (fs.LocalFileSystem(), text)
+        except (OSError, pa.ArrowException) as error:
+            raise LakeError(f"cannot open {text}: {error}") from error
+        self.is_local = isinstance(self._fs, fs.LocalFileSystem)
+        self._root = os.path.realpath(os.path.expanduser(root)) if self.is_local else root.rstrip("/")
+        self.address = self._root if self.is_local else f"{text.partition('://')[0]}://{self._root}"
+
+    def __str__(self) -> str:
+        return self.address
+
+    def child(self, name: str) -> "Folder":
+        child = Folder.__new__(Folder)
+        vars(child).update(vars(self), _root=self._path(name), address=f"{self.address}/{name}")
+        return child
+
+    def file(self, name: str) -> File | None:
+        with self._explained("read", name):
+            return self._described(self._fs.get_file_info(self._path(name)))
+
+    def files(self, under: str) -> dict[str, File]:
+        """Every file below a folder, by name."""
+        selector = fs.FileSelector(self._path(under), allow_not_found=True, recursive=True)
+        with self._explained("list", under):
+            if self._fs.get_file_info(self._path(under)).type != fs.FileType.Directory:
+                return {}
+            found = map(self._described, self._fs.get_file_info(selector))
+            return {file.name: file for file in found if file}
+
+    def read(self, name: str, limit: int = 1 << 40) -> bytes | None:
+        """None if there is no such file. Of a file longer than `limit`, only that much."""
+        with self._explained("read", name):
+            if self.file(name) is None:
+                return None
+            with suppress(FileNotFoundError), self._fs.open_input_file(self._path(name)) as file:
+                return bytes(file.read(min(limit, file.size())))
+        return None
+
+    def pieces(self, name: str) -> Iterator[bytes]:
+        with self._explained("read", name), self._fs.open_input_file(self._path(name)) as file:
+            while piece := file.read(PIECE_BYTES):
+                yield piece
+
+    def write(self, name: str, data: bytes | Iterable[bytes]) -> None:
+        """The file is durable when this returns."""
+        pieces = [data] if isinstance(data, bytes) else data
+        with self._explained("write", name):
+            if self.is_local:
+                self._write_to_disk(Path(self._path(name)), pieces)
+            else:
+                self._stream(self._path(name), pieces)  # an object appears only when its upload ends
+
+    def remove(self, name: str) -> None:
+        with self._explained("remove", name), suppress(FileNotFoundError):
+            self._fs.delete_file(self._path(name))
+
+    def _write_to_disk(self, path: Path, pieces: Iterable[bytes]) -> None:
+        new_folders = [folder for folder in path.parents if not folder.exists()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+        try:
+            self._stream(str(draft), pieces)
+            sync_to_disk(draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        for changed in (path, *new_folders):
+            sync_to_disk(changed.parent)
+
+    def _stream(self, path: str, pieces: Iterable[bytes]) -> None:
+        with self._fs.open_output_stream(path, compression=None) as stream:
+            for piece in pieces:
+                stream.write(piece)
+
+    def _described(self, info: fs.FileInfo) -> File | None:
+        if not info.is_file:
+            return None
+        try:
+            path = info.path
+            # Anyone who may write a file may set its time of modification, but not its ctime.
+            changed = os.stat(path).st_ctime_ns if self.is_local else info.mtime_ns
+        except (FileNotFoundError, UnicodeDecodeError):
+            return None
+        return File(path[len(self._root) + 1 :], info.size, info.mtime_ns / 1e9, f"{info.size}@{changed}")
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+    @contextmanager
+    def _explained(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else error
+            raise LakeError(f"cannot {verb} {self.address}/{name}: {reason}") from error

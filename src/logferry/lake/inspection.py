@@ -1,0 +1,205 @@
+"""Reading a segment that anyone may have changed. Checks all that needs neither a signature nor a link."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from logferry.errors import LakeError
+from logferry.formats import bamboo
+from logferry.formats.bamboo import Entry
+from logferry.formats.topics import log_id
+from logferry.formats.varu64 import Malformed
+from logferry.lake import ranges, segments
+from logferry.lake.findings import Finding, Kind
+from logferry.lake.folder import Folder
+from logferry.lake.manifests import MAX_SEGMENT_ROWS, Segment
+
+MAX_SEGMENT_BYTES = 256 << 20
+LAST_MOMENT_US = 253_402_300_799_999_999  # the end of the year 9999
+
+_UNREADABLE = (OSError, ValueError, LookupError, OverflowError, pa.ArrowException, LakeError)
+
+
+class State(IntEnum):
+    """What one copy of an entry offers. Of several copies, the highest is best."""
+
+    WRONG_SIZE = 0  # the payload has the right hash, so its author lied
+    DAMAGED = 1
+    ABSENT = 2
+    FILE = 3
+    INLINE = 4
+
+
+class Copy(NamedTuple):
+    generation: int
+    entry: Entry
+    received_us: int
+    state: State
+    payload: bytes | None  # for State.FILE, the file's name
+
+
+class _Cells(NamedTuple):
+    format: str | None
+    topic: str | None
+    author: str | None
+    log_id: int | None
+    generation: int | None
+    seq: int | None
+    hash: bytes | None
+    received_at: int | None
+    presence: str | None
+    entry: bytes | None
+    payload: bytes | None
+
+
+class Inspection:
+    """One segment. Whatever is wrong with it goes to `report`, and never raises."""
+
+    def __init__(self, lake: Folder, hub: str, segment: Segment, report: Callable[[Finding], None]) -> None:
+        self._lake = lake
+        self._hub = hub
+        self._segment = segment
+        self._report = report
+        self._rows = self._read()
+        self.is_as_published = self._matches_digest()
+
+    def copies(self) -> Iterator[Copy]:
+        """Damaged rows too, if their entry can be read, since it may still link others."""
+        for cells in self._rows:
+            if copy := self._copy(cells):
+                yield copy
+
+    def entries(self) -> Iterator[tuple[int, Entry]]:
+        """The generation and entry of each of `copies`, without a look at any payload."""
+        for cells in self._rows:
+            if (entry := _decoded(cells)) and (generation := self._generation(cells, entry)) is not None:
+                yield generation, entry
+
+    def report_losses(self, published: Segment) -> None:
+        """For a segment that is not as published. `published` has the spans from its manifest."""
+        if self._lake.file(published.file) is None:
+            self._find(Kind.MISSING, "a published segment is gone")
+        else:
+            self._find(Kind.ALTERED, "the segment does not hold the rows that its hub published")
+        found = defaultdict(list)
+        for cells in self._rows:
+            author, seq = _position(cells, _decoded(cells))
+            found[author, cells.generation].append(seq or 0)
+        held = {log: ranges.of(numbers) for log, numbers in found.items()}
+        for author, generation, *span in published.spans:
+            for lost in ranges.without([(span[0], span[1])], held.get((author, generation), [])):
+                self._find(Kind.MISSING, "published, but not in its segment", author, generation, *lost)
+
+    def _copy(self, cells: _Cells) -> Copy | None:
+        entry = _decoded(cells)
+        generation = entry and self._generation(cells, entry)
+        if entry is None or generation is None:
+            flaw = "its log id is not that of its topic" if entry else "its entry cannot be read"
+            self._find_damage(flaw, cells, entry)
+            return None
+        received_us = cells.received_at
+        if received_us is None or not 0 <= received_us <= LAST_MOMENT_US:
+            self._find_damage("its time of arrival is impossible", cells, entry)
+            return Copy(generation, entry, LAST_MOMENT_US, State.DAMAGED, None)
+        signed = ("bamboo", self._segment.topic, entry.author.hex(), entry.log_id, generation, entry.seq)
+        if cells[:6] != signed or cells.hash != entry.hash:
+            self._find_damage("its columns and its signed bytes disagree", cells, entry)
+            return Copy(generation, entry, received_us, State.DAMAGED, None)
+        return Copy(generation, entry, received_us, *self._payload(cells, entry))
+
+    def _generation(self, cells: _Cells, entry: Entry) -> int | None:
+        for generation in (cells.generation or 0, 0):
+            if generation >= 0 and log_id(self._segment.topic, generation) == entry.log_id:
+                return generation
+        return None
+
+    def _payload(self, cells: _Cells, entry: Entry) -> tuple[State, bytes | None]:
+        measured, state, payload = None, State.INLINE, cells.payload
+        if payload is not None:
+            measured = bamboo.digest(payload), len(payload)
+        elif cells.presence == segments.ABSENT:
+            return State.ABSENT, None
+        elif cells.presence == segments.FILE and self._segment.payload_files:
+            name = segments.payload_file(self._segment, entry)
+            measured, state, payload = self._measure(name), State.FILE, name.encode()
+        if measured == (entry.payload_hash, entry.size):
+            return state, payload
+        if measured and measured[0] == entry.payload_hash:
+            self._find_damage("its payload is not of the size that it states", cells, entry)
+            return State.WRONG_SIZE, None
+        flaw = "its payload does not match its hash" if measured else "its payload is gone or unreadable"
+        self._find_damage(flaw, cells, entry)
+        return State.DAMAGED, None
+
+    def _measure(self, name: str) -> tuple[bytes, int] | None:
+        hasher, size = bamboo.hasher(), 0
+        try:
+            if self._lake.file(name) is None:
+                return None
+            for piece in self._lake.pieces(name):
+                hasher.update(piece)
+                size += len(piece)
+        except LakeError:
+            return None
+        return hasher.digest(), size
+
+    def _matches_digest(self) -> bool:
+        committed = ((row.hash or b"", row.received_at or 0, row.presence or "") for row in self._rows)
+        return (
+            len(self._rows) == self._segment.rows
+            and segments.digest_of(self._hub, committed) == self._segment.digest
+        )
+
+    def _read(self) -> list[_Cells]:
+        try:
+            data = self._lake.read(self._segment.file, MAX_SEGMENT_BYTES) or b""
+            file = pq.ParquetFile(pa.BufferReader(data))
+            groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+            counts = [max(0, group.num_rows) for group in groups]
+            unpacked_bytes = sum(max(0, group.total_byte_size) for group in groups)
+        except _UNREADABLE:
+            return []
+        if sum(counts) > MAX_SEGMENT_ROWS or unpacked_bytes > MAX_SEGMENT_BYTES:
+            return []
+        rows: list[_Cells] = []
+        for group, count in enumerate(counts):
+            columns = [_column(file, group, count, field) for field in segments.SCHEMA]
+            rows += map(_Cells._make, zip(*columns, strict=True))
+        return rows
+
+    def _find_damage(self, flaw: str, cells: _Cells, entry: Entry | None) -> None:
+        author, seq = _position(cells, entry)
+        self._find(Kind.DAMAGED, flaw, author, cells.generation, seq, seq)
+
+    def _find(self, kind: Kind, detail: str, *position: Any) -> None:
+        finding = Finding(kind, detail, self._segment.topic, *position)
+        self._report(finding._replace(hub=self._hub, file=self._segment.file))
+
+
+def _column(file: pq.ParquetFile, group: int, count: int, field: pa.Field) -> list[Any]:
+    """Nulls where it cannot be read, so that one broken page does not take the other columns with it."""
+    try:
+        column = file.read_row_group(group, [field.name], use_threads=False).column(field.name)
+        column.validate(full=True)
+        values = segments.to_python(column.cast(field.type))
+    except _UNREADABLE:
+        values = []
+    return values if len(values) == count else [None] * count
+
+
+def _decoded(cells: _Cells) -> Entry | None:
+    try:
+        return bamboo.decode(cells.entry or b"")
+    except Malformed:
+        return None
+
+
+def _position(cells: _Cells, entry: Entry | None) -> tuple[str | None, int | None]:
+    """The author and number of a row: from its entry, unless that is the part that was changed."""
+    if entry and (entry.hash == cells.hash or cells.author is None):
+        return entry.author.hex(), entry.seq
+    return cells.author and cells.author[:64], cells.seq

@@ -1,0 +1,36 @@
+"""The file that says a folder is a lake, and of which version."""
+
+from contextlib import suppress
+
+import orjson
+
+from logferry.errors import LakeError
+from logferry.lake.folder import Folder, Location
+
+NAME = "logferry-lake.json"
+VERSION = 1
+
+
+def create_lake(location: Location) -> Folder:
+    """Open a lake for writing, making it if need be."""
+    lake = Folder(location)
+    if not _is_marked(lake):
+        lake.write(NAME, orjson.dumps({"version": VERSION}) + b"\n")
+    return lake
+
+
+def open_lake(location: Location) -> Folder:
+    lake = Folder(location)
+    if not _is_marked(lake):
+        raise LakeError(f"{lake} is not a lake: it has no {NAME}. `logferry export` makes one")
+    return lake
+
+
+def _is_marked(lake: Folder) -> bool:
+    if (text := lake.read(NAME, 4096)) is None:
+        return False
+    # A damaged marker costs nothing, since each manifest carries a version too.
+    with suppress(ValueError, LookupError, TypeError):
+        if (version := orjson.loads(text)["version"]) > VERSION:
+            raise LakeError(f"{lake} has format {version}, from a newer logferry; upgrade to use it")
+    return True

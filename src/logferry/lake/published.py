@@ -1,0 +1,143 @@
+"""What a lake already holds from one home.
+
+An arrival number alone cannot say, because a restored or copied home gives the same numbers to other
+entries. So a home notes each manifest in its own database before publishing it. A home that has the note
+has the very history that the manifest was made from, and may go on from the noted arrival. The hub's other
+manifests were made from another history, and are compared entry by entry.
+"""
+
+import secrets
+import sqlite3
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from logferry.errors import HomeError
+from logferry.formats.bamboo import digest
+from logferry.formats.keys import KeyPair
+from logferry.lake import manifests
+from logferry.lake.folder import Folder
+from logferry.lake.inspection import Inspection, State
+from logferry.lake.manifests import BadManifest, Manifest, Segment, Span
+from logferry.lake.segments import Row
+from logferry.store import Store
+
+_SERIAL = "lake/serial"
+_NOTE = struct.Struct(">QQQ")
+
+
+class _Note(NamedTuple):
+    serial: int  # the order in which this home wrote its manifests, to whichever lake
+    through: int  # the lake then held every arrival up to this one
+    manifests: int  # and this many of the hub's manifests
+
+
+def last_exported(store: Store, lake: Folder) -> int | None:
+    """The arrival that this home's last export to this place reached, if its manifest is still there."""
+    name = (store.bookmark(f"lake/at/{lake}") or b"").decode()
+    note = _note(store, name) if name and lake.file(name) else None
+    return note.through if note else None
+
+
+class Writer:
+    """Adds to one chain of the hub's manifests."""
+
+    def __init__(self, store: Store, key: KeyPair, lake: Folder) -> None:
+        self._store = store
+        self._key = key
+        self._lake = lake
+        self.hub = key.public.hex()
+        notes = {name: _note(store, name) for name in manifests.listed(lake, self.hub)}
+        self._count = len(notes)
+        self._heads = {name.split("/")[2]: name for name in notes}
+        note, name = max(((note, name) for name, note in notes.items() if note), default=(None, ""))
+        if note and note.manifests > len(notes):
+            note = None  # the lake has lost some, so nothing can be taken for granted
+        self.through = note.through if note else 0
+        self.foreign = {name for name, note in notes.items() if not note or note.through > self.through}
+        head = manifests.parse_name(name) if note and name in self._heads.values() else None
+        self._epoch, self._number = (head.epoch, head.number) if head else (secrets.token_hex(8), 0)
+
+    def publish(self, segments: list[Segment], tombstones: dict[str, list[Span]], through: int) -> None:
+        self._number += 1
+        self._count += 1
+        previous = sorted(self._heads.values())
+        manifest = Manifest(self.hub, self._epoch, self._number, previous, segments, tombstones)
+        name, data = manifests.sign(manifest, self._key)
+        store = self._store
+        with store.transaction():
+            serial = int.from_bytes(store.bookmark(_SERIAL) or b"") + 1
+            store.set_bookmark(_SERIAL, serial.to_bytes(8))
+            store.set_bookmark(_bookmark(name), _NOTE.pack(serial, through, self._count))
+            store.set_bookmark(f"lake/at/{self._lake}", name.encode())
+        self._lake.write(name, data)
+        self._heads[self._epoch], self.through = name, through
+
+
+class ForeignRows:
+    """The sound rows of the hub's foreign manifests, in a cache file that can always be made again."""
+
+    def __init__(self, db: sqlite3.Connection | None) -> None:
+        self._db = db
+
+    def covers(self, row: Row) -> bool:
+        if self._db is None:
+            return False
+        query = "SELECT 1 FROM rows WHERE hash = ? AND has_payload >= ?"
+        return bool(self._db.execute(query, (row.entry.hash[:32], row.payload is not None)).fetchall())
+
+
+@contextmanager
+def foreign_rows(home: Path, lake: Folder, names: set[str]) -> Iterator[ForeignRows]:
+    path = home / f"export-{digest(lake.address.encode()).hex()[:16]}.cache"
+    if not names:
+        path.unlink(missing_ok=True)
+        yield ForeignRows(None)
+        return
+    db = sqlite3.connect(path)
+    try:
+        _refresh(db, lake, names)
+        yield ForeignRows(db)
+    except sqlite3.DatabaseError as error:
+        path.unlink(missing_ok=True)
+        raise HomeError(f"cannot use {path}: {error}. The next export makes it anew") from error
+    finally:
+        db.close()
+
+
+def _refresh(db: sqlite3.Connection, lake: Folder, names: set[str]) -> None:
+    db.execute("CREATE TABLE IF NOT EXISTS manifests (name TEXT PRIMARY KEY)")
+    db.execute(
+        "CREATE TABLE IF NOT EXISTS rows (hash, has_payload, PRIMARY KEY (hash, has_payload)) WITHOUT ROWID"
+    )
+    cached = {name for (name,) in db.execute("SELECT name FROM manifests")}
+    with db:
+        if not cached <= names:
+            db.execute("DELETE FROM manifests")
+            db.execute("DELETE FROM rows")
+            cached = set()
+        for name in sorted(names - cached):
+            db.executemany("INSERT OR IGNORE INTO rows VALUES (?, ?)", _sound_rows(lake, name))
+            db.execute("INSERT INTO manifests VALUES (?)", (name,))
+
+
+def _sound_rows(lake: Folder, name: str) -> Iterator[tuple[bytes, bool]]:
+    try:
+        manifest = manifests.load(lake, name)
+    except BadManifest:
+        return
+    for segment in manifest.segments:
+        for copy in Inspection(lake, manifest.hub, segment, lambda _: None).copies():
+            if copy.state >= State.ABSENT:
+                yield copy.entry.hash[:32], copy.state > State.ABSENT
+
+
+def _bookmark(name: str) -> str:
+    return f"lake/{name.rpartition('-')[2].removesuffix('.jsonl')}"
+
+
+def _note(store: Store, name: str) -> _Note | None:
+    value = store.bookmark(_bookmark(name))
+    return _Note(*_NOTE.unpack(value)) if value else None
