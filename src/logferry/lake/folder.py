@@ -90,6 +90,10 @@ class Folder:
         with self._explained("remove", name), suppress(FileNotFoundError):
             self._fs.delete_file(self._path(name))
 
+    def remove_all(self, under: str) -> None:
+        with self._explained("remove", under), suppress(FileNotFoundError):
+            self._fs.delete_dir(self._path(under))
+
     def _write_to_disk(self, path: Path, pieces: Iterable[bytes]) -> None:
         new_folders = [folder for folder in path.parents if not folder.exists()]
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,170 @@
+"""The commands that run on Spark. They import it only when they run."""
+
+import logging
+from collections.abc import Callable
+from enum import StrEnum
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from logferry.cli import output
+from logferry.cli.options import JsonOption, UnusedHomeOption
+from logferry.errors import UsageError
+from logferry.lake.findings import Finding
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from logferry.spark import Report
+
+MAX_FINDINGS_SHOWN = 50
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    PARQUET = "parquet"
+
+
+LakeArgument = Annotated[str, typer.Argument(metavar="LAKE", help="A folder that hubs export to.")]
+MasterOption = Annotated[
+    str | None, typer.Option("--master", metavar="URL", help="Spark's master. By default, this machine.")
+]
+TablesOption = Annotated[
+    str | None,
+    typer.Option(
+        "--tables", metavar="DIR", help="Where to keep the verified tables. By default, LAKE/tables."
+    ),
+]
+
+
+def audit(
+    lake: LakeArgument,
+    full: Annotated[
+        bool, typer.Option("--full", help="Check everything again, not only what is new.")
+    ] = False,
+    expect: Annotated[
+        str | None,
+        typer.Option("--expect", metavar="DIGEST", help="An earlier audit's digest, to expose a rollback."),
+    ] = None,
+    tables: TablesOption = None,
+    master: MasterOption = None,
+    as_json: JsonOption = False,
+    home: UnusedHomeOption = None,
+) -> None:
+    """Verify a lake with Spark, and build its tables. Exits with 1 if anything is wrong."""
+    from logferry.spark import auditing
+
+    with output.progress("checking rows") as progress:
+        audited = auditing.run(
+            _starter(master), lake, full=full, expect=expect, tables=tables, progress=progress
+        )
+    report = audited.report
+    if as_json:
+        output.print_json(vars(report) | {"findings": [finding._asdict() for finding in report.findings]})
+    else:
+        _print_report(report)
+    if report.total_findings:
+        raise typer.Exit(1)
+
+
+def sql(
+    lake: LakeArgument,
+    query: Annotated[
+        str, typer.Argument(metavar="QUERY", help="Spark SQL, on entries, logs, findings or a topic.")
+    ],
+    form: Annotated[
+        Format | None, typer.Option("--format", case_sensitive=False, help="By default, a table.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="FILE", help="The Parquet file to write.")
+    ] = None,
+    schema: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--schema", metavar="TOPIC=FIELDS", help="The type of `data`, as in 'readings=celsius double'."
+        ),
+    ] = None,
+    tables: TablesOption = None,
+    master: MasterOption = None,
+    as_json: JsonOption = False,
+    home: UnusedHomeOption = None,
+) -> None:
+    """Query a lake's verified rows with Spark, auditing first whatever is new."""
+    form, schemas = _chosen_format(form, as_json, out), _schemas(schema or [])
+    from logferry.spark import auditing, results, views  # noqa: I001 - first, as it says which extra is missing
+    from logferry.cli import spark_output
+
+    spark = _starter(master)
+    with output.progress("checking rows") as progress:
+        audited = auditing.run(spark, lake, tables=tables, progress=progress)
+    if count := audited.report.total_findings:
+        findings = output.plural(count, "finding")
+        output.warn(
+            f"the lake has {findings}, so rows may be missing or withheld; `logferry audit` lists them"
+        )
+    result = views.run_query(spark(), audited, query, schemas)
+    if out is not None:
+        rows = spark_output.as_parquet(*results.batches_of(result), out)
+        output.warn(f"wrote {output.plural(rows, 'row')} to {out}")
+    elif form is Format.TABLE:
+        spark_output.as_table(*results.batches_of(result.limit(spark_output.MAX_TABLE_ROWS + 1)))
+    else:
+        (spark_output.as_json if form is Format.JSON else spark_output.as_csv)(*results.batches_of(result))
+
+
+def _starter(master: str | None) -> Callable[[], "SparkSession"]:
+    from pyspark.logger import PySparkLogger
+
+    from logferry.spark import session
+
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        PySparkLogger.getLogger(name).addFilter(logging.Filter("none"))  # they repeat errors, with a trace
+    return cache(lambda: session(master))
+
+
+def _chosen_format(form: Format | None, as_json: bool, out: Path | None) -> Format:
+    if as_json and form not in (None, Format.JSON):
+        raise UsageError(f"--json and --format {form} contradict each other")
+    if as_json:
+        form = Format.JSON
+    elif form is None:
+        form = Format.PARQUET if out and out.suffix.lower() == ".parquet" else Format.TABLE
+    if form is Format.PARQUET and out is None:
+        raise UsageError("--format parquet needs --out FILE")
+    if form is not Format.PARQUET and out is not None:
+        raise UsageError("--out is for --format parquet; the other formats go to standard output")
+    return form
+
+
+def _schemas(options: list[str]) -> dict[str, str]:
+    schemas = {}
+    for option in options:
+        topic, _, fields = option.partition("=")
+        if not fields.strip():
+            raise UsageError(f"--schema takes TOPIC=FIELDS, as in 'readings=celsius double', not {option!r}")
+        schemas[topic.strip()] = fields
+    return schemas
+
+
+def _print_report(report: "Report") -> None:
+    if report.rebuilt_because:
+        output.warn(f"everything was checked again: {report.rebuilt_because}")
+    shown = report.findings[:MAX_FINDINGS_SHOWN]
+    if shown:
+        output.print_table(("finding", "topic", "author", "seq", "detail"), map(_line, shown))
+    if more := report.total_findings - len(shown):
+        print(f"and {more:,} more, which the table `findings` holds")
+    entries, logs = output.plural(report.entries, "entry", "entries"), output.plural(report.logs, "log")
+    findings = output.plural(report.total_findings, "finding") if report.total_findings else "no findings"
+    print(f"{entries} verified in {logs} ({output.plural(report.checked, 'row')} checked now); {findings}")
+    print(f"digest {report.digest}")
+
+
+def _line(finding: Finding) -> tuple[object, ...]:
+    seq = finding.seq if finding.last_seq in (None, finding.seq) else f"{finding.seq}-{finding.last_seq}"
+    detail = f"{finding.detail} ({finding.file})" if finding.file else finding.detail
+    return finding.kind, finding.topic, finding.author, seq, detail

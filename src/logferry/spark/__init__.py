@@ -1,0 +1,16 @@
+"""Verify a lake with Apache Spark, and query its verified rows."""
+
+from importlib.util import find_spec
+
+from logferry.lake import missing_extra
+
+for _package in ("pyspark", "pyarrow", "pandas"):
+    if find_spec(_package) is None:
+        raise missing_extra(_package, "spark")
+
+from logferry.lake.findings import Finding  # noqa: E402
+from logferry.spark.auditing import Report, audit  # noqa: E402
+from logferry.spark.embedded import session  # noqa: E402
+from logferry.spark.views import read, sql  # noqa: E402
+
+__all__ = ["Finding", "Report", "audit", "read", "session", "sql"]

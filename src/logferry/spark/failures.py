@@ -1,0 +1,34 @@
+"""Spark's exceptions, cut down to the sentence that names the cause."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from py4j.protocol import Py4JError  # type: ignore[import-untyped]
+from pyspark.errors import PySparkException, PythonException
+
+from logferry.errors import LogferryError
+
+_MAX_CHARACTERS = 600
+_PYTHON_CAUSE = re.compile(r"^(?:\w+\.)*(\w*(?:Error|Exception): .*)", re.MULTILINE)
+_SPARK_CAUSE = re.compile(r"\[[A-Z][A-Z_.]{5,}\] .*")
+_JAVA_CAUSE = re.compile(r"(?:Exception|Error): (.*)")
+_PLAN_OR_CODE = re.compile(r" SQLSTATE: \w{5}|;$")
+
+
+def gist(error: Exception) -> str:
+    text = str(error).strip()
+    if isinstance(error, PythonException):
+        causes = _PYTHON_CAUSE.findall(text)[::-1]
+    else:
+        causes = _SPARK_CAUSE.findall(text) or _JAVA_CAUSE.findall(text)
+    line = causes[0] if causes else text.partition("\n")[0]
+    return _PLAN_OR_CODE.sub("", line).removeprefix("LakeError: ")[:_MAX_CHARACTERS]
+
+
+@contextmanager
+def explained(kind: type[LogferryError], what: str) -> Iterator[None]:
+    try:
+        yield
+    except (PySparkException, Py4JError) as error:
+        raise kind(f"{what}: {gist(error)}") from error

@@ -1,0 +1,132 @@
+"""All that an audit must remember of a log, in space that follows its gaps and not its length.
+
+Bamboo's links nest and never cross. So of a run of consecutive entries, only the lower pool of the last
+can be linked to from outside, and the hashes of the others may be dropped once the run has been checked.
+Outlines can be merged in any order and any number of times, which is why an incremental audit equals a
+full one. Two versions of one entry must meet in one outline through `add`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import cbor2
+
+from logferry.formats.bamboo import Entry
+from logferry.formats.lipmaa import lipmaa, lower_pool, path_from_infinity
+from logferry.lake import ranges
+from logferry.lake.findings import Kind
+from logferry.lake.ranges import Ranges
+
+_SETS = ("held", "sound", "filled", "carried")
+_LOWEST = ("conflict", "end", "invalid")
+
+
+@dataclass
+class Outline:
+    held: Ranges = field(default_factory=list)  # entries with a good signature
+    sound: Ranges = field(default_factory=list)  # of those, the ones with an undamaged copy
+    filled: Ranges = field(default_factory=list)  # of those, the ones with their payload
+    carried: Ranges = field(default_factory=list)  # taken over from table files in this audit
+    hubs: dict[str, Ranges] = field(default_factory=dict)  # who published sound copies of which
+    claims: dict[int, bytes] = field(default_factory=dict)  # what the author has signed as each one's hash
+    conflict: int | None = None  # the lowest number with two different claims
+    end: int | None = None
+    invalid: int | None = None  # the first entry that misstates its payload's size
+    heard: tuple[int, int] = (0, 0)  # the top entry, and minus the time at which it first arrived
+    highest: int = 0  # the top that earlier audits saw
+
+    def encode(self) -> bytes:
+        return cbor2.dumps(vars(self))
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Outline":
+        fields = cbor2.loads(data)
+        fields |= {name: _ranges(fields[name]) for name in _SETS}
+        fields["hubs"] = {hub: _ranges(held) for hub, held in fields["hubs"].items()}
+        return cls(**fields | {"heard": tuple(fields["heard"])})
+
+    def add(self, entry: Entry) -> None:
+        """Take a well-signed entry, whose number is no lower than any added before."""
+        ranges.append(self.held, entry.seq)
+        claims = entry.links()
+        claims[entry.seq] = entry.hash
+        self._claim(claims)
+        if entry.is_end:
+            self.end = lowest(self.end, entry.seq)
+
+    def merge(self, other: "Outline") -> None:
+        """Call `settle` before the result is used."""
+        for name in _SETS:
+            getattr(self, name).extend(getattr(other, name))
+        for name in _LOWEST:
+            setattr(self, name, lowest(getattr(self, name), getattr(other, name)))
+        for hub, held in other.hubs.items():
+            self.hubs.setdefault(hub, []).extend(held)
+        self._claim(other.claims)
+        self.heard = max(self.heard, other.heard)
+        self.highest = max(self.highest, other.highest)
+
+    def settle(self) -> None:
+        """Join ranges, and drop the claims that no further entry can contradict."""
+        for name in _SETS:
+            setattr(self, name, ranges.union(getattr(self, name)))
+        self.hubs = {hub: ranges.union(held) for hub, held in self.hubs.items()}
+        exposed = {seq for _, last in self.held for seq in lower_pool(last)}
+        needless = ranges.without(self.held, ranges.of(exposed))
+        self.claims = {seq: claim for seq, claim in self.claims.items() if not ranges.holds(needless, seq)}
+
+    @property
+    def top(self) -> int:
+        return self.held[-1][1] if self.held else 0
+
+    @property
+    def fork(self) -> int | None:
+        return lowest(self.conflict, self.end if self.end and self.top > self.end else None)
+
+    def served(self) -> Ranges:
+        return ranges.common(ranges.common(self._linked(), self._undisputed()), self.sound)
+
+    def flaws(self) -> Iterator[tuple[Kind, str, int, int | None]]:
+        """The kind, the detail, and the first and last entries concerned."""
+        if self.fork is not None:
+            how = "signed two histories" if self.fork == self.conflict else "went on after ending the log"
+            yield Kind.FORK, f"the author {how}; all from this entry on is withheld", self.fork, None
+        if self.invalid is not None:
+            detail = "the author misstated a payload's size; all from this entry on is withheld"
+            yield Kind.INVALID, detail, self.invalid, None
+        if self.highest > self.top:
+            yield Kind.SHRUNK, "an earlier audit saw the log this long", self.top + 1, self.highest
+        for span in ranges.without(self._undisputed(), self.held):
+            yield Kind.GAP, "no hub has published these, though later entries exist", *span
+        for span in ranges.without(ranges.common(self.held, self._undisputed()), self._linked()):
+            yield Kind.UNLINKED, "withheld until a gap is filled: no path of links leads to entry 1", *span
+
+    def _undisputed(self) -> Ranges:
+        last = (lowest(self.fork, self.invalid) or self.top + 1) - 1
+        return [(1, min(last, self.top))] if last else []
+
+    def _linked(self) -> Ranges:
+        """Below a fork all claims agree, so which entries are held decides which have a path to entry 1."""
+        linked: Ranges = []
+        for first, last in self.held:
+            # Only the entries on this path link to one before `first`; backlinks then carry the rest.
+            doors = [1] if first == 1 else path_from_infinity(first)
+            for seq in doors:
+                if seq <= last and (seq == 1 or ranges.holds(linked, lipmaa(seq))):
+                    linked.append((seq, last))
+                    break
+        return linked
+
+    def _claim(self, claims: dict[int, bytes]) -> None:
+        for seq, claim in claims.items():
+            if self.claims.setdefault(seq, claim) != claim:
+                self.conflict = lowest(self.conflict, seq)
+
+
+def lowest(one: int | None, other: int | None) -> int | None:
+    return other if one is None else one if other is None else min(one, other)
+
+
+def _ranges(pairs: list[Any]) -> Ranges:
+    return [(first, last) for first, last in pairs]

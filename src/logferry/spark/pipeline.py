@@ -1,0 +1,185 @@
+"""The Spark jobs of an audit. Only the names of files ever reach the driver.
+
+    segments -> read -> (shuffle by block) -> check -> (shuffle outlines by log) -> resolve
+
+An incremental audit first looks for table files that hold the same positions as its new rows. After a fork
+or a filled gap, one more job moves rows between the verified and the withheld files.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import Any, NamedTuple
+
+import orjson
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from logferry.lake.folder import Folder
+from logferry.spark import reading, tables, wire
+from logferry.spark.checking import Checker
+from logferry.spark.inventory import Source
+from logferry.spark.reading import LightReader, Reader, Routing
+from logferry.spark.resolving import Mover, Resolver
+from logferry.spark.tables import Written
+from logferry.spark.versions import Version
+
+MIN_TASK_ROWS = 4096  # fewer do not pay for starting a task
+MAX_TASK_ROWS = 65_536
+TASK_BYTES = 128 << 20
+TASK_OUTLINES = 20_000
+MAX_SMALL_FILES = 32  # of one topic and day, before they are merged
+SMALL_FILE_BYTES = 4 << 20
+
+_FILE_BYTES = 256 << 10  # opening a file costs about as much as reading this
+_REPLACED_EACH_TIME = (tables.LOGS, tables.LACKING, tables.OUTLINES, tables.LOG_FINDINGS)
+
+
+class _Item(NamedTuple):
+    kind: str
+    fields: Sequence[Any]
+    size: int
+
+
+@dataclass
+class Pipeline:
+    spark: SparkSession
+    lake: Folder
+    folder: Folder
+    meters: Folder | None
+    sizes: dict[str, int]  # of the table files
+
+    def run(
+        self, base: Version, sources: list[Source], heights: list[Written], hubs: dict[str, set[str]]
+    ) -> dict[str, Written]:
+        """The files of the version that `base` becomes with these segments."""
+        segments = [_Item(reading.SEGMENT, source, source.size) for source in sources]
+        topics = {source.topic for source in sources}
+        earlier = [file for file in base.of(tables.ENTRIES, tables.WITHHELD) if file.topic in topics]
+        names = self._overlapped(earlier, segments) | self._too_small(earlier)
+        reopened = [file for file in earlier if file.name in names]
+
+        outlines = base.of(tables.OUTLINES)
+        items = segments + self._items(reading.RECORDS, reopened)
+        items += self._items(reading.OUTLINES, outlines) + self._items(reading.HEIGHTS, heights)
+        reader = Reader(self.lake, self.folder, self._routing(sources, reopened), self.meters)
+        expected = sum(file.rows for file in outlines + heights)
+        expected += sum(source.span_count + (source.rows >> tables.BLOCK_BITS) for source in sources)
+        notes = (
+            self._each(items, reader, wire.COPIES)
+            .repartitionById(reader.routing.tasks, "task")
+            .sortWithinPartitions("log", "block", "offset")
+            .mapInArrow(Checker(self.folder, self.meters), from_arrow_schema(wire.NOTES))
+            .repartition(1 + expected // TASK_OUTLINES, "log")
+            .sortWithinPartitions("log", "block")
+            .mapInArrow(Resolver(self.folder, hubs), from_arrow_schema(wire.NOTES))
+        )
+        kept = {name: file for name, file in base.files.items() if file.table not in _REPLACED_EACH_TIME}
+        return self._moved(_updated(kept, names, notes.collect()))
+
+    def _overlapped(self, earlier: list[Written], segments: list[_Item]) -> set[str]:
+        if not earlier:
+            return set()
+        spans = self._light(segments + _spans_items(earlier), tables.SPANS)
+        extent = F.struct("first", "last", "file")
+        is_new = F.col("file") == ""
+        blocks = spans.groupBy("log", "block").agg(
+            F.collect_list(F.when(is_new, extent)).alias("new"),
+            F.collect_list(F.when(~is_new, extent)).alias("earlier"),
+        )
+        candidates = blocks.select("new", F.inline("earlier"))
+        overlaps = F.exists(
+            "new", lambda new: (new["first"] <= F.col("last")) & (F.col("first") <= new["last"])
+        )
+        return {row.file for row in candidates.where(overlaps).select("file").distinct().collect()}
+
+    def _too_small(self, earlier: list[Written]) -> set[str]:
+        by_day = defaultdict(list)
+        for file in earlier:
+            if file.rows < MIN_TASK_ROWS and self.sizes[file.name] < SMALL_FILE_BYTES:
+                by_day[file.name.rpartition("/")[0]].append(file.name)
+        return {name for names in by_day.values() if len(names) >= MAX_SMALL_FILES for name in names}
+
+    def _moved(self, files: dict[str, Written]) -> dict[str, Written]:
+        lists = [files.pop(name) for name, file in list(files.items()) if file.table == tables.MOVES]
+        if not lists:
+            return files
+        holders = [file for file in files.values() if file.table in (tables.ENTRIES, tables.WITHHELD)]
+        spans = self._light(_spans_items(holders), tables.SPANS).alias("span")
+        moves = self._light([_Item(reading.TABLE, [file.name], 0) for file in lists], tables.MOVES).alias(
+            "move"
+        )
+        overlaps = (F.col("move.first") <= F.col("span.last")) & (F.col("span.first") <= F.col("move.last"))
+        is_elsewhere = ~F.col("file").startswith(F.col("to"))
+        notes = (
+            spans.join(moves, "log", "inner")
+            .where(overlaps & is_elsewhere)
+            .select("file", "log", "move.first", "move.last", "to")
+            .repartition(self._tasks(sum(file.rows for file in holders) // MAX_TASK_ROWS), "file")
+            .sortWithinPartitions("file")
+            .mapInArrow(Mover(self.folder), from_arrow_schema(wire.NOTES))
+            .collect()
+        )
+        for file in lists:
+            self.folder.remove(file.name)
+        return _updated(files, {row.log for row in notes if row.log}, [row for row in notes if not row.log])
+
+    def _routing(self, sources: list[Source], reopened: list[Written]) -> Routing:
+        rows: Counter[str] = Counter()
+        for source in sources:
+            rows[source.topic] += source.rows
+        new_rows = rows.total()
+        for file in reopened:
+            rows[file.topic] += file.rows
+        total, start, stretches = rows.total(), 0, {}
+        for topic, count in sorted(rows.items()):
+            stretches[topic] = (start / total, count / total)
+            start += count
+        inline_bytes = sum(min(source.size, TASK_BYTES // 4) for source in sources)
+        needed = max(ceil(total / MAX_TASK_ROWS), ceil(inline_bytes / TASK_BYTES))
+        return Routing(max(needed, self._tasks(new_rows // MIN_TASK_ROWS)), stretches)
+
+    def _tasks(self, useful: int) -> int:
+        """As many as are useful, up to what the session is set up to run."""
+        setting = self.spark.conf.get("spark.sql.shuffle.partitions") or ""
+        return max(1, min(useful, int(setting) if setting.isdigit() else 200))
+
+    def _items(self, kind: str, files: list[Written]) -> list[_Item]:
+        return [_Item(kind, file._replace(shape=""), self.sizes.get(file.name, 0)) for file in files]
+
+    def _light(self, items: list[_Item], table: str) -> DataFrame:
+        return self._each(items, LightReader(self.lake, self.folder), tables.SCHEMAS[table])
+
+    def _each(self, items: list[_Item], read: Callable[[Any], Iterator[Any]], schema: pa.Schema) -> DataFrame:
+        """Deal the items out to tasks of about equal size, and have each task read its own."""
+        size = sum(item.size + _FILE_BYTES for item in items)
+        count = min(len(items), max(ceil(size / TASK_BYTES), self._tasks(size // (8 << 20))))
+        loads, hands = [(0, task) for task in range(count)], defaultdict(list)
+        for item in sorted(items, key=lambda item: -item.size):
+            load, task = loads[0]
+            heapq.heapreplace(loads, (load + item.size + _FILE_BYTES, task))
+            hands[task].append((item.kind, list(item.fields)))
+        dealt = pa.table(
+            {"task": pa.array(hands, pa.int32()), "hand": list(map(orjson.dumps, hands.values()))}
+        )
+
+        def read_hands(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            return read(item for _, hand in wire.rows_in(batches) for item in orjson.loads(hand))
+
+        frame = self.spark.createDataFrame(dealt)
+        spread = frame.repartitionById(count, "task") if count > 1 else frame.coalesce(1)
+        return spread.mapInArrow(read_hands, from_arrow_schema(schema))
+
+
+def _spans_items(files: list[Written]) -> list[_Item]:
+    return [_Item(reading.TABLE, [tables.spans_file(file.name)], 0) for file in files]
+
+
+def _updated(files: dict[str, Written], replaced: set[str], notes: Iterable[Any]) -> dict[str, Written]:
+    gone = replaced | {tables.spans_file(name) for name in replaced}
+    written = (wire.noted_file(bytes(row.note)) for row in notes)
+    return {name: file for name, file in files.items() if name not in gone} | {f.name: f for f in written}

@@ -1,0 +1,202 @@
+"""The Parquet files that an audit derives. Each has a random name, and counts once a version lists it."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from logferry.errors import LakeError
+from logferry.formats import bamboo
+from logferry.lake import ranges
+from logferry.lake.folder import Folder
+from logferry.lake.inspection import Copy, State
+from logferry.lake.segments import MOMENT, U64, to_arrow, to_parquet, to_python
+from logferry.spark import shapes
+
+BLOCK_BITS = 10  # a log is checked in blocks of 1,024 entries, so that a long one spreads over many tasks
+
+ENTRIES, WITHHELD, SPANS = "entries", "withheld", "spans"
+LOGS, LACKING, OUTLINES, MOVES = "logs", "lacking", "outlines", "work/moves"
+LAKE_FINDINGS, LOG_FINDINGS, ROW_FINDINGS = "findings/lake", "findings/logs", "findings/rows"
+FINDINGS = (LAKE_FINDINGS, LOG_FINDINGS, ROW_FINDINGS)
+
+_TEXT, _COUNT = pa.string(), pa.int64()
+_LOG = {"topic": _TEXT, "author": _TEXT, "log_id": U64, "generation": pa.int32()}
+_ENTRY_SCHEMA = pa.schema(
+    {"format": _TEXT, "author": _TEXT, "log_id": U64, "generation": pa.int32(), "seq": U64, "hash": _TEXT}
+    | {"received_at": MOMENT, "hub": _TEXT, "size": U64, "content": _TEXT, "payload": pa.binary()}
+    | {"payload_file": _TEXT, "entry": pa.binary()}
+)
+_FINDING_SCHEMA = pa.schema(
+    {"kind": _TEXT, "detail": _TEXT, "topic": _TEXT, "author": _TEXT, "generation": pa.int32()}
+    | {"seq": U64, "last_seq": U64, "hub": _TEXT, "file": _TEXT}
+)
+SCHEMAS = {
+    ENTRIES: _ENTRY_SCHEMA,
+    WITHHELD: _ENTRY_SCHEMA,
+    SPANS: pa.schema({"log": _TEXT, "block": _COUNT, "first": U64, "last": U64, "file": _TEXT}),
+    LOGS: pa.schema(
+        {"format": _TEXT, **_LOG, "entries": _COUNT, "payloads": _COUNT, "height": U64, "top": U64}
+        | {"complete": pa.bool_(), "ended": pa.bool_(), "forked_at": U64, "last_heard_at": MOMENT}
+    ),
+    LACKING: pa.schema({"hub": _TEXT, **_LOG, "seq": U64, "last_seq": U64}),
+    OUTLINES: pa.schema({"log": _TEXT, "outline": pa.binary()}),
+    MOVES: pa.schema({"log": _TEXT, "first": U64, "last": U64, "to": _TEXT}),
+    **dict.fromkeys(FINDINGS, _FINDING_SCHEMA),
+}
+_COLUMNS = [field for field in _ENTRY_SCHEMA if field.name != "entry"]
+_PARTITIONS = [pa.field("topic", _TEXT), pa.field("received_on", pa.date32())]
+# What SQL sees: each view's columns, and the tables that hold its rows.
+VIEWS: dict[str, tuple[pa.Schema, tuple[str, ...]]] = {
+    "entries": (pa.schema([*_COLUMNS[:1], _PARTITIONS[0], *_COLUMNS[1:], _PARTITIONS[1]]), (ENTRIES,)),
+    "logs": (SCHEMAS[LOGS], (LOGS,)),
+    "findings": (_FINDING_SCHEMA, FINDINGS),
+    "logferry_lacking": (SCHEMAS[LACKING], (LACKING,)),
+}
+
+_CONTENT = {State.FILE: "file", State.ABSENT: "absent", State.DAMAGED: "damaged", State.WRONG_SIZE: "damaged"}
+_STATE = {"file": State.FILE, "absent": State.ABSENT, "damaged": State.DAMAGED}
+_BUFFER_BYTES = 48 << 20
+_BUFFER_ROWS = 1 << 16
+_ROW_GROUP_ROWS = 1 << 14
+_DAY_US = 86_400_000_000
+
+
+class Written(NamedTuple):
+    name: str
+    table: str
+    rows: int
+    topic: str = ""
+    shape: str = ""  # of its payloads, in ENTRIES
+
+
+class Record(NamedTuple):
+    """One entry, with the best that its copies offer."""
+
+    log: str
+    copy: Copy
+    hub: str | None  # None if no manifest vouches for the time of arrival
+
+
+def log_name(topic: str, author: bytes, generation: int) -> str:
+    return f"{topic}/{author.hex()}/{generation}"
+
+
+def spans_file(name: str) -> str:
+    """Says which entries a file of ENTRIES or WITHHELD holds, so that others need not be opened."""
+    return f"{SPANS}/{name.rpartition('/')[2]}"
+
+
+def spans_of(positions: list[tuple[str, int]], file: str) -> pa.Table:
+    blocks = groupby(sorted(positions), lambda position: (position[0], position[1] >> BLOCK_BITS))
+    rows = [(*block, *span, file) for block, group in blocks for span in ranges.of(seq for _, seq in group)]
+    return as_table(rows, SCHEMAS[SPANS])
+
+
+def as_table(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
+    return to_arrow(zip(*rows, strict=True), schema) if rows else schema.empty_table()
+
+
+def read_table(folder: Folder, name: str, columns: list[str] | None = None) -> pa.Table:
+    try:
+        file = pq.ParquetFile(pa.BufferReader(folder.read(name) or b""), page_checksum_verification=True)
+        return file.read(columns, use_threads=False)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise LakeError(f"cannot read {folder}/{name}; `audit --full` makes it anew") from error
+
+
+def rows_of(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    return zip(*map(to_python, table.columns), strict=True)
+
+
+def read_records(folder: Folder, file: Written) -> Iterator[Record]:
+    columns = ["generation", "entry", "received_at", "content", "payload", "payload_file", "hub"]
+    for generation, encoded, received_us, content, payload, payload_file, hub in rows_of(
+        read_table(folder, file.name, columns)
+    ):
+        entry, state = bamboo.decode(encoded), _STATE.get(content, State.INLINE)
+        copy = Copy(generation, entry, received_us, state, payload_file.encode() if payload_file else payload)
+        yield Record(log_name(file.topic, entry.author, generation), copy, hub)
+
+
+class TableWriter:
+    """Takes rows of any tables in any number, and holds a bounded part of them."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._rows: dict[str, list[Sequence[Any]]] = defaultdict(list)
+        self._records: dict[tuple[str, str, int], list[Record]] = defaultdict(list)
+        self._record_bytes: dict[tuple[str, str, int], int] = defaultdict(int)
+        self._buffered_bytes = 0
+        self._written: list[Written] = []
+
+    def add(self, table: str, row: Sequence[Any]) -> None:
+        self._rows[table].append(row)
+        if len(self._rows[table]) >= _BUFFER_ROWS:
+            self._write_rows(table)
+
+    def add_record(self, table: str, topic: str, record: Record) -> None:
+        part = (table, topic, record.copy.received_us // _DAY_US)
+        size = bamboo.MAX_ENTRY_BYTES + len(record.copy.payload or b"")
+        self._records[part].append(record)
+        self._record_bytes[part] += size
+        self._buffered_bytes += size
+        if self._buffered_bytes > _BUFFER_BYTES:
+            self._write_records(max(self._record_bytes, key=self._record_bytes.__getitem__))
+
+    def close(self) -> list[Written]:
+        for table in list(self._rows):
+            self._write_rows(table)
+        for part in list(self._records):
+            self._write_records(part)
+        return self._written
+
+    def _write_rows(self, table: str) -> None:
+        rows = self._rows.pop(table)
+        self._write(Written(_new_name(table), table, len(rows)), as_table(rows, SCHEMAS[table]))
+
+    def _write_records(self, part: tuple[str, str, int]) -> None:
+        table, topic, day = part
+        records = self._records.pop(part)
+        self._buffered_bytes -= self._record_bytes.pop(part)
+        name = _new_name(f"{table}/topic={topic}/received_on={date(1970, 1, 1) + timedelta(day)}")
+        survey = shapes.Survey()
+        cells = as_table([_cells(record, survey) for record in records], _ENTRY_SCHEMA)
+        shape = shapes.encode(survey.shape()) if table == ENTRIES else ""
+        self._write(Written(name, table, len(records), topic, shape), cells)
+        spans = spans_of([(record.log, record.copy.entry.seq) for record in records], name)
+        self._write(Written(spans_file(name), SPANS, len(spans), topic), spans)
+
+    def _write(self, file: Written, table: pa.Table) -> None:
+        repetitive = [name for name in table.column_names if name not in ("hash", "payload", "entry", "seq")]
+        data = to_parquet(
+            table,
+            compression="zstd",
+            use_dictionary=repetitive,
+            write_statistics=[
+                name for name in ("author", "seq", "received_at") if name in table.column_names
+            ],
+            write_page_checksum=True,
+            row_group_size=_ROW_GROUP_ROWS,
+        )
+        self._folder.write(file.name, data)
+        self._written.append(file)
+
+
+def _new_name(folder: str) -> str:
+    return f"{folder}/{secrets.token_hex(12)}.parquet"
+
+
+def _cells(record: Record, survey: shapes.Survey) -> tuple[Any, ...]:
+    generation, entry, received_us, state, payload = record.copy
+    position = ("bamboo", entry.author.hex(), entry.log_id, generation, entry.seq, entry.hash.hex())
+    if state == State.INLINE:
+        content: tuple[Any, ...] = (survey.add(payload or b""), payload, None)
+    else:
+        content = (_CONTENT[state], None, payload and payload.decode())
+    return (*position, received_us, record.hub, entry.size, *content, entry.encoded)

@@ -1,0 +1,110 @@
+"""The verified tables as DataFrames, and as views for SQL."""
+
+import re
+from collections.abc import Mapping
+from weakref import WeakKeyDictionary
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
+
+from logferry.errors import InputError
+from logferry.formats.topics import check_topic
+from logferry.lake.folder import Location
+from logferry.spark import auditing, data, shapes
+from logferry.spark.auditing import Audited
+from logferry.spark.failures import explained
+from logferry.spark.tables import ENTRIES, VIEWS, Written
+
+Schemas = Mapping[str, StructType | str]
+
+_MAX_NAMES_SHOWN = 20
+_registered: WeakKeyDictionary[SparkSession, set[str]] = WeakKeyDictionary()
+
+
+def read(
+    spark: SparkSession,
+    lake: Location,
+    topic: str | None = None,
+    *,
+    schema: StructType | str | None = None,
+    tables: Location | None = None,
+) -> DataFrame:
+    """The verified entries, after auditing whatever is new. With a topic, its rows and their `data`.
+
+    `schema` is the type of `data`, in place of the one that is worked out from the records.
+    """
+    if topic is not None:
+        check_topic(topic)
+    elif schema is not None:
+        raise InputError("a schema describes one topic's records, so name the topic too")
+    audited = auditing.run(lambda: spark, lake, tables=tables)
+    return _view(spark, audited, ENTRIES) if topic is None else _topic_view(spark, audited, topic, schema)
+
+
+def sql(
+    spark: SparkSession,
+    lake: Location,
+    query: str,
+    *,
+    schemas: Schemas | None = None,
+    tables: Location | None = None,
+) -> DataFrame:
+    """Run a query, after auditing whatever is new. The tables that it names become temporary views."""
+    return run_query(spark, auditing.run(lambda: spark, lake, tables=tables), query, schemas or {})
+
+
+def run_query(spark: SparkSession, audited: Audited, query: str, schemas: Schemas) -> DataFrame:
+    topics = audited.version.inventory.hubs_by_topic().keys()
+    if unknown := schemas.keys() - topics:
+        raise InputError(f"a schema was given for {min(unknown)!r}, but the lake has no such topic")
+    names = [*VIEWS, *sorted(topics)]
+    words = {*re.findall(r"[\w-]+", query.lower()), *re.findall(r"\w+", query.lower())}
+    wanted = {name for name in names if name in words or "show" in words}
+    for name in _registered.get(spark, set()) - wanted:  # they may be of another lake
+        spark.catalog.dropTempView(name)
+    _registered[spark] = wanted
+    for name in wanted:
+        view = (
+            _view(spark, audited, name)
+            if name in VIEWS
+            else _topic_view(spark, audited, name, schemas.get(name))
+        )
+        view.createOrReplaceTempView(f"`{name}`")
+    try:
+        with explained(InputError, "the query was refused"):
+            return spark.sql(query)
+    except InputError as error:
+        if "TABLE_OR_VIEW_NOT_FOUND" not in str(error) and "INVALID_IDENTIFIER" not in str(error):
+            raise
+        shown = [f"`{name}`" if "-" in name else name for name in names[:_MAX_NAMES_SHOWN]]
+        more = " and more" if len(names) > len(shown) else ""
+        cause = str(error).partition(". ")[0]
+        raise InputError(f"{cause}. The lake has {', '.join(shown)}{more}") from error.__cause__
+
+
+def _view(spark: SparkSession, audited: Audited, view: str, files: list[Written] | None = None) -> DataFrame:
+    schema, parts = from_arrow_schema(VIEWS[view][0]), VIEWS[view][1]
+    files = audited.version.of(*parts) if files is None else files
+    if not files:
+        return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in schema.fields])
+    folder = audited.folder
+    root = f"file:{folder}" if folder.is_local else folder.address
+    reader = spark.read.schema(schema)
+    if view == ENTRIES:
+        reader = reader.option("basePath", f"{root}/{ENTRIES}")
+    literal_root = re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", root)  # Spark takes each path for a pattern
+    return reader.parquet(*(f"{literal_root}/{file.name}" for file in files)).select(*schema.names)
+
+
+def _topic_view(
+    spark: SparkSession, audited: Audited, topic: str, schema: StructType | str | None
+) -> DataFrame:
+    files = [file for file in audited.version.of(ENTRIES) if file.topic == topic]
+    entries = _view(spark, audited, ENTRIES, files)
+    if schema is not None:
+        with explained(InputError, f"the schema of {topic} was refused"):
+            return entries.withColumn("data", data.declared(schema))
+    shape = shapes.merged(map(shapes.decode, {file.shape for file in files}))
+    return entries.withColumn("data", data.inferred(shape))
