@@ -1,0 +1,152 @@
+"""Reading the data channel: framing, and which request each packet belongs to."""
+
+from collections.abc import Callable
+
+from logferry.errors import Violation
+from logferry.formats import bamboo, varu64
+from logferry.formats.keys import SIGNATURE_BYTES
+from logferry.formats.varu64 import Malformed, Truncated
+from logferry.protocols.bamboo import packets
+from logferry.protocols.bamboo.events import Event
+from logferry.protocols.bamboo.inbound import Inbound
+from logferry.protocols.bamboo.lzfoo import Decompressor
+from logferry.protocols.bamboo.request import Ending, Request
+from logferry.protocols.bamboo.table import AwaitingControl, RequestTable
+
+
+class Receiver:
+    """Decodes only when asked for an event, so an application that is busy holds the sender back."""
+
+    def __init__(self, table: RequestTable, verify: bool) -> None:
+        self.is_greedy = False
+        self.awaits_control = False
+        self.is_starved = True  # all that is buffered is the start of one packet
+        self._table = table
+        self._verify = verify
+        self._decompressor: Decompressor | None = None
+        self._buffer = bytearray()
+        self._inbound: dict[Request, Inbound] = {}
+        self._current: Inbound | None = None
+        self._raw_left = 0
+        self._readers: dict[int, Callable[[], Event | None]] = {
+            packets.SWITCH: self._read_switch,
+            packets.NOTIFY_ONE: lambda: self._consume(1).notified(1),
+            packets.NOTIFY_MANY: lambda: self._with_number(Inbound.notified),
+            packets.TOO_SMALL: lambda: self._consume(1).skipped(packets.TOO_SMALL),
+            packets.TOO_LARGE: lambda: self._consume(1).skipped(packets.TOO_LARGE),
+            packets.UNAVAILABLE: lambda: self._consume(1).skipped(packets.UNAVAILABLE),
+            packets.SKIP_BYTES: lambda: self._with_number(Inbound.skipped_bytes),
+            packets.RAW: self._read_raw_header,
+            packets.COMPRESSED: self._read_compressed,
+            packets.APOLOGY: lambda: self._consume(1).apologized(),
+            packets.CANCELLED: self._read_cancelled,
+            packets.METADATA: self._read_metadata,
+            packets.END_METADATA: self._read_metadata,
+        }
+
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer)
+
+    def set_window(self, window: int) -> None:
+        self._decompressor = Decompressor(window) if window else None
+
+    def receive(self, data: bytes) -> None:
+        self._buffer += data
+        self.is_starved = False
+
+    def reject(self, request: Request) -> None:
+        if inbound := self._inbound.get(request):
+            inbound.reject()
+
+    def next_event(self) -> Event | None:
+        self.awaits_control = False
+        try:
+            while self._buffer:
+                if self._raw_left:
+                    event = self._read_raw_body()
+                elif read := self._readers.get(self._buffer[0]):
+                    event = read()
+                else:
+                    raise Violation(
+                        "unused-data-byte", f"a packet starts with the unused byte {self._buffer[0]}"
+                    )
+                if event is not None:
+                    return event
+        except AwaitingControl:
+            self.awaits_control = True
+            return None
+        except Truncated:
+            pass
+        except Malformed as error:
+            raise Violation("malformed-metadata", str(error)) from None
+        self.is_starved = True
+        return None
+
+    def _consume(self, length: int) -> Inbound:
+        if self._current is None:
+            raise Violation("no-current-request", "data came before a switch to its request")
+        del self._buffer[:length]
+        return self._current
+
+    def _with_number(self, handle: Callable[[Inbound, int], Event | None]) -> Event | None:
+        number, end = varu64.decode(self._buffer, 1)
+        return handle(self._consume(end), number)
+
+    def _read_switch(self) -> None:
+        number, end = varu64.decode(self._buffer, 1)
+        request = self._table.for_data(number)
+        if request not in self._inbound:
+            self._inbound[request] = Inbound(request, self._verify, self.is_greedy)
+        self._current = self._inbound[request]
+        del self._buffer[:end]
+
+    def _read_cancelled(self) -> Event | None:
+        number, end = varu64.decode(self._buffer, 1)
+        request = self._table.for_end_of_data(number)
+        del self._buffer[:end]
+        if request is None:
+            return None
+        if self._inbound.pop(request, None) is self._current:
+            self._current = None
+        return self._table.record(request, Ending.PEER_DATA_ENDED)
+
+    def _read_metadata(self) -> Event | None:
+        buffer, inbound = self._buffer, self._consume(0)
+        seq, has_backlink = inbound.expected_metadata()
+        backlink, at = bamboo.read_hash(buffer, 1) if has_backlink else (None, 1)
+        size, at = varu64.decode(buffer, at, canonical=True)
+        payload_hash, at = bamboo.read_hash(buffer, at)
+        end = at + SIGNATURE_BYTES
+        if end > len(buffer):
+            raise Truncated
+        is_end, signature = buffer[0] == packets.END_METADATA, bytes(buffer[at:end])
+        del buffer[:end]
+        return inbound.metadata(seq, is_end, backlink, size, payload_hash, signature)
+
+    def _read_raw_header(self) -> Event | None:
+        length, end = varu64.decode(self._buffer, 1)
+        inbound = self._consume(end)
+        inbound.expect_bytes(length)
+        self._raw_left = length
+        return None if length else inbound.payload(b"")
+
+    def _read_raw_body(self) -> Event | None:
+        data = bytes(self._buffer[: self._raw_left])
+        self._raw_left -= len(data)
+        return self._consume(len(data)).payload(data)
+
+    def _read_compressed(self) -> Event | None:
+        if self._decompressor is None:
+            raise Violation(
+                "compression-without-window", "a compressed packet came, but the agreed window is 0"
+            )
+        size, at = varu64.decode(self._buffer, 1)
+        length, at = varu64.decode(self._buffer, at)
+        if max(size, length) > packets.MAX_COMPRESSED_BYTES:
+            raise Violation("packet-too-large", f"a compressed packet declares {max(size, length)} bytes")
+        self._consume(0).expect_bytes(size)
+        if at + length > len(self._buffer):
+            raise Truncated
+        data = self._decompressor.decompress(bytes(self._buffer[at : at + length]), size)
+        return self._consume(at + length).payload(data)

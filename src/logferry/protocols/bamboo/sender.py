@@ -1,0 +1,105 @@
+"""Moving our cursor: for each item that the application offers, send it, notify of it, or skip it."""
+
+from logferry.errors import UsageError
+from logferry.formats import bamboo, varu64
+from logferry.formats.bamboo import Entry
+from logferry.protocols.bamboo import packets
+from logferry.protocols.bamboo.request import Request
+from logferry.protocols.bamboo.terms import NOTIFY
+from logferry.protocols.bamboo.writer import PacketWriter
+
+
+class Sender:
+    def __init__(self) -> None:
+        self.writer = PacketWriter()
+        self.is_greedy = False
+
+    def offer(self, request: Request, entry: Entry, payload: bytes | None) -> bool:
+        """Move our cursor over this entry's items, as far as they are next. True once it is past them all.
+
+        `payload` is None if we lack it. Otherwise it holds the bytes from `request.ours.offset` on: all of
+        them, some, or none (which still moves the cursor if the peer needs no bytes).
+        """
+        _check_open(request)
+        item = request.items.at(request.ours.index)
+        if item is None or item.seq != entry.seq:
+            raise UsageError(f"entry {entry.seq} was offered where the request expects {item}")
+        if entry.is_end:
+            request.items.end_after(request.ours.index)
+        if not item.is_payload:
+            self._offer_metadata(request, entry)
+            item = request.items.at(request.ours.index)
+            if item is None or not item.is_payload:
+                return True
+        return self._offer_payload(request, entry, payload)
+
+    def idle(self, request: Request) -> None:
+        """Say that we have nothing more for now."""
+        _check_open(request)
+        if not request.ours.is_idle:
+            request.ours.is_idle = True
+            self.writer.packet(request.number, bytes([packets.NOTIFY_MANY, 0]))
+
+    def apologize(self, request: Request) -> None:
+        """Withdraw the item being sent or, between items, the one just sent. Greedy mode only."""
+        _check_open(request)
+        cursor = request.ours
+        started = cursor.offset > ((request.span.offset or 0) if cursor.index == 0 else 0)
+        index = cursor.index if started else cursor.index - 1
+        if not self.is_greedy or index <= cursor.apologized_at:
+            raise UsageError("an apology needs greedy mode, and data that has had no apology yet")
+        request.rewind(cursor, index)
+        self.writer.packet(request.number, bytes([packets.APOLOGY]))
+
+    def _offer_metadata(self, request: Request, entry: Entry) -> None:
+        cursor = request.ours
+        request.their_eagerness = request.their_interest.eagerness
+        if cursor.index < request.theirs.index or request.their_eagerness == NOTIFY:
+            self.writer.notify(request.number)
+        else:
+            parts = [bytes([packets.END_METADATA if entry.is_end else packets.METADATA])]
+            if entry.backlink and request.items.carries_backlink(cursor.index, entry.seq):
+                parts += (bamboo.HASH_PREFIX, entry.backlink)
+            parts += (varu64.encode(entry.size), bamboo.HASH_PREFIX, entry.payload_hash, entry.signature)
+            self.writer.packet(request.number, b"".join(parts))
+        cursor.advance()
+
+    def _offer_payload(self, request: Request, entry: Entry, payload: bytes | None) -> bool:
+        cursor, interest = request.ours, request.their_interest
+        they_hold_it = cursor.index < request.theirs.index and cursor.index not in request.skipped_by_them
+        if they_hold_it and payload is not None:
+            self.writer.notify(request.number)
+        elif not interest.min_size <= entry.size <= interest.max_size:
+            is_small = entry.size < interest.min_size
+            self.writer.packet(request.number, bytes([packets.TOO_SMALL if is_small else packets.TOO_LARGE]))
+        elif payload is None:
+            if interest.mandatory:
+                return False
+            self.writer.packet(request.number, bytes([packets.UNAVAILABLE]))
+        elif entry.size > request.their_eagerness:
+            self.writer.notify(request.number)
+        elif not self._send_bytes(request, entry, payload):
+            return False
+        request.skipped_by_them.discard(cursor.index)
+        cursor.advance()
+        return True
+
+    def _send_bytes(self, request: Request, entry: Entry, data: bytes) -> bool:
+        cursor, theirs = request.ours, request.theirs
+        end = cursor.offset + len(data)
+        if end > entry.size:
+            raise UsageError(f"the payload offered for entry {entry.seq} is longer than the entry says")
+        if theirs.index == cursor.index and (behind := min(theirs.offset, end) - cursor.offset) > 0:
+            self.writer.packet(request.number, bytes([packets.SKIP_BYTES]) + varu64.encode(behind))
+            cursor.is_idle = False
+            data = data[behind:]
+        if data or cursor.offset == entry.size:
+            self.writer.payload(request.number, data)
+            cursor.is_idle = False
+        cursor.offset = end
+        return end == entry.size
+
+
+def _check_open(request: Request) -> None:
+    if not request.is_open:
+        raise UsageError(f"request {request.number} is not confirmed, or has been cancelled")
