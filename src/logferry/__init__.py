@@ -1,1 +1,39 @@
 """Signed, append-only logs, from unreliable devices into Apache Spark."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from logferry.errors import HomeError, InputError, LakeError, LogferryError, PeerError, SetupError, UsageError
+
+if TYPE_CHECKING:
+    from logferry.node.async_node import AsyncLog, AsyncNode
+    from logferry.node.log import Log
+    from logferry.node.node import Node
+    from logferry.node.results import Fork, Record, SyncError, SyncResult
+
+__all__ = [
+    "AsyncLog",
+    "AsyncNode",
+    "Fork",
+    "HomeError",
+    "InputError",
+    "LakeError",
+    "Log",
+    "LogferryError",
+    "Node",
+    "PeerError",
+    "Record",
+    "SetupError",
+    "SyncError",
+    "SyncResult",
+    "UsageError",
+]
+
+# Loaded on first use: Spark's workers import this package for its formats alone.
+_MODULES = {"AsyncLog": "async_node", "AsyncNode": "async_node", "Log": "log", "Node": "node"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'logferry' has no attribute {name!r}")
+    return getattr(import_module(f"logferry.node.{_MODULES.get(name, 'results')}"), name)

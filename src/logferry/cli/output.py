@@ -23,6 +23,13 @@ def print_json(value: object) -> None:
     print(printable(orjson.dumps(value).decode()), flush=True)
 
 
+def write_line(data: bytes) -> None:
+    """Exact into a file or pipe; made harmless on a terminal."""
+    if sys.stdout.isatty():
+        data = printable(data.decode(errors="backslashreplace")).encode()
+    sys.stdout.buffer.write(data + b"\n")
+
+
 def report(as_json: bool, result: object, text: str) -> None:
     if as_json:
         print_json(result)
@@ -50,33 +57,33 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function that takes how much is done, and the total."""
+def progress(label: str) -> Iterator[Callable[..., None]]:
+    """Yields a function that takes how much is done, the total, and perhaps a remark."""
     on_terminal = sys.stderr.isatty()
     due = time.monotonic() + (_QUIET_SECONDS if on_terminal else _LOG_EVERY_SECONDS)
-    move_bar: Callable[[int, int], None] | None = None
+    move_bar: Callable[[int, int, str], None] | None = None
 
-    def update(done: int, total: int) -> None:
+    def update(done: int, total: int, remark: str = "") -> None:
         nonlocal due, move_bar
         if time.monotonic() < due:
             return
         if on_terminal:
             move_bar = move_bar or stack.enter_context(_bar(label))
-            move_bar(done, total)
+            move_bar(done, total, remark)
         else:
             due = time.monotonic() + _LOG_EVERY_SECONDS
-            warn(f"{label}: {done:,} of {total:,}")
+            warn(f"{label}: {done:,} of {total:,}" + (f" ({remark})" if remark else ""))
 
     with ExitStack() as stack:
         yield update
 
 
 @contextmanager
-def _bar(label: str) -> Iterator[Callable[[int, int], None]]:
+def _bar(label: str) -> Iterator[Callable[[int, int, str], None]]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), "{task.fields[remark]}")
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(label)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        task = bar.add_task(label, remark="")
+        yield lambda done, total, remark: bar.update(task, completed=done, total=total, remark=remark)

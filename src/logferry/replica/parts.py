@@ -29,10 +29,3 @@ def add_piece(files: PayloadFiles, log: int, entry: Entry, piece: Piece, source:
         if is_sound
         else Outcome(Verdict.INVALID, "its payload does not match its hash")
     )
-
-
-def withdraw_part(files: PayloadFiles, log: int, entry: Entry, source: bytes) -> None:
-    """Throw away what `source` sent of a payload that is not yet whole."""
-    for part in files.parts(log, entry.seq):
-        if part.source == source and part.length < entry.size:
-            files.discard(part)

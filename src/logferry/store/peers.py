@@ -33,12 +33,19 @@ class Peers:
             "INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?)", ((peer, *h) for h in holdings)
         )
 
+    def clear(self, key: bytes) -> None:
+        self._db.execute("DELETE FROM peer_logs WHERE peer = ?", (self._id(key),))
+
     def holdings(self, key: bytes) -> dict[int, Holding] | None:
         """By log; None for a peer that was never met."""
         if (peer := self._id(key)) is None:
             return None
         rows = self._db.execute("SELECT log, height, complete FROM peer_logs WHERE peer = ?", (peer,))
         return {row[0]: Holding(*row) for row in rows}
+
+    def best_holdings(self) -> dict[int, int]:
+        """For each log, the most that any one peer is known to hold whole."""
+        return dict(self._db.execute("SELECT log, max(complete) FROM peer_logs GROUP BY log"))
 
     def lags(self) -> list[PeerLag]:
         rows = self._db.execute(

@@ -1,0 +1,30 @@
+"""The `logferry` command."""
+
+import logging
+import os
+import sys
+
+from logferry.cli.output import warn
+from logferry.errors import LogferryError, UsageError
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        for line in self.format(record).split("\n") if record.exc_info else [record.getMessage()]:
+            warn(line)
+
+
+def main() -> None:
+    from logferry.cli.app import app
+
+    logging.getLogger("logferry").addHandler(_Warnings())
+    try:
+        app(prog_name="logferry")
+    except LogferryError as error:
+        warn(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        warn(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)

@@ -1,0 +1,63 @@
+"""The list of commands."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from logferry.cli import append, cat, demo, home_commands, link_commands, spark_commands, status
+from logferry.cli.options import HOME_VARIABLE
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"logferry {version('logferry')}")
+        raise typer.Exit
+
+
+@app.callback()
+def logferry(
+    home: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The node's home. [default: ~/.logferry]")
+    ] = None,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Carry signed, append-only logs from unreliable devices into Spark, and prove what arrived.
+
+    Exit codes: 0 done; 1 findings, refused input or an incomplete sync; 2 wrong usage.
+    """
+    if home:
+        os.environ[HOME_VARIABLE] = str(home)
+
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
+    "init": home_commands.init,
+    "id": home_commands.print_id,
+    "invite": home_commands.invite,
+    "append": append.append,
+    "end": home_commands.end,
+    "cat": cat.cat,
+    "follow": home_commands.follow,
+    "unfollow": home_commands.unfollow,
+    "forget": home_commands.forget,
+    "serve": link_commands.serve,
+    "sync": link_commands.sync,
+    "fetch": link_commands.fetch,
+    "status": status.status,
+    "export": home_commands.export,
+    "audit": spark_commands.audit,
+    "sql": spark_commands.sql,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_command)

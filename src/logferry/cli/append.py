@@ -1,0 +1,107 @@
+"""`logferry append`."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+from logferry import records
+from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption, TopicArgument
+from logferry.cli.output import plural, progress, report, warn, write_line
+from logferry.errors import InputError, UsageError
+from logferry.node.home import Home
+from logferry.node.log import Log, append_payloads, preview_file
+
+
+def append(
+    topic: TopicArgument,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Without it, standard input.")] = None,
+    file_format: Annotated[
+        str | None,
+        typer.Option("--format", metavar="jsonl|csv|lines|raw", help="[default: by the extension]"),
+    ] = None,
+    new: Annotated[
+        bool, typer.Option("--new", help="Take only what the file has gained since last time.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the records, and append nothing.")] = False,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="The text's encoding.")] = "utf-8-sig",
+    delimiter: Annotated[
+        str | None, typer.Option(metavar="CHAR", help="CSV: the separator, or 'tab'.")
+    ] = None,
+    decimal: Annotated[str | None, typer.Option(metavar=".|,", help="CSV: the decimal mark.")] = None,
+    header_line: Annotated[
+        int | None, typer.Option(metavar="N", help="CSV: the header's line; 0 for none.")
+    ] = None,
+    text: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="CSV: keep a column as text.")
+    ] = None,
+    date_order: Annotated[
+        str | None, typer.Option(metavar="dmy|mdy", help="CSV: how to read 01/02/2024.")
+    ] = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Sign records from a file (all or none) or from a pipe (as they arrive)."""
+    options = records.Options(
+        format=cast(Any, file_format and file_format.lower()),
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        header_line=header_line,
+        text_columns=tuple(text or ()),
+        date_order=cast(Any, date_order and date_order.lower()),
+    )
+    file = None if file == Path("-") else file
+    if new and file is None:
+        raise UsageError("--new needs a file, to remember how far it has been read")
+    with closing(Home(home)) as opened:
+        log = Log(opened, topic)
+        if dry_run:
+            _preview(opened, topic, file, options, new, as_json)
+            return
+        if file is None:
+            count = _append_pipe(opened, topic, options)
+        else:
+            with progress("appending") as update:
+                count = len(log.append_file(file, new=new, progress=update, **asdict(options)))
+    report(as_json, {"appended": count}, f"appended {plural(count, 'record')} to {topic}")
+
+
+def _append_pipe(home: Home, topic: str, options: records.Options) -> int:
+    count = 0
+    try:
+        for batch in records.read_pipe(sys.stdin.buffer, options, warn):
+            count += len(append_payloads(home, topic, batch))
+    except InputError as error:
+        raise InputError(f"{error} ({plural(count, 'record')} before it went in)") from error
+    return count
+
+
+def _preview(
+    home: Home, topic: str, file: Path | None, options: records.Options, new: bool, as_json: bool
+) -> None:
+    if file is None:
+        count = sum(_show(batch, as_json) for batch in records.read_pipe(sys.stdin.buffer, options, warn))
+    else:
+        with preview_file(home, topic, file, options, new) as source:
+            count = _show(source, as_json)
+        for note in source.notes:
+            warn(note)
+    warn(f"would append {plural(count, 'record')} to {topic}; nothing was appended")
+
+
+def _show(payloads: Iterable[bytes | Path], as_json: bool) -> int:
+    count = 0
+    for payload in payloads:
+        count += 1
+        if isinstance(payload, Path):
+            size = payload.stat().st_size
+            report(as_json, {"size": size}, f"one payload of {plural(size, 'byte')}")
+        else:
+            write_line(payload)
+    sys.stdout.flush()
+    return count

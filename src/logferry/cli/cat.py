@@ -1,0 +1,67 @@
+"""`logferry cat`."""
+
+import base64
+import shutil
+import sys
+from contextlib import closing, suppress
+from typing import Annotated
+
+import orjson
+import typer
+
+from logferry.cli.options import DEFAULT_HOME, AuthorOption, FromOption, HomeOption, ToOption
+from logferry.cli.output import write_line
+from logferry.node.home import Home
+from logferry.node.node import scope_of, span_of
+from logferry.node.reading import read_pages
+from logferry.node.results import Record
+
+_MAX_SHOWN_BYTES = 16 << 20  # of one payload, in JSON or on a terminal
+
+
+def cat(
+    topic: Annotated[str | None, typer.Argument(metavar="[TOPIC]", help="Without it, every topic.")] = None,
+    author: AuthorOption = None,
+    first: FromOption = 1,
+    last: ToOption = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Then wait for new entries.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Add no line ends: to get a file back.")] = False,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: Annotated[bool, typer.Option("--json", help="Print an entry a line, as JSON.")] = False,
+) -> None:
+    """Print payloads, one a line, in log order."""
+    output = sys.stdout.buffer
+    with closing(Home(home)) as opened:
+        for page in read_pages(opened, scope_of(topic, author), *span_of(first, last), follow):
+            for record in page:
+                if as_json:
+                    write_line(_as_json(record))
+                elif output.isatty():
+                    is_shown = record.size <= _MAX_SHOWN_BYTES
+                    write_line(
+                        record.payload if is_shown else b"(%d bytes; redirect to a file)" % record.size
+                    )
+                else:
+                    with record.open() as payload:
+                        shutil.copyfileobj(payload, output)
+                    output.write(b"" if raw else b"\n")
+            output.flush()
+
+
+def _as_json(record: Record) -> bytes:
+    fields = {
+        name: getattr(record, name) for name in ("author", "topic", "generation", "seq", "hash", "size")
+    }
+    return orjson.dumps(
+        fields | (_content(record.payload) if record.size <= _MAX_SHOWN_BYTES else {"data": None})
+    )
+
+
+def _content(payload: bytes) -> dict[str, object]:
+    with suppress(orjson.JSONDecodeError):
+        orjson.loads(payload)
+        # As written, so that no number is rounded. In valid JSON a line end is never inside a string.
+        return {"data": orjson.Fragment(payload.translate(None, b"\r\n"))}
+    with suppress(UnicodeDecodeError):
+        return {"data": payload.decode()}
+    return {"data": None, "base64": base64.b64encode(payload).decode()}

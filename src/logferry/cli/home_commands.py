@@ -1,0 +1,148 @@
+"""Commands that make a home, or change what it keeps."""
+
+import sys
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from logferry.cli.options import (
+    DEFAULT_HOME,
+    AuthorOption,
+    FromOption,
+    HomeOption,
+    JsonOption,
+    TopicArgument,
+    ToOption,
+)
+from logferry.cli.output import plural, progress, report, warn
+from logferry.errors import InputError, UsageError
+from logferry.node.home import Home
+from logferry.node.node import Node, scope_of, span_of
+from logferry.node.ticket import Ticket
+from logferry.replica.forgetting import count_forgettable
+
+AnyTopicArgument = Annotated[str | None, typer.Argument(metavar="[TOPIC]", help="A name such as 'readings'.")]
+AllOption = Annotated[bool, typer.Option("--all", help="Every topic of every author.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+def init(
+    join: Annotated[str | None, typer.Option(metavar="TICKET", help="Enter this node's network.")] = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a home, with a new key."""
+    with closing(Home.create(home, None if join is None else Ticket.parse(join))) as made:
+        node_id = made.key.public.hex()
+        report(as_json, {"id": node_id}, f"made {made.path} with the id {node_id}")
+
+
+def print_id(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+    """Print this node's public key."""
+    with Node(home, create=False) as node:
+        report(as_json, {"id": node.id}, node.id)
+
+
+def invite(
+    advertise: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where others reach this node. [default: where it served]"),
+    ] = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a ticket to this node. Treat it as a password."""
+    with Node(home, create=False, advertise=advertise) as node:
+        report(as_json, {"id": node.id, "ticket": node.ticket}, node.ticket)
+
+
+def follow(
+    topic: AnyTopicArgument = None,
+    author: AuthorOption = None,
+    everything: AllOption = False,
+    tail: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only each log's newest N entries.")
+    ] = None,
+    max_payload: Annotated[
+        int | None, typer.Option(min=0, metavar="BYTES", help="Leave out larger payloads.")
+    ] = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Store and pass on a topic, an author, or everything."""
+    with Node(home, create=False) as node:
+        node.follow(topic, author=author, everything=everything, tail=tail, max_payload=max_payload)
+    report(as_json, {"topic": topic, "author": author}, f"following {scope_of(topic, author)}")
+
+
+def unfollow(
+    topic: AnyTopicArgument = None,
+    author: AuthorOption = None,
+    everything: AllOption = False,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Undo a follow. What is held stays."""
+    scope = scope_of(topic, author)
+    with Node(home, create=False) as node:
+        was_followed = node.unfollow(topic, author=author, everything=everything)
+    with closing(Home(home)) as opened, opened.reading() as store:
+        for wider, *_ in store.interests.follows():
+            if wider.topic in (None, scope.topic) and wider.author in (None, scope.author):
+                warn(f"this node still follows {wider}, which includes {scope}")
+    text = f"no longer following {scope}" if was_followed else f"there was no follow of {scope}"
+    report(as_json, {"unfollowed": was_followed}, text)
+
+
+def forget(
+    topic: TopicArgument,
+    author: AuthorOption = None,
+    first: FromOption = 1,
+    last: ToOption = None,
+    yes: YesOption = False,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Erase payloads for good. Their logs still verify, and no sync brings them back."""
+    if not yes:
+        scope = scope_of(topic, author)
+        with closing(Home(home)) as opened, opened.reading() as store:
+            count = count_forgettable(store, scope, *span_of(first, last))
+        _confirm(f"Erase {plural(count, 'payload')} of {scope} for good, even those that no peer holds?")
+    with Node(home, create=False) as node:
+        count = node.forget(topic, author=author, first=first, last=last)
+    report(as_json, {"forgotten": count}, f"forgot {plural(count, 'payload')}")
+
+
+def end(
+    topic: TopicArgument, yes: YesOption = False, home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False
+) -> None:
+    """Close this node's log of a topic for good."""
+    with Node(home, create=False) as node:
+        log = node.log(topic)
+        if not yes:
+            _confirm(f"Close this node's log of {topic} for good?")
+        seq = log.end()
+    report(as_json, {"seq": seq}, f"{topic} ends at entry {seq}")
+
+
+def export(
+    lake: Annotated[str, typer.Argument(metavar="LAKE", help="The lake's directory.")],
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Publish what the lake lacks."""
+    with Node(home, create=False) as node, progress("exporting") as update:
+        count = node.export(lake, progress=update)
+    report(as_json, {"exported": count}, f"exported {plural(count, 'entry', 'entries')}")
+
+
+def _confirm(question: str) -> None:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not answer:
+        print(file=sys.stderr)
+        raise UsageError("there is nobody to ask; pass --yes to go ahead")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise InputError("nothing was changed")

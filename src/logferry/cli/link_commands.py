@@ -1,0 +1,128 @@
+"""Commands that talk to peers."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from logferry.cli.options import DEFAULT_HOME, FromOption, HomeOption, JsonOption, TopicArgument, ToOption
+from logferry.cli.output import plural, progress, report, warn
+from logferry.errors import HomeError, LakeError
+from logferry.node.home import Home
+from logferry.node.node import Node
+from logferry.node.results import SyncError, SyncResult
+from logferry.node.ticket import Ticket
+
+TicketArgument = Annotated[
+    str | None, typer.Argument(metavar="[TICKET]", help="Without it, the joined peer.")
+]
+CompressionOption = Annotated[
+    str | None, typer.Option(metavar="auto|on|off", help="Compress payloads. [default: auto, where it pays]")
+]
+
+
+def serve(
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Port 0 picks one. [default: 127.0.0.1:7654]")
+    ] = None,
+    advertise: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The address for tickets, if it is another.")
+    ] = None,
+    peer: Annotated[
+        list[str] | None, typer.Option(metavar="TICKET", help="Keep a live link; repeatable.")
+    ] = None,
+    lake: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Export to this lake as entries arrive.")
+    ] = None,
+    export_every: Annotated[
+        float, typer.Option(min=0.1, max=86400, metavar="SECONDS", help="How often to export to --lake.")
+    ] = 5.0,
+    compression: CompressionOption = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the node: take links from peers, and pass new entries on at once."""
+    peers = [Ticket.parse(ticket).encode() for ticket in peer or ()]
+    with closing(Home(home)) as opened, opened.reading() as store:
+        listen = listen or str(opened.config.listen)
+        if not store.interests.follows(limit=1):
+            warn("this node follows nothing, so it will store no peer's entries; see `logferry follow`")
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())  # `set` takes a lock
+    logging.getLogger("logferry").setLevel(logging.INFO)
+
+    with Node(home, create=False, listen=listen, advertise=advertise, compression=compression) as node:
+        if lake:
+            node.export(lake)  # a lake that cannot work should stop the start, not fail in the background
+        for ticket in peers:
+            node.connect(ticket)
+        ready = {"id": node.id, "ticket": node.ticket, "address": node.address}
+        report(as_json, ready, f"serving on {node.address}; `logferry invite` prints the ticket")
+        while not stop.wait(export_every if lake else None):
+            _export(node, lake)
+    if lake:
+        with Node(home, create=False) as node:
+            node.export(lake)
+
+
+def sync(
+    ticket: TicketArgument = None,
+    compression: CompressionOption = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Catch up with a peer both ways, and exit once both sides have committed."""
+    with Node(home, create=False, compression=compression) as node:
+        _transfer(partial(node.sync, ticket), as_json)
+
+
+def fetch(
+    topic: TopicArgument,
+    author: Annotated[str, typer.Option(metavar="KEY", help="The author's key, in hex.")],
+    ticket: TicketArgument = None,
+    first: FromOption = 1,
+    last: ToOption = None,
+    compression: CompressionOption = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Get part of a log, with just enough to verify it."""
+    with Node(home, create=False, compression=compression) as node:
+        _transfer(partial(node.fetch, topic, ticket, author=author, first=first, last=last), as_json)
+
+
+def _export(node: Node, lake: str | None) -> None:
+    assert lake is not None
+    try:
+        node.export(lake)
+    except (LakeError, HomeError) as error:
+        warn(f"{error}; the entries are safe in the home, and the export will be tried again")
+
+
+def _transfer(run: Callable[..., SyncResult], as_json: bool) -> None:
+    with progress("syncing") as update:
+        try:
+            result = run(progress=lambda now: update(now.received + now.sent, now.expected, _traffic(now)))
+        except SyncError as error:
+            result = error.result
+    if result.lacking:
+        warn(f"{plural(result.lacking, 'wanted payload')} could not come: the peer has none either")
+    for problem in result.problems:
+        warn(problem)
+    state = "complete" if result.complete else "NOT complete"
+    text = f"{state}: received {result.received:,}, sent {result.sent:,} ({_traffic(result)})"
+    report(as_json, asdict(result), text)
+    if not result.complete:
+        raise typer.Exit(1)
+
+
+def _traffic(result: SyncResult) -> str:
+    count = result.bytes_in + result.bytes_out
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"

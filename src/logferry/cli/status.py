@@ -1,0 +1,59 @@
+"""`logferry status`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption
+from logferry.cli.output import plural, print_json, print_table
+from logferry.node.node import Node
+
+_MAX_ROWS = 200
+
+
+def status(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+    """Show logs, forks, and how far each peer is behind."""
+    with Node(home, create=False) as node:
+        state = node.status()
+    if as_json:
+        print_json(state)
+        return
+    print(f"node {state['id']}")
+    print(f"{plural(state['entries'], 'entry', 'entries')} in {plural(len(state['logs']), 'log')}")
+    if state["undelivered"]:
+        print(f"no peer is known to hold {state['undelivered']:,} of this node's own entries")
+    for fork in state["forks"]:
+        print(f"FORK: {_topic(fork)} by {fork['author']} is withheld from entry {fork['seq']} on")
+    _section(
+        ("FOLLOWS", "AUTHOR", "TAIL", "MAX PAYLOAD"),
+        [(f["topic"] or "*", f["author"] or "*", f["tail"], f["max_payload"]) for f in state["follows"]],
+    )
+    _section(
+        ("TOPIC", "AUTHOR", "ENTRIES", "NOTE"),
+        [(_topic(log), log["author"], log["entries"], _note(log, state["id"])) for log in state["logs"]],
+    )
+    _section(
+        ("PEER", "LAST SEEN", "BEHIND", "AHEAD"),
+        [(peer["id"], peer["last_seen"], peer["behind"], peer["ahead"]) for peer in state["peers"]],
+    )
+
+
+def _section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        print()
+        print_table(header, rows[:_MAX_ROWS])
+    if len(rows) > _MAX_ROWS:
+        print(f"and {len(rows) - _MAX_ROWS:,} more; --json lists them all")
+
+
+def _topic(log: dict[str, Any]) -> str:
+    return f"{log['topic']} (generation {log['generation']})" if log["generation"] else str(log["topic"])
+
+
+def _note(log: dict[str, Any], own_id: str) -> str:
+    notes = {
+        "own": log["author"] == own_id,
+        f"part of {log['latest']:,}": log["entries"] < log["latest"],
+        f"{plural(log['absent_payloads'], 'payload')} absent": log["absent_payloads"],
+        "ended": log["ended"],
+    }
+    return ", ".join(note for note, applies in notes.items() if applies)

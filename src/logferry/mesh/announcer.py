@@ -1,0 +1,98 @@
+"""Telling the peer our heads: first every shared log, then each one again when it changes."""
+
+from functools import partial
+from typing import NamedTuple
+
+from logferry.formats.scopes import EVERYTHING, Scope, covers
+from logferry.formats.topics import LogName
+from logferry.mesh.context import NOTES, Context, Fetch
+from logferry.mesh.messages import MAX_HEADS, MAX_SCOPES, Head, Heads, Interests, Listed
+from logferry.store import Store
+
+
+def read_interests(store: Store, owner: bytes, fetch: Fetch | None) -> Interests:
+    if fetch:
+        return Interests(frozenset(), frozenset([fetch.scope]))
+    offers = [Scope(None, owner), *store.interests.offers(MAX_SCOPES)]
+    wants = [follow.scope for follow in store.interests.follows(MAX_SCOPES + 1)]
+    return Interests(_at_most_the_limit(offers), _at_most_the_limit(wants))
+
+
+def is_shared(ours: Interests, theirs: Interests, name: LogName) -> bool:
+    """Whether the peer should hear our head: it wants the log, or it offers the log and we want it."""
+    return covers(ours.offers, name) and (
+        covers(theirs.wants, name) or (covers(theirs.offers, name) and covers(ours.wants, name))
+    )
+
+
+class _Page(NamedTuple):
+    heads: list[Head]
+    through: int
+    is_last: bool
+
+
+class Announcer:
+    """Walks the logs in the order of their last change, so a slow peer costs one number, not a queue."""
+
+    def __init__(self, link: Context) -> None:
+        self._link = link
+        self._through = 0
+        self._has_news = True
+        self._is_reading = False
+        self._has_listed = False
+        self._restarts = 0
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._has_news or self._is_reading)
+
+    def wake(self) -> None:
+        self._has_news = True
+
+    def restart(self) -> None:
+        self._through, self._has_news = 0, True
+        self._restarts += 1
+
+    def advance(self) -> None:
+        link = self._link
+        if self._has_news and not self._is_reading and not link.session.mux.queued(NOTES):
+            self._has_news, self._is_reading = False, True
+            work = partial(_read_page, after=self._through, ours=link.ours, theirs=link.theirs)
+            link.jobs.read(work, partial(self._announce, self._restarts))
+
+    def _announce(self, restarts: int, page: _Page) -> None:
+        link = self._link
+        self._is_reading = False
+        if restarts != self._restarts:
+            return
+        self._through = page.through
+        self._has_news |= not page.is_last
+        if page.heads:
+            link.send(Heads(page.heads))
+        if not self._has_listed:
+            link.report.expected += sum(
+                head.top for head in page.heads if covers(link.theirs.wants, head.name)
+            )
+            if page.is_last:
+                self._has_listed = True
+                link.send(Listed())
+
+
+def _at_most_the_limit(scopes: list[Scope]) -> frozenset[Scope]:
+    """Naming too much is harmless: a node still proposes only what it follows."""
+    return frozenset([EVERYTHING] if len(scopes) > MAX_SCOPES or EVERYTHING in scopes else scopes)
+
+
+def _authors(scopes: frozenset[Scope]) -> list[bytes] | None:
+    """None if these scopes reach any author."""
+    authors = [scope.author for scope in scopes if scope.author]
+    return sorted(set(authors)) if len(authors) == len(scopes) else None
+
+
+def _read_page(store: Store, after: int, ours: Interests, theirs: Interests) -> _Page:
+    authors = _authors(ours.offers)
+    if authors is None:
+        authors = _authors(theirs.offers | theirs.wants)
+    logs = store.logs.changed_after(after, MAX_HEADS, authors)
+    heads = [Head.of(log) for log in logs if is_shared(ours, theirs, log.name)]
+    return _Page(heads, logs[-1].changed if logs else after, len(logs) < MAX_HEADS)

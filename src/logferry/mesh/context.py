@@ -1,0 +1,70 @@
+"""What the parts of one link share."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from logferry.formats.scopes import Scope
+from logferry.formats.topics import LogName
+from logferry.mesh import messages
+from logferry.mesh.jobs import Jobs
+from logferry.protocols.bamboo import Session
+
+NOTES = 2  # the bymux stream of the link's own messages
+_MAX_REMARKS = 100
+
+Compression = Literal["auto", "on", "off"]
+
+
+class Fetch(NamedTuple):
+    """Take only this part of these logs, whatever is followed, and give nothing."""
+
+    scope: Scope
+    first: int
+    last: int
+
+
+class LinkOptions(NamedTuple):
+    is_live: bool = True  # a listener does as the dialler says
+    compression: Compression = "auto"
+    fetch: Fetch | None = None
+
+
+@dataclass
+class Report:
+    received: int = 0  # new entries, committed here
+    sent: int = 0  # entries that the peer has committed
+    expected: int = 0  # both ways, as far as the heads tell
+    lacking: int = 0  # wanted payloads that the peer could not supply either
+    bytes_in: int = 0
+    bytes_out: int = 0
+    is_complete: bool = False
+    forks: dict[LogName, int] = field(default_factory=dict)  # learned on this link
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Context:
+    owner: bytes
+    peer: bytes
+    options: LinkOptions
+    session: Session
+    jobs: Jobs
+    report: Report
+    warnings: list[str]  # for the driver to take and show
+    now: float
+    ours: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009 (immutable)
+    theirs: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009
+
+    def send(self, message: messages.Message) -> None:
+        self.session.mux.write(NOTES, messages.encode(message))
+
+    def problem(self, text: str) -> None:
+        """Something that was wanted has not arrived, though the link can go on."""
+        self.warnings.append(text)
+        if len(self.report.problems) < _MAX_REMARKS:
+            self.report.problems.append(text)
+
+    def found_fork(self, name: LogName, position: int) -> None:
+        if name not in self.report.forks:
+            self.warnings.append(f"{name} has forked, at entry {position} or earlier")
+        self.report.forks[name] = position

@@ -1,0 +1,176 @@
+"""What two nodes do once they know each other: say hello, compare heads, and pull what differs."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from logferry.errors import PeerError, Violation
+from logferry.formats.scopes import covers
+from logferry.formats.topics import LogName
+from logferry.mesh import messages
+from logferry.mesh.announcer import Announcer, is_shared, read_interests
+from logferry.mesh.context import NOTES, Context
+from logferry.mesh.jobs import Job
+from logferry.mesh.ledger import Ledger
+from logferry.mesh.messages import Failed, Heads, Hello, Interests, Listed, Settled
+from logferry.mesh.puller import Puller
+from logferry.mesh.supplier import Supplier
+from logferry.protocols import bymux
+
+NOTES_WINDOW = 128 << 10
+STALL_SECONDS = 120.0
+
+
+class Exchange:
+    def __init__(self, link: Context, is_dialler: bool) -> None:
+        self._link = link
+        self._is_dialler = is_dialler
+        self._ledger = Ledger(link)
+        self._announcer = Announcer(link)
+        self._puller = Puller(link, self._ledger)
+        self._supplier = Supplier(link, self._puller.intake)
+        self._reader = messages.MessageReader()
+        self._their_notes_credit = NOTES_WINDOW
+        self._said_hello = self._heard_hello = False
+        self._they_listed = self._we_settled = self._they_settled = False
+        self._progress_at = link.now
+        self.reread_interests()
+
+    @property
+    def is_settled(self) -> bool:
+        """Both sides of a one-shot link have committed all that they will."""
+        return self._we_settled and self._they_settled
+
+    @property
+    def is_done(self) -> bool:
+        # Acknowledgements travel before the end of each request, so waiting for those counts them all.
+        return self.is_settled and not self._link.session.requests
+
+    @property
+    def deadline(self) -> float:
+        link = self._link
+        deadline = min(link.session.deadline, self._puller.deadline, self._ledger.deadline)
+        return min(deadline, self._progress_at + STALL_SECONDS) if self._waits_for_peer else deadline
+
+    def receive(self, data: bytes) -> None:
+        for event in self._link.session.receive(data, self._link.now):
+            if isinstance(event, bymux.Data):
+                self._their_notes_credit -= len(event.data)
+                for message in self._reader.receive(event.data):
+                    self._hear(message)
+            elif isinstance(event, bymux.Closed | bymux.StoppedReading) and event.stream == NOTES:
+                raise PeerError("the peer closed the stream of notes")
+            if not isinstance(event, bymux.Pong):
+                self._progress_at = self._link.now
+
+    def job_done(self, job: Job, result: object) -> None:
+        self._progress_at = self._link.now
+        job.then(result)
+
+    def tick(self) -> None:
+        link = self._link
+        link.session.tick(link.now)
+        if link.now >= self._ledger.deadline:
+            self._ledger.write()
+        if self._waits_for_peer and link.now >= self._progress_at + STALL_SECONDS:
+            raise PeerError(
+                f"the peer is reachable, but has made no progress for {STALL_SECONDS:.0f} seconds"
+            )
+
+    def logs_changed(self, names: Iterable[LogName]) -> None:
+        link = self._link
+        for name in names:
+            self._supplier.wake(name.key)
+            if link.options.is_live and is_shared(link.ours, link.theirs, name):
+                self._announcer.wake()
+
+    def reread_interests(self) -> None:
+        link = self._link
+        link.jobs.read(
+            partial(read_interests, owner=link.owner, fetch=link.options.fetch), self._state_interests
+        )
+
+    def advance(self, is_writable: bool) -> None:
+        link, session = self._link, self._link.session
+        if not (self._said_hello and self._heard_hello):
+            if session.next_control_event():
+                raise Violation("hello-first", "the peer proposed before both sides had said Hello")
+            return
+        intake = self._puller.intake
+        while event := session.next_event() if intake.has_room else session.next_control_event():
+            self._progress_at = link.now
+            (self._puller if event.request.is_ours else self._supplier).handle(event)
+        self._puller.advance()
+        self._supplier.advance(is_writable)
+        if is_writable:
+            self._announcer.advance()
+        if self._puller.has_room and self._their_notes_credit <= NOTES_WINDOW // 2:
+            session.mux.grant(NOTES, NOTES_WINDOW - self._their_notes_credit)
+            self._their_notes_credit = NOTES_WINDOW
+        if not link.options.is_live and not self._we_settled:
+            self._settle()
+
+    def finish(self) -> None:
+        if self._heard_hello:
+            self._ledger.write()
+
+    @property
+    def _waits_for_peer(self) -> bool:
+        link = self._link
+        return not link.jobs.outstanding and not (
+            link.options.is_live and self._they_listed and self._puller.is_idle
+        )
+
+    def _settle(self) -> None:
+        link = self._link
+        if not (self._they_listed and self._puller.is_idle and self._announcer.is_idle):
+            return
+        if self._puller.intake.take_has_stored() and link.ours.offers:
+            self._announcer.wake()  # our new heads are the peer's receipt
+            self._announcer.advance()
+            return
+        self._we_settled = True
+        link.send(Settled(next(iter(link.report.problems), None)))
+
+    def _state_interests(self, interests: Interests) -> None:
+        link = self._link
+        if not self._said_hello:
+            self._said_hello, link.ours = True, interests
+            link.send(Hello(link.options.is_live, interests))
+        elif link.options.is_live:
+            link.ours = interests
+            link.send(interests)
+            self._puller.interests_changed()
+            self._announcer.restart()
+
+    def _hear(self, message: messages.Message) -> None:
+        link = self._link
+        if isinstance(message, Failed):
+            raise PeerError(f"the peer gave up: {message.reason}")
+        if isinstance(message, Hello) == self._heard_hello:
+            raise Violation("hello-first", "the peer's first message, and no other, must be its Hello")
+        match message:
+            case Hello(is_live, interests):
+                self._heard_hello, link.theirs = True, interests
+                if not self._is_dialler:
+                    link.options = link.options._replace(is_live=is_live)
+            case Interests():
+                link.theirs = message
+                self._announcer.restart()
+            case Heads(heads):
+                self._hear_heads(heads)
+            case Listed():
+                self._they_listed = True
+            case Settled(problem):
+                self._they_settled = True
+                if problem:
+                    link.problem(f"the peer says: {problem}")
+
+    def _hear_heads(self, heads: list[messages.Head]) -> None:
+        link = self._link
+        # A one-shot link takes later heads as receipts only, or it would chase a busy peer for ever.
+        pulls = link.options.is_live or not self._they_listed
+        for head in heads:
+            if pulls and covers(link.theirs.offers, head.name):
+                self._puller.hear(head)
+            else:
+                self._puller.hear_receipt(head)

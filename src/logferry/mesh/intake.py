@@ -1,0 +1,228 @@
+"""From the wire to the disk: gather arrivals, check them in parallel, commit them in order, acknowledge."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from logferry.errors import Violation
+from logferry.formats.bamboo import Entry
+from logferry.formats.forks import ForkProof
+from logferry.formats.topics import LogName
+from logferry.mesh.context import Context
+from logferry.protocols.bamboo import Reason, Request, events
+from logferry.replica import Arrival, Batch, Checked, Outcome, Piece, Verdict, check, ingest
+from logferry.store import Store
+from logferry.store.entries import MAX_INLINE_BYTES
+
+MAX_UNCOMMITTED_BYTES = 3 << 20  # past this the link decodes no more, and the sender runs out of credit
+_ENTRY_COST = 1024  # what a decoded entry takes in memory, roughly
+_CHUNK_BYTES = 256 << 10
+
+
+@dataclass(eq=False)
+class Download:
+    """What is coming in on one of our requests."""
+
+    name: LogName
+    request: Request
+    uncommitted_chunks: int = 0
+    trouble: Outcome | None = None  # why we gave the request up
+    _entry: Entry | None = None  # whose payload is being gathered
+    _offset: int = 0
+    _data: bytearray = field(default_factory=bytearray)
+
+
+class _Acknowledgement(NamedTuple):
+    entry: Entry
+    has_payload: bool
+
+
+@dataclass
+class _Chunk:
+    download: Download
+    arrivals: list[Arrival] = field(default_factory=list)
+    acknowledgements: list[_Acknowledgement] = field(default_factory=list)
+    cost: int = 0
+    checked: Checked | None = None
+
+
+class _Ingested(NamedTuple):
+    outcomes: list[Outcome]
+    proof: ForkProof | None  # the log's lowest
+    is_new_proof: bool
+
+
+class Intake:
+    def __init__(self, link: Context, on_committed: Callable[[Download], None]) -> None:
+        self._link = link
+        self._on_committed = on_committed
+        self._filling: _Chunk | None = None
+        self._checking: deque[_Chunk] = deque()
+        self._gathering: Download | None = None  # holds bytes of a large payload that are in no chunk yet
+        self._uncommitted = 0
+        self._proofs = 0
+        self._has_stored = False
+
+    @property
+    def has_room(self) -> bool:
+        return self._uncommitted < MAX_UNCOMMITTED_BYTES
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._uncommitted or self._proofs)
+
+    def take_has_stored(self) -> bool:
+        """Whether anything has been committed since the last call."""
+        has_stored, self._has_stored = self._has_stored, False
+        return has_stored
+
+    def take(self, download: Download, event: events.Event) -> None:
+        if self._gathering not in (None, download):
+            self._add_piece()
+        match event:
+            case events.Metadata(request, entry):
+                following = request.next_to_receive
+                if not (following and following.is_payload):
+                    self._add(download, Arrival(entry), _Acknowledgement(entry, False))
+            case events.PayloadData():
+                self._take_bytes(download, event)
+            case events.PayloadSkipped(request, seq):
+                self._add_piece()
+                download._entry, download._data = None, bytearray()
+                entry = request.known_entry(seq)
+                self._add(download, Arrival(entry), _Acknowledgement(entry, False))
+            case events.Idle(request) if (entry_ahead := _entry_without_payload(request)) is not None:
+                self._add_piece()
+                self._add(download, Arrival(entry_ahead), None)
+            case events.Apologized(request, item):
+                self._withdraw(download, request.known_entry(item.seq))
+
+    def flush(self) -> None:
+        self._add_piece()
+        self._check_chunk()
+
+    def keep_proof(self, name: LogName, proof: ForkProof, then: Callable[[], None] = lambda: None) -> None:
+        """The endpoint has checked it already."""
+
+        def kept(result: _Ingested) -> None:
+            self._proofs -= 1
+            self._tell_of_fork(name, result)
+            then()
+
+        self._proofs += 1
+        self._link.jobs.commit(
+            partial(_ingest, self._link.owner, Checked(self._batch(name, [], proof), {})), kept
+        )
+
+    def _take_bytes(self, download: Download, event: events.PayloadData) -> None:
+        entry, is_last = event.entry, event.is_last
+        if event.offset == 0 and is_last and entry.size <= MAX_INLINE_BYTES:
+            self._add(download, Arrival(entry, event.data), _Acknowledgement(entry, True))
+            return
+        if event.offset == entry.size:  # the empty rest of the payload that the request starts in
+            self._add(download, Arrival(entry), _Acknowledgement(entry, True))
+            return
+        if download._entry is None:
+            download._entry, download._offset = entry, event.offset
+        download._data += event.data
+        if entry.size > MAX_INLINE_BYTES:
+            self._gathering = download
+            if is_last or len(download._data) >= _CHUNK_BYTES:
+                self._add_piece()
+        elif is_last:
+            payload, download._entry, download._data = bytes(download._data), None, bytearray()
+            self._add(download, Arrival(entry, payload), _Acknowledgement(entry, True))
+
+    def _add_piece(self) -> None:
+        download, self._gathering = self._gathering, None
+        if download and (entry := download._entry):
+            piece = Piece(download._offset, bytes(download._data))
+            download._entry, download._data = None, bytearray()
+            is_last = piece.offset + len(piece.data) == entry.size
+            self._add(download, Arrival(entry, piece), _Acknowledgement(entry, True) if is_last else None)
+
+    def _add(self, download: Download, arrival: Arrival, acknowledgement: _Acknowledgement | None) -> None:
+        if self._filling is None or self._filling.download is not download:
+            self._check_chunk()
+            self._filling = _Chunk(download)
+            download.uncommitted_chunks += 1
+        chunk, payload = self._filling, arrival.payload
+        chunk.arrivals.append(arrival)
+        if acknowledgement:
+            chunk.acknowledgements.append(acknowledgement)
+        cost = _ENTRY_COST + len(payload.data if isinstance(payload, Piece) else payload or b"")
+        chunk.cost += cost
+        self._uncommitted += cost
+        if chunk.cost >= _CHUNK_BYTES:
+            self._check_chunk()
+
+    def _batch(self, name: LogName, arrivals: list[Arrival], proof: ForkProof | None = None) -> Batch:
+        return Batch(name, arrivals, proof, self._link.peer, asked_for=self._link.options.fetch is not None)
+
+    def _check_chunk(self) -> None:
+        chunk, self._filling = self._filling, None
+        if chunk:
+            self._checking.append(chunk)
+            batch = self._batch(chunk.download.name, chunk.arrivals)
+            self._link.jobs.compute(partial(check, batch), partial(self._commit_in_order, chunk))
+
+    def _commit_in_order(self, chunk: _Chunk, checked: Checked) -> None:
+        chunk.checked = checked
+        while self._checking and (ready := self._checking[0].checked):
+            work = partial(_ingest, self._link.owner, ready)
+            self._link.jobs.commit(work, partial(self._committed, self._checking.popleft()))
+
+    def _committed(self, chunk: _Chunk, result: _Ingested) -> None:
+        download, session = chunk.download, self._link.session
+        request = download.request
+        self._uncommitted -= chunk.cost
+        self._has_stored = True
+        download.uncommitted_chunks -= 1
+        self._link.report.received += sum(outcome.verdict is Verdict.STORED for outcome in result.outcomes)
+        self._tell_of_fork(download.name, result)
+        for arrival, outcome in zip(chunk.arrivals, result.outcomes, strict=True):
+            if outcome.reason and download.trouble is None:
+                self._give_up(download, arrival, outcome, result.proof)
+        for entry, has_payload in chunk.acknowledgements:
+            if request.is_open and not session.sender.offer(request, entry, b"" if has_payload else None):
+                session.cancel(request, Reason.PAYLOAD_MISSING)
+        self._on_committed(download)
+
+    def _give_up(
+        self, download: Download, arrival: Arrival, outcome: Outcome, proof: ForkProof | None
+    ) -> None:
+        span, seq = download.request.span, arrival.entry.seq
+        # Bytes from before this request may be the wrong ones, so this peer is not to blame.
+        was_resumed = isinstance(arrival.payload, Piece) and seq == span.start and bool(span.offset)
+        if outcome.verdict is Verdict.INVALID and not was_resumed:
+            raise Violation("invalid-data", f"entry {seq} of {download.name} was refused: {outcome.reason}")
+        download.trouble = outcome._replace(reason=f"entry {seq} was not stored: {outcome.reason}")
+        self._link.session.cancel(download.request, proof or Reason.REFUSED)
+
+    def _tell_of_fork(self, name: LogName, result: _Ingested) -> None:
+        if result.proof and result.is_new_proof:
+            self._link.found_fork(name, result.proof.position)
+
+    def _withdraw(self, download: Download, entry: Entry) -> None:
+        download._entry, download._data = None, bytearray()
+        download.trouble = Outcome(Verdict.GAP, f"the peer withdrew payload {entry.seq}")
+        self._link.session.cancel(download.request)
+        if entry.size > MAX_INLINE_BYTES:
+            self._add(download, Arrival(entry, Piece(0, b"")), None)  # starts its part anew
+
+
+def _entry_without_payload(request: Request) -> Entry | None:
+    item, entry = request.next_to_receive, request.last_received
+    return entry if item and entry and item == (entry.seq, True) and not request.theirs.offset else None
+
+
+def _ingest(owner: bytes, checked: Checked, store: Store, now: float) -> _Ingested:
+    key = checked.batch.name.key
+    before = store.logs.get(key)
+    outcomes = ingest(store, owner, checked, now)
+    after = store.logs.get(key)
+    if after is None or after.fork is None:
+        return _Ingested(outcomes, None, False)
+    return _Ingested(outcomes, store.logs.proof(after), before is None or before.fork != after.fork)

@@ -1,0 +1,46 @@
+"""Keeping, on disk, what the peer has said that it holds."""
+
+from functools import partial
+from math import inf
+
+from logferry.formats.topics import LogName
+from logferry.mesh.context import Context
+from logferry.mesh.messages import Head
+from logferry.mesh.planning import contradicts
+from logferry.store import Store
+from logferry.store.peers import Holding
+
+_DELAY_SECONDS = 1.0  # losing these writes costs nothing but a stale lag, so they wait for company
+_MAX_UNWRITTEN = 1024
+
+
+class Ledger:
+    def __init__(self, link: Context) -> None:
+        self.deadline = inf
+        self._link = link
+        self._unwritten: dict[LogName, Head] = {}
+        self._is_first = True
+
+    def note(self, head: Head) -> None:
+        self._unwritten[head.name] = head
+        self.deadline = min(self.deadline, self._link.now + _DELAY_SECONDS)
+        if len(self._unwritten) >= _MAX_UNWRITTEN:
+            self.write()
+
+    def write(self) -> None:
+        link = self._link
+        # A peer that lists its logs lists all that it shares, so what it said on earlier links is void.
+        starts_over = self._is_first and bool(link.theirs.offers) and not link.options.fetch
+        link.jobs.commit(partial(_record, link.peer, list(self._unwritten.values()), starts_over))
+        self._unwritten, self.deadline, self._is_first = {}, inf, False
+
+
+def _record(peer: bytes, heads: list[Head], starts_over: bool, store: Store, now: float) -> None:
+    holdings = []
+    for head in heads:
+        if log := store.logs.get(head.name.key):
+            is_other_branch = contradicts(store, log, head)
+            holdings.append(Holding(log.id, *((0, 0) if is_other_branch else (head.height, head.complete))))
+    if starts_over:
+        store.peers.clear(peer)
+    store.peers.record(peer, holdings, round(now * 1e6))

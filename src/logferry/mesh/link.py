@@ -1,0 +1,152 @@
+"""One connection to a peer, from the handshake to the close."""
+
+from collections.abc import Callable, Iterable
+from math import inf
+from typing import Any
+
+from logferry.errors import LogferryError, PeerError
+from logferry.formats.topics import LogName
+from logferry.mesh.context import NOTES, Context, LinkOptions, Report
+from logferry.mesh.exchange import NOTES_WINDOW, Exchange
+from logferry.mesh.jobs import Job, Jobs
+from logferry.mesh.messages import Failed
+from logferry.protocols.bamboo import Session, Setup
+from logferry.protocols.boxstream import BoxStream
+from logferry.protocols.handshake import ClientHandshake, ServerHandshake, SessionKeys
+
+HANDSHAKE_SECONDS = 15.0
+
+
+class Link:
+    """After each call, its driver takes `data_to_send()`, `jobs.take()` and `warnings`, and reads `deadline`.
+
+    No method raises for what a peer does: the link closes, and `failure` says why.
+    """
+
+    def __init__(
+        self, owner: bytes, handshake: ClientHandshake | ServerHandshake, options: LinkOptions, now: float
+    ) -> None:
+        self.jobs = Jobs()
+        self.report = Report()
+        self.warnings: list[str] = []
+        self.peer: bytes | None = None
+        self.is_closed = False
+        self.failure: str | None = None
+        self._owner = owner
+        self._handshake = handshake
+        self._options = options
+        self._handshake_deadline = now + HANDSHAKE_SECONDS
+        self._secured: tuple[BoxStream, Context, Exchange] | None = None
+        self._is_writable = True
+        self._last_words = b""
+
+    @property
+    def is_finished(self) -> bool:
+        """Closed, with all that it had received committed."""
+        return self.is_closed and not self.jobs.outstanding
+
+    @property
+    def deadline(self) -> float:
+        if self.is_closed:
+            return inf
+        return self._secured[2].deadline if self._secured else self._handshake_deadline
+
+    def receive(self, data: bytes, now: float) -> None:
+        self.report.bytes_in += len(data)
+        if self.is_closed:
+            return
+        if self._secured is None:
+            try:
+                data = self._handshake.receive(data)
+            except PeerError as error:
+                self.close(str(error))
+            if self.is_closed or self._handshake.keys is None:
+                return
+            self._secure(self._handshake.keys, now)
+        self._step(now, lambda box, exchange: exchange.receive(box.open(data)))
+
+    def tick(self, now: float) -> None:
+        if self._secured is None and now >= self._handshake_deadline:
+            self.close(f"the handshake took over {HANDSHAKE_SECONDS:.0f} seconds")
+        self._step(now, lambda _, exchange: exchange.tick())
+
+    def job_done(self, job: Job, result: Any, now: float) -> None:
+        self.jobs.outstanding -= 1
+        if self.is_closed:
+            self._after_close(job, result)
+        else:
+            self._step(now, lambda _, exchange: exchange.job_done(job, result))
+
+    def job_failed(self, error: Exception) -> None:
+        self.jobs.outstanding -= 1
+        self.close(str(error))
+
+    def logs_changed(self, names: Iterable[LogName], now: float) -> None:
+        self._step(now, lambda _, exchange: exchange.logs_changed(names))
+
+    def interests_changed(self, now: float) -> None:
+        self._step(now, lambda _, exchange: exchange.reread_interests())
+
+    def set_writable(self, is_writable: bool, now: float) -> None:
+        """False while the socket's buffer is full."""
+        self._is_writable = is_writable
+        self._step(now, lambda *_: None)
+
+    def connection_lost(self) -> None:
+        if self._secured is None:
+            self.close(self._handshake.explain_close())
+        else:
+            self.close(None if self._secured[2].is_settled else "the peer closed the connection")
+
+    def close(self, failure: str | None = None) -> None:
+        if self.is_closed:
+            return
+        self.is_closed, self.failure = True, failure
+        if self._secured:
+            box, link, exchange = self._secured
+            self.report.is_complete = exchange.is_settled and not self.report.problems
+            exchange.finish()
+            if failure:
+                link.send(Failed(failure))
+            self._last_words = box.seal(link.session.data_to_send()) + box.goodbye()
+
+    def data_to_send(self) -> bytes:
+        data = self._handshake.data_to_send()
+        if self.is_closed:
+            data, self._last_words = data + self._last_words, b""
+        elif self._secured:
+            box, link, _ = self._secured
+            data += box.seal(link.session.data_to_send())
+        self.report.bytes_out += len(data)
+        return data
+
+    def _secure(self, keys: SessionKeys, now: float) -> None:
+        options, is_dialler = self._options, isinstance(self._handshake, ClientHandshake)
+        window = 0 if options.compression == "off" else Setup().send_window
+        setup = Setup(options.is_live, options.is_live, window, window)
+        session = Session(is_dialler, now, setup, verify=False, more_streams={NOTES: NOTES_WINDOW})
+        link = Context(self._owner, keys.peer, options, session, self.jobs, self.report, self.warnings, now)
+        self.peer = keys.peer
+        self._secured = (BoxStream(keys), link, Exchange(link, is_dialler))
+
+    def _step(self, now: float, action: Callable[[BoxStream, Exchange], object]) -> None:
+        if self.is_closed or self._secured is None:
+            return
+        box, link, exchange = self._secured
+        link.now = now
+        try:
+            action(box, exchange)
+            exchange.advance(self._is_writable)
+        except LogferryError as error:
+            self.close(str(error))
+        if exchange.is_done:
+            self.close()
+        elif box.ended:
+            self.connection_lost()
+
+    def _after_close(self, job: Job, result: Any) -> None:
+        """What had arrived is still checked, committed and counted."""
+        try:
+            job.then(result)
+        except PeerError as error:
+            self.warnings.append(str(error))

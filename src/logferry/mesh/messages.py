@@ -1,0 +1,206 @@
+"""The native link's own messages: CBOR arrays on stream 2, each after its length.
+
+A reader ignores unknown types, and items beyond those that it knows, so later releases can add both.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn, Self
+
+import cbor2
+
+from logferry.errors import Violation
+from logferry.formats import varu64
+from logferry.formats.keys import KEY_BYTES
+from logferry.formats.scopes import Scope, in_order
+from logferry.formats.topics import MAX_GENERATION, LogName, is_topic
+from logferry.store.logs import MAX_SEQ, Log
+
+WIRE_VERSION = 1
+MAX_MESSAGE_BYTES = 64 << 10
+MAX_SCOPES = 256
+MAX_HEADS = 256
+MAX_TEXT = 1000
+HEAD_HASH_BYTES = 16
+
+_HELLO, _INTERESTS, _HEADS, _LISTED, _SETTLED, _FAILED = range(64, 70)  # p2panda's types lie below 64
+
+
+class Interests(NamedTuple):
+    offers: frozenset[Scope]
+    wants: frozenset[Scope]
+
+
+class Hello(NamedTuple):
+    is_live: bool  # the dialler's choice counts
+    interests: Interests
+    version: int = WIRE_VERSION  # the newest that the sender speaks; the link uses the lower of the two
+    features: tuple[str, ...] = ()
+
+
+class Head(NamedTuple):
+    """What the sender holds of one log and will serve. The fields mean what they do in `store.logs.Log`."""
+
+    name: LogName
+    hash: bytes  # the start of the hash of entry `height`
+    height: int
+    complete: int
+    tail_start: int
+    top: int
+    refills: int
+    fork: int | None
+
+    @classmethod
+    def of(cls, log: Log) -> Self:
+        height, complete, top = log.served(log.height), log.served(log.complete), log.served(log.top)
+        if log.tail_start > top:  # all of its tail is withheld
+            top = height
+        tail_start = log.tail_start if top > height else min(1, top)
+        return cls(
+            log.name, log.head[:HEAD_HASH_BYTES], height, complete, tail_start, top, log.refills, log.fork
+        )
+
+
+class Heads(NamedTuple):
+    heads: list[Head]
+
+
+class Listed(NamedTuple):
+    """Every shared log has been named once. Later heads are news."""
+
+
+class Settled(NamedTuple):
+    """On a one-shot link: the sender has committed all that it wants of the listed logs, or says why not."""
+
+    problem: str | None
+
+
+class Failed(NamedTuple):
+    """The sender is closing the link."""
+
+    reason: str
+
+
+Message = Hello | Interests | Heads | Listed | Settled | Failed
+
+
+def encode(message: Message) -> bytes:
+    body = cbor2.dumps(_items(message))
+    return varu64.encode(len(body)) + body
+
+
+class MessageReader:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def receive(self, data: bytes) -> Iterator[Message]:
+        self._buffer += data
+        while True:
+            try:
+                length, start = varu64.decode(self._buffer)
+            except varu64.Truncated:
+                return
+            if length > MAX_MESSAGE_BYTES:
+                raise Violation(
+                    "message-too-large", f"a message has {length} bytes; the limit is {MAX_MESSAGE_BYTES}"
+                )
+            if len(self._buffer) < start + length:
+                return
+            body = bytes(self._buffer[start : start + length])
+            del self._buffer[: start + length]
+            if (message := _message(_load(body))) is not None:
+                yield message
+
+
+def _items(message: Message) -> list[Any]:
+    match message:
+        case Hello(is_live, interests, version, features):
+            return [_HELLO, version, features, is_live, *map(in_order, interests)]
+        case Interests():
+            return [_INTERESTS, *map(in_order, message)]
+        case Heads(heads):
+            return [_HEADS, [[*head.name, *head[1:]] for head in heads]]
+        case Listed():
+            return [_LISTED]
+        case Settled(problem):
+            return [_SETTLED, problem and problem[:MAX_TEXT]]
+        case Failed(reason):
+            return [_FAILED, reason[:MAX_TEXT]]
+
+
+def _malformed(what: str) -> NoReturn:
+    raise Violation("malformed-message", f"the peer sent a malformed {what}")
+
+
+def _load(body: bytes) -> object:
+    # Tags would let a peer make us compile patterns and reduce huge fractions.
+    no_tags: dict[int, Any] = defaultdict(lambda: lambda *_: _malformed("message"))
+    try:
+        return cbor2.loads(body, max_depth=16, semantic_decoders=no_tags)
+    except cbor2.CBORDecodeError:
+        _malformed("message")
+
+
+def _message(items: object) -> Message | None:
+    if not (isinstance(items, list) and items and type(items[0]) is int):
+        _malformed("message")
+    kind, *fields = items
+    match fields:
+        case [int(version), [*features], bool(is_live), offers, wants, *_] if kind == _HELLO and version >= 1:
+            known_features = tuple(feature for feature in features if isinstance(feature, str))
+            return Hello(is_live, Interests(_scopes(offers), _scopes(wants)), version, known_features)
+        case [offers, wants, *_] if kind == _INTERESTS:
+            return Interests(_scopes(offers), _scopes(wants))
+        case [[*heads], *_] if kind == _HEADS and len(heads) <= MAX_HEADS:
+            return Heads([_head(head) for head in heads])
+        case _ if kind == _LISTED:
+            return Listed()
+        case [str() | None as problem, *_] if kind == _SETTLED:
+            return Settled(problem and _text(problem))
+        case [str(reason), *_] if kind == _FAILED:
+            return Failed(_text(reason))
+    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _FAILED else None
+
+
+def _text(text: str) -> str:
+    """It ends up in logs and on terminals."""
+    return "".join(char if char.isprintable() else "?" for char in text[:MAX_TEXT])
+
+
+def _scopes(items: object) -> frozenset[Scope]:
+    if not isinstance(items, list) or len(items) > MAX_SCOPES:
+        _malformed("list of scopes")
+    return frozenset(map(_scope, items))
+
+
+def _scope(items: object) -> Scope:
+    match items:
+        case [str() | None as topic, bytes() | None as author, *_] if (
+            author is None or len(author) == KEY_BYTES
+        ):
+            return Scope(topic, author)
+    _malformed("scope")
+
+
+def _head(items: Any) -> Head:
+    match items:
+        case [bytes(author), str(topic), int(generation), bytes(start), *rest] if len(rest) >= 6:
+            head = Head(LogName(author, topic, generation), start, *rest[:6])
+            if _is_sound(head):
+                return head
+    _malformed("head")
+
+
+def _is_sound(head: Head) -> bool:
+    author, topic, generation = head.name
+    numbers = (head.height, head.complete, head.tail_start, head.top, head.refills, generation)
+    return (
+        all(type(number) is int and 0 <= number <= MAX_SEQ for number in numbers)
+        and (head.fork is None or (type(head.fork) is int and head.top < head.fork <= MAX_SEQ))
+        and head.complete <= head.height <= head.top
+        and head.tail_start <= head.top
+        and len(head.hash) == (HEAD_HASH_BYTES if head.height else 0)
+        and len(author) == KEY_BYTES
+        and is_topic(topic)
+        and generation <= MAX_GENERATION
+    )

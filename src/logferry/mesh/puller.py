@@ -1,0 +1,272 @@
+"""Getting what the peer has and we want. The side that lacks proposes, so each request flows one way."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
+
+from logferry.formats.scopes import covers
+from logferry.formats.topics import LogName
+from logferry.mesh.context import Context, LinkOptions
+from logferry.mesh.intake import Download, Intake
+from logferry.mesh.ledger import Ledger
+from logferry.mesh.messages import MAX_HEADS, Head
+from logferry.mesh.planning import Plan, Purpose, Round, Step, plan
+from logferry.protocols.bamboo import Held, Reason, Request, events
+from logferry.replica import Verdict
+from logferry.store import Store
+
+MAX_ACTIVE = 64
+MAX_LINGERING = 128
+LINGER_SECONDS = 30.0  # an open request that has caught up waits this long for live entries
+_MAX_WAITING = 2048  # past this the peer gets no credit to name more logs
+_MAX_PLANNED_ENTRIES = 20_000  # held in memory for steps that are not yet proposed
+_MAX_SETBACKS = 70  # enough to halve any log down to its fork
+_BUSY_PEER_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class _Pass:
+    """One pass over a log: plan a step, run it, and again, until there is none."""
+
+    head: Head
+    round: Round = field(default_factory=Round)
+    starts_over: bool = False  # the peer's log has changed in a way that heights do not show
+    is_counted: bool = False
+    setbacks: int = 0
+    receipt: Head | None = None  # a later head, which is recorded and not chased
+
+
+@dataclass(eq=False)
+class _Pull:
+    of: _Pass
+    step: Step
+    download: Download
+
+
+class Puller:
+    def __init__(self, link: Context, ledger: Ledger) -> None:
+        self.intake = Intake(link, lambda download: self._touch(download.request))
+        self._link = link
+        self._ledger = ledger
+        self._passes: dict[LogName, _Pass] = {}
+        self._unplanned: deque[_Pass] = deque()
+        self._is_planning = False
+        self._ready: deque[tuple[_Pass, Step]] = deque()
+        self._pulls: dict[Request, _Pull] = {}
+        self._touched: dict[Request, None] = {}
+        self._lingering: dict[LogName, tuple[float, _Pull]] = {}  # the longest idle first
+        self._asked_in_vain: dict[LogName, tuple[int, int]] = {}  # the peer's refills then, and up to where
+        self._paused_until = 0.0
+
+    @property
+    def is_idle(self) -> bool:
+        return len(self._passes) == len(self._lingering) and self.intake.is_idle
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._passes) < _MAX_WAITING
+
+    @property
+    def deadline(self) -> float:
+        expiry = next((since + LINGER_SECONDS for since, _ in self._lingering.values()), inf)
+        return min(expiry, self._paused_until) if self._paused_until > self._link.now else expiry
+
+    def hear(self, head: Head) -> None:
+        if current := self._passes.get(head.name):
+            current.starts_over |= (head.refills, head.fork) != (current.head.refills, current.head.fork)
+            current.head = head
+            if lingering := self._lingering.get(head.name):
+                self._touch(lingering[1].download.request)
+            return
+        refills, after = self._asked_in_vain.pop(head.name, (None, 0))
+        self._passes[head.name] = current = _Pass(head, Round(after if refills == head.refills else 0))
+        self._unplanned.append(current)
+
+    def hear_receipt(self, head: Head) -> None:
+        self._ledger.note(head)
+        if current := self._passes.get(head.name):
+            current.receipt = head
+
+    def interests_changed(self) -> None:
+        self._asked_in_vain.clear()
+        for current in self._passes.values():
+            current.starts_over = True
+        for _, pull in self._lingering.values():
+            self._touch(pull.download.request)
+
+    def handle(self, event: events.Event) -> None:
+        pull = self._pulls.get(event.request)
+        if pull is None:
+            return
+        match event:
+            case events.Superseded():
+                self._replan(pull)
+            case events.Cancelled():
+                self._on_cancelled(pull, event)
+            case events.Confirmed() | events.Adjusted() | events.Released():
+                self._touch(event.request)
+            case _ if pull.step.purpose is Purpose.TRANSFER and pull.download.trouble is None:
+                self.intake.take(pull.download, event)
+                self._touched[event.request] = None
+
+    def advance(self) -> None:
+        self.intake.flush()
+        touched, self._touched = self._touched, {}
+        for request in touched:
+            if (pull := self._pulls.get(request)) and not pull.download.uncommitted_chunks:
+                self._review(pull)
+        while self._lingering:
+            since, pull = next(iter(self._lingering.values()))
+            if len(self._lingering) <= MAX_LINGERING and self._link.now < since + LINGER_SECONDS:
+                break
+            self._finish(pull)
+        self._propose()
+        self._plan()
+
+    def _touch(self, request: Request) -> None:
+        self._touched[request] = None
+
+    def _plan(self) -> None:
+        if self._is_planning or not self._unplanned:
+            return
+        room = _MAX_PLANNED_ENTRIES - sum(len(step.held) for _, step in self._ready)
+        if room <= 0:
+            return
+        passes = [self._unplanned.popleft() for _ in range(min(MAX_HEADS, len(self._unplanned)))]
+        for current in passes:
+            if current.starts_over:
+                current.round, current.starts_over = Round(agreed=current.round.agreed), False
+        questions = [(current.head, current.round) for current in passes]
+        self._is_planning = True
+        work = partial(_plan_all, self._link.owner, self._link.options, questions, room)
+        self._link.jobs.read(work, partial(self._planned, passes, [head for head, _ in questions]))
+
+    def _planned(self, passes: list[_Pass], heads: list[Head], plans: list[Plan]) -> None:
+        self._is_planning = False
+        self._unplanned.extendleft(reversed(passes[len(plans) :]))
+        report = self._link.report
+        for current, head, planned in zip(passes, heads, plans, strict=False):
+            current.round = planned.round
+            if not current.is_counted:
+                current.is_counted = True
+                they_hold = min(head.top, planned.ours) if covers(self._link.theirs.wants, head.name) else 0
+                report.expected += planned.to_receive - they_hold
+            if planned.step:
+                self._ready.append((current, planned.step))
+            elif current.head != head or current.starts_over:
+                self._unplanned.append(current)
+            else:
+                report.lacking += planned.lacking
+                self._end_pass(current, remember=bool(planned.lacking))
+
+    def _end_pass(self, current: _Pass, remember: bool) -> None:
+        head = current.head
+        del self._passes[head.name]
+        self._ledger.note(current.receipt or head)
+        if remember and self._link.options.is_live:
+            self._asked_in_vain[head.name] = (head.refills, current.round.after)
+
+    def _propose(self) -> None:
+        session = self._link.session
+        while self._ready and len(self._pulls) - len(self._lingering) < MAX_ACTIVE:
+            current, step = self._ready[0]
+            name = current.head.name
+            if self._link.now < self._paused_until or not session.can_propose(name.key, step.span):
+                return
+            self._ready.popleft()
+            request = session.propose(name.key, step.span, step.interest, Held(step.held.get))
+            self._pulls[request] = _Pull(current, step, Download(name, request))
+
+    def _review(self, pull: _Pull) -> None:
+        """All that has come on this request is committed. Is there more to wait for?"""
+        request, current = pull.download.request, pull.of
+        if trouble := pull.download.trouble:
+            if trouble.verdict is Verdict.FORK:
+                current.round = current.round._replace(agreed=current.round.agreed or 0)
+            self._set_back(pull, trouble.reason, may_retry=trouble.verdict is not Verdict.REFUSED)
+        elif request.is_released or (request.is_open and pull.step.purpose is not Purpose.TRANSFER):
+            self._finish(pull)
+        elif request.is_open and (request.theirs.is_idle or request.next_to_receive is None):
+            if self._may_linger(pull):
+                self._link.session.sender.idle(request)
+                self._lingering.pop(current.head.name, None)
+                self._lingering[current.head.name] = (self._link.now, pull)
+                self._ledger.note(current.head)
+            else:
+                self._finish(pull)
+        else:
+            self._lingering.pop(current.head.name, None)
+
+    def _may_linger(self, pull: _Pull) -> bool:
+        request, current = pull.download.request, pull.of
+        item = request.next_to_receive
+        if request.span.end is not None or item is None:
+            return False
+        if item.is_payload:
+            return True  # a greedy peer is still receiving it
+        return not current.starts_over and item.seq > pull.step.last and item.seq >= current.head.tail_start
+
+    def _finish(self, pull: _Pull) -> None:
+        current, step, request = pull.of, pull.step, pull.download.request
+        if step.purpose is Purpose.ASK_FOR_PROOF:
+            current.round = current.round._replace(asked_for_proof=True)
+        elif step.purpose is Purpose.COMPARE:
+            current.round = current.round._replace(agreed=step.last)
+        else:
+            item = request.next_to_receive
+            if (
+                item
+                and item.seq <= step.last
+                and step.is_promised
+                and not (item.is_payload and request.is_open)
+            ):
+                self._link.problem(
+                    f"the peer announced entry {item.seq} of {current.head.name}, and did not send it"
+                )
+            current.round = current.round._replace(after=max(step.last, item.seq - 1 if item else 0))
+        self._replan(pull)
+
+    def _on_cancelled(self, pull: _Pull, event: events.Cancelled) -> None:
+        current = pull.of
+        if event.proof:
+            if event.reason is Reason.HASH_MISMATCH:
+                current.round = current.round._replace(agreed=current.round.agreed or 0)
+            current.round = current.round._replace(asked_for_proof=pull.step.purpose is Purpose.ASK_FOR_PROOF)
+            self._close(pull)
+            self.intake.keep_proof(
+                current.head.name, event.proof, partial(self._set_back, pull, "it has forked")
+            )
+        elif event.reason is Reason.RESOURCE_LIMIT:
+            self._paused_until = self._link.now + _BUSY_PEER_SECONDS
+            self._set_back(pull, "the peer is too busy")
+
+    def _set_back(self, pull: _Pull, reason: str, may_retry: bool = True) -> None:
+        pull.of.setbacks += 1
+        if may_retry and pull.of.setbacks <= _MAX_SETBACKS:
+            self._replan(pull)
+        else:
+            self._close(pull)
+            self._link.problem(f"gave up on {pull.of.head.name}: {reason}")
+            self._end_pass(pull.of, remember=False)
+
+    def _replan(self, pull: _Pull) -> None:
+        self._close(pull)
+        self._unplanned.append(pull.of)
+
+    def _close(self, pull: _Pull) -> None:
+        self._link.session.cancel(pull.download.request)
+        self._pulls.pop(pull.download.request, None)
+        self._lingering.pop(pull.of.head.name, None)
+
+
+def _plan_all(
+    owner: bytes, options: LinkOptions, questions: list[tuple[Head, Round]], room: int, store: Store
+) -> list[Plan]:
+    plans = []
+    for head, so_far in questions:
+        plans.append(plan(store, owner, options, head, so_far))
+        room -= len(step.held) if (step := plans[-1].step) else 0
+        if room <= 0:
+            break
+    return plans

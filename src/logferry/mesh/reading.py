@@ -1,0 +1,123 @@
+"""What the supplier reads from the store, off the link's thread."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from logferry.formats import bamboo
+from logferry.formats.bamboo import Entry, LogKey
+from logferry.formats.forks import ForkProof
+from logferry.protocols.bamboo import Held, Interest, Range
+from logferry.store import Store
+from logferry.store.entries import Presence, Stored
+from logferry.store.files import PIECE_BYTES, read_piece
+from logferry.store.logs import Log
+
+PAGE_BYTES = 256 << 10
+
+
+class Answer(NamedTuple):
+    log: Log
+    held: Held
+    end: int | None  # a lower end for the range
+
+
+class PageQuery(NamedTuple):
+    log: int
+    runs: list[tuple[int, int]]
+    offset: int  # into the first entry's payload
+    interest: Interest
+    is_greedy: bool
+    part: int | None  # the unverified part that the first entry's payload has been coming from
+
+
+class Row(NamedTuple):
+    entry: Entry
+    payload: bytes | None  # as `Sender.offer` takes it
+    part: int | None = None  # set where the bytes are not verified yet
+
+
+class Page(NamedTuple):
+    rows: list[Row]
+    has_more: bool
+    top: int
+    proof: ForkProof | None
+    part_was_discarded: bool = False
+
+
+def read_answers(proposals: list[tuple[LogKey, Range]], store: Store) -> list[Answer | None]:
+    return [_answer(store, key, span) for key, span in proposals]
+
+
+def read_pages(queries: list[PageQuery], store: Store) -> list[Page]:
+    """Answers the first queries only, if they fill a page."""
+    pages, room = [], PAGE_BYTES
+    for query in queries:
+        page, room = _page(store, query, room)
+        pages.append(page)
+        if room <= 0:
+            break
+    return pages
+
+
+def _answer(store: Store, key: LogKey, span: Range) -> Answer | None:
+    log = store.logs.get(key)
+    if log is None:
+        return None
+    anchor = store.entries.get(log.id, span.anchor)
+    end = None
+    if span.payloads_only:  # both sides must know every size
+        if store.entries.get(log.id, span.start) is None:
+            return None
+        run_end = log.height if span.start <= log.height else store.entries.run_end(log.id, span.start)
+        end = run_end if not span.sparse and (span.end is None or run_end < span.end) else None
+    known = {anchor.seq: anchor} if anchor else {}
+    return Answer(log, Held(known.get, store.logs.proof(log), log.top if log.ended else None), end)
+
+
+def _page(store: Store, query: PageQuery, room: int) -> tuple[Page, int]:
+    log = store.logs.by_id(query.log)
+    page = Page([], False, log.top, store.logs.proof(log))
+    if query.part and query.part not in (part.id for part in store.files.parts(log.id, query.runs[0][0])):
+        return page._replace(part_was_discarded=True), room
+    for stored in _unbroken(store, log, query.runs, room):
+        offset = 0 if page.rows else query.offset
+        row = _row(store, log, stored, offset, query._replace(part=None) if page.rows else query)
+        page.rows.append(row)
+        room -= len(stored.encoded) + (
+            stored.size if stored.presence == Presence.INLINE else len(row.payload or b"")
+        )
+        if row.part and not row.payload:
+            break  # nothing more until the part grows
+        if room <= 0 or (row.payload and offset + len(row.payload) < stored.size):
+            return page._replace(has_more=True), room
+    return page, room
+
+
+def _unbroken(store: Store, log: Log, runs: list[tuple[int, int]], room: int) -> Iterator[Stored]:
+    """The entries of `runs`, up to the first that is missing or withheld."""
+    for first, last in runs:
+        while first <= last:
+            rows = store.entries.page(log.id, first, log.served(last), room)
+            if not rows:
+                return
+            for stored in rows:
+                if stored.seq != first:
+                    return
+                yield stored
+                first += 1
+
+
+def _row(store: Store, log: Log, stored: Stored, offset: int, query: PageQuery) -> Row:
+    entry, payload, interest = bamboo.decode(stored.encoded), stored.payload, query.interest
+    if isinstance(payload, bytes):
+        return Row(entry, payload[offset:])
+    if not interest.min_size <= entry.size <= min(interest.max_size, interest.eagerness):
+        return Row(entry, None if payload is None else b"")
+    if payload is not None:
+        return Row(entry, read_piece(payload, offset, min(PIECE_BYTES, entry.size - offset)))
+    # A part is forwarded only at the top of its log, where waiting for the rest holds nothing else back.
+    parts = store.files.parts(log.id, entry.seq) if query.is_greedy and entry.seq == log.top else []
+    part = next((part for part in parts if query.part in (None, part.id)), None)
+    if part is None or offset == entry.size:
+        return Row(entry, None)
+    return Row(entry, read_piece(part.path, offset, max(0, min(PIECE_BYTES, part.length - offset))), part.id)

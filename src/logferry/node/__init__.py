@@ -1,0 +1,1 @@
+"""Sockets, timers and threads, and the public `Node` that they serve."""

@@ -1,0 +1,152 @@
+"""`Node` for asyncio programs. Each call does what its namesake on `Node` or `Log` does."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
+from typing import Any, Self
+
+from logferry.errors import UsageError
+from logferry.node.log import Log
+from logferry.node.node import Node, scope_of, span_of
+from logferry.node.reading import read_pages
+from logferry.node.results import Progress, Record, SyncResult
+
+
+class AsyncLog:
+    def __init__(self, log: Log) -> None:
+        self.topic = log.topic
+        self._log = log
+
+    async def append(self, record: object) -> int:
+        return await asyncio.to_thread(self._log.append, record)
+
+    async def extend(self, many: Iterable[object]) -> range:
+        return await asyncio.to_thread(self._log.extend, many)
+
+    async def append_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        new: bool = False,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> range:
+        return await asyncio.to_thread(self._log.append_file, path, new=new, progress=progress, **options)
+
+    async def end(self) -> int:
+        return await asyncio.to_thread(self._log.end)
+
+
+class AsyncNode:
+    """Open it with `async with`. Progress callbacks are called from other threads."""
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str],
+        *,
+        join: str | None = None,
+        listen: str | None = None,
+        advertise: str | None = None,
+        compression: str | None = None,
+        create: bool = True,
+    ) -> None:
+        self._open = partial(
+            Node, home, join=join, listen=listen, advertise=advertise, compression=compression, create=create
+        )
+        self._opened: Node | None = None
+
+    async def __aenter__(self) -> Self:
+        self._opened = await asyncio.to_thread(self._open)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._node.close)
+
+    @property
+    def id(self) -> str:
+        return self._node.id
+
+    @property
+    def address(self) -> str | None:
+        return self._node.address
+
+    @property
+    def ticket(self) -> str:
+        return self._node.ticket
+
+    def log(self, topic: str) -> AsyncLog:
+        return AsyncLog(self._node.log(topic))
+
+    async def read(
+        self,
+        topic: str | None = None,
+        *,
+        author: str | None = None,
+        first: int = 1,
+        last: int | None = None,
+        follow: bool = False,
+    ) -> AsyncIterator[Record]:
+        pages = read_pages(self._node._home, scope_of(topic, author), *span_of(first, last), follow)
+        while (page := await asyncio.to_thread(next, pages, None)) is not None:
+            for record in page:
+                yield record
+
+    async def follow(
+        self,
+        topic: str | None = None,
+        *,
+        author: str | None = None,
+        everything: bool = False,
+        tail: int | None = None,
+        max_payload: int | None = None,
+    ) -> None:
+        follow = partial(self._node.follow, topic, author=author, everything=everything)
+        await asyncio.to_thread(follow, tail=tail, max_payload=max_payload)
+
+    async def unfollow(
+        self, topic: str | None = None, *, author: str | None = None, everything: bool = False
+    ) -> bool:
+        return await asyncio.to_thread(self._node.unfollow, topic, author=author, everything=everything)
+
+    async def connect(self, ticket: str) -> None:
+        await asyncio.to_thread(self._node.connect, ticket)
+
+    async def sync(
+        self, ticket: str | None = None, *, progress: Callable[[SyncResult], None] | None = None
+    ) -> SyncResult:
+        """Cancelling it closes the link. What has arrived stays."""
+        return await asyncio.wrap_future(self._node._start_sync(ticket, progress))
+
+    async def fetch(
+        self,
+        topic: str,
+        ticket: str | None = None,
+        *,
+        author: str,
+        first: int = 1,
+        last: int | None = None,
+        progress: Callable[[SyncResult], None] | None = None,
+    ) -> SyncResult:
+        part = (scope_of(topic, author), *span_of(first, last))
+        return await asyncio.wrap_future(self._node._start_sync(ticket, progress, part))
+
+    async def forget(
+        self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
+    ) -> int:
+        return await asyncio.to_thread(self._node.forget, topic, author=author, first=first, last=last)
+
+    async def status(self) -> dict[str, Any]:
+        return await asyncio.to_thread(self._node.status)
+
+    async def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
+        return await asyncio.to_thread(self._node.export, lake, progress=progress)
+
+    @property
+    def _node(self) -> Node:
+        if self._opened is None:
+            raise UsageError("open the node first: `async with AsyncNode(...) as node`")
+        return self._opened

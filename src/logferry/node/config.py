@@ -1,0 +1,81 @@
+"""A home's `config.toml`."""
+
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self, cast
+
+from logferry.errors import HomeError, LogferryError, UsageError
+from logferry.node.address import Address
+from logferry.node.ticket import Ticket
+
+VERSION = 1
+
+Compression = Literal["auto", "on", "off"]
+
+
+@dataclass(frozen=True)
+class Config:
+    network: bytes  # the secret that gates the handshake
+    peers: tuple[Ticket, ...] = ()
+    listen: Address = Address()  # noqa: RUF009 (immutable)
+    advertise: Address | None = None
+    compression: Compression = "auto"
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            table = tomllib.loads(path.read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise HomeError(f"cannot read {path}: {error}") from error
+        if (version := table.pop("version", None)) != VERSION:
+            raise HomeError(f"{path}: `version` is {version!r}; this logferry reads version {VERSION}")
+        if "network" not in table:
+            raise HomeError(f"{path}: `network` is missing")
+        return cls(**{key: _setting(path, key, value) for key, value in table.items()})
+
+    def encode(self) -> bytes:
+        import tomli_w
+
+        table = {
+            "version": VERSION,
+            "network": self.network.hex(),
+            "peers": [peer.encode() for peer in self.peers],
+            "listen": str(self.listen),
+            "compression": self.compression,
+        }
+        return tomli_w.dumps(table | ({"advertise": str(self.advertise)} if self.advertise else {})).encode()
+
+
+def check_compression(text: str) -> Compression:
+    if text.lower() not in ("auto", "on", "off"):
+        raise UsageError(f"{text!r} is not one of auto, on and off")
+    return cast(Compression, text.lower())
+
+
+def _secret(text: str) -> bytes:
+    if len(secret := bytes.fromhex(text)) != 32:
+        raise ValueError("it must be 64 hex digits")
+    return secret
+
+
+_SETTINGS: dict[str, tuple[type, Callable[[Any], object]]] = {
+    "network": (str, _secret),
+    "peers": (list, lambda tickets: tuple(Ticket.parse(str(ticket)) for ticket in tickets)),
+    "listen": (str, Address.parse),
+    "advertise": (str, Address.parse),
+    "compression": (str, check_compression),
+}
+
+
+def _setting(path: Path, key: str, value: object) -> Any:
+    if key not in _SETTINGS:
+        raise HomeError(f"{path}: there is no setting `{key}`; there are {', '.join(_SETTINGS)}")
+    kind, parse = _SETTINGS[key]
+    if not isinstance(value, kind):
+        raise HomeError(f"{path}: `{key}` must be {'a list' if kind is list else 'text in quotes'}")
+    try:
+        return parse(value)
+    except (LogferryError, ValueError) as error:
+        raise HomeError(f"{path}: `{key}`: {error}") from error

@@ -1,0 +1,117 @@
+"""Drives one `Link` over one TCP connection."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from typing import Any, cast
+
+from logferry.errors import LogferryError
+from logferry.mesh.jobs import Job
+from logferry.mesh.link import Link
+from logferry.node.address import Address
+from logferry.node.workers import Workers
+
+MAX_UNSENT_BYTES = 16 << 20  # only a peer that provokes answers and does not read them gets this far
+_CLOSING_SECONDS = 3.0
+
+logger = logging.getLogger("logferry")
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, link: Link, workers: Workers) -> None:
+        self.link = link
+        self.on_progress: Callable[[], None] = lambda: None
+        self._workers = workers
+        self._loop = asyncio.get_running_loop()
+        self.finished: asyncio.Future[None] = self._loop.create_future()
+        self._transport: asyncio.Transport | None = None
+        self._address = ""
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_flush_due = self._is_closing = False
+
+    def __str__(self) -> str:
+        return f"{self.link.peer.hex()[:12]} at {self._address}" if self.link.peer else self._address
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._address = str(Address(*(transport.get_extra_info("peername") or ("unknown", 0))[:2]))
+        self.drive(lambda _: None)
+
+    def data_received(self, data: bytes) -> None:
+        self.drive(lambda now: self.link.receive(data, now))
+
+    def pause_writing(self) -> None:
+        self.drive(lambda now: self.link.set_writable(False, now))
+
+    def resume_writing(self) -> None:
+        self.drive(lambda now: self.link.set_writable(True, now))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport = None
+        self.drive(lambda _: self.link.connection_lost())
+
+    def close(self, reason: str) -> None:
+        self.drive(lambda _: self.link.close(reason))
+
+    def drive(self, action: Callable[[float], None]) -> None:
+        try:
+            action(self._loop.time())
+        except Exception as error:
+            self._report_bug(error)
+            self.link.close("an internal error; see the node's log")
+        if not self._is_flush_due:
+            self._is_flush_due = True
+            self._loop.call_soon(self._flush)
+
+    def _job_done(self, job: Job, result: Any, error: Exception | None) -> None:
+        if error is None:
+            self.drive(lambda now: self.link.job_done(job, result, now))
+            return
+        if not isinstance(error, LogferryError):
+            self._report_bug(error)
+        elif self.link.is_closed:
+            logger.warning("%s: %s", self, error)
+        self.drive(lambda _: self.link.job_failed(error))
+
+    def _report_bug(self, error: Exception) -> None:
+        logger.error("%s: internal error", self, exc_info=error)
+
+    def _flush(self) -> None:
+        self._is_flush_due = False
+        link = self.link
+        if self._transport and not self._is_closing:
+            self._write(self._transport)
+        for job in link.jobs.take():
+            self._workers.submit(job, self._job_done)
+        while link.warnings:
+            logger.warning("%s: %s", self, link.warnings.pop(0))
+        self.on_progress()
+        self._wake_at(link.deadline)
+        if link.is_finished and self._transport is None and not self.finished.done():
+            if self._timer:
+                self._timer.cancel()
+            self.finished.set_result(None)
+
+    def _write(self, transport: asyncio.Transport) -> None:
+        if transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
+            self.link.close("the peer does not read what it asks for")
+        if data := self.link.data_to_send():
+            transport.write(data)
+        if self.link.is_closed:
+            # Half-closed first: a full close with input unread would reset, and lose our last words.
+            self._is_closing = True
+            with suppress(OSError):
+                transport.write_eof()
+            self._loop.call_later(_CLOSING_SECONDS if self.link.peer else 0, transport.abort)
+
+    def _wake_at(self, deadline: float) -> None:
+        if deadline < (self._timer.when() if self._timer else inf):
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_at(deadline, self._wake)
+
+    def _wake(self) -> None:
+        self._timer = None
+        self.drive(self.link.tick)

@@ -1,0 +1,145 @@
+"""A home on disk: its key, its settings, and connections to its store for any number of threads."""
+
+import fcntl
+import os
+import re
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from logferry.errors import HomeError, UsageError
+from logferry.formats.keys import KeyPair
+from logferry.node import bell
+from logferry.node.config import Config
+from logferry.node.ticket import Ticket
+from logferry.store import Store
+from logferry.store.files import sync_to_disk
+from logferry.store.store import DATABASE_NAME
+
+_KEY_FILE = "key"
+_CONFIG_FILE = "config.toml"
+_KEY_PREFIX = "logferry-secret-key-1"
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        if not self.exists(self.path):
+            raise HomeError(f"there is no home at {self.path}; make one with `logferry init`")
+        self.key = _read_key(self.path / _KEY_FILE)
+        self.config = Config.load(self.path / _CONFIG_FILE)
+        if not (self.path / DATABASE_NAME).exists():
+            raise HomeError(f"{self.path} has lost its database; to go on with its key would fork its logs")
+        self._writer = Store(self.path)
+        self._write_lock = threading.RLock()
+        self._is_writing = self._is_closed = False
+        self._idle_readers: deque[Store] = deque()
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return (path.expanduser() / _KEY_FILE).exists()
+
+    @classmethod
+    def create(cls, path: Path, join: Ticket | None = None) -> Self:
+        """The key is written last, so a home that was cut short is no home, and can be made again."""
+        path = path.expanduser()
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with _locked(path):
+                if cls.exists(path):
+                    raise HomeError(f"{path} is a home already; its key stays as it is")
+                config = Config(join.network, (join,)) if join else Config(os.urandom(32))
+                Store(path).close()
+                _write_secret(path / _CONFIG_FILE, config.encode())
+                _write_secret(path / _KEY_FILE, f"{_KEY_PREFIX} {os.urandom(32).hex()}\n".encode())
+                sync_to_disk(path.absolute().parent)
+        except OSError as error:
+            raise HomeError(f"cannot make a home at {path}: {error.strerror}") from error
+        return cls(path)
+
+    def remember(self, peer: Ticket) -> None:
+        if peer not in self.config.peers:
+            others = (known for known in self.config.peers if known.key != peer.key)
+            self.config = replace(self.config, peers=(peer, *others))
+            _write_secret(self.path / _CONFIG_FILE, self.config.encode())
+
+    @contextmanager
+    def reading(self) -> Iterator[Store]:
+        """One snapshot. It neither waits for writers nor holds them up."""
+        with self.borrow() as store, store.snapshot():
+            yield store
+
+    @contextmanager
+    def borrow(self) -> Iterator[Store]:
+        """A connection for long work that opens its own snapshots and transactions."""
+        self.check_open()
+        try:
+            store = self._idle_readers.pop()
+        except IndexError:
+            store = Store(self.path)
+        try:
+            yield store
+        finally:
+            if self._is_closed:
+                store.close()
+            else:
+                self._idle_readers.append(store)
+
+    @contextmanager
+    def writing(self) -> Iterator[Store]:
+        """One durable transaction. Whoever watches the home hears of it afterwards."""
+        with self._write_lock:
+            self.check_open()
+            if self._is_writing:
+                raise UsageError("records that are being appended cannot themselves write to the node")
+            self._is_writing = True
+            try:
+                with self._writer.transaction():
+                    yield self._writer
+            finally:
+                self._is_writing = False
+        bell.ring(self.path)
+
+    def close(self) -> None:
+        with self._write_lock:
+            self._is_closed = True
+            while self._idle_readers:
+                self._idle_readers.pop().close()
+            self._writer.close()
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise UsageError("the node is closed")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _read_key(path: Path) -> KeyPair:
+    try:
+        match = re.fullmatch(rf"{_KEY_PREFIX} ([0-9a-f]{{64}})\s*".encode(), path.read_bytes())
+    except OSError as error:
+        raise HomeError(f"cannot read {path}: {error.strerror}") from error
+    if not match:
+        raise HomeError(f"{path} is damaged, or is not a key that this logferry can read")
+    return KeyPair(bytes.fromhex(match[1].decode()))
+
+
+def _write_secret(path: Path, content: bytes) -> None:
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(unfinished, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+    sync_to_disk(unfinished)
+    unfinished.replace(path)
+    sync_to_disk(path.parent)

@@ -1,0 +1,97 @@
+"""A node's own log of one topic."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from logferry import records
+from logferry.errors import InputError, UsageError
+from logferry.formats.scopes import Scope
+from logferry.formats.topics import check_topic
+from logferry.node.home import Home
+from logferry.node.results import Progress
+from logferry.replica.authoring import Author
+
+logger = logging.getLogger("logferry")
+
+
+class Log:
+    """Get one from `Node.log`. Every call returns only when its entries are on disk."""
+
+    def __init__(self, home: Home, topic: str) -> None:
+        self.topic = check_topic(topic)
+        self._home = home
+        if topic == "checkpoints":
+            raise UsageError("the topic 'checkpoints' is kept for logferry's own entries")
+
+    def append(self, record: object) -> int:
+        """Append a dict or list (as JSON), text or bytes, and return its sequence number."""
+        return self.extend([record])[0]
+
+    def extend(self, many: Iterable[object]) -> range:
+        """Append all of these or, on any error, none. One commit makes it far quicker than many `append`s."""
+        if isinstance(many, str | bytes | dict):
+            raise UsageError("`extend` takes many records; use `append` for one")
+        return append_payloads(self._home, self.topic, map(records.encode_record, many))
+
+    def append_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        new: bool = False,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> range:
+        """Append a file's records, all or none. With `new`, only those that it has gained since the last call.
+
+        `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `text_columns` and `date_order`.
+        """
+        path, settings = Path(path), records.Options(**options)
+        with ExitStack() as stack:
+            # Growth is read under the write lock, so that two runs at once cannot both take the same rows.
+            source = None if new else stack.enter_context(records.read_file(path, settings))
+            with self._home.writing() as store:
+                bookmark = _bookmark_name(self.topic, path)
+                if source is None:
+                    source = stack.enter_context(
+                        records.read_growth(path, settings, store.bookmark(bookmark))
+                    )
+                total = source.total
+                author = Author(store, self._home.key, self.topic, time.time())
+                appended = author.extend(source, (lambda done: progress(done, total)) if progress else None)
+                if source.position is not None:
+                    store.set_bookmark(bookmark, source.position)
+        for note in source.notes:
+            logger.warning("%s", note)
+        return appended
+
+    def end(self) -> int:
+        """Close this log for good, and return the closing entry's number. A later append starts a new generation."""
+        with self._home.writing() as store:
+            author = Author(store, self._home.key, self.topic, time.time())
+            if not author.seq:
+                raise InputError(f"this node has no open log in {Scope(self.topic)}")
+            return author.end()
+
+
+def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path]) -> range:
+    with home.writing() as store:
+        return Author(store, home.key, topic, time.time()).extend(payloads)
+
+
+def _bookmark_name(topic: str, path: Path) -> str:
+    """The file's own name is not resolved: a link that is moved to a new file is a rotation."""
+    return f"append {topic} {os.fsencode(path.parent.resolve() / path.name).hex()}"
+
+
+def preview_file(home: Home, topic: str, path: Path, options: records.Options, new: bool) -> records.Records:
+    """What `append_file` would take now."""
+    if not new:
+        return records.read_file(path, options)
+    with home.reading() as store:
+        position = store.bookmark(_bookmark_name(topic, path))
+    return records.read_growth(path, options, position)

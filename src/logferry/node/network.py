@@ -1,0 +1,194 @@
+"""A node's listener and its connections. Everything here runs on one event loop."""
+
+import asyncio
+import logging
+import os
+import random
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from logferry.errors import HomeError, PeerError, SetupError
+from logferry.mesh.changes import Changes, Position, current_position, read_changes
+from logferry.mesh.context import LinkOptions, Report
+from logferry.mesh.link import Link
+from logferry.node import bell
+from logferry.node.address import Address
+from logferry.node.connection import Connection
+from logferry.node.home import Home
+from logferry.node.ticket import Ticket
+from logferry.node.workers import Workers
+from logferry.protocols.handshake import ClientHandshake, ServerHandshake
+
+MAX_CONNECTIONS = 900  # under the usual limit of 1,024 open files
+CONNECT_SECONDS = 10.0
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 30.0
+
+logger = logging.getLogger("logferry")
+
+
+class Network:
+    def __init__(self, home: Home, options: LinkOptions) -> None:
+        self._home = home
+        self._options = options
+        self._loop = asyncio.get_running_loop()
+        self._workers = Workers(home)
+        self._connections: set[Connection] = set()
+        self._server: asyncio.Server | None = None
+        self._tasks: dict[object, asyncio.Task[None]] = {}
+
+    async def listen(self, address: Address) -> Address:
+        self._watch_home()
+        try:
+            self._server = await self._loop.create_server(self._accept, *address, backlog=MAX_CONNECTIONS)
+        except (OSError, UnicodeError) as error:
+            raise SetupError(f"cannot listen on {address}: {_cause(error)}") from error
+        return Address(*self._server.sockets[0].getsockname()[:2])
+
+    async def stay_connected(self, ticket: Ticket) -> None:
+        self._watch_home()
+        self._start(ticket, partial(self._redial, ticket))
+
+    async def sync(
+        self, ticket: Ticket, options: LinkOptions, on_progress: Callable[[Report], None]
+    ) -> Report:
+        """One link, until both sides have settled. Whatever went wrong is in the report's problems."""
+        try:
+            connection = await self._dial(ticket, options)
+        except PeerError as error:
+            return Report(problems=[str(error)])
+        link = connection.link
+        connection.on_progress = lambda: on_progress(link.report)
+        try:
+            await asyncio.shield(connection.finished)
+        finally:
+            connection.close("the sync was interrupted")
+        if link.failure and not link.report.is_complete:
+            link.report.problems.append(f"{connection}: {link.failure}")
+        return link.report
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        while self._connections:
+            for connection in self._connections:
+                connection.close("its node is shutting down")
+            await asyncio.wait([connection.finished for connection in self._connections])
+        await asyncio.to_thread(self._workers.close)
+
+    def _start(self, name: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        if name not in self._tasks:
+            self._tasks[name] = asyncio.create_task(work())
+
+    def _connection(self, handshake: ClientHandshake | ServerHandshake, options: LinkOptions) -> Connection:
+        connection = Connection(
+            Link(self._home.key.public, handshake, options, self._loop.time()), self._workers
+        )
+        self._connections.add(connection)
+        connection.finished.add_done_callback(lambda _: self._connections.discard(connection))
+        return connection
+
+    def _accept(self) -> Connection:
+        handshake = ServerHandshake(self._home.config.network, self._home.key, os.urandom(32))
+        connection = self._connection(handshake, self._options)
+        connection.finished.add_done_callback(lambda _: _log_end(connection))
+        if len(self._connections) > MAX_CONNECTIONS:
+            # Rather one that has not proved that it knows the secret, or idle sockets could lock devices out.
+            strangers = [
+                other for other in self._connections if not (other.link.peer or other.link.is_closed)
+            ]
+            oldest = min(strangers, key=lambda other: other.link.deadline)
+            oldest.close(f"there are over {MAX_CONNECTIONS} connections")
+        return connection
+
+    async def _dial(self, ticket: Ticket, options: LinkOptions) -> Connection:
+        def connection() -> Connection:
+            return self._connection(
+                ClientHandshake(ticket.network, self._home.key, ticket.key, os.urandom(32)), options
+            )
+
+        failures = []
+        for address in ticket.addresses:
+            try:
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    return (await self._loop.create_connection(connection, *address))[1]
+            except (OSError, UnicodeError) as error:
+                failures.append(f"cannot reach {address}: {_cause(error)}")
+        raise PeerError("; ".join(failures))
+
+    async def _redial(self, ticket: Ticket) -> None:
+        pause, last_failure = _FIRST_RETRY_SECONDS, None
+        while True:
+            started = self._loop.time()
+            try:
+                connection = await self._dial(ticket, self._options)
+                await asyncio.shield(connection.finished)
+                failure = f"{connection}: {connection.link.failure}"
+            except PeerError as error:
+                failure = str(error)
+            if self._loop.time() - started > _LONGEST_RETRY_SECONDS:
+                pause, last_failure = _FIRST_RETRY_SECONDS, None
+            if failure != last_failure:
+                logger.warning("%s; trying again", last_failure := failure)
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+
+    def _watch_home(self) -> None:
+        if bell not in self._tasks:
+            with self._home.reading() as store:
+                self._start(bell, partial(self._pass_on_changes, current_position(store)))
+
+    async def _pass_on_changes(self, position: Position) -> None:
+        listener, has_rung = bell.Bell(self._home.path), asyncio.Event()
+
+        def on_ring() -> None:
+            listener.clear()
+            has_rung.set()
+
+        self._loop.add_reader(listener.socket, on_ring)
+        try:
+            while True:
+                has_rung.clear()
+                changes = await asyncio.to_thread(self._read_changes, position)
+                position = changes.position
+                self._tell_links(changes)
+                if not changes.has_more:
+                    poll = self._loop.call_later(bell.POLL_SECONDS, has_rung.set)
+                    await has_rung.wait()
+                    poll.cancel()
+        finally:
+            self._loop.remove_reader(listener.socket)
+            listener.close()
+
+    def _read_changes(self, position: Position) -> Changes:
+        try:
+            with self._home.reading() as store:
+                return read_changes(position, store)
+        except HomeError as error:
+            logger.warning("%s", error)
+            return Changes([], False, position, False)
+
+    def _tell_links(self, changes: Changes) -> None:
+        for connection in self._connections:
+            if changes.interests_changed:
+                connection.drive(connection.link.interests_changed)
+            if changes.logs:
+                connection.drive(partial(connection.link.logs_changed, changes.logs))
+
+
+def _cause(error: OSError | UnicodeError) -> str:
+    if isinstance(error, TimeoutError):
+        return f"no answer in {CONNECT_SECONDS:.0f} seconds"
+    number = getattr(error, "errno", None) or 0
+    return os.strerror(number).lower() if number > 0 else str(error)
+
+
+def _log_end(connection: Connection) -> None:
+    link = connection.link
+    if link.failure and link.report.bytes_in:
+        logger.warning("%s: %s", connection, link.failure)
+    elif link.peer:
+        logger.info("%s: synced: %d received, %d sent", connection, link.report.received, link.report.sent)

@@ -1,0 +1,264 @@
+"""The public `Node`."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from logferry.errors import UsageError
+from logferry.formats.keys import parse_public_key
+from logferry.formats.scopes import Follow, Scope
+from logferry.formats.topics import check_topic
+from logferry.node.address import Address
+from logferry.node.config import check_compression
+from logferry.node.home import Home
+from logferry.node.log import Log
+from logferry.node.reading import read_pages
+from logferry.node.results import Progress, Record, SyncResult
+from logferry.node.status import read_status
+from logferry.node.ticket import Ticket
+from logferry.replica.forgetting import forget
+from logferry.store.logs import MAX_SEQ
+
+if TYPE_CHECKING:  # a device that only appends should not pay for importing the network
+    from logferry.node.background import Background
+
+_ADDRESS_BOOKMARK = "address"
+
+
+class Node:
+    """A home, and optionally a listener. Safe to share between threads; several processes may open one home.
+
+    The home is made if there is none, unless `create` is false. `join` is a ticket: a new home enters that
+    network, and any home remembers that peer. With `listen` ("HOST:PORT"; port 0 picks one), the node serves
+    peers and keeps a live link to each peer that it remembers. `advertise` is the address that its ticket gives,
+    where that is another. `compression` is "auto", "on" or "off".
+    """
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str],
+        *,
+        join: str | None = None,
+        listen: str | None = None,
+        advertise: str | None = None,
+        compression: str | None = None,
+        create: bool = True,
+    ) -> None:
+        path, peer = Path(home), None if join is None else Ticket.parse(join)
+        address = None if listen is None else Address.parse(listen)
+        self._advertise = None if advertise is None else Address.parse(advertise)
+        self._compression = None if compression is None else check_compression(compression)
+        self._home = Home.create(path, peer) if create and not Home.exists(path) else Home(path)
+        self._background: Background | None = None
+        self._lock = threading.Lock()
+        self._bound: Address | None = None
+        try:
+            if peer:
+                self._home.remember(peer)
+            if address:
+                self._serve(address)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop serving, commit what has arrived, and release the home."""
+        with self._lock:
+            background, self._background = self._background, None
+        if background:
+            background.close()
+        self._home.close()
+
+    @property
+    def id(self) -> str:
+        """The node's public key, in hex."""
+        return self._home.key.public.hex()
+
+    @property
+    def address(self) -> str | None:
+        """Where this object listens, if it does."""
+        return str(self._bound) if self._bound else None
+
+    @property
+    def ticket(self) -> str:
+        """What another node needs to reach this one. Treat it as a password."""
+        config = self._home.config
+        with self._home.reading() as store:
+            last_served = store.bookmark(_ADDRESS_BOOKMARK)
+        address = self._advertise or config.advertise
+        address = address or _reachable(
+            self._bound or (Address.parse(last_served.decode()) if last_served else config.listen)
+        )
+        return Ticket(self._home.key.public, config.network, (address,)).encode()
+
+    def log(self, topic: str) -> Log:
+        """This node's own log of `topic`."""
+        return Log(self._home, topic)
+
+    def read(
+        self,
+        topic: str | None = None,
+        *,
+        author: str | None = None,
+        first: int = 1,
+        last: int | None = None,
+        follow: bool = False,
+    ) -> Iterator[Record]:
+        """The records held, log by log and in order. With `follow`, it then waits for new ones."""
+        return chain.from_iterable(
+            read_pages(self._home, scope_of(topic, author), *span_of(first, last), follow)
+        )
+
+    def follow(
+        self,
+        topic: str | None = None,
+        *,
+        author: str | None = None,
+        everything: bool = False,
+        tail: int | None = None,
+        max_payload: int | None = None,
+    ) -> None:
+        """Store, and pass on, a topic, an author, one author's topic, or everything.
+
+        `tail` takes only the newest entries of each log; `max_payload` leaves out larger payloads.
+        """
+        if not (tail is None or 1 <= tail <= MAX_SEQ) or not (
+            max_payload is None or 0 <= max_payload <= MAX_SEQ
+        ):
+            raise UsageError(
+                "a tail is at least 1 entry, and a payload limit at least 0 bytes; both are below 2**63"
+            )
+        with self._home.writing() as store:
+            store.interests.follow(Follow(_chosen_scope(topic, author, everything), tail, max_payload))
+
+    def unfollow(
+        self, topic: str | None = None, *, author: str | None = None, everything: bool = False
+    ) -> bool:
+        """Undo the same `follow`; False if there was none. What is held stays, and is still passed on."""
+        with self._home.writing() as store:
+            return store.interests.unfollow(_chosen_scope(topic, author, everything))
+
+    def connect(self, ticket: str) -> None:
+        """Keep a live link to a peer until the node closes, redialling as needed. Returns at once."""
+        peer = Ticket.parse(ticket)
+        self._network().submit(lambda network: network.stay_connected(peer)).result()
+
+    def sync(
+        self, ticket: str | None = None, *, progress: Callable[[SyncResult], None] | None = None
+    ) -> SyncResult:
+        """Catch up both ways, and return once both sides have committed. Raises `SyncError` otherwise."""
+        return _wait(self._start_sync(ticket, progress))
+
+    def fetch(
+        self,
+        topic: str,
+        ticket: str | None = None,
+        *,
+        author: str,
+        first: int = 1,
+        last: int | None = None,
+        progress: Callable[[SyncResult], None] | None = None,
+    ) -> SyncResult:
+        """Get part of one author's log, with just enough to verify it. Raises `SyncError` if it is not all there."""
+        return _wait(self._start_sync(ticket, progress, (scope_of(topic, author), *span_of(first, last))))
+
+    def forget(
+        self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
+    ) -> int:
+        """Erase payloads from this home for good, and return how many. Without `author`, every author's."""
+        with self._home.writing() as store:
+            count = forget(store, scope_of(check_topic(topic), author), *span_of(first, last))
+        with self._home.borrow() as store:
+            store.scrub()
+        return count
+
+    def status(self) -> dict[str, Any]:
+        """Logs, forks, follows and peers, as `logferry status --json` prints them."""
+        with self._home.reading() as store:
+            return read_status(store, self._home.key.public)
+
+    def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
+        """Publish what the lake lacks, and return how many entries that was. Needs the `lake` extra."""
+        from logferry.lake.export import export
+
+        with self._home.borrow() as store:
+            return export(store, self._home.key, lake, progress)
+
+    def _serve(self, address: Address) -> None:
+        self._bound = self._network().submit(lambda network: network.listen(address)).result()
+        with self._home.writing() as store:
+            store.set_bookmark(_ADDRESS_BOOKMARK, str(self._advertise or self._bound).encode())
+        for peer in self._home.config.peers:
+            self.connect(peer.encode())
+
+    def _network(self) -> "Background":
+        from logferry.mesh.context import LinkOptions
+        from logferry.node.background import Background
+
+        with self._lock:
+            self._home.check_open()
+            if self._background is None:
+                options = LinkOptions(compression=self._compression or self._home.config.compression)
+                self._background = Background(self._home, options)
+            return self._background
+
+    def _start_sync(
+        self,
+        ticket: str | None,
+        progress: Callable[[SyncResult], None] | None,
+        part: tuple[Scope, int, int] | None = None,
+    ) -> Future[SyncResult]:
+        from logferry.mesh.context import Fetch
+        from logferry.node.syncing import sync
+
+        tickets = self._home.config.peers if ticket is None else (Ticket.parse(ticket),)
+        if not tickets:
+            raise UsageError(
+                "this node knows no peer: give a ticket, which `logferry invite` prints on the peer"
+            )
+        background = self._network()
+        options = background.options._replace(is_live=False, fetch=Fetch(*part) if part else None)
+        return background.submit(partial(sync, self._home, tickets, options, progress))
+
+
+def scope_of(topic: str | None, author: str | None) -> Scope:
+    return Scope(
+        None if topic is None else check_topic(topic), None if author is None else parse_public_key(author)
+    )
+
+
+def span_of(first: int, last: int | None) -> tuple[int, int]:
+    if not 1 <= first <= MAX_SEQ or (last is not None and last < first):
+        raise UsageError(
+            f"entries {first} to {last} are no range: numbers start at 1, and the first comes first"
+        )
+    return first, MAX_SEQ if last is None else min(last, MAX_SEQ)
+
+
+def _chosen_scope(topic: str | None, author: str | None, everything: bool) -> Scope:
+    if everything == (topic is not None or author is not None):
+        raise UsageError("name a topic, an author or both, or else ask for everything")
+    return scope_of(topic, author)
+
+
+def _reachable(address: Address) -> Address:
+    return address._replace(host=socket.gethostname()) if address.host in ("0.0.0.0", "::") else address
+
+
+def _wait(future: Future[SyncResult]) -> SyncResult:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # on Ctrl-C

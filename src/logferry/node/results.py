@@ -1,0 +1,83 @@
+"""What the public calls return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from io import BytesIO
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import orjson
+
+from logferry.errors import PeerError
+
+Progress = Callable[[int, int], None]
+"""Hears how much is done, and the total."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """One verified entry, with its whole payload."""
+
+    author: str
+    topic: str
+    generation: int
+    seq: int
+    hash: str
+    size: int
+    _content: bytes | Path = field(repr=False)
+
+    def open(self) -> BinaryIO:
+        """The payload as a file, for one that is too large to hold in memory."""
+        return BytesIO(self._content) if isinstance(self._content, bytes) else self._content.open("rb")
+
+    @property
+    def payload(self) -> bytes:
+        return self._content if isinstance(self._content, bytes) else self._content.read_bytes()
+
+    @property
+    def data(self) -> Any:
+        """The payload parsed as JSON. Raises `ValueError` if it is not JSON."""
+        return orjson.loads(self.payload)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fork:
+    """An author has signed two histories of one log. Both are withheld from `seq` onward."""
+
+    author: str
+    topic: str
+    generation: int
+    seq: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncResult:
+    received: int
+    """New entries that are now on this node's disk."""
+    sent: int
+    """Entries that the peer now has on its disk."""
+    expected: int
+    """How many entries were to move, both ways, as far as was known."""
+    bytes_in: int
+    bytes_out: int
+    complete: bool
+    """Each side has committed all that it wants of what the other holds."""
+    lacking: int = 0
+    """Payloads that this node wants, and that the peer does not have either."""
+    undelivered: tuple[str, ...] = ()
+    """This node's own topics that the peer does not hold whole, usually since it does not follow them."""
+    forks: tuple[Fork, ...] = ()
+    """Forks that this node learned of."""
+    problems: tuple[str, ...] = ()
+    """Why it is not complete."""
+
+
+class SyncError(PeerError):
+    """A sync or fetch did not complete. What it did move is stored, and counted in `result`."""
+
+    def __init__(self, result: SyncResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return "; ".join(self.result.problems[:3])

@@ -1,0 +1,53 @@
+"""A home's state, as plain data."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from logferry.formats.scopes import EVERYTHING
+from logferry.store import Store
+from logferry.store.logs import Log
+
+
+def read_status(store: Store, owner: bytes) -> dict[str, Any]:
+    held, delivered = store.logs.within(EVERYTHING), store.peers.best_holdings()
+    logs = [_log(store, log) for log in held]
+    own = [log for log in held if log.name.author == owner]
+    return {
+        "id": owner.hex(),
+        "entries": sum(log["entries"] for log in logs),
+        "undelivered": sum(max(0, log.served(log.top) - delivered.get(log.id, 0)) for log in own),
+        "logs": logs,
+        "forks": [_name(log) | {"seq": log.fork} for log in held if log.fork is not None],
+        "follows": [
+            {
+                "topic": scope.topic,
+                "author": scope.author and scope.author.hex(),
+                "tail": tail,
+                "max_payload": size,
+            }
+            for scope, tail, size in store.interests.follows()
+        ],
+        "peers": [
+            {"id": key.hex(), "last_seen": _time(seen_us), "behind": behind, "ahead": ahead}
+            for key, seen_us, behind, ahead in store.peers.lags()
+        ],
+    }
+
+
+def _name(log: Log) -> dict[str, Any]:
+    return {"author": log.name.author.hex(), "topic": log.name.topic, "generation": log.name.generation}
+
+
+def _log(store: Store, log: Log) -> dict[str, Any]:
+    top = log.served(log.top)
+    return _name(log) | {
+        "entries": log.held if top == log.top else store.entries.count(log.id, 1, top),
+        "height": log.served(log.height),
+        "latest": top,
+        "absent_payloads": store.entries.count_absent(log.id, last=top) if log.complete < top else 0,
+        "ended": log.ended,
+    }
+
+
+def _time(microseconds: int) -> str:
+    return datetime.fromtimestamp(microseconds / 1e6, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

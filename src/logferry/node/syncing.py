@@ -1,0 +1,100 @@
+"""One-shot links: run one, and judge it as its user would."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from logferry.formats.scopes import Scope
+from logferry.mesh.context import Fetch, LinkOptions, Report
+from logferry.node.home import Home
+from logferry.node.network import Network
+from logferry.node.results import Fork, SyncError, SyncResult
+from logferry.node.ticket import Ticket
+from logferry.store.logs import MAX_SEQ, Log
+
+logger = logging.getLogger("logferry")
+
+
+async def sync(
+    home: Home,
+    tickets: tuple[Ticket, ...],
+    options: LinkOptions,
+    progress: Callable[[SyncResult], None] | None,
+    network: Network,
+) -> SyncResult:
+    """Try the tickets in turn, until a link completes."""
+    own_logs = await asyncio.to_thread(_own_logs, home)
+    problems: tuple[str, ...] = ()
+    for ticket in tickets:
+        report = await network.sync(
+            ticket, options, lambda report: progress(_result(report)) if progress else None
+        )
+        result = _result(report)
+        if result.complete and options.fetch:
+            result = await asyncio.to_thread(_judge_fetch, home, options.fetch, result)
+        elif result.complete:
+            result = await asyncio.to_thread(_judge_delivery, home, ticket, own_logs, result)
+        if result.complete:
+            return result
+        problems += result.problems
+    raise SyncError(replace(result, problems=problems))
+
+
+def _result(report: Report) -> SyncResult:
+    forks = report.forks.items()
+    return SyncResult(
+        received=report.received,
+        sent=report.sent,
+        expected=max(report.expected, report.received + report.sent),
+        bytes_in=report.bytes_in,
+        bytes_out=report.bytes_out,
+        complete=report.is_complete,
+        lacking=report.lacking,
+        forks=tuple(
+            Fork(author=n.author.hex(), topic=n.topic, generation=n.generation, seq=seq) for n, seq in forks
+        ),
+        problems=tuple(report.problems),
+    )
+
+
+def _own_logs(home: Home) -> list[Log]:
+    with home.reading() as store:
+        return store.logs.within(Scope(None, home.key.public))
+
+
+def _judge_delivery(home: Home, ticket: Ticket, before: list[Log], result: SyncResult) -> SyncResult:
+    with home.reading() as store:
+        holdings = store.peers.holdings(ticket.key) or {}
+        after = [store.logs.by_id(log.id) for log in before]
+    undelivered: dict[str, None] = {}
+    problems = []
+    for then, now in zip(before, after, strict=True):
+        held = holdings[now.id].complete if now.id in holdings else 0
+        if now.fork is not None and now.fork != then.fork:
+            problems.append(
+                f"this node's own log {now.name.topic} has forked, so its entries from {now.fork} on are withheld "
+                "everywhere: its home was copied, or restored from a backup. New entries go into a new generation"
+            )
+        elif held < now.served(then.top):
+            undelivered[now.name.topic] = None
+            logger.warning(
+                "the peer holds %d of this node's %d entries in %s: it follows that topic in part or not at all",
+                *(held, now.served(then.top), now.name.topic),
+            )
+    return replace(result, undelivered=tuple(undelivered), problems=tuple(problems), complete=not problems)
+
+
+def _judge_fetch(home: Home, fetch: Fetch, result: SyncResult) -> SyncResult:
+    with home.reading() as store:
+        for log in store.logs.within(fetch.scope):
+            last = log.served(log.top) if fetch.last == MAX_SEQ else fetch.last
+            if (
+                store.entries.count_payloads(log.id, fetch.first, log.served(last))
+                == last + 1 - fetch.first
+                > 0
+            ):
+                return result
+    span = f"{fetch.first} onward" if fetch.last == MAX_SEQ else f"{fetch.first} to {fetch.last}"
+    problem = f"entries {span} of {fetch.scope} are not all here: the peer lacks some, or they were forgotten"
+    return replace(result, complete=False, problems=(problem,))
