@@ -1,0 +1,126 @@
+"""A column's type: the readings that all of its cells allow."""
+
+import re
+
+import orjson
+
+from logferry.records.cells import ALL, DATES, FAILED, MISSING, NUMBERS, readings
+from logferry.records.options import Options
+from logferry.records.report import Report, show
+
+_NO_VALUE = MISSING | FAILED
+_ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|zip|zipcode|postcode|phone)$)|[a-z0-9]I[dD]$")
+_DATE_NAME = re.compile(r"(^|[ _])(date|time|datetime|timestamp|datum|day|when)($|[ _])", re.I)
+_SERIAL_DATE = re.compile(r"[345]\d{4}([.,]\d+)?")  # 1982 to 2064
+
+_Cell = tuple[int, str]  # with its line
+
+
+class Column:
+    """`kinds` narrows as cells are seen; empty, it means text.
+
+    Once values have been signed the column is `fixed`, and a cell that does not fit no longer changes it.
+    """
+
+    def __init__(self, name: str, remembered: list[str] | None, options: Options, report: Report) -> None:
+        self.name = name
+        self.key = orjson.dumps(name).decode() + ":"
+        self.fixed = remembered is not None
+        self.kinds = ALL if remembered is None else frozenset(remembered)
+        for family, chosen in ((NUMBERS, options.decimal), (DATES, options.date_order)):
+            if chosen and self.kinds & family:
+                self.kinds = self.kinds - family | {chosen}
+        if _ID_NAME.search(name) or name.casefold() in map(str.casefold, options.text_columns):
+            self.kinds, self.fixed = frozenset(), True
+        self.doubt: _Cell | None = None  # the first cell on which the kinds left disagree
+        self.comma: _Cell | None = None  # the first with a decimal comma
+        self._report = report
+        self._values = self._words = 0
+        self._stray: _Cell | None = None
+        self._missing: _Cell | None = None
+        self._failed: _Cell | None = None
+
+    def learn(self, line: int, cell: str) -> None:
+        if not cell or not self.kinds:
+            return
+        found = readings(cell)
+        if not found and cell.lower() in _NO_VALUE:
+            self._missing = self._missing or (line, cell)
+            if cell.lower() in FAILED:
+                self._failed = self._failed or (line, cell)
+            return
+        if found and not (self.fixed or self._values):
+            self._check_first(line, cell)
+        if found:
+            self._values += 1
+        else:
+            self._words += 1
+        if self.kinds.isdisjoint(found):
+            self._stray = self._stray or (line, cell)
+            return
+        self.kinds = self.kinds.intersection(found)
+        if not self.comma and "," in cell and self.kinds == {","}:
+            self.comma = (line, cell)
+        if len(self.kinds) > 1 and not self.doubt and len({found[kind] for kind in self.kinds}) > 1:
+            self.doubt = (line, cell)
+
+    def _check_first(self, line: int, cell: str) -> None:
+        if _DATE_NAME.search(self.name) and _SERIAL_DATE.fullmatch(cell):
+            self._note((line, cell), "stays a number; if it is a spreadsheet's date, save it as a date")
+
+    def holds_values(self) -> bool:
+        return self._values > 0 and not self._stray
+
+    def settle(self) -> None:
+        flag = f"--text {show(self.name)}"
+        if self._stray and self.fixed and self.kinds:
+            self._note(self._stray, "does not fit the rows before it; it is kept as text, as is any like it")
+        elif self._stray and not self.fixed:
+            self.kinds = frozenset()
+            if self._values >= self._words:
+                self._note(self._stray, f"makes the whole column text; if that is right, {flag} says so")
+        self.fixed = self.fixed or bool(self._values or self._words)
+        if self._missing and not self.fixed:
+            self._note(self._missing, f"is read as null, as the column has no value yet; {flag} keeps it")
+        elif self._failed and self.kinds:
+            self._note(self._failed, f"is read as null, as is any like it; {flag} keeps it")
+        if len(self.kinds) < 2:
+            self.doubt = None
+
+    def _note(self, cell: _Cell, message: str) -> None:
+        text = f"{show(cell[1])} in column {show(self.name)} {message}"
+        self._report.note(cell[0], text, once=(self.name, message))
+
+    def encode(self, cell: str) -> str:
+        if not cell:
+            return "null"
+        if self.kinds:
+            found = readings(cell)
+            for kind in self.kinds:
+                if kind in found:
+                    return found[kind]
+            if cell.lower() in _NO_VALUE:
+                return "null"
+        return orjson.dumps(cell).decode()
+
+
+def resolve(columns: list[Column], delimiter: str) -> None:
+    """Settle doubts by how the file's other columns write their numbers and dates."""
+    proven = {kind for column in columns if len(column.kinds) == 1 for kind in column.kinds}
+    for column in columns:
+        if not column.doubt:
+            continue
+        choice = column.kinds & proven
+        # Where semicolons separate, 1.234 is as likely to be a thousand and more.
+        if len(choice) != 1 and "." in column.doubt[1] and delimiter != ";":
+            choice = column.kinds & {"."}
+        if len(choice) == 1:
+            column.kinds, column.doubt = choice, None
+
+
+def question(column: Column, cell: str) -> str:
+    found = readings(cell)
+    choices = " or ".join(sorted({found[kind].strip('"') for kind in column.kinds}))
+    flags = "--decimal . or --decimal ," if column.kinds & NUMBERS else "--date-order dmy or --date-order mdy"
+    name = show(column.name)
+    return f"{show(cell)} in column {name} could be {choices}; pass {flags} (or --text {name})"

@@ -1,0 +1,140 @@
+"""A file in two passes: the first checks all of it, the second makes its payloads."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+from logferry.records.jsonl import JsonFile, JsonLines
+from logferry.records.lines import START, Line
+from logferry.records.options import EXTENSIONS, Format, Options
+from logferry.records.reader import Reader, Record
+from logferry.records.report import Report
+from logferry.records.source import Source, spool
+
+
+def make_reader(
+    form: Format,
+    options: Options,
+    report: Report,
+    memory: dict[str, Any] | None = None,
+    resumed: bool = False,
+) -> Reader:
+    if form == "csv":
+        from logferry.records.table import Table  # compiles many patterns
+
+        return Table(options, report, memory, resumed)
+    return JsonLines(report) if form == "jsonl" else Reader(report)
+
+
+def format_of(path: Path, options: Options, report: Report, default: Format | None = None) -> Format:
+    form = options.choose_format(EXTENSIONS.get(path.suffix.lower(), default))
+    if form is None:
+        raise report.refusal(
+            None, "the name does not tell the format; pass --format jsonl, csv, lines or raw"
+        )
+    return form
+
+
+class Part:
+    """The records of one file after a given line. Making one is the first pass."""
+
+    def __init__(self, source: Source, reader: Reader, encoding: str, after: Line, *, growing: bool) -> None:
+        self.source = source
+        self.reader = reader
+        self.splitter = source.splitter(encoding)
+        self._after = reader.done = after
+        self._growing = growing
+        self.total = 0
+        last = None
+        for record in self._records():
+            if last:
+                reader.learn(last)
+            last = record
+            self.total += 1
+        if last and not growing and reader.is_footer(last):
+            self.total -= 1
+        elif last:
+            reader.learn(last)
+        if doubt := reader.settle():
+            raise doubt[1]
+
+    def _records(self) -> Iterator[Record]:
+        lines = self.splitter.lines(self.source.chunks(self._after.end), self._after, growing=self._growing)
+        return filter(None, self.reader.scan(lines, growing=self._growing))
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self.reader.encode, islice(self._records(), self.total)) if self.total else iter(())
+
+
+class Whole:
+    """A file as one payload, which the caller streams."""
+
+    total = 1
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def __iter__(self) -> Iterator[Path]:
+        self._check()
+        yield self._source.path
+        self._check()
+
+    def _check(self) -> None:
+        with self._source.report.reading():
+            now, then = self._source.path.stat(), self._source.stat
+        if (now.st_ino, now.st_size, now.st_mtime_ns) != (then.st_ino, then.st_size, then.st_mtime_ns):
+            raise self._source.changed()
+
+
+class Records:
+    """Payloads that have been checked and counted. Commit only once iteration has ended without an error."""
+
+    def __init__(
+        self, parts: Iterable[Part | Whole], notes: list[str], position: bytes | None, files: ExitStack
+    ) -> None:
+        self._parts = list(parts)
+        self._files = files
+        self.total = sum(part.total for part in self._parts)
+        self.notes = notes
+        self.position = position
+
+    def __iter__(self) -> Iterator[bytes | Path]:
+        for part in self._parts:
+            yield from part
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+
+
+def read_file(path: Path, options: Options) -> Records:
+    notes: list[str] = []
+    report = Report(path, notes.append)
+    with ExitStack() as stack, report.reading():
+        file = stack.enter_context(path.open("rb"))
+        status = os.fstat(file.fileno())
+        is_stream = not stat.S_ISREG(status.st_mode) or str(path).startswith(("/dev/stdin", "/dev/fd/"))
+        form = format_of(path, options, report, "jsonl" if is_stream else None)
+        if is_stream or not status.st_blocks:  # files in /proc and /sys do not know their size
+            copy = spool(file, stack, named=form == "raw")
+            source = Source(Path(copy.name) if form == "raw" else path, copy, report)
+        else:
+            source = Source(path, file, report)
+        if form == "raw":
+            return Records([Whole(source)], notes, None, stack.pop_all())
+        if form == "jsonl":
+            reader: Reader = JsonFile(report, named_json=path.suffix.lower() == ".json")
+        else:
+            reader = make_reader(form, options, report)
+        part = Part(source, reader, options.encoding, START, growing=False)
+        if source.read(source.size, source.size + 1) and not reader.done.text.endswith(("\r", "\n")):
+            raise report.refusal(reader.done.number, "is still being written; --new reads a growing file")
+        if not part.total:
+            report.note(None, "holds no records")
+        return Records([part], notes, None, stack.pop_all())

@@ -1,0 +1,194 @@
+"""Finding a table's separator and header in its first lines."""
+
+import re
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from logferry.errors import InputError
+from logferry.records.cells import MISSING, is_value
+from logferry.records.lines import Line
+from logferry.records.options import Options
+from logferry.records.reader import Record
+from logferry.records.report import Report, show
+from logferry.records.rows import Rows, extent, is_blank
+
+REMARKS = ("#", "//", "```")
+_DELIMITERS = "\t;,|"
+_SEP_LINE = re.compile(r'"?sep=([^"\r\n\0])"?[,;\t]*\s*', re.I)
+_UNIT = re.compile(
+    r"\[.*\]|\(.*\)|[°%µ].*|deg ?[CF]?|[a-z]{1,3}/[a-z]{1,3}\S?|[hk]?Pa|mbar|[mk]?[VW]|mA|mm|kg"
+)
+_NAME_IT = "name the header with --header-line (0 if there is none)"
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    header: list[str]
+    body: int  # the first line that may hold a record
+
+
+def parse(lines: list[Line], delimiter: str, report: Report) -> list[Record]:
+    """The rows that are not blank. Errors are for later: a title need not be well-formed CSV."""
+    found = []
+    rows = Rows(delimiter, report)
+    for line in lines:
+        try:
+            row = rows.feed(line)
+        except InputError:
+            row, rows = Record(line.number, [line.text.strip()]), Rows(delimiter, report)
+        if row and not is_blank(row):
+            found.append(row)
+    return found
+
+
+def find_layout(lines: list[Line], options: Options, report: Report, *, more: bool) -> Layout | None:
+    """None if there is no table, or if `more` lines may come and these do not show it yet."""
+    declared = _SEP_LINE.fullmatch(lines[0].text) if lines and not options.header_line else None
+    lines = lines[1:] if declared else lines
+    given = options.delimiter or (declared[1] if declared else None)
+    tables = {mark: parse(lines, mark, report) for mark in given or _DELIMITERS}
+    named = options.header_line is not None
+    starts = {mark: 0 if named else _header_index(rows) for mark, rows in tables.items()}
+    scores = {
+        mark: _score(rows, start)
+        for mark, rows in tables.items()
+        if (start := starts[mark]) is not None and rows and len(rows[start].fields) > 1
+    }
+    delimiter = max(scores, key=scores.__getitem__) if scores else given or _lone_delimiter(tables)
+    rows = tables[delimiter]
+    if not rows:
+        return None
+    if options.header_line == 0:
+        width = max(len(row.fields) for row in rows)
+        return Layout(delimiter, [""] * width, rows[0].number)
+    start = starts[delimiter] if scores or named else _lone_header_index(rows, more)
+    if start is None or (more and start == len(rows) - 1):
+        return None
+    above, header, below = rows[:start], rows[start], rows[start + 1 :]
+    if named and header.number != options.header_line:
+        raise report.refusal(options.header_line, "the line that --header-line names is empty")
+    if more and not named and len(below) == 1 and _are_units(below[0]):
+        return None
+    body = _body(header, below, report, named=named)
+    if not named:
+        _check(above, header, [row for row in below if row.number >= body], report)
+    if not given and len(header.fields) == 1 and re.search(r"\W", header.fields[0]):
+        report.note(header.number, "read as a single column; if there are more, pass --delimiter")
+    return Layout(delimiter, header.fields, body)
+
+
+def _filled(row: Record) -> int:
+    return sum(map(bool, row.fields))
+
+
+def has_values(row: Record) -> bool:
+    values = [cell for cell in row.fields if is_value(cell)]
+    with suppress(ValueError):  # a run of years is a header
+        years = [int(cell) for cell in values]
+        if len(years) > 1 and 1900 <= years[0] <= 2100 and all(b == a + 1 for a, b in pairwise(years)):
+            return False
+    return bool(values)
+
+
+def _header_index(rows: list[Record]) -> int | None:
+    """The row of names above the first full row of values, in a table of several columns."""
+    last = sorted(_filled(row) for row in rows[-5:] if len(row.fields) > 1)
+    if not last:
+        return None
+    usual = last[len(last) // 2]
+    data = next((i for i, row in enumerate(rows) if _filled(row) >= usual and has_values(row)), len(rows))
+    candidates = [
+        index
+        for index, row in enumerate(rows[:data])
+        if len(row.fields) >= max(usual, 2) and 2 * _filled(row) >= usual and not has_values(row)
+    ]
+    candidates = [index for index in candidates if _filled(rows[index]) > 1] or candidates
+    if not candidates or data == len(rows) or data - candidates[0] > 5:
+        return next(iter(candidates), None)
+    names = [index for index in candidates if not _are_units(rows[index])] or candidates
+    return max(names, key=lambda i: (len(rows[i].fields) == len(rows[data].fields), _filled(rows[i])))
+
+
+def _score(rows: list[Record], start: int) -> tuple[int, int, int]:
+    """The right separator leaves fewest rows unexplained or uneven, and most values whole."""
+    table = rows[start:]
+    width = len(table[0].fields)
+    fitting = [row.fields for row in table if extent(row.fields) <= width and len(row.fields) > 1]
+    even = sum(len(cells) == width for cells in fitting)
+    faults = 2 * len(rows) - len(fitting) - even
+    return -faults, sum(is_value(cell) for cells in fitting for cell in cells), width
+
+
+def _lone_delimiter(tables: dict[str, list[Record]]) -> str:
+    """With no header of several columns: a separator that the rows use, so that errors can be exact."""
+    lone = tables[";"]
+    if lone and not is_value(lone[0].fields[0]) and all(is_value(row.fields[0]) for row in lone[1:]):
+        return ";"  # one column, whose commas are decimal
+    return max(",;\t", key=lambda mark: sum(len(row.fields) > 1 for row in tables[mark]))
+
+
+def _lone_header_index(rows: list[Record], more: bool) -> int | None:
+    plain = [index for index, row in enumerate(rows) if not row.fields[0].startswith(REMARKS)]
+    if more and not any(has_values(rows[index]) for index in plain):
+        return None  # so far these may all be titles
+    data = next((place for place, index in enumerate(plain[:5]) if has_values(rows[index])), 0)
+    if data and all(is_value(rows[index].fields[0]) for index in plain[data:]):
+        words = [index for index in plain[:data] if rows[index].fields[0].lower() not in MISSING]
+        return next((index for index in reversed(words) if not _are_units(rows[index])), plain[0])
+    return next(iter(plain), None)
+
+
+def _are_units(row: Record) -> bool:
+    return not has_values(row) and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row.fields) >= _filled(row)
+
+
+def _body(header: Record, below: list[Record], report: Report, *, named: bool) -> int:
+    """Pass over rows under the header that describe its columns, as data loggers write them."""
+    body = header.number + 1 + sum(len(re.findall(r"\r\n?|\n", cell)) for cell in header.fields)
+    data = next((index for index, row in enumerate(below[:4]) if has_values(row)), 1)
+    for row, following in pairwise(below[: data + 1]):
+        labels = _labelled(row, below[data:])
+        only_units = all(_UNIT.fullmatch(cell) for cell in row.fields if cell)
+        if row.fields == header.fields or not (labels > 1 or (_are_units(row) and (labels or only_units))):
+            break
+        if not named and not _are_units(row):
+            raise report.refusal(row.number, f"this or line {header.number} could be the header; {_NAME_IT}")
+        report.note(row.number, f"passed over a row of units: {show(', '.join(row.fields))}")
+        body = following.number
+    return body
+
+
+def _labelled(row: Record, below: list[Record]) -> int:
+    """How many words of this row stand above a column of values."""
+
+    def held(other: Record, index: int) -> list[str]:
+        return [cell for cell in other.fields[index : index + 1] if cell and cell.lower() not in MISSING]
+
+    columns = (
+        [cell for other in below[:3] for cell in held(other, index)]
+        for index in range(len(row.fields))
+        if held(row, index)
+    )
+    return sum(bool(cells) and all(map(is_value, cells)) for cells in columns)
+
+
+def _check(above: list[Record], header: Record, below: list[Record], report: Report) -> None:
+    """Refuse a header that is only a guess."""
+    if has_values(header):
+        raise report.refusal(header.number, f"this looks like data, with no header above it; {_NAME_IT}")
+    for index, (before, row) in enumerate(pairwise([header, *below])):
+        could_be_names = len(set(row.fields)) == _filled(row) >= _filled(header) and not has_values(row)
+        needed = 1 if row.number > before.number + 1 else 2
+        if could_be_names and row.fields != header.fields and _labelled(row, below[index + 1 :]) >= needed:
+            raise report.refusal(row.number, f"this or line {header.number} could be the header; {_NAME_IT}")
+    if not above:
+        return
+    title = above[-1]
+    stands_apart = (
+        _filled(title) == 1 or title.number + 1 < header.number or title.fields[0].startswith(REMARKS)
+    )
+    if not stands_apart and not _labelled(header, below[:1]):
+        raise report.refusal(header.number, f"this or line {title.number} could be the header; {_NAME_IT}")
+    first = show(next(filter(None, above[0].fields)))
+    report.note(header.number, f"taken as the header; passed over what is above it, from {first} on")

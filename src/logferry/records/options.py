@@ -1,0 +1,62 @@
+"""The flags that settle how a file is read."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from logferry.errors import UsageError
+
+Format = Literal["jsonl", "csv", "lines", "raw"]
+
+EXTENSIONS: dict[str, Format] = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".txt": "lines",
+    ".log": "lines",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    format: Format | None = None
+    encoding: str = "utf-8-sig"
+    delimiter: str | None = None
+    decimal: str | None = None
+    header_line: int | None = None
+    text_columns: tuple[str, ...] = ()
+    date_order: Literal["dmy", "mdy"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter in ("tab", "\\t"):  # a tab is hard to type in a shell
+            object.__setattr__(self, "delimiter", "\t")
+        if self.format not in (None, *get_args(Format)):
+            raise UsageError(f"--format takes jsonl, csv, lines or raw, not {self.format!r}")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n\0'):
+            raise UsageError(f"--delimiter takes one character, or the word tab, not {self.delimiter!r}")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"--decimal takes '.' or ',', not {self.decimal!r}")
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise UsageError(f"--date-order takes dmy or mdy, not {self.date_order!r}")
+        if self.header_line is not None and self.header_line < 0:
+            raise UsageError("--header-line counts from 1; 0 says that there is no header")
+        try:
+            "\n".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UsageError(f"--encoding {self.encoding!r} is unknown; try cp1252 or utf-16") from None
+
+    def choose_format(self, default: Format | None) -> Format | None:
+        """The format to read, given the one that the input suggests."""
+        chosen = self.format or default
+        csv_flags = {
+            "--delimiter": self.delimiter,
+            "--decimal": self.decimal,
+            "--header-line": self.header_line,
+            "--text": self.text_columns or None,
+            "--date-order": self.date_order,
+        }
+        for flag, value in csv_flags.items():
+            if value is not None and chosen not in (None, "csv"):
+                raise UsageError(f"{flag} is for CSV, but this is read as {chosen}; pass --format csv")
+        return chosen
