@@ -115,8 +115,8 @@ def _name_of(manifest: Manifest, data: bytes) -> str:
 def _parse(body: Any) -> Manifest:
     if body["version"] != VERSION or any(segment["format"] != "bamboo" for segment in body["segments"]):
         raise BadManifest("it comes from a newer logferry; upgrade to read it")
-    if not all(map(parse_name, body["previous"])):
-        raise ValueError("not a manifest's name")
+    if not all((name := parse_name(text)) and name.hub == body["hub"] for text in body["previous"]):
+        raise ValueError("not the name of one of this hub's manifests")
     return Manifest(
         _hex(body["hub"], 64),
         _hex(body["epoch"], 16),

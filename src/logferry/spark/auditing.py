@@ -145,6 +145,8 @@ def _switch_to(folder: Folder, version: Version) -> None:
     version.files |= {file.name: file for file in writer.close()}
     present = versions.derived_files(folder)
     versions.commit(folder, version, present)
+    if versions.is_superseded(folder, version):
+        return
     duckdb.write_script(folder, version)
     with suppress(LakeError):  # the next audit tries again
         versions.sweep(folder, version, present)

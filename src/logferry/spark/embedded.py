@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from py4j.protocol import Py4JError  # type: ignore[import-untyped]
@@ -30,8 +31,8 @@ def session(master: str | None = None, config: Mapping[str, str] | None = None) 
 
     `config` adds to the settings of a new session, and overrides them.
     """
-    if running := SparkSession.getActiveSession():
-        return running
+    with suppress(PySparkException):
+        return SparkSession.active()
     check_java()
     master = master or "local[*]"
     scratch = Path(tempfile.mkdtemp(prefix="logferry-spark-"))

@@ -31,4 +31,7 @@ def explained(kind: type[LogferryError], what: str) -> Iterator[None]:
     try:
         yield
     except (PySparkException, Py4JError) as error:
-        raise kind(f"{what}: {gist(error)}") from error
+        cause = gist(error)
+        if "No module named" in cause or "PYTHON_VERSION_MISMATCH" in cause:
+            cause += ". Set PYSPARK_PYTHON, before Spark starts, to a Python that has logferry[spark]"
+        raise kind(f"{what}: {cause}") from error

@@ -35,6 +35,7 @@ TASK_OUTLINES = 20_000
 MAX_SMALL_FILES = 32  # of one topic and day, before they are merged
 SMALL_FILE_BYTES = 4 << 20
 
+_MIN_ROW_BYTES = 128
 _FILE_BYTES = 256 << 10  # opening a file costs about as much as reading this
 _REPLACED_EACH_TIME = (tables.LOGS, tables.LACKING, tables.OUTLINES, tables.LOG_FINDINGS)
 
@@ -131,7 +132,8 @@ class Pipeline:
     def _routing(self, sources: list[Source], reopened: list[Written]) -> Routing:
         rows: Counter[str] = Counter()
         for source in sources:
-            rows[source.topic] += source.rows
+            # The file bounds what a manifest can make us plan for.
+            rows[source.topic] += min(source.rows, 1 + source.size // _MIN_ROW_BYTES)
         new_rows = rows.total()
         for file in reopened:
             rows[file.topic] += file.rows

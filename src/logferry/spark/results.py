@@ -20,7 +20,7 @@ def batches_of(result: DataFrame) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         names = _distinct(result.columns)
         numbered = result.toDF(*(f"c{index}" for index in range(len(names))))
         plain = numbered.select([_plain(field) for field in numbered.schema.fields])
-        types = to_arrow_schema(plain.schema).types
+        types = to_arrow_schema(plain.schema, timezone="UTC").types
     schema = pa.schema(zip(names, types, strict=True))
     return schema, _batches(plain, schema)
 

@@ -41,10 +41,14 @@ def derived_files(folder: Folder) -> dict[str, File]:
 
 def latest(folder: Folder) -> Version:
     """The newest version that is intact, or an empty one with the number that the next must pass."""
-    names = sorted(filter(_NAME.fullmatch, folder.files(FOLDER)), reverse=True)
+    names = _newest_first(folder)
     version = next(filter(None, (_load(folder, name) for name in names)), Version())
-    version.number = int(names[0].partition("/")[2][:10]) if names else 0
+    version.number = _number(names[0]) if names else 0
     return version
+
+
+def is_superseded(folder: Folder, version: Version) -> bool:
+    return any(_number(name) > version.number for name in _newest_first(folder))
 
 
 def commit(folder: Folder, version: Version, present: dict[str, File]) -> None:
@@ -72,6 +76,14 @@ def sweep(folder: Folder, current: Version, present: dict[str, File]) -> None:
     for name in present.keys() - current.files.keys() - oldest_in_use.files.keys():
         if present[name].modified < old[-1][0] - GRACE_SECONDS:
             folder.remove(name)
+
+
+def _newest_first(folder: Folder) -> list[str]:
+    return sorted(filter(_NAME.fullmatch, folder.files(FOLDER)), reverse=True)
+
+
+def _number(name: str) -> int:
+    return int(name.partition("/")[2][:10])
 
 
 def _load(folder: Folder, name: str) -> Version | None:

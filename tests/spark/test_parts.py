@@ -1,0 +1,84 @@
+"""The parts of the pipeline that run without a JVM."""
+
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from logferry.errors import SetupError
+from logferry.formats.bamboo import Entry
+from logferry.lake.folder import Folder
+from logferry.lake.inspection import State
+from logferry.spark import shapes, wire
+from logferry.spark.checking import Checker
+from logferry.spark.embedded import check_java
+from logferry.spark.reading import Routing
+
+from support.logs import numbered, signed_log
+
+
+def test_a_signature_is_checked_once_however_many_copies_and_audits(tmp_path, monkeypatch):
+    checked, is_signed = [], Entry.is_signed
+    monkeypatch.setattr(Entry, "is_signed", lambda entry: checked.append(entry.seq) or is_signed(entry))
+    sources = {1: [None, "north"], 2: ["north", "south"], 3: ["south"]}  # None: from an earlier audit
+    rows = [
+        wire.CopyRow(0, "readings/ab/0", 0, entry.seq, entry.encoded, None, State.ABSENT, 0, "hub", segment)
+        for entry in signed_log(numbered(3))
+        for segment in sources[entry.seq]
+    ]
+    list(Checker(Folder(tmp_path), None)(wire.batched(rows, wire.COPIES, "payload")))
+    assert checked == [2, 3]
+
+
+def test_one_log_is_spread_evenly_and_topics_keep_apart():
+    routing = Routing(10, {"big": (0.0, 0.9), "small": (0.9, 0.1)})
+    loads = Counter(routing.task("big/author/0", block) for block in range(900))
+    assert sorted(loads) == list(range(9)) and max(loads.values()) <= 103
+    assert {routing.task(f"small/{author}/0", 0) for author in range(50)} == {9}
+
+
+def shape_of(records):
+    survey = shapes.Survey()
+    for record in records:
+        survey.add(json.dumps(record).encode())
+    return shapes.decode(shapes.encode(survey.shape()))
+
+
+def test_shapes_stay_bounded_and_merge_alike_in_any_order(monkeypatch):
+    monkeypatch.setattr(shapes, "MAX_PATHS_IN_FIELD", 4)
+    monkeypatch.setattr(shapes, "MAX_PATHS", 24)
+    chance, wide = random.Random(1), set()
+
+    def value(depth):
+        if depth and chance.random() < 0.5:
+            return {chance.choice("abcde"): value(depth - 1) for _ in range(chance.randrange(3))}
+        return chance.choice([1, 2**60, 0.5, "x", None, [True]])
+
+    for _ in range(300):
+        records = [{chance.choice("abcdef"): value(2)} for _ in range(chance.randrange(1, 16))]
+        whole, stepwise = shape_of(records), frozenset()
+        for record in chance.sample(records, len(records)):
+            stepwise = shapes.merged([stepwise, shape_of([record])])
+        assert stepwise == whole and len(whole) <= 24
+        wide.update(len(path) for path, kind in whole if kind == shapes.WIDE)
+    assert wide == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (None, "there is no `java` on the PATH"),
+        ("echo 'java version \"1.8.0_402\"' >&2", "is Java 8"),
+        ("echo 'openjdk version \"11.0.22\" 2024-01-16' >&2", "is Java 11"),
+        ("exit 1", "does not run"),
+    ],
+)
+def test_without_java_17_the_error_says_what_to_install(tmp_path, monkeypatch, script, cause):
+    if script:
+        (tmp_path / "java").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "java").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+    with pytest.raises(SetupError, match=f"Java 17 or later.*{cause}.*apt install"):
+        check_java()

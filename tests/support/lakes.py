@@ -1,0 +1,67 @@
+"""Lakes for tests: written without a home, read without Spark, and tampered with."""
+
+import secrets
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from logferry.formats import bamboo
+from logferry.lake import manifests, marker, segments
+from logferry.lake.manifests import Manifest
+from logferry.lake.segments import Row
+
+from support.logs import key_of
+
+NOON_US = 1_700_049_600_000_000  # 2023-11-15 12:00 UTC
+DAY_US = 86_400_000_000
+
+
+class Hub:
+    """Publishes whatever it is given, as no real home would."""
+
+    def __init__(self, lake, name):
+        self._path, self._lake, self._key = lake, marker.create_lake(lake), key_of(name)
+        self._epoch = secrets.token_hex(8)
+        self.id = self._key.public.hex()
+        self.manifests = []
+
+    def publish(self, entries, payloads=None, *, topic="readings", at=NOON_US, generation=0):
+        """Returns the segment's path."""
+        pairs = zip(entries, payloads or [None] * len(entries), strict=True)
+        rows = [Row(generation, entry, at, payload) for entry, payload in pairs]
+        segment = segments.write(self._lake, self.id, topic, rows)
+        manifest = Manifest(self.id, self._epoch, len(self.manifests) + 1, self.manifests[-1:], [segment], {})
+        name, data = manifests.sign(manifest, self._key)
+        self._lake.write(name, data)
+        self.manifests.append(name)
+        return self._path / segment.file
+
+
+def published(lake):
+    folder = marker.open_lake(lake)
+    return [manifests.load(folder, name) for name in manifests.listed(folder)]
+
+
+def published_rows(lake):
+    files = [segment.file for manifest in published(lake) for segment in manifest.segments]
+    return [row for file in files for row in pq.read_table(lake / file).to_pylist()]
+
+
+def flip(path, text):
+    """Flip one bit of the file, where `text` lies in it."""
+    data = bytearray(path.read_bytes())
+    assert data.count(text) == 1
+    data[data.index(text)] ^= 1
+    path.write_bytes(data)
+
+
+def rewrite(path, change):
+    """Write the file anew with pyarrow's defaults, after `change` has had its list of rows."""
+    table = pq.read_table(path)
+    rows = table.to_pylist()
+    change(rows)
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), path)
+
+
+def badly_signed(entry):
+    return bamboo.decode(entry.encoded[:-64] + bytes(64))
