@@ -11,7 +11,7 @@ MAX_CHUNK = 4096
 _TAG_BYTES = 16
 _HEADER_BYTES = 34
 _GOODBYE = bytes(18)
-_NONCE_MASK = 2 ** (8 * NONCE_BYTES) - 1
+_NONCE_MASK = (1 << 8 * NONCE_BYTES) - 1
 
 
 def _nonce(counter: int) -> bytes:

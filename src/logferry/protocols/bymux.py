@@ -99,6 +99,7 @@ class Mux:
         self._streams = {id_: _Stream(id_, credit, credit) for id_, credit in streams.items()}
         self._just_ended: dict[int, _Stream] = {}  # the caller may name these until the next `receive`
         self._backlog: dict[int, _Stream] = {}
+        self._starting_ids = frozenset(streams)
         self._next_id = 0 if proactive else 1
         self._control = bytearray()
         self._partial_header = b""
@@ -140,7 +141,7 @@ class Mux:
         """Create a stream, with no credit either way. This costs one global credit."""
         if not self.credit(None):
             raise UsageError("cannot open a stream: there is no global credit, or it was closed")
-        while self._next_id in self._streams:
+        while self._next_id in self._starting_ids:  # even if ended: one id never names two of our streams
             self._next_id += 2
         stream = self._next_id
         self._next_id += 2

@@ -16,7 +16,7 @@ MAX_PACKET = 1024 * 1024
 _COPY = 0x80
 _SHORT_LENGTHS = 120
 _LZ4_REACH = 65535
-_LZ4_LEVEL = 4
+_LZ4_LEVEL = 6  # higher levels gain about 1% on sensor records, and are slower
 _PACKET_OVERHEAD = 3  # a compressed packet states one more length than a raw one
 
 _Match = tuple[int, int, int]  # start, end and offset
