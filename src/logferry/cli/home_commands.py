@@ -12,8 +12,8 @@ from logferry.cli.options import (
     FromOption,
     HomeOption,
     JsonOption,
-    TopicArgument,
     ToOption,
+    TopicArgument,
 )
 from logferry.cli.output import plural, progress, report, warn
 from logferry.errors import InputError, UsageError

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from logferry.cli.options import DEFAULT_HOME, FromOption, HomeOption, JsonOption, TopicArgument, ToOption
+from logferry.cli.options import DEFAULT_HOME, FromOption, HomeOption, JsonOption, ToOption, TopicArgument
 from logferry.cli.output import plural, progress, report, warn
 from logferry.errors import HomeError, LakeError
 from logferry.node.home import Home

@@ -81,9 +81,9 @@ def progress(label: str) -> Iterator[Callable[..., None]]:
 @contextmanager
 def _bar(label: str) -> Iterator[Callable[[int, int, str], None]]:
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), "{task.fields[remark]}")
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[remark]}"))
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, remark="")
         yield lambda done, total, remark: bar.update(task, completed=done, total=total, remark=remark)

@@ -112,11 +112,13 @@ class Link:
 
     def data_to_send(self) -> bytes:
         data = self._handshake.data_to_send()
+        if self._secured:
+            box, link, _ = self._secured
+            while not self.is_closed and (plain := link.session.data_to_send()):
+                data += box.seal(plain)
+                self._step(link.now, lambda *_: None)  # work may have been waiting for the queues to empty
         if self.is_closed:
             data, self._last_words = data + self._last_words, b""
-        elif self._secured:
-            box, link, _ = self._secured
-            data += box.seal(link.session.data_to_send())
         self.report.bytes_out += len(data)
         return data
 

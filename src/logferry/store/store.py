@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from logferry.errors import HomeError
+from logferry.formats.varu64 import Malformed
 from logferry.store import schema
 from logferry.store.entries import Entries
 from logferry.store.files import PayloadFiles
@@ -130,3 +131,5 @@ class Store:
             raise  # our own fault, not the home's
         except sqlite3.DatabaseError as error:
             raise HomeError(f"cannot use the home {self._home}: {error}") from error
+        except Malformed as error:
+            raise HomeError(f"the home {self._home} is damaged: {error}") from error
