@@ -1,0 +1,115 @@
+"""What the benchmarks share: filled homes, nodes in processes of their own, and verdicts."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from logferry import Node
+from logferry.formats.keys import KeyPair, is_signed_by
+from logferry.replica.authoring import Author
+from logferry.store import Store
+
+TOPIC = "readings"
+LOGFERRY = [sys.executable, "-m", "logferry"]
+
+_SYNC = """
+import dataclasses, json, sys, time
+from logferry import Node
+import logferry.node.background, logferry.node.syncing
+
+with Node(sys.argv[1]) as node:
+    started, cpu = time.perf_counter(), time.process_time()
+    result = node.sync(sys.argv[2])
+    span = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - cpu}
+    status = open("/proc/self/status").read()
+    print(json.dumps(dataclasses.asdict(result) | span | {"status": status}))
+"""
+
+
+def author_key(number: int) -> KeyPair:
+    return KeyPair(random.Random(number).randbytes(32))
+
+
+def follower(home: Path) -> Path:
+    with Node(home) as node:
+        node.follow(TOPIC)
+    return home
+
+
+def filled(home: Path, logs: int, entries: int, size: int) -> Path:
+    """A hub that holds one log from each of `logs` authors, with payloads that do not compress."""
+    noise = random.Random(0)
+    with closing(Store(follower(home))) as store, store.transaction():
+        for number in range(logs):
+            author = Author(store, author_key(number), TOPIC, time.time())
+            author.extend(noise.randbytes(size) for _ in range(entries))
+    return home
+
+
+@contextmanager
+def serving(home: Path, *flags: str) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """Yields the ticket and the process."""
+    command = [*LOGFERRY, "serve", "--home", str(home), "--listen", "127.0.0.1:0", "--json", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            assert process.stdout
+            yield json.loads(process.stdout.readline())["ticket"], process
+        finally:
+            process.terminate()
+
+
+def sync_command(home: Path, ticket: str) -> list[str]:
+    return [sys.executable, "-c", _SYNC, str(home), ticket]
+
+
+def timed_sync(home: Path, ticket: str) -> dict[str, float]:
+    """One sync in a new process. The span runs from connecting until both sides have committed."""
+    result = json.loads(subprocess.check_output(sync_command(home, ticket)))
+    return dict(result, peak_mib=_peak_mib(result.pop("status")))
+
+
+def peak_mib(process: subprocess.Popen[bytes]) -> float:
+    return _peak_mib(Path(f"/proc/{process.pid}/status").read_text())
+
+
+def _peak_mib(status: str) -> float:
+    # Not `getrusage`, whose peak a child inherits from the process that started it.
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def signature_rate(count: int = 10_000) -> float:
+    """Signatures that this machine checks in a second, on all its cores."""
+    key, message, cores = author_key(0), bytes(170), os.cpu_count() or 1
+    signature = key.sign(message)
+
+    def check_many(_: int) -> bool:
+        return all(is_signed_by(key.public, message, signature) for _ in range(count))
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(cores) as pool:
+        assert all(pool.map(check_many, range(cores)))
+    return cores * count / (time.perf_counter() - started)
+
+
+class Verdicts:
+    """Prints each figure beside its target."""
+
+    def __init__(self) -> None:
+        self.missed = 0
+
+    def at_least(self, what: str, figure: float, target: float) -> None:
+        self._print(what, figure, f"at least {target:,g}", figure >= target)
+
+    def under(self, what: str, figure: float, target: float) -> None:
+        self._print(what, figure, f"under {target:,g}", figure < target)
+
+    def _print(self, what: str, figure: float, target: str, is_met: bool) -> None:
+        self.missed += not is_met
+        print(f"{what:<62} {figure:>12,.2f}   {target:<16} {'met' if is_met else 'MISSED'}", flush=True)
