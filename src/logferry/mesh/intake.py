@@ -43,7 +43,7 @@ class _Acknowledgement(NamedTuple):
 class _Chunk:
     download: Download
     arrivals: list[Arrival] = field(default_factory=list)
-    acknowledgements: list[_Acknowledgement] = field(default_factory=list)
+    acknowledgements: list[_Acknowledgement | int] = field(default_factory=list)  # or the length of a run
     cost: int = 0
     checked: Checked | None = None
 
@@ -82,6 +82,11 @@ class Intake:
         if self._gathering not in (None, download):
             self._add_piece()
         match event:
+            case events.Run(_, records):
+                chunk = self._chunk_for(download)
+                chunk.arrivals += map(Arrival._make, records)
+                chunk.acknowledgements.append(len(records))
+                self._charge(chunk, sum(_ENTRY_COST + len(payload) for _, payload in records))
             case events.Metadata(request, entry):
                 following = request.next_to_receive
                 if not (following and following.is_payload):
@@ -144,15 +149,20 @@ class Intake:
             self._add(download, Arrival(entry, piece), _Acknowledgement(entry, True) if is_last else None)
 
     def _add(self, download: Download, arrival: Arrival, acknowledgement: _Acknowledgement | None) -> None:
+        chunk, payload = self._chunk_for(download), arrival.payload
+        chunk.arrivals.append(arrival)
+        if acknowledgement:
+            chunk.acknowledgements.append(acknowledgement)
+        self._charge(chunk, _ENTRY_COST + len(payload.data if isinstance(payload, Piece) else payload or b""))
+
+    def _chunk_for(self, download: Download) -> _Chunk:
         if self._filling is None or self._filling.download is not download:
             self._check_chunk()
             self._filling = _Chunk(download)
             download.uncommitted_chunks += 1
-        chunk, payload = self._filling, arrival.payload
-        chunk.arrivals.append(arrival)
-        if acknowledgement:
-            chunk.acknowledgements.append(acknowledgement)
-        cost = _ENTRY_COST + len(payload.data if isinstance(payload, Piece) else payload or b"")
+        return self._filling
+
+    def _charge(self, chunk: _Chunk, cost: int) -> None:
         chunk.cost += cost
         self._uncommitted += cost
         if chunk.cost >= _CHUNK_BYTES:
@@ -175,8 +185,7 @@ class Intake:
             self._link.jobs.commit(work, partial(self._committed, self._checking.popleft()))
 
     def _committed(self, chunk: _Chunk, result: _Ingested) -> None:
-        download, session = chunk.download, self._link.session
-        request = download.request
+        download = chunk.download
         self._uncommitted -= chunk.cost
         self._has_stored = True
         download.uncommitted_chunks -= 1
@@ -185,10 +194,17 @@ class Intake:
         for arrival, outcome in zip(chunk.arrivals, result.outcomes, strict=True):
             if outcome.reason and download.trouble is None:
                 self._give_up(download, arrival, outcome, result.proof)
-        for entry, has_payload in chunk.acknowledgements:
-            if request.is_open and not session.sender.offer(request, entry, b"" if has_payload else None):
-                session.cancel(request, Reason.PAYLOAD_MISSING)
+        for acknowledgement in chunk.acknowledgements:
+            if download.request.is_open:
+                self._acknowledge(download.request, acknowledgement)
         self._on_committed(download)
+
+    def _acknowledge(self, request: Request, what: _Acknowledgement | int) -> None:
+        session = self._link.session
+        if isinstance(what, int):
+            session.sender.acknowledge(request, what)
+        elif not session.sender.offer(request, what.entry, b"" if what.has_payload else None):
+            session.cancel(request, Reason.PAYLOAD_MISSING)
 
     def _give_up(
         self, download: Download, arrival: Arrival, outcome: Outcome, proof: ForkProof | None

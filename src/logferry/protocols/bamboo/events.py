@@ -62,6 +62,16 @@ class PayloadData(Event):
 
 
 @dataclass(slots=True)
+class Run(Event):
+    """Consecutive entries with their whole payloads, in place of a `Metadata` and a `PayloadData` for each.
+
+    Only an endpoint made with `verify=False` reports runs.
+    """
+
+    records: list[tuple[Entry, bytes]]
+
+
+@dataclass(slots=True)
 class PayloadSkipped(Event):
     """The rest of this payload will not come on this request."""
 

@@ -1,5 +1,6 @@
 """Moving the peer's cursor: the rules for each packet that it sends on one request."""
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from hashlib import blake2b
 
@@ -15,6 +16,7 @@ from logferry.protocols.bamboo.events import (
     Notified,
     PayloadData,
     PayloadSkipped,
+    Run,
 )
 from logferry.protocols.bamboo.request import Request
 from logferry.protocols.bamboo.terms import ALL, NOTIFY
@@ -67,6 +69,38 @@ class Inbound:
         if is_end:
             request.items.end_after(self._cursor.index - 1)
         return Metadata(request, entry)
+
+    def room_for_run(self) -> tuple[int, range]:
+        """How many entries may come next as a `Run`, and the payload sizes that need no closer look."""
+        request, wanted = self._request, self._request.our_interest
+        if self._verify or self._last is _Last.INVALID or wanted.eagerness == NOTIFY:
+            return 0, range(0)
+        sizes = range(max(1, wanted.min_size), min(wanted.max_size, wanted.eagerness) + 1)
+        return request.items.plain_entries_from(self._cursor.index), sizes
+
+    def run(self, parts: Iterable[tuple[bytes, bytes, bytes]]) -> Run | None:
+        """Each part is a payload's hash, its entry's signature, and the payload."""
+        request, records = self._request, []
+        log, targets, seq = request.log, request.link_targets, self._expect(is_payload=False)
+        for payload_hash, signature, payload in parts:
+            entry = bamboo.assemble(
+                log,
+                seq,
+                targets.hash_of,
+                len(payload),
+                payload_hash,
+                False,
+                lambda _: signature,  # noqa: B023
+            )
+            targets.add(entry)
+            records.append((entry, payload))
+            seq += 1
+        if not records:
+            return None
+        request.last_received = records[-1][0]
+        self._pass(2 * len(records))
+        self._last = _Last.UNCHECKED
+        return Run(request, records)
 
     def expect_bytes(self, length: int) -> None:
         entry = self._payload_of = self._entry_with_room(length)

@@ -74,6 +74,13 @@ class ItemList:
             return True
         return self._span.offset is not None and previous.seq == self._span.start
 
+    def plain_entries_from(self, index: int) -> int:
+        """How many entries from `index` on are consecutive, and each metadata without a backlink, then payload."""
+        first = self._body_origin + (4 if self._span.offset is not None else 2)
+        if self._span.sparse or self._span.payloads_only or index < first or (index - first) % 2:
+            return 0
+        return max(0, min(self.length, self._upper_origin) - index) // 2
+
     def entries_before(self, index: int) -> int:
         """How many metadata items lie before `index`."""
         if self._span.payloads_only:

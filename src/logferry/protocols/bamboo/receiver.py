@@ -1,6 +1,6 @@
 """Reading the data channel: framing, and which request each packet belongs to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from logferry.errors import Violation
 from logferry.formats import bamboo, varu64
@@ -12,6 +12,9 @@ from logferry.protocols.bamboo.inbound import Inbound
 from logferry.protocols.bamboo.lzfoo import Decompressor
 from logferry.protocols.bamboo.request import Ending, Request
 from logferry.protocols.bamboo.table import AwaitingControl, RequestTable
+
+_RUN_BYTES = 128 << 10  # a run ends once it has passed this
+_HASH_AND_SIGNATURE_BYTES = len(bamboo.HASH_PREFIX) + bamboo.HASH_BYTES + SIGNATURE_BYTES
 
 
 class Receiver:
@@ -40,7 +43,7 @@ class Receiver:
             packets.COMPRESSED: self._read_compressed,
             packets.APOLOGY: lambda: self._consume(1).apologized(),
             packets.CANCELLED: self._read_cancelled,
-            packets.METADATA: self._read_metadata,
+            packets.METADATA: lambda: self._read_run() or self._read_metadata(),
             packets.END_METADATA: self._read_metadata,
         }
 
@@ -110,6 +113,44 @@ class Receiver:
         if self._inbound.pop(request, None) is self._current:
             self._current = None
         return self._table.record(request, Ending.PEER_DATA_ENDED)
+
+    def _read_run(self) -> Event | None:
+        """The common case at a third of the cost. Whatever is unusual ends the run, and is judged packet by packet."""
+        inbound = self._consume(0)
+        count, sizes = inbound.room_for_run()
+        return inbound.run(self._whole_entries(count, sizes)) if count else None
+
+    def _whole_entries(self, count: int, sizes: range) -> Iterator[tuple[bytes, bytes, bytes]]:
+        buffer, room = self._buffer, _RUN_BYTES
+        while count and room > 0 and buffer and buffer[0] == packets.METADATA:
+            try:
+                size, at = varu64.decode(buffer, 1, canonical=True)
+                end = at + _HASH_AND_SIGNATURE_BYTES
+                metadata = bytes(buffer[at:end])
+                if size not in sizes or not metadata.startswith(bamboo.HASH_PREFIX):
+                    return
+                payload = self._take_whole_payload(end, size)
+            except Malformed:
+                return
+            if payload is None:
+                return
+            yield metadata[2:-SIGNATURE_BYTES], metadata[-SIGNATURE_BYTES:], payload
+            count, room = count - 1, room - size - bamboo.MAX_ENTRY_BYTES
+
+    def _take_whole_payload(self, start: int, size: int) -> bytes | None:
+        """If one packet at `start` holds all `size` bytes, consume the buffer through that packet."""
+        buffer = self._buffer
+        length, at = varu64.decode(buffer, start + 1)
+        decompressor = self._decompressor if buffer[start] == packets.COMPRESSED else None
+        if length != size or not (decompressor or buffer[start] == packets.RAW):
+            return None
+        if decompressor:
+            length, at = varu64.decode(buffer, at)
+        if at + length > len(buffer) or max(size, length) > packets.MAX_COMPRESSED_BYTES:
+            return None
+        data = bytes(buffer[at : at + length])
+        del buffer[: at + length]
+        return decompressor.decompress(data, size) if decompressor else data
 
     def _read_metadata(self) -> Event | None:
         buffer, inbound = self._buffer, self._consume(0)

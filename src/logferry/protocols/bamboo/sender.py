@@ -33,6 +33,14 @@ class Sender:
                 return True
         return self._offer_payload(request, entry, payload)
 
+    def acknowledge(self, request: Request, entries: int) -> None:
+        """Say that we now hold the next entries of a `Run`, with their payloads. Quicker than offering each."""
+        _check_open(request)
+        if request.ours.index + 2 * entries > request.theirs.index:
+            raise UsageError("only what the peer has sent can be acknowledged")
+        self.writer.notify(request.number, 2 * entries)
+        request.ours.advance(2 * entries)
+
     def idle(self, request: Request) -> None:
         """Say that we have nothing more for now."""
         _check_open(request)

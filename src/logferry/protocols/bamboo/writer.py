@@ -27,10 +27,10 @@ class PacketWriter:
         self._turn_to(number)
         self._append(data)
 
-    def notify(self, number: int) -> None:
+    def notify(self, number: int, count: int = 1) -> None:
         if number != self._current:
             self._turn_to(number)
-        self._notifications += 1
+        self._notifications += count
 
     def payload(self, number: int, data: bytes) -> None:
         self._turn_to(number)
