@@ -7,6 +7,7 @@ from logferry.errors import HomeError, InputError, LakeError, LogferryError, Pee
 
 if TYPE_CHECKING:
     from logferry.node.async_node import AsyncLog, AsyncNode
+    from logferry.node.carrying import BundleResult, ImportResult, Proof, verify
     from logferry.node.log import Log
     from logferry.node.node import Node
     from logferry.node.results import Fork, Record, SyncError, SyncResult
@@ -14,23 +15,28 @@ if TYPE_CHECKING:
 __all__ = [
     "AsyncLog",
     "AsyncNode",
+    "BundleResult",
     "Fork",
     "HomeError",
+    "ImportResult",
     "InputError",
     "LakeError",
     "Log",
     "LogferryError",
     "Node",
     "PeerError",
+    "Proof",
     "Record",
     "SetupError",
     "SyncError",
     "SyncResult",
     "UsageError",
+    "verify",
 ]
 
 # Loaded on first use: Spark's workers import this package for its formats alone.
 _MODULES = {"AsyncLog": "async_node", "AsyncNode": "async_node", "Log": "log", "Node": "node"}
+_MODULES |= dict.fromkeys(["BundleResult", "ImportResult", "Proof", "verify"], "carrying")
 
 
 def __getattr__(name: str) -> object:

@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from logferry.cli import append, cat, demo, home_commands, link_commands, spark_commands, status
+from logferry.cli import (
+    append,
+    carry_commands,
+    cat,
+    demo,
+    home_commands,
+    link_commands,
+    spark_commands,
+    status,
+)
 from logferry.cli.options import HOME_VARIABLE
 
 app = typer.Typer(
@@ -55,6 +64,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "sync": link_commands.sync,
     "fetch": link_commands.fetch,
     "status": status.status,
+    "bundle": carry_commands.bundle,
+    "import": carry_commands.import_file,
+    "prove": carry_commands.prove,
+    "verify": carry_commands.verify,
     "export": home_commands.export,
     "audit": spark_commands.audit,
     "sql": spark_commands.sql,

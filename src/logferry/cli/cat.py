@@ -53,11 +53,11 @@ def _as_json(record: Record) -> bytes:
         name: getattr(record, name) for name in ("author", "topic", "generation", "seq", "hash", "size")
     }
     return orjson.dumps(
-        fields | (_content(record.payload) if record.size <= _MAX_SHOWN_BYTES else {"data": None})
+        fields | (content_fields(record.payload) if record.size <= _MAX_SHOWN_BYTES else {"data": None})
     )
 
 
-def _content(payload: bytes) -> dict[str, object]:
+def content_fields(payload: bytes) -> dict[str, object]:
     with suppress(orjson.JSONDecodeError):
         orjson.loads(payload)
         # As written, so that no number is rounded. In valid JSON a line end is never inside a string.

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 from logferry.errors import UsageError
+from logferry.node.carrying import BundleResult, ImportResult, Proof
 from logferry.node.log import Log
 from logferry.node.node import Node, scope_of, span_of
 from logferry.node.reading import read_pages
@@ -144,6 +145,33 @@ class AsyncNode:
 
     async def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
         return await asyncio.to_thread(self._node.export, lake, progress=progress)
+
+    async def bundle(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        topics: str | Iterable[str] | None = None,
+        peer: str | None = None,
+        progress: Progress | None = None,
+    ) -> BundleResult:
+        return await asyncio.to_thread(self._node.bundle, path, topics=topics, peer=peer, progress=progress)
+
+    async def import_file(
+        self, path: str | os.PathLike[str], *, format: str = "bundle", progress: Progress | None = None
+    ) -> ImportResult:
+        return await asyncio.to_thread(self._node.import_file, path, format=format, progress=progress)
+
+    async def prove(
+        self,
+        topic: str,
+        seq: int,
+        path: str | os.PathLike[str],
+        *,
+        author: str | None = None,
+        generation: int | None = None,
+    ) -> Proof:
+        prove = partial(self._node.prove, topic, seq, path)
+        return await asyncio.to_thread(prove, author=author, generation=generation)
 
     @property
     def _node(self) -> Node:

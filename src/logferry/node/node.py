@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from itertools import chain
@@ -27,6 +27,7 @@ from logferry.store.logs import MAX_SEQ
 
 if TYPE_CHECKING:  # a device that only appends should not pay for importing the network
     from logferry.node.background import Background
+    from logferry.node.carrying import BundleResult, ImportResult, Proof
 
 _ADDRESS_BOOKMARK = "address"
 
@@ -195,6 +196,41 @@ class Node:
 
         with self._home.borrow() as store:
             return export(store, self._home.key, lake, progress)
+
+    def bundle(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        topics: str | Iterable[str] | None = None,
+        peer: str | None = None,
+        progress: Progress | None = None,
+    ) -> "BundleResult":
+        """Write everything, or some topics, to one file. With `peer`, only what that key is not known to hold."""
+        from logferry.node import carrying
+
+        return carrying.bundle(self._home, path, topics, peer, progress)
+
+    def import_file(
+        self, path: str | os.PathLike[str], *, format: str = "bundle", progress: Progress | None = None
+    ) -> "ImportResult":
+        """Store a file's sound entries, followed or not. The result's `problems` name the rest."""
+        from logferry.node import carrying
+
+        return carrying.import_file(self._home, path, format, progress)
+
+    def prove(
+        self,
+        topic: str,
+        seq: int,
+        path: str | os.PathLike[str],
+        *,
+        author: str | None = None,
+        generation: int | None = None,
+    ) -> "Proof":
+        """Write one entry's proof, for `logferry.verify`. The author is this node, or else the topic's only one."""
+        from logferry.node import carrying
+
+        return carrying.prove(self._home, scope_of(check_topic(topic), author), seq, path, generation)
 
     def _serve(self, address: Address) -> None:
         self._bound = self._network().submit(lambda network: network.listen(address)).result()

@@ -1,0 +1,107 @@
+"""Commands that carry entries in files."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import logferry
+from logferry.cli.cat import content_fields
+from logferry.cli.options import (
+    DEFAULT_HOME,
+    AuthorOption,
+    HomeOption,
+    JsonOption,
+    TopicArgument,
+    UnusedHomeOption,
+)
+from logferry.cli.output import plural, progress, report, warn
+from logferry.node.node import Node
+
+if TYPE_CHECKING:
+    from logferry.node.carrying import Proof
+
+
+def bundle(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The bundle to write.")],
+    topics: Annotated[
+        list[str] | None, typer.Option("--topic", metavar="TOPIC", help="Only this topic; repeatable.")
+    ] = None,
+    peer: Annotated[
+        str | None, typer.Option("--for", metavar="KEY", help="Only what this peer is not known to hold.")
+    ] = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Write entries to one file, to carry where there is no network."""
+    with Node(home, create=False) as node, progress("bundling") as update:
+        result = node.bundle(file, topics=topics or None, peer=peer, progress=update)
+    if result.without_payload:
+        count = plural(result.without_payload, "entry goes", "entries go")
+        warn(f"{count} without a payload, as it is forgotten or not here whole")
+    entries, logs = plural(result.entries, "entry", "entries"), plural(result.logs, "log")
+    forks = f" and {plural(result.forks, 'fork proof')}" if result.forks else ""
+    report(as_json, result, f"wrote {entries} of {logs}{forks} to {file} ({plural(result.size, 'byte')})")
+
+
+def import_file(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="The file to read.")],
+    file_format: Annotated[
+        str, typer.Option("--format", metavar="FORMAT", help="What the file is: bundle.")
+    ] = "bundle",
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Check and store a bundle's entries, followed or not."""
+    with Node(home, create=False) as node, progress("importing") as update:
+        result = node.import_file(path, format=file_format, progress=update)
+    stored = plural(result.stored, "entry", "entries")
+    report(as_json, result, f"stored {stored}; {result.duplicate:,} held already, {result.invalid:,} invalid")
+    if result.problems:
+        raise typer.Exit(1)
+
+
+def prove(
+    topic: TopicArgument,
+    seq: Annotated[int, typer.Argument(metavar="SEQ", min=1, help="The entry's sequence number.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The proof to write.")],
+    author: AuthorOption = None,
+    generation: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="[default: the newest that has this entry]")
+    ] = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Write one entry's proof, which anyone can check with `verify`."""
+    with Node(home, create=False) as node:
+        proof = node.prove(topic, seq, out, author=author, generation=generation)
+    report(as_json, _fields(proof), f"wrote {out}: {_described(proof)}")
+
+
+def verify(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The proof to check.")],
+    author: Annotated[
+        str | None, typer.Option("--author", metavar="KEY", help="Fail unless this key signed it.")
+    ] = None,
+    _: UnusedHomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a proof. Needs no home."""
+    proof = logferry.verify(file, author=author)
+    fields = _fields(proof) | ({} if proof.payload is None else content_fields(proof.payload))
+    report(as_json, fields, f"valid: {_described(proof)}" if proof else f"not valid: {proof.problem}")
+    if not proof:
+        raise typer.Exit(1)
+
+
+def _fields(proof: "Proof") -> dict[str, object]:
+    if not proof:
+        return {"valid": False, "problem": proof.problem}
+    return {key: value for key, value in asdict(proof).items() if key not in ("problem", "payload")}
+
+
+def _described(proof: "Proof") -> str:
+    generation = f" (generation {proof.generation})" if proof.generation else ""
+    payload = f"{'with' if proof.has_payload else 'without'} its payload of {plural(proof.size or 0, 'byte')}"
+    return f"entry {proof.seq} of {proof.topic}{generation} by {proof.author}, {payload}"

@@ -1,0 +1,83 @@
+"""From a file to the store, whatever its format: check in parallel, then commit in order."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from itertools import groupby
+from typing import NamedTuple
+
+from logferry.formats.forks import ForkProof
+from logferry.formats.topics import LogName
+from logferry.lake.bundles.tally import Tally
+from logferry.replica import Arrival, Batch, Checked, Piece, Verdict, check, ingest
+from logferry.store import Store
+
+_GROUP_BYTES = 1 << 20  # in one transaction
+_ENTRY_COST = 1024  # what a decoded entry takes in memory, roughly
+_MAX_CHECKERS = 8
+
+Writing = Callable[[], AbstractContextManager[Store]]
+
+
+class Cargo(NamedTuple):
+    name: LogName
+    content: Arrival | ForkProof
+    is_spare: bool = False  # stored, but not counted
+
+
+_CheckedGroup = list[tuple[list[Cargo], Checked]]
+
+
+def store_all(cargo: Iterable[Cargo], writing: Writing, owner: bytes, tally: Tally) -> None:
+    checkers = min(os.cpu_count() or 1, _MAX_CHECKERS)
+    checking: deque[Future[_CheckedGroup]] = deque()
+    with ThreadPoolExecutor(checkers, "logferry-check") as pool:
+        for group in _groups(cargo):
+            checking.append(pool.submit(_check, group))
+            if len(checking) > checkers:
+                _commit(checking.popleft().result(), writing, owner, tally)
+        while checking:
+            _commit(checking.popleft().result(), writing, owner, tally)
+
+
+def _groups(cargo: Iterable[Cargo]) -> Iterator[list[Cargo]]:
+    group, cost = [], 0
+    for item in cargo:
+        payload = item.content.payload if isinstance(item.content, Arrival) else None
+        group.append(item)
+        cost += _ENTRY_COST + len(payload.data if isinstance(payload, Piece) else payload or b"")
+        if cost >= _GROUP_BYTES:
+            yield group
+            group, cost = [], 0
+    if group:
+        yield group
+
+
+def _check(group: list[Cargo]) -> _CheckedGroup:
+    checked = []
+    for (name, proof), run in groupby(group, _batch_of):
+        items = list(run)
+        arrivals = [item.content for item in items if isinstance(item.content, Arrival)]
+        checked.append((items, check(Batch(name, arrivals, proof, asked_for=True))))
+    return checked
+
+
+def _batch_of(item: Cargo) -> tuple[LogName, ForkProof | None]:
+    return item.name, item.content if isinstance(item.content, ForkProof) else None
+
+
+def _commit(group: _CheckedGroup, writing: Writing, owner: bytes, tally: Tally) -> None:
+    with writing() as store:
+        results = [ingest(store, owner, checked, time.time()) for _, checked in group]
+    for (items, (batch, _)), outcomes in zip(group, results, strict=True):
+        tally.mention(batch.name)
+        if not batch.arrivals and batch.proof is None:
+            tally.flaw(f"a fork proof against {batch.name} is forged")
+        for item, (entry, _), outcome in zip(items, batch.arrivals, outcomes, strict=False):
+            if not item.is_spare:
+                tally.count(batch.name, entry.seq, outcome)
+            elif outcome.verdict is Verdict.INVALID:
+                tally.flaw(f"the spare copy of entry {entry.seq} of {batch.name} is forged")

@@ -1,0 +1,76 @@
+"""Carrying entries with no network: bundles, imports and proofs."""
+
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from logferry.errors import InputError, UsageError
+from logferry.formats.keys import parse_public_key
+from logferry.formats.scopes import Scope
+from logferry.formats.topics import check_topic
+from logferry.lake.bundles import files, proofs
+from logferry.lake.bundles.importing import store_all
+from logferry.lake.bundles.packing import BundleResult, write_bundle
+from logferry.lake.bundles.proofs import Proof
+from logferry.lake.bundles.tally import ImportResult, Tally
+from logferry.lake.bundles.unpacking import unpack
+from logferry.node.results import Progress
+from logferry.store.logs import MAX_SEQ
+
+if TYPE_CHECKING:
+    from logferry.node.home import Home
+
+__all__ = ["BundleResult", "ImportResult", "Proof", "bundle", "import_file", "prove", "verify"]
+
+_READERS = {"bundle": unpack}
+
+logger = logging.getLogger("logferry")
+
+
+def bundle(
+    home: "Home",
+    path: str | os.PathLike[str],
+    topics: str | Iterable[str] | None,
+    peer: str | None,
+    progress: Progress | None,
+) -> BundleResult:
+    if topics is not None:
+        topics = [check_topic(topic) for topic in ([topics] if isinstance(topics, str) else topics)]
+    key = None if peer is None else parse_public_key(peer)
+    with home.borrow() as store:
+        return write_bundle(store, Path(path).expanduser(), topics, key, progress)
+
+
+def import_file(
+    home: "Home", path: str | os.PathLike[str], format: str, progress: Progress | None
+) -> ImportResult:
+    if format not in _READERS:
+        raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_READERS)}")
+    path, tally = Path(path).expanduser(), Tally()
+    with files.reading(path) as file:
+        if file.peek().startswith(proofs.MAGIC):
+            raise InputError(f"{path} is a proof, which `logferry verify` reads; nothing was stored")
+        size = os.fstat(file.fileno()).st_size
+        cargo = _READERS[format](path, file, tally, lambda done: progress(done, size) if progress else None)
+        store_all(cargo, home.writing, home.key.public, tally)
+    with home.reading() as store:
+        result = tally.result(store)
+    for line in (*result.problems, *result.gaps, *result.forks):
+        logger.warning("%s", line)
+    return result
+
+
+def prove(
+    home: "Home", scope: Scope, seq: int, path: str | os.PathLike[str], generation: int | None
+) -> Proof:
+    if not 1 <= seq <= MAX_SEQ:
+        raise UsageError(f"there is no entry {seq}: numbers start at 1, and stay below 2**63")
+    with home.borrow() as store:
+        return proofs.write_proof(store, Path(path).expanduser(), home.key.public, scope, generation, seq)
+
+
+def verify(path: str | os.PathLike[str], *, author: str | None = None) -> Proof:
+    """Check a proof, with no home. The result is false if the proof fails, or is not by `author`."""
+    return proofs.verify_proof(Path(path).expanduser(), None if author is None else parse_public_key(author))
