@@ -32,7 +32,8 @@ class Home:
             raise HomeError(f"there is no home at {self.path}; make one with `logferry init`")
         self.key = _read_key(self.path / _KEY_FILE)
         self.config = Config.load(self.path / _CONFIG_FILE)
-        if not (self.path / DATABASE_NAME).exists():
+        database = self.path / DATABASE_NAME
+        if not (database.exists() and database.stat().st_size):
             raise HomeError(f"{self.path} has lost its database; to go on with its key would fork its logs")
         self._writer = Store(self.path)
         self._write_lock = threading.RLock()
