@@ -162,7 +162,8 @@ def test_async_nodes_sync_and_follow(tmp_path):
                 if record.seq == 2:
                     await edge.log("readings").append({"n": 3})
                 if record.seq == 3:
-                    return record.data
+                    break
+            return record.data
 
     assert asyncio.run(story()) == {"n": 3}
 
