@@ -20,7 +20,7 @@ class LogKey(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """Hashes are bare 64-byte digests. `encoded` is the signed bytes, then the signature."""
+    """Hashes are bare digests, without their prefix. `encoded` is the signed bytes, then the signature."""
 
     author: bytes
     log_id: int
@@ -69,83 +69,105 @@ def has_lipmaa_link(seq: int) -> bool:
     return seq > 1 and lipmaa(seq) != seq - 1
 
 
-def assemble(
-    log: LogKey,
-    seq: int,
-    hash_of: Callable[[int], bytes],
-    size: int,
-    payload_hash: bytes,
-    is_end: bool,
-    signature_for: Callable[[bytes], bytes],
-) -> Entry:
-    """Build an entry from its parts. `hash_of` gives the hash of an earlier entry."""
-    lipmaa_link = hash_of(lipmaa(seq)) if has_lipmaa_link(seq) else None
-    backlink = hash_of(seq - 1) if seq > 1 else None
-    parts = [b"\x01" if is_end else b"\x00", log.author, varu64.encode(log.log_id), varu64.encode(seq)]
-    if lipmaa_link is not None:
-        parts += (HASH_PREFIX, lipmaa_link)
-    if backlink is not None:
-        parts += (HASH_PREFIX, backlink)
-    parts += (varu64.encode(size), HASH_PREFIX, payload_hash)
-    unsigned = b"".join(parts)
-    encoded = unsigned + signature_for(unsigned)
-    return Entry(*log, seq, is_end, lipmaa_link, backlink, size, payload_hash, encoded, digest(encoded))
+class Encoding:
+    """How entries are written under one hash function. p2panda's differ from ours in nothing else."""
+
+    def __init__(
+        self, hash_name: str, hash_prefix: bytes, digest: Callable[[bytes], bytes], entry_type: type[Entry]
+    ) -> None:
+        self._hash_name = hash_name
+        self._hash_prefix = hash_prefix  # the function's number, then its digest's length
+        self._prefixed_bytes = len(hash_prefix) + hash_prefix[-1]
+        self._digest = digest
+        self._entry_type = entry_type
+
+    def assemble(
+        self,
+        log: LogKey,
+        seq: int,
+        hash_of: Callable[[int], bytes],
+        size: int,
+        payload_hash: bytes,
+        is_end: bool,
+        signature_for: Callable[[bytes], bytes],
+    ) -> Entry:
+        """Build an entry from its parts. `hash_of` gives the hash of an earlier entry."""
+        prefix = self._hash_prefix
+        lipmaa_link = hash_of(lipmaa(seq)) if has_lipmaa_link(seq) else None
+        backlink = hash_of(seq - 1) if seq > 1 else None
+        parts = [b"\x01" if is_end else b"\x00", log.author, varu64.encode(log.log_id), varu64.encode(seq)]
+        if lipmaa_link is not None:
+            parts += (prefix, lipmaa_link)
+        if backlink is not None:
+            parts += (prefix, backlink)
+        parts += (varu64.encode(size), prefix, payload_hash)
+        unsigned = b"".join(parts)
+        encoded = unsigned + signature_for(unsigned)
+        return self._entry_type(
+            *log, seq, is_end, lipmaa_link, backlink, size, payload_hash, encoded, self._digest(encoded)
+        )
+
+    def sign(
+        self,
+        key: KeyPair,
+        log_id: int,
+        seq: int,
+        hash_of: Callable[[int], bytes],
+        payload: bytes,
+        *,
+        is_end: bool = False,
+    ) -> Entry:
+        log = LogKey(key.public, log_id)
+        return self.assemble(log, seq, hash_of, len(payload), self._digest(payload), is_end, key.sign)
+
+    def read_hash(self, data: bytes | bytearray, at: int) -> tuple[bytes, int]:
+        end = at + self._prefixed_bytes
+        if end > len(data):
+            raise Truncated("a hash is cut off")
+        if data[at : at + 2] != self._hash_prefix:
+            raise Malformed(f"a hash is not {self._hash_name}")
+        return bytes(data[at + 2 : end]), end
+
+    def read(self, data: bytes | bytearray, start: int = 0) -> tuple[Entry, int]:
+        """Return the entry that begins at `start`, and the position after it. Checks no signature."""
+        at = start + 1 + KEY_BYTES
+        log_id, at = varu64.decode(data, at, canonical=True)
+        seq, at = varu64.decode(data, at, canonical=True)
+        if data[start] > 1:
+            raise Malformed(f"an entry has the unknown tag {data[start]}")
+        if seq == 0:
+            raise Malformed("an entry has sequence number 0")
+        lipmaa_link = backlink = None
+        if has_lipmaa_link(seq):
+            lipmaa_link, at = self.read_hash(data, at)
+        if seq > 1:
+            backlink, at = self.read_hash(data, at)
+        size, at = varu64.decode(data, at, canonical=True)
+        payload_hash, at = self.read_hash(data, at)
+        end = at + SIGNATURE_BYTES
+        if end > len(data):
+            raise Truncated("a signature is cut off")
+        encoded = bytes(data[start:end])
+        author, is_end, own_hash = encoded[1 : 1 + KEY_BYTES], encoded[0] == 1, self._digest(encoded)
+        entry = self._entry_type(
+            author, log_id, seq, is_end, lipmaa_link, backlink, size, payload_hash, encoded, own_hash
+        )
+        return entry, end
+
+    def decode(self, data: bytes) -> Entry:
+        """Decode exactly one entry. Raises `Malformed`. Checks no signature."""
+        entry, end = self.read(data)
+        if end != len(data):
+            raise Malformed("bytes follow the entry's signature")
+        return entry
 
 
-def sign(
-    key: KeyPair,
-    log_id: int,
-    seq: int,
-    hash_of: Callable[[int], bytes],
-    payload: bytes,
-    *,
-    is_end: bool = False,
-) -> Entry:
-    return assemble(LogKey(key.public, log_id), seq, hash_of, len(payload), digest(payload), is_end, key.sign)
-
-
-def read_hash(data: bytes | bytearray, at: int) -> tuple[bytes, int]:
-    end = at + len(HASH_PREFIX) + HASH_BYTES
-    if end > len(data):
-        raise Truncated("a hash is cut off")
-    if data[at : at + 2] != HASH_PREFIX:
-        raise Malformed("a hash is not BLAKE2b-512")
-    return bytes(data[at + 2 : end]), end
-
-
-def read(data: bytes | bytearray, start: int = 0) -> tuple[Entry, int]:
-    """Return the entry that begins at `start`, and the position after it. Checks no signature."""
-    at = start + 1 + KEY_BYTES
-    log_id, at = varu64.decode(data, at, canonical=True)
-    seq, at = varu64.decode(data, at, canonical=True)
-    if data[start] > 1:
-        raise Malformed(f"an entry has the unknown tag {data[start]}")
-    if seq == 0:
-        raise Malformed("an entry has sequence number 0")
-    lipmaa_link = backlink = None
-    if has_lipmaa_link(seq):
-        lipmaa_link, at = read_hash(data, at)
-    if seq > 1:
-        backlink, at = read_hash(data, at)
-    size, at = varu64.decode(data, at, canonical=True)
-    payload_hash, at = read_hash(data, at)
-    end = at + SIGNATURE_BYTES
-    if end > len(data):
-        raise Truncated("a signature is cut off")
-    encoded = bytes(data[start:end])
-    author, is_end = encoded[1 : 1 + KEY_BYTES], encoded[0] == 1
-    entry = Entry(
-        author, log_id, seq, is_end, lipmaa_link, backlink, size, payload_hash, encoded, digest(encoded)
-    )
-    return entry, end
-
-
-def decode(data: bytes) -> Entry:
-    """Decode exactly one entry. Raises `Malformed`. Checks no signature."""
-    entry, end = read(data)
-    if end != len(data):
-        raise Malformed("bytes follow the entry's signature")
-    return entry
+_NATIVE = Encoding("BLAKE2b-512", HASH_PREFIX, digest, Entry)
+assemble = _NATIVE.assemble
+sign = _NATIVE.sign
+read_hash = _NATIVE.read_hash
+read = _NATIVE.read
+decode = _NATIVE.decode
 
 
 class LinkTargets:
