@@ -1,3 +1,3 @@
-from support.spark import spark
+from support.spark import connect_server, spark, standalone
 
-__all__ = ["spark"]
+__all__ = ["connect_server", "spark", "standalone"]

@@ -5,7 +5,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
-import pyarrow.parquet as pq
 import pytest
 
 from logferry.errors import LakeError, UsageError
@@ -15,23 +14,10 @@ from logferry.spark import audit, auditing, pipeline, read, tables, versions
 from support.audit_model import judge
 from support.lakes import DAY_US, NOON_US, Hub, badly_signed, flip, rewrite
 from support.logs import numbered, signed_log
+from support.spark import all_tables, rows_in
 
 PAYLOADS = numbered(20)
 LOG = signed_log(PAYLOADS)
-
-
-def rows_in(place, view):
-    """As Parquet holds them, with each row's partition."""
-    files = versions.latest(Folder(place)).of(*tables.VIEWS[view][1])
-    return [
-        row | {"folder": file.name.rpartition("/")[0]}
-        for file in files
-        for row in pq.ParquetFile(place / file.name).read().to_pylist()
-    ]
-
-
-def all_tables(place):
-    return {view: sorted(map(str, rows_in(place, view))) for view in tables.VIEWS}
 
 
 def deliveries(chance, author, topic):

@@ -12,8 +12,8 @@ from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
 from logferry.spark import shapes, wire
 from logferry.spark.checking import Checker
-from logferry.spark.embedded import check_java
 from logferry.spark.reading import Routing
+from logferry.spark.sessions import check_java
 
 from support.logs import numbered, signed_log
 

@@ -1,12 +1,25 @@
-"""One Spark for the whole test run. Import the fixture `spark`, or call `shared_spark()`."""
+"""One Spark for the whole test run, and real clusters on loopback. Import the fixtures that you need."""
 
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from logferry.errors import SetupError
+from logferry.lake.folder import Folder
 
 from support.needs import lacking
+
+# Short-lived JVMs spend most of their time compiling, unless told not to.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 @cache
@@ -14,7 +27,7 @@ def shared_spark():
     try:
         import logferry.spark
 
-        return logferry.spark.session("local[2]")
+        return logferry.spark.session("local[2]", {"spark.driver.defaultJavaOptions": QUICK_JVM})
     except SetupError as error:
         return lacking(str(error))
 
@@ -22,3 +35,104 @@ def shared_spark():
 @pytest.fixture(scope="session")
 def spark():
     return shared_spark()
+
+
+def rows_in(place, view):
+    """As Parquet holds them, with each row's partition."""
+    from logferry.spark import tables, versions
+
+    folder = Folder(place)
+    return [
+        row | {"folder": file.name.rpartition("/")[0]}
+        for file in versions.latest(folder).of(*tables.VIEWS[view][1])
+        for row in tables.read_table(folder, file.name).to_pylist()
+    ]
+
+
+def all_tables(place):
+    from logferry.spark import tables
+
+    return {view: sorted(map(str, rows_in(place, view))) for view in tables.VIEWS}
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in sockets]
+
+
+@contextmanager
+def daemon(command, log, ready, env=None):
+    """Runs a server until the block ends. The block starts once its log holds the text `ready`."""
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=output, env=env, cwd=log.parent, process_group=0
+        )
+    try:
+        deadline = time.monotonic() + 180
+        while ready not in (text := log.read_text(errors="replace")):
+            assert process.poll() is None and time.monotonic() < deadline, text[-3000:]
+            time.sleep(0.1)
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def spark_program(name):
+    import pyspark
+
+    from logferry.spark.sessions import check_java
+
+    try:
+        check_java()
+    except SetupError as error:
+        lacking(str(error))
+    return Path(pyspark.__file__).parent / "bin" / name
+
+
+def spark_environment(folder):
+    """For Spark's own programs and for their clients, whatever this process has started before."""
+    defaults = {"driver.defaultJavaOptions": QUICK_JVM, "executor.defaultJavaOptions": QUICK_JVM}
+    defaults |= {"ui.enabled": "false", "master.rest.enabled": "false", "local.dir": folder}
+    (folder / "spark-defaults.conf").write_text("".join(f"spark.{k} {v}\n" for k, v in defaults.items()))
+    return os.environ | {
+        "PYSPARK_PYTHON": sys.executable,
+        "PYSPARK_DRIVER_PYTHON": sys.executable,
+        "SPARK_CONF_DIR": str(folder),
+        "SPARK_DAEMON_JAVA_OPTS": QUICK_JVM,
+        "SPARK_LOCAL_IP": "127.0.0.1",
+    }
+
+
+@pytest.fixture(scope="module")
+def standalone(tmp_path_factory):
+    """A master and two workers, of one core each."""
+    folder, (port,) = tmp_path_factory.mktemp("standalone"), free_ports(1)
+    url, env = f"spark://127.0.0.1:{port}", spark_environment(folder)
+    workers = [folder / "first", folder / "second"]
+
+    def role(name, *arguments):
+        loopback = ["--host", "127.0.0.1", "--webui-port", 0]
+        return [spark_program("spark-class"), f"org.apache.spark.deploy.{name}", *loopback, *arguments]
+
+    with ExitStack() as stack:
+        stack.enter_context(
+            daemon(role("master.Master", "--port", port), folder / "master.log", "ALIVE", env)
+        )
+        for place in workers:
+            command = role("worker.Worker", "--cores", 1, "--memory", "1g", "--work-dir", place, url)
+            stack.enter_context(daemon(command, place.with_suffix(".log"), "Successfully registered", env))
+        yield SimpleNamespace(url=url, env=env, workers=workers)
+
+
+@pytest.fixture(scope="module")
+def connect_server(tmp_path_factory):
+    folder, (port,) = tmp_path_factory.mktemp("connect"), free_ports(1)
+    command = [spark_program("spark-submit"), "--master", "local[2]"]
+    command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+    for setting in ("address=127.0.0.1", f"port={port}"):
+        command += ["--conf", f"spark.connect.grpc.binding.{setting}"]
+    with daemon(command, folder / "server.log", "Spark Connect server started", spark_environment(folder)):
+        yield f"sc://127.0.0.1:{port}"

@@ -33,6 +33,9 @@ LakeArgument = Annotated[str, typer.Argument(metavar="LAKE", help="A folder that
 MasterOption = Annotated[
     str | None, typer.Option("--master", metavar="URL", help="Spark's master. By default, this machine.")
 ]
+RemoteOption = Annotated[
+    str | None, typer.Option("--remote", metavar="URL", help="A Spark Connect server: sc://HOST:PORT.")
+]
 TablesOption = Annotated[
     str | None,
     typer.Option(
@@ -52,6 +55,7 @@ def audit(
     ] = None,
     tables: TablesOption = None,
     master: MasterOption = None,
+    remote: RemoteOption = None,
     as_json: JsonOption = False,
     home: UnusedHomeOption = None,
 ) -> None:
@@ -60,7 +64,7 @@ def audit(
 
     with output.progress("checking rows") as progress:
         audited = auditing.run(
-            _starter(master), lake, full=full, expect=expect, tables=tables, progress=progress
+            _starter(master, remote), lake, full=full, expect=expect, tables=tables, progress=progress
         )
     report = audited.report
     if as_json:
@@ -90,6 +94,7 @@ def sql(
     ] = None,
     tables: TablesOption = None,
     master: MasterOption = None,
+    remote: RemoteOption = None,
     as_json: JsonOption = False,
     home: UnusedHomeOption = None,
 ) -> None:
@@ -98,7 +103,7 @@ def sql(
     from logferry.spark import auditing, results, views  # noqa: I001 - first, as it says which extra is missing
     from logferry.cli import spark_output
 
-    spark = _starter(master)
+    spark = _starter(master, remote)
     with output.progress("checking rows") as progress:
         audited = auditing.run(spark, lake, tables=tables, progress=progress)
     if count := audited.report.total_findings:
@@ -116,14 +121,16 @@ def sql(
         (spark_output.as_json if form is Format.JSON else spark_output.as_csv)(*results.batches_of(result))
 
 
-def _starter(master: str | None) -> Callable[[], "SparkSession"]:
+def _starter(master: str | None, remote: str | None) -> Callable[[], "SparkSession"]:
     from pyspark.logger import PySparkLogger
 
     from logferry.spark import session
 
+    if master and remote:
+        raise UsageError("--master and --remote contradict each other")
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         PySparkLogger.getLogger(name).addFilter(logging.Filter("none"))  # they repeat errors, with a trace
-    return cache(lambda: session(master))
+    return cache(lambda: session(master, remote=remote))
 
 
 def _chosen_format(form: Format | None, as_json: bool, out: Path | None) -> Format:

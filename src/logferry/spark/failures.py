@@ -10,6 +10,7 @@ from pyspark.errors import PySparkException, PythonException
 from logferry.errors import LogferryError
 
 _MAX_CHARACTERS = 600
+_WRONG_PYTHON = ("No module named", "PYTHON_VERSION_MISMATCH", "Cannot run program")
 _PYTHON_CAUSE = re.compile(r"^(?:\w+\.)*(\w*(?:Error|Exception): .*)", re.MULTILINE)
 _SPARK_CAUSE = re.compile(r"\[[A-Z][A-Z_.]{5,}\] .*")
 _JAVA_CAUSE = re.compile(r"(?:Exception|Error): (.*)")
@@ -32,6 +33,6 @@ def explained(kind: type[LogferryError], what: str) -> Iterator[None]:
         yield
     except (PySparkException, Py4JError) as error:
         cause = gist(error)
-        if "No module named" in cause or "PYTHON_VERSION_MISMATCH" in cause:
+        if any(sign in cause for sign in _WRONG_PYTHON):
             cause += ". Set PYSPARK_PYTHON, before Spark starts, to a Python that has logferry[spark]"
         raise kind(f"{what}: {cause}") from error

@@ -19,6 +19,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from logferry.errors import LakeError
+from logferry.lake import marker
 from logferry.lake.folder import Folder
 from logferry.spark import reading, tables, wire
 from logferry.spark.checking import Checker
@@ -169,7 +171,11 @@ class Pipeline:
             {"task": pa.array(hands, pa.int32()), "hand": list(map(orjson.dumps, hands.values()))}
         )
 
+        lake = self.lake
+
         def read_hands(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            if lake.file(marker.NAME) is None:  # or every segment would be reported as gone
+                raise LakeError(f"an executor cannot see {lake}; every machine needs it at that address")
             return read(item for _, hand in wire.rows_in(batches) for item in orjson.loads(hand))
 
         frame = self.spark.createDataFrame(dealt)

@@ -1,0 +1,93 @@
+"""The command line against a standalone cluster, spark-submit and Spark Connect, each in its own processes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from logferry.spark import audit
+
+from support.lakes import DAY_US, NOON_US, Hub, badly_signed
+from support.logs import signed_log
+from support.spark import all_tables, free_ports, spark_program
+
+LOGFERRY = [sys.executable, "-m", "logferry"]
+PAYLOADS = [b'{"n": %d}' % n for n in range(1, 4201)]
+
+
+def run(*command, env=None):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, env=env, timeout=240)
+
+
+@pytest.fixture(scope="module")
+def embedded(spark, tmp_path_factory):
+    """A lake with enough rows for two tasks, a forgery and a fork, and what an embedded audit makes of it."""
+    lake = tmp_path_factory.mktemp("clusters") / "lake"
+    north, south, log = Hub(lake, "north"), Hub(lake, "south"), signed_log(PAYLOADS)
+    north.publish(log, PAYLOADS)
+    south.publish(log, PAYLOADS, at=NOON_US + DAY_US)
+    south.publish([badly_signed(log[5])], PAYLOADS[5:6])
+    for hub, last in ((north, b"one"), (south, b"another")):
+        hub.publish(signed_log([b"first", last], topic="forked"), [b"first", last], topic="forked")
+    report = audit(spark, lake, tables=lake.parent / "tables")
+    assert (report.entries, [f.kind for f in report.findings]) == (4201, ["fork", "forged"])
+    return SimpleNamespace(lake=lake, digest=report.digest, tables=all_tables(lake.parent / "tables"))
+
+
+def assert_same_audit(result, embedded, tables):
+    assert result.returncode == 1 and result.stdout, result.stderr
+    assert json.loads(result.stdout.splitlines()[-1])["digest"] == embedded.digest
+    assert all_tables(tables) == embedded.tables
+
+
+def noise(result):
+    return [line for line in result.stderr.splitlines() if not line.startswith("logferry: ")]
+
+
+def executor_logs(standalone):
+    return [log for worker in standalone.workers for log in worker.glob("app-*/*/stderr")]
+
+
+def test_a_standalone_cluster(embedded, standalone, tmp_path):
+    before = executor_logs(standalone)
+    arguments = ["audit", embedded.lake, "--json", "--tables", tmp_path, "--master", standalone.url]
+    result = run(*LOGFERRY, *arguments, env=standalone.env)
+    assert_same_audit(result, embedded, tmp_path)
+    assert [line for line in noise(result) if "has not accepted any resources" not in line] == []
+    logs = [log.read_text() for log in executor_logs(standalone) if log not in before]
+    assert len(logs) == 2 and any("Finished task" in log for log in logs)
+
+
+def test_spark_submit_chooses_the_cluster(embedded, standalone, tmp_path):
+    (job := tmp_path / "job.py").write_text("from logferry.cli import main; main()")
+    before = executor_logs(standalone)
+    submit = [spark_program("spark-submit"), "--master", standalone.url, "--total-executor-cores", 1, job]
+    result = run(*submit, "audit", embedded.lake, "--json", "--tables", tmp_path / "t", env=standalone.env)
+    (log,) = set(executor_logs(standalone)) - set(before)
+    assert "Finished task" in log.read_text()
+    result.stdout = next(line for line in result.stdout.splitlines() if line.startswith("{"))
+    assert_same_audit(result, embedded, tmp_path / "t")
+
+
+def test_spark_connect_needs_no_java_on_the_client(embedded, connect_server, tmp_path):
+    lake, env = shutil.copytree(embedded.lake, tmp_path / "lake"), os.environ | {"JAVA_HOME": str(tmp_path)}
+    result = run(*LOGFERRY, "audit", lake, "--json", "--remote", connect_server, env=env)
+    assert_same_audit(result, embedded, lake / "tables")
+    assert noise(result) == []
+
+    query = "select sum(data.n) total from readings"
+    result = run(*LOGFERRY, "sql", lake, query, "--json", "--remote", connect_server, env=env)
+    assert (json.loads(result.stdout), noise(result)) == ({"total": 4200 * 4201 // 2}, [])
+    result = run(*LOGFERRY, "sql", lake, "select nope from logs", "--remote", connect_server, env=env)
+    assert (result.returncode, noise(result)) == (1, []) and "`nope` cannot be resolved" in result.stderr
+
+
+@pytest.mark.parametrize(("flag", "scheme"), [("--master", "spark"), ("--remote", "sc")])
+def test_a_cluster_that_is_not_there_is_named(embedded, tmp_path, flag, scheme):
+    url = f"{scheme}://127.0.0.1:{free_ports(1)[0]}"
+    result = run(*LOGFERRY, "audit", embedded.lake, "--tables", tmp_path, flag, url)
+    assert result.stderr == f"logferry: cannot reach Spark at {url}: Connection refused\n"
