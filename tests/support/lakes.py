@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from logferry.formats import bamboo
 from logferry.lake import manifests, marker, segments
-from logferry.lake.manifests import Manifest
+from logferry.lake.manifests import Manifest, Span
 from logferry.lake.segments import Row
 
 from support.logs import key_of
@@ -30,11 +30,17 @@ class Hub:
         pairs = zip(entries, payloads or [None] * len(entries), strict=True)
         rows = [Row(generation, entry, at, payload) for entry, payload in pairs]
         segment = segments.write(self._lake, self.id, topic, rows)
-        manifest = Manifest(self.id, self._epoch, len(self.manifests) + 1, self.manifests[-1:], [segment], {})
+        self._sign([segment], {})
+        return self._path / segment.file
+
+    def forget(self, author, first, last, *, topic="readings"):
+        self._sign([], {topic: [Span(key_of(author).public.hex(), 0, first, last)]})
+
+    def _sign(self, *content):
+        manifest = Manifest(self.id, self._epoch, len(self.manifests) + 1, self.manifests[-1:], *content)
         name, data = manifests.sign(manifest, self._key)
         self._lake.write(name, data)
         self.manifests.append(name)
-        return self._path / segment.file
 
 
 def published(lake):

@@ -71,6 +71,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "export": home_commands.export,
     "audit": spark_commands.audit,
     "sql": spark_commands.sql,
+    "compact": spark_commands.compact,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)

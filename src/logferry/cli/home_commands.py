@@ -105,6 +105,9 @@ def forget(
     as_json: JsonOption = False,
 ) -> None:
     """Erase payloads for good. Their logs still verify, and no sync brings them back."""
+    warn(
+        "this reaches every lake that this node exports to: the next `compact` erases the payloads there too"
+    )
     if not yes:
         scope = scope_of(topic, author)
         with closing(Home(home)) as opened, opened.reading() as store:

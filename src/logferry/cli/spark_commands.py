@@ -42,6 +42,10 @@ TablesOption = Annotated[
         "--tables", metavar="DIR", help="Where to keep the verified tables. By default, LAKE/tables."
     ),
 ]
+TrustOption = Annotated[
+    list[str] | None,
+    typer.Option("--trust", metavar="KEY", help="A hub whose tombstones may erase other hubs' copies too."),
+]
 
 
 def audit(
@@ -53,6 +57,7 @@ def audit(
         str | None,
         typer.Option("--expect", metavar="DIGEST", help="An earlier audit's digest, to expose a rollback."),
     ] = None,
+    trust: TrustOption = None,
     tables: TablesOption = None,
     master: MasterOption = None,
     remote: RemoteOption = None,
@@ -64,14 +69,49 @@ def audit(
 
     with output.progress("checking rows") as progress:
         audited = auditing.run(
-            _starter(master, remote), lake, full=full, expect=expect, tables=tables, progress=progress
+            _starter(master, remote),
+            lake,
+            full=full,
+            expect=expect,
+            trust=trust or None,
+            tables=tables,
+            progress=progress,
         )
     report = audited.report
     if as_json:
-        output.print_json(vars(report) | {"findings": [finding._asdict() for finding in report.findings]})
+        output.print_json(_as_json(report))
     else:
         _print_report(report)
     if report.total_findings:
+        raise typer.Exit(1)
+
+
+def compact(
+    lake: LakeArgument,
+    trust: TrustOption = None,
+    tables: TablesOption = None,
+    master: MasterOption = None,
+    remote: RemoteOption = None,
+    as_json: JsonOption = False,
+    home: UnusedHomeOption = None,
+) -> None:
+    """Merge a lake's small segments, and erase forgotten payloads from all its files, for good."""
+    from logferry.spark import compacting
+
+    with output.progress("checking rows") as progress:
+        done = compacting.run(
+            _starter(master, remote), lake, trust=trust or (), tables=tables, progress=progress
+        )
+    for hub in done.untrusted:
+        output.warn(f"a hub's tombstones erased only its own copies; to erase everyone's, add --trust {hub}")
+    for name in done.unreadable:
+        output.warn(
+            f"{name} is too damaged to rewrite, and may hold forgotten payloads; restore or delete it"
+        )
+    _warn_of_findings(done.audit)
+    files, copies = output.plural(done.merged, "small file"), output.plural(done.erased, "payload")
+    output.report(as_json, vars(done) | {"audit": _as_json(done.audit)}, f"merged {files}; erased {copies}")
+    if done.unreadable:
         raise typer.Exit(1)
 
 
@@ -106,11 +146,7 @@ def sql(
     spark = _starter(master, remote)
     with output.progress("checking rows") as progress:
         audited = auditing.run(spark, lake, tables=tables, progress=progress)
-    if count := audited.report.total_findings:
-        findings = output.plural(count, "finding")
-        output.warn(
-            f"the lake has {findings}, so rows may be missing or withheld; `logferry audit` lists them"
-        )
+    _warn_of_findings(audited.report)
     result = views.run_query(spark(), audited, query, schemas)
     if out is not None:
         rows = spark_output.as_parquet(*results.batches_of(result), out)
@@ -157,6 +193,18 @@ def _schemas(options: list[str]) -> dict[str, str]:
     return schemas
 
 
+def _warn_of_findings(report: "Report") -> None:
+    if report.total_findings:
+        findings = output.plural(report.total_findings, "finding")
+        output.warn(
+            f"the lake has {findings}, so rows may be missing or withheld; `logferry audit` lists them"
+        )
+
+
+def _as_json(report: "Report") -> dict[str, object]:
+    return vars(report) | {"findings": [finding._asdict() for finding in report.findings]}
+
+
 def _print_report(report: "Report") -> None:
     if report.rebuilt_because:
         output.warn(f"everything was checked again: {report.rebuilt_because}")
@@ -168,10 +216,13 @@ def _print_report(report: "Report") -> None:
     entries, logs = output.plural(report.entries, "entry", "entries"), output.plural(report.logs, "log")
     findings = output.plural(report.total_findings, "finding") if report.total_findings else "no findings"
     print(f"{entries} verified in {logs} ({output.plural(report.checked, 'row')} checked now); {findings}")
+    for hub in report.erased_by:
+        print(f"payloads are erased lake-wide on the word of the hub {hub}")
     print(f"digest {report.digest}")
 
 
 def _line(finding: Finding) -> tuple[object, ...]:
     seq = finding.seq if finding.last_seq in (None, finding.seq) else f"{finding.seq}-{finding.last_seq}"
-    detail = f"{finding.detail} ({finding.file})" if finding.file else finding.detail
+    where = finding.file or finding.hub
+    detail = f"{finding.detail} ({where})" if where else finding.detail
     return finding.kind, finding.topic, finding.author, seq, detail

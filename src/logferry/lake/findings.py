@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 class Kind(StrEnum):
     ROLLBACK = "rollback"
+    UNTRUSTED = "untrusted"
     FORK = "fork"
     INVALID = "invalid"
     FORGED = "forged"

@@ -19,12 +19,23 @@ except ImportError as error:
 
 Location = str | os.PathLike[str]
 
+_DRAFT = ".draft"
+
+
+class Outage(LakeError):
+    """An object store failed to answer. That says nothing of the file, so it is never a finding."""
+
 
 class File(NamedTuple):
     name: str
     size: int
     modified: float
     stamp: str  # changes whenever the file is written
+
+
+def is_draft(name: str) -> bool:
+    """Whether this is a file that is being written, or was when its writer died."""
+    return name.endswith(_DRAFT)
 
 
 class Folder:
@@ -72,6 +83,17 @@ class Folder:
                 return bytes(file.read(min(limit, file.size())))
         return None
 
+    def tail(self, name: str, count: int) -> bytes:
+        """A file's last bytes. Empty if there is no such file."""
+        with (
+            self._explained("read", name),
+            suppress(FileNotFoundError),
+            self._fs.open_input_file(self._path(name)) as file,
+        ):
+            count = min(count, file.size())
+            return bytes(file.read_at(count, file.size() - count))
+        return b""
+
     def pieces(self, name: str) -> Iterator[bytes]:
         with self._explained("read", name), self._fs.open_input_file(self._path(name)) as file:
             while piece := file.read(PIECE_BYTES):
@@ -97,7 +119,7 @@ class Folder:
     def _write_to_disk(self, path: Path, pieces: Iterable[bytes]) -> None:
         new_folders = [folder for folder in path.parents if not folder.exists()]
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+        draft = path.with_name(f".{secrets.token_hex(8)}{_DRAFT}")
         try:
             self._stream(str(draft), pieces)
             sync_to_disk(draft)
@@ -132,4 +154,5 @@ class Folder:
             yield
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else error
-            raise LakeError(f"cannot {verb} {self.address}/{name}: {reason}") from error
+            kind = LakeError if self.is_local else Outage
+            raise kind(f"cannot {verb} {self.address}/{name}: {reason}") from error

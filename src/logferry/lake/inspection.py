@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -13,12 +14,12 @@ from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
 from logferry.formats.topics import log_id
 from logferry.formats.varu64 import Malformed
-from logferry.lake import ranges, segments
+from logferry.lake import packs, ranges, segments
+from logferry.lake.erasures import Erasures
 from logferry.lake.findings import Finding, Kind
-from logferry.lake.folder import Folder
+from logferry.lake.folder import Folder, Outage
 from logferry.lake.manifests import MAX_SEGMENT_ROWS, Segment
 
-MAX_SEGMENT_BYTES = 256 << 20
 LAST_MOMENT_US = 253_402_300_799_999_999  # the end of the year 9999
 
 _UNREADABLE = (OSError, ValueError, LookupError, OverflowError, pa.ArrowException, LakeError)
@@ -42,7 +43,7 @@ class Copy(NamedTuple):
     payload: bytes | None  # for State.FILE, the file's name
 
 
-class _Cells(NamedTuple):
+class Cells(NamedTuple):
     format: str | None
     topic: str | None
     author: str | None
@@ -56,16 +57,74 @@ class _Cells(NamedTuple):
     payload: bytes | None
 
 
+class SegmentFile:
+    """The rows of a segment's own file, or of a pack. What cannot be read is left out, or null."""
+
+    def __init__(self, lake: Folder, name: str) -> None:
+        self.name = name
+        self.rows: list[Cells] = []
+        self.is_intact = False
+        try:
+            file = pq.ParquetFile(pa.BufferReader(lake.read(name, segments.MAX_FILE_BYTES) or b""))
+            groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+            counts = [max(0, group.num_rows) for group in groups]
+            unpacked_bytes = sum(max(0, group.total_byte_size) for group in groups)
+        except Outage:
+            raise
+        except _UNREADABLE:
+            return
+        if sum(counts) > MAX_SEGMENT_ROWS or unpacked_bytes > segments.MAX_FILE_BYTES:
+            return
+        self.is_intact = True
+        for group, count in enumerate(counts):
+            columns = [self._column(file, group, count, field) for field in segments.SCHEMA]
+            self.rows += map(Cells._make, zip(*columns, strict=True))
+
+    @staticmethod
+    def digest(hub: str, rows: list[Cells]) -> str:
+        return segments.digest_of(hub, ((r.hash or b"", r.received_at or 0, r.presence or "") for r in rows))
+
+    def _column(self, file: pq.ParquetFile, group: int, count: int, field: pa.Field) -> list[Any]:
+        """One at a time, so that one broken page does not take the other columns with it."""
+        with suppress(*_UNREADABLE):
+            column = file.read_row_group(group, [field.name], use_threads=False).column(field.name)
+            column.validate(full=True)
+            if len(values := segments.to_python(column.cast(field.type))) == count:
+                return values
+        self.is_intact = False
+        return [None] * count
+
+
 class Inspection:
     """One segment. Whatever is wrong with it goes to `report`, and never raises."""
 
-    def __init__(self, lake: Folder, hub: str, segment: Segment, report: Callable[[Finding], None]) -> None:
+    def __init__(
+        self,
+        lake: Folder,
+        hub: str,
+        segment: Segment,
+        report: Callable[[Finding], None],
+        erasures: Erasures | None = None,
+        within: tuple[SegmentFile, int] | None = None,
+    ) -> None:
+        """`within` is the file that holds the segment, and its first row there."""
         self._lake = lake
         self._hub = hub
         self._segment = segment
         self._report = report
-        self._rows = self._read()
-        self.is_as_published = self._matches_digest()
+        self._erasures = erasures if erasures and segment.topic in erasures.topics else None
+        file, start = within or (SegmentFile(lake, segment.file), 0)
+        self._file = file.name
+        self._rows = file.rows[start : start + segment.rows] if packs.is_pack(file.name) else file.rows
+        self.is_as_published = (
+            len(self._rows) == segment.rows and file.digest(hub, self._rows) == segment.digest
+        )
+
+    def is_erased(self, generation: int, entry: Entry) -> bool:
+        if self._erasures is None:
+            return False
+        log = (self._segment.topic, entry.author.hex(), generation)
+        return self._erasures.covers(self._hub, log, entry.seq)
 
     def copies(self) -> Iterator[Copy]:
         """Damaged rows too, if their entry can be read, since it may still link others."""
@@ -81,20 +140,20 @@ class Inspection:
 
     def report_losses(self, published: Segment) -> None:
         """For a segment that is not as published. `published` has the spans from its manifest."""
-        if self._lake.file(published.file) is None:
+        if self._lake.file(self._file) is None:
             self._find(Kind.MISSING, "a published segment is gone")
         else:
             self._find(Kind.ALTERED, "the segment does not hold the rows that its hub published")
         found = defaultdict(list)
         for cells in self._rows:
-            author, seq = _position(cells, _decoded(cells))
+            author, seq = position_of(cells)
             found[author, cells.generation].append(seq or 0)
         held = {log: ranges.of(numbers) for log, numbers in found.items()}
         for author, generation, *span in published.spans:
             for lost in ranges.without([(span[0], span[1])], held.get((author, generation), [])):
                 self._find(Kind.MISSING, "published, but not in its segment", author, generation, *lost)
 
-    def _copy(self, cells: _Cells) -> Copy | None:
+    def _copy(self, cells: Cells) -> Copy | None:
         entry = _decoded(cells)
         generation = entry and self._generation(cells, entry)
         if entry is None or generation is None:
@@ -109,15 +168,17 @@ class Inspection:
         if cells[:6] != signed or cells.hash != entry.hash:
             self._find_damage("its columns and its signed bytes disagree", cells, entry)
             return Copy(generation, entry, received_us, State.DAMAGED, None)
+        if self._erasures and self.is_erased(generation, entry):
+            return Copy(generation, entry, received_us, State.ABSENT, None)
         return Copy(generation, entry, received_us, *self._payload(cells, entry))
 
-    def _generation(self, cells: _Cells, entry: Entry) -> int | None:
+    def _generation(self, cells: Cells, entry: Entry) -> int | None:
         for generation in (cells.generation or 0, 0):
             if generation >= 0 and log_id(self._segment.topic, generation) == entry.log_id:
                 return generation
         return None
 
-    def _payload(self, cells: _Cells, entry: Entry) -> tuple[State, bytes | None]:
+    def _payload(self, cells: Cells, entry: Entry) -> tuple[State, bytes | None]:
         measured, state, payload = None, State.INLINE, cells.payload
         if payload is not None:
             measured = bamboo.digest(payload), len(payload)
@@ -143,62 +204,33 @@ class Inspection:
             for piece in self._lake.pieces(name):
                 hasher.update(piece)
                 size += len(piece)
+        except Outage:
+            raise
         except LakeError:
             return None
         return hasher.digest(), size
 
-    def _matches_digest(self) -> bool:
-        committed = ((row.hash or b"", row.received_at or 0, row.presence or "") for row in self._rows)
-        return (
-            len(self._rows) == self._segment.rows
-            and segments.digest_of(self._hub, committed) == self._segment.digest
-        )
-
-    def _read(self) -> list[_Cells]:
-        try:
-            data = self._lake.read(self._segment.file, MAX_SEGMENT_BYTES) or b""
-            file = pq.ParquetFile(pa.BufferReader(data))
-            groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-            counts = [max(0, group.num_rows) for group in groups]
-            unpacked_bytes = sum(max(0, group.total_byte_size) for group in groups)
-        except _UNREADABLE:
-            return []
-        if sum(counts) > MAX_SEGMENT_ROWS or unpacked_bytes > MAX_SEGMENT_BYTES:
-            return []
-        rows: list[_Cells] = []
-        for group, count in enumerate(counts):
-            columns = [_column(file, group, count, field) for field in segments.SCHEMA]
-            rows += map(_Cells._make, zip(*columns, strict=True))
-        return rows
-
-    def _find_damage(self, flaw: str, cells: _Cells, entry: Entry | None) -> None:
+    def _find_damage(self, flaw: str, cells: Cells, entry: Entry | None) -> None:
         author, seq = _position(cells, entry)
         self._find(Kind.DAMAGED, flaw, author, cells.generation, seq, seq)
 
     def _find(self, kind: Kind, detail: str, *position: Any) -> None:
         finding = Finding(kind, detail, self._segment.topic, *position)
-        self._report(finding._replace(hub=self._hub, file=self._segment.file))
+        self._report(finding._replace(hub=self._hub, file=self._file))
 
 
-def _column(file: pq.ParquetFile, group: int, count: int, field: pa.Field) -> list[Any]:
-    """Nulls where it cannot be read, so that one broken page does not take the other columns with it."""
-    try:
-        column = file.read_row_group(group, [field.name], use_threads=False).column(field.name)
-        column.validate(full=True)
-        values = segments.to_python(column.cast(field.type))
-    except _UNREADABLE:
-        values = []
-    return values if len(values) == count else [None] * count
+def position_of(cells: Cells) -> tuple[str | None, int | None]:
+    return _position(cells, _decoded(cells))
 
 
-def _decoded(cells: _Cells) -> Entry | None:
+def _decoded(cells: Cells) -> Entry | None:
     try:
         return bamboo.decode(cells.entry or b"")
     except Malformed:
         return None
 
 
-def _position(cells: _Cells, entry: Entry | None) -> tuple[str | None, int | None]:
+def _position(cells: Cells, entry: Entry | None) -> tuple[str | None, int | None]:
     """The author and number of a row: from its entry, unless that is the part that was changed."""
     if entry and (entry.hash == cells.hash or cells.author is None):
         return entry.author.hex(), entry.seq

@@ -10,7 +10,7 @@ from logferry.errors import LakeError
 from logferry.formats.keys import KeyPair, is_signed_by
 from logferry.formats.topics import MAX_GENERATION, is_topic
 from logferry.formats.varu64 import MAX
-from logferry.lake.folder import File, Folder
+from logferry.lake.folder import File, Folder, Outage
 
 VERSION = 1
 FOLDER = "manifests"
@@ -98,7 +98,7 @@ def load(lake: Folder, name: str) -> Manifest:
         if not is_signed_by(bytes.fromhex(hub), _CONTEXT + body, bytes.fromhex(signature)):
             raise BadManifest("its signature is wrong")
         manifest = _parse(orjson.loads(body))
-    except BadManifest:
+    except (BadManifest, Outage):
         raise
     except (LakeError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise BadManifest("it cannot be read as a manifest") from error

@@ -11,16 +11,18 @@ import sqlite3
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from logferry.errors import HomeError
 from logferry.formats.bamboo import digest
 from logferry.formats.keys import KeyPair
-from logferry.lake import manifests
+from logferry.lake import erasures, manifests
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import Inspection, State
+from logferry.lake.inspection import Inspection, SegmentFile, State
 from logferry.lake.manifests import BadManifest, Manifest, Segment, Span
+from logferry.lake.packs import Locator
 from logferry.lake.segments import Row
 from logferry.store import Store
 
@@ -118,20 +120,35 @@ def _refresh(db: sqlite3.Connection, lake: Folder, names: set[str]) -> None:
             db.execute("DELETE FROM manifests")
             db.execute("DELETE FROM rows")
             cached = set()
+        if names == cached:
+            return
+        sound_rows = _SoundRows(lake)
         for name in sorted(names - cached):
-            db.executemany("INSERT OR IGNORE INTO rows VALUES (?, ?)", _sound_rows(lake, name))
+            db.executemany("INSERT OR IGNORE INTO rows VALUES (?, ?)", sound_rows.of(name))
             db.execute("INSERT INTO manifests VALUES (?)", (name,))
 
 
-def _sound_rows(lake: Folder, name: str) -> Iterator[tuple[bytes, bool]]:
-    try:
-        manifest = manifests.load(lake, name)
-    except BadManifest:
-        return
-    for segment in manifest.segments:
-        for copy in Inspection(lake, manifest.hub, segment, lambda _: None).copies():
-            if copy.state >= State.ABSENT:
-                yield copy.entry.hash[:32], copy.state > State.ABSENT
+class _SoundRows:
+    """Reads the hash of each sound row of a manifest, and whether the lake needs its payload no more."""
+
+    def __init__(self, lake: Folder) -> None:
+        self._lake = lake
+        self._locator = Locator(lake)
+        self._erasures = erasures.load(lake, erasures.listed(lake))
+        self._open = lru_cache(maxsize=4)(lambda name: SegmentFile(lake, name))
+
+    def of(self, name: str) -> Iterator[tuple[bytes, bool]]:
+        try:
+            manifest = manifests.load(self._lake, name)
+        except BadManifest:
+            return
+        for segment in manifest.segments:
+            if place := self._locator.place(segment):
+                within = (self._open(place.file.name), place.start)
+                found = Inspection(self._lake, manifest.hub, segment, lambda _: None, self._erasures, within)
+                for generation, entry, _, state, _ in found.copies():
+                    if state >= State.ABSENT:
+                        yield entry.hash[:32], state > State.ABSENT or found.is_erased(generation, entry)
 
 
 def _bookmark(name: str) -> str:

@@ -16,6 +16,7 @@ from logferry.lake.manifests import Segment, Span
 from logferry.store.files import pieces_of
 
 MAX_INLINE_BYTES = 1 << 20
+MAX_FILE_BYTES = 256 << 20
 ROW_GROUP_ROWS = 4096  # the most that one broken page can take with it
 
 INLINE, FILE, ABSENT = "inline", "file", "absent"
@@ -101,17 +102,20 @@ def write(lake: Folder, hub: str, topic: str, rows: Iterable[Row]) -> Segment:
         if isinstance(row.payload, Path):
             lake.write(payload_file(segment, row.entry), pieces_of(row.payload))
     table = to_arrow(zip(*(_cells(topic, row) for row in rows), strict=True), SCHEMA)
-    # Neither compressed nor shared through a dictionary, a payload's flipped byte spoils that payload alone.
-    data = to_parquet(
-        table,
-        compression="none",
-        use_dictionary=["format", "topic", "author", "log_id", "generation", "received_at", "presence"],
-        write_statistics=False,
-        row_group_size=ROW_GROUP_ROWS,
-        store_schema=False,
-    )
-    lake.write(segment.file, data)
+    lake.write(segment.file, encode(table))
     return segment
+
+
+def encode(table: pa.Table, metadata: dict[bytes, bytes] | None = None) -> bytes:
+    # Neither compressed nor shared through a dictionary, a payload's flipped byte spoils that payload alone.
+    sink = pa.BufferOutputStream()
+    shared = ["format", "topic", "author", "log_id", "generation", "received_at", "presence"]
+    with pq.ParquetWriter(
+        sink, SCHEMA, compression="none", use_dictionary=shared, write_statistics=False, store_schema=False
+    ) as writer:
+        writer.write_table(table, ROW_GROUP_ROWS)
+        writer.add_key_value_metadata(metadata or {})
+    return bytes(sink.getvalue())
 
 
 def _cells(topic: str, row: Row) -> tuple[Any, ...]:

@@ -10,7 +10,8 @@ for _package in ("pyspark", "pyarrow", "pandas"):
 
 from logferry.lake.findings import Finding  # noqa: E402
 from logferry.spark.auditing import Report, audit  # noqa: E402
+from logferry.spark.compacting import Compaction, compact  # noqa: E402
 from logferry.spark.sessions import session  # noqa: E402
 from logferry.spark.views import read, sql  # noqa: E402
 
-__all__ = ["Finding", "Report", "audit", "read", "session", "sql"]
+__all__ = ["Compaction", "Finding", "Report", "audit", "compact", "read", "session", "sql"]

@@ -1,36 +1,41 @@
 """One audit, from the driver's side: see what is new, run the jobs, and switch the tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from pyspark.sql import SparkSession
 
 from logferry.errors import LakeError
-from logferry.lake import manifests, marker
+from logferry.formats.keys import parse_public_key
+from logferry.lake import erasures, marker
 from logferry.lake.findings import Finding, Kind
-from logferry.lake.folder import File, Folder, Location
+from logferry.lake.folder import Folder, Location
 from logferry.spark import digests, duckdb, meter, versions
 from logferry.spark.failures import explained
-from logferry.spark.inventory import Inventory
+from logferry.spark.inventory import Inventory, restamped
 from logferry.spark.pipeline import Pipeline
+from logferry.spark.planning import Plan, Planner
 from logferry.spark.tables import (
     ENTRIES,
     FINDINGS,
     LAKE_FINDINGS,
     LOGS,
     OUTLINES,
+    ROW_FINDINGS,
     TableWriter,
+    Written,
     read_table,
     rows_of,
 )
-from logferry.spark.versions import Version
+from logferry.spark.versions import Disturbed, Version
 
 MAX_FINDINGS = 1000  # in a report; the `findings` table has them all
 
 Progress = Callable[[int, int], None]
 
+_ATTEMPTS = 4
 _ORDER = {kind.value: rank for rank, kind in enumerate(Kind)}
 
 
@@ -43,10 +48,12 @@ class Report:
     checked: int  # rows of segments that this audit read
     digest: str
     rebuilt_because: str | None  # why this audit could not build on the one before
+    erased_by: list[str]  # the hubs whose tombstones count for the whole lake
 
 
 @dataclass(frozen=True)
 class Audited:
+    lake: Folder
     folder: Folder
     version: Version
     report: Report
@@ -58,15 +65,19 @@ def audit(
     *,
     full: bool = False,
     expect: str | None = None,
+    trust: Iterable[str] | None = None,
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Verify what is new in a lake, or with `full` all of it, and bring its tables up to date.
 
-    `expect` is the digest of an earlier audit, whose manifests must all still be there. `tables` is where
-    the tables are kept, by default inside the lake. `progress` hears the rows done and their total.
+    `expect` is the digest of an earlier audit, whose manifests must all still be there. `trust` lists the
+    only hubs whose tombstones may have erased other hubs' copies. `tables` is where the tables are kept, by
+    default inside the lake. `progress` hears the rows done and their total.
     """
-    return run(lambda: spark, lake, full=full, expect=expect, tables=tables, progress=progress).report
+    return run(
+        lambda: spark, lake, full=full, expect=expect, trust=trust, tables=tables, progress=progress
+    ).report
 
 
 def run(
@@ -75,54 +86,113 @@ def run(
     *,
     full: bool = False,
     expect: str | None = None,
+    trust: Iterable[str] | None = None,
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Audited:
     """Asks for Spark only if there are rows to check."""
     expect = None if expect is None else digests.parse(expect)
+    trusted = None if trust is None else parse_keys(trust)
+    lake, folder = places(location, tables)
+    receipts = lake if tables is None else folder
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            with explained(LakeError, "the audit failed"):
+                version, plan = _Attempt(spark, lake, folder, receipts, progress).run(full)
+            break
+        except Disturbed:
+            if not attempts_left:
+                raise
+    checked = sum(source.rows for source in plan.sources)
+    report = report_on(lake, folder, version, expect, trusted)
+    return Audited(lake, folder, version, replace(report, checked=checked, rebuilt_because=plan.because))
+
+
+def places(location: Location, tables: Location | None) -> tuple[Folder, Folder]:
+    """The lake, and the folder of its tables."""
     lake = marker.open_lake(location)
-    folder = lake.child("tables") if tables is None else Folder(tables)
-    last = versions.latest(folder)
-    present, listed = versions.derived_files(folder), manifests.listed(lake)
-    change = None if full else _first_change(lake, listed, folder, last, present)
-    base = Version(last.number, last.inventory.emptied()) if full or change else last
-    inventory = base.inventory.extended(lake, listed)
-    sources = inventory.sources[len(base.inventory.sources) :]
-    checked = sum(source.rows for source in sources)
+    return lake, lake.child("tables") if tables is None else Folder(tables)
 
-    version = last
-    if base is not last or inventory != last.inventory or not last.number:
-        _keep_receipt(lake if tables is None else folder, folder, inventory)
-        files = {name: file for name, file in base.files.items() if file.table != LAKE_FINDINGS}
-        heights = [] if base is last else last.of(OUTLINES)
-        if sources or heights:
-            session, sizes = spark(), {name: file.size for name, file in present.items()}
-            with meter.watched(folder, progress, checked) as meters, explained(LakeError, "the audit failed"):
-                pipeline = Pipeline(session, lake, folder, meters, sizes)
-                files = pipeline.run(Version(files=files), sources, heights, inventory.hubs_by_topic())
-        version = Version(last.number + 1, inventory, files, base.stamps)
-        _switch_to(folder, version)
 
-    rollbacks = digests.check(expect, inventory, (lake, folder)) if expect else []
-    report = Report(
-        version.rows(ENTRIES),
-        version.rows(LOGS),
-        (rollbacks + _some_findings(folder, version))[:MAX_FINDINGS],
-        len(rollbacks) + version.rows(*FINDINGS),
-        checked,
-        digests.digest_of(inventory),
-        change and f"{change} is not as the last audit left it",
+def parse_keys(keys: Iterable[str]) -> set[str]:
+    return {parse_public_key(key).hex() for key in ([keys] if isinstance(keys, str) else keys)}
+
+
+def report_on(
+    lake: Folder, folder: Folder, version: Version, expect: str | None, trusted: set[str] | None
+) -> Report:
+    inventory = version.inventory
+    erased_by = erasures.trusted_in(inventory.erasures)
+    found = digests.check(expect, inventory, (lake, folder)) if expect else []
+    if trusted is not None:
+        detail = "other hubs' payloads were erased on the word of a hub that you did not name"
+        found += [Finding(Kind.UNTRUSTED, detail, hub=hub) for hub in erased_by if hub not in trusted]
+    return Report(
+        entries=version.rows(ENTRIES),
+        logs=version.rows(LOGS),
+        findings=(found + _some_findings(folder, version))[:MAX_FINDINGS],
+        total_findings=len(found) + version.rows(*FINDINGS),
+        checked=0,
+        digest=digests.digest_of(inventory),
+        rebuilt_because=None,
+        erased_by=erased_by,
     )
-    return Audited(folder, version, report)
 
 
-def _first_change(
-    lake: Folder, listed: dict[str, File], folder: Folder, last: Version, present: dict[str, File]
-) -> str | None:
-    if name := last.inventory.first_change(lake, listed):
-        return f"{lake}/{name}"
-    changed = (n for n, stamp in last.stamps.items() if n not in present or present[n].stamp != stamp)
-    return next((f"{folder}/{name}" for name in changed), None)
+class _Attempt:
+    def __init__(
+        self,
+        spark: Callable[[], SparkSession],
+        lake: Folder,
+        folder: Folder,
+        receipts: Folder,
+        progress: Progress | None,
+    ) -> None:
+        self._spark, self._lake, self._folder = spark, lake, folder
+        self._receipts, self._progress = receipts, progress
+        self._last = versions.latest(folder)
+        self._present = versions.derived_files(folder)
+        self._in_force = erasures.listed(lake)
+        self._erasures = erasures.load(lake, self._in_force)
+
+    def run(self, full: bool) -> tuple[Version, Plan]:
+        """Raises `Disturbed` where a compaction may have spoiled the result."""
+        last, folder = self._last, self._folder
+        try:
+            plan = Planner(self._spark, self._lake, folder, last, self._present, self._erasures).plan(full)
+            if not plan.is_from_scratch and plan.inventory == last.inventory and last.number:
+                return last, plan
+            _keep_receipt(self._receipts, folder, plan.inventory)
+            files = self._files(plan)
+        except Exception as error:
+            if any(folder.file(name) is None for name in last.files.keys() & self._present.keys()):
+                raise Disturbed(f"files of {folder} were removed during the audit; run it again") from error
+            raise
+        self._check_undisturbed(plan, [file for name, file in files.items() if name not in last.files])
+        version = Version(last.number + 1, plan.inventory, files, {} if plan.is_from_scratch else last.stamps)
+        _switch_to(folder, version)
+        return version, plan
+
+    def _files(self, plan: Plan) -> dict[str, Written]:
+        last, folder = self._last, self._folder
+        kept = {} if plan.is_from_scratch else last.files
+        files = {name: file for name, file in kept.items() if file.table != LAKE_FINDINGS}
+        heights = last.of(OUTLINES) if plan.is_from_scratch else []
+        if not plan.sources and not heights:
+            return files
+        spark, sizes = self._spark(), {name: file.size for name, file in self._present.items()}
+        with meter.watched(folder, self._progress, sum(source.rows for source in plan.sources)) as meters:
+            pipeline = Pipeline(spark, self._lake, folder, meters, sizes, self._erasures, plan.forgotten)
+            return pipeline.run(Version(files=files), plan.sources, heights, plan.inventory.hubs_by_topic())
+
+    def _check_undisturbed(self, plan: Plan, written: list[Written]) -> None:
+        """A segment that was merged away under us looks lost, and a payload that was erased looks damaged."""
+        is_alarmed = any(file.table == ROW_FINDINGS for file in written)
+        has_moved = is_alarmed and restamped(self._lake, plan.sources) != plan.sources
+        if has_moved or erasures.listed(self._lake) != self._in_force:
+            for file in written:
+                self._folder.remove(file.name)
+            raise Disturbed(f"segments of {self._lake} keep changing during the audit; run it again")
 
 
 def _keep_receipt(place: Folder, folder: Folder, inventory: Inventory) -> None:

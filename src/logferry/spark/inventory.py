@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from logferry.lake import manifests
+from logferry.lake import manifests, ranges
+from logferry.lake.erasures import Log
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import File, Folder
 from logferry.lake.manifests import BadManifest, Segment
+from logferry.lake.packs import Locator, Place, is_pack
+from logferry.lake.ranges import Ranges
 
 
 class Source(NamedTuple):
@@ -20,8 +25,15 @@ class Source(NamedTuple):
     payload_files: int
     span_count: int
     manifest: str
-    size: int = 0  # with its payload files
+    size: int = 0
+    payload_bytes: int = 0  # in files beside it
     stamp: str = ""
+    pack: str = ""  # once it has been merged into one
+    start: int = 0  # its first row there
+
+    @property
+    def file(self) -> str:
+        return self.pack or self.segment.file
 
     @property
     def segment(self) -> Segment:
@@ -36,6 +48,8 @@ class Inventory:
     lost: set[str] = field(default_factory=set)  # seen by an earlier audit, and not here
     flaws: dict[str, str] = field(default_factory=dict)  # of each bad manifest
     sources: list[Source] = field(default_factory=list)
+    with_tombstones: list[str] = field(default_factory=list)  # manifests
+    erasures: list[str] = field(default_factory=list)  # those that the tables reflect
 
     def to_json(self) -> dict[str, Any]:
         sets = {name: sorted(getattr(self, name)) for name in ("heads", "awaited", "lost")}
@@ -43,20 +57,28 @@ class Inventory:
 
     @classmethod
     def from_json(cls, body: dict[str, Any]) -> "Inventory":
-        sets = [set(body[name]) for name in ("heads", "awaited", "lost")]
-        sources = [Source(*source) for source in body["sources"]]
-        return cls(dict(body["stamps"]), sets[0], sets[1], sets[2], dict(body["flaws"]), sources)
+        sets = {name: set(body[name]) for name in ("heads", "awaited", "lost")}
+        fields: dict[str, Any] = body | sets | {"sources": [Source(*source) for source in body["sources"]]}
+        return cls(**fields)
 
-    def first_change(self, lake: Folder, listed: dict[str, File]) -> str | None:
-        """A file that is no longer as it was when it was checked."""
-        for name, stamp in self.stamps.items():
-            if name not in listed or listed[name].stamp != stamp:
-                return name
-        segments = lake.files("segments") if self.sources else {}
-        for source in self.sources:
-            if _stamped(lake, source, segments.get(source.segment.file)) != source:
-                return source.segment.file
-        return None
+    def changed_manifest(self, listed: dict[str, File]) -> str | None:
+        changed = (n for n, stamp in self.stamps.items() if n not in listed or listed[n].stamp != stamp)
+        return next(changed, None)
+
+    def touching(self, lake: Folder, spans: dict[Log, Ranges]) -> list[Source]:
+        """The segments whose manifests say that they hold some of these entries."""
+        topics = {topic for topic, _, _ in spans}
+        found: list[Source] = []
+        candidates = sorted((s for s in self.sources if s.topic in topics), key=attrgetter("manifest"))
+        for name, sources in groupby(candidates, attrgetter("manifest")):
+            digests = {
+                segment.digest
+                for segment in manifests.load(lake, name).segments
+                for author, generation, first, last in segment.spans
+                if ranges.common([(first, last)], spans.get((segment.topic, author, generation), []))
+            }
+            found += (source for source in sources if source.digest in digests)
+        return found
 
     def emptied(self) -> "Inventory":
         """For an audit from scratch, which must still miss what was once here."""
@@ -66,6 +88,7 @@ class Inventory:
         """With the manifests that are new. Their sources come after the earlier ones."""
         stamps, flaws, named = dict(self.stamps), {}, set(self.awaited)
         sources = {source[:5]: source for source in self.sources}
+        locator, with_tombstones = Locator(lake), list(self.with_tombstones)
         unread = [file for name, file in reversed(listed.items()) if name not in stamps]
         while unread:
             file = unread.pop()
@@ -79,13 +102,15 @@ class Inventory:
             unlisted = {name for name in manifest.previous if name not in listed and name not in named}
             unread += filter(None, map(lake.file, sorted(unlisted)))
             named.update(manifest.previous)
+            with_tombstones += [file.name] if manifest.tombstones else []
             for segment in manifest.segments:
                 source = Source(manifest.hub, *segment[:4], len(segment.spans), file.name)
                 if source[:5] not in sources:
-                    sources[source[:5]] = _stamped(lake, source, lake.file(segment.file))
+                    sources[source[:5]] = _stamped(lake, locator, source)
         heads = (self.heads | stamps.keys() - self.stamps.keys()) - named
         good = set(stamps)
-        return Inventory(stamps, heads, named - good, self.lost - good, flaws, list(sources.values()))
+        chains = (stamps, heads, named - good, self.lost - good, flaws)
+        return Inventory(*chains, list(sources.values()), with_tombstones, self.erasures)
 
     def findings(self) -> list[Finding]:
         found = [(Kind.ALTERED, f"a manifest was ignored: {flaw}", name) for name, flaw in self.flaws.items()]
@@ -101,10 +126,24 @@ class Inventory:
         return hubs
 
 
-def _stamped(lake: Folder, source: Source, segment: File | None) -> Source:
-    size, stamp = (segment.size, segment.stamp) if segment else (0, "")
+def restamped(lake: Folder, sources: list[Source]) -> list[Source]:
+    """Each where it lies now. One that equals the old is as it was when it was checked."""
+    locator = Locator(lake)
+    return [_stamped(lake, locator, source) for source in sources]
+
+
+def _stamped(lake: Folder, locator: Locator, source: Source) -> Source:
+    pack = locator.file(source.pack) if source.pack else None
+    if pack and pack.stamp == source.stamp.partition("+")[0]:  # spares a look at every pack's footer
+        place: Place | None = Place(pack, source.start)
+        size = source.size
+    else:
+        place = locator.place(source.segment)
+        size = int(place.file.size * place.share) if place else 0
+    stamp, beside = place.file.stamp if place else "", 0
     if source.payload_files:
         files = sorted(lake.files(source.segment.payload_folder).values())
-        size += sum(file.size for file in files)
+        beside = sum(file.size for file in files)
         stamp += "+" + blake2b(repr([(f.name, f.stamp) for f in files]).encode(), digest_size=16).hexdigest()
-    return source._replace(size=size, stamp=stamp)
+    name, start = (place.file.name, place.start) if place and is_pack(place.file.name) else ("", 0)
+    return source._replace(size=size, payload_bytes=beside, stamp=stamp, pack=name, start=start)

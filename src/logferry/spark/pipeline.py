@@ -6,46 +6,36 @@ An incremental audit first looks for table files that hold the same positions as
 or a filled gap, one more job moves rows between the verified and the withheld files.
 """
 
-import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
-import orjson
-import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from logferry.errors import LakeError
-from logferry.lake import marker
+from logferry.lake.erasures import Erasures, Log
 from logferry.lake.folder import Folder
+from logferry.lake.ranges import Ranges
 from logferry.spark import reading, tables, wire
 from logferry.spark.checking import Checker
+from logferry.spark.dealing import TASK_BYTES, Item, deal, task_count
 from logferry.spark.inventory import Source
-from logferry.spark.reading import LightReader, Reader, Routing
+from logferry.spark.reading import LightReader, Reader, Routing, Screen
 from logferry.spark.resolving import Mover, Resolver
 from logferry.spark.tables import Written
 from logferry.spark.versions import Version
 
 MIN_TASK_ROWS = 4096  # fewer do not pay for starting a task
 MAX_TASK_ROWS = 65_536
-TASK_BYTES = 128 << 20
 TASK_OUTLINES = 20_000
 MAX_SMALL_FILES = 32  # of one topic and day, before they are merged
 SMALL_FILE_BYTES = 4 << 20
 
 _MIN_ROW_BYTES = 128
-_FILE_BYTES = 256 << 10  # opening a file costs about as much as reading this
 _REPLACED_EACH_TIME = (tables.LOGS, tables.LACKING, tables.OUTLINES, tables.LOG_FINDINGS)
-
-
-class _Item(NamedTuple):
-    kind: str
-    fields: Sequence[Any]
-    size: int
 
 
 @dataclass
@@ -55,12 +45,14 @@ class Pipeline:
     folder: Folder
     meters: Folder | None
     sizes: dict[str, int]  # of the table files
+    erasures: Erasures
+    forgotten: dict[Log, Ranges]  # what the tables may still hold of them; its segments are read again
 
     def run(
         self, base: Version, sources: list[Source], heights: list[Written], hubs: dict[str, set[str]]
     ) -> dict[str, Written]:
         """The files of the version that `base` becomes with these segments."""
-        segments = [_Item(reading.SEGMENT, source, source.size) for source in sources]
+        segments = _segment_items(sources)
         topics = {source.topic for source in sources}
         earlier = [file for file in base.of(tables.ENTRIES, tables.WITHHELD) if file.topic in topics]
         names = self._overlapped(earlier, segments) | self._too_small(earlier)
@@ -69,11 +61,13 @@ class Pipeline:
         outlines = base.of(tables.OUTLINES)
         items = segments + self._items(reading.RECORDS, reopened)
         items += self._items(reading.OUTLINES, outlines) + self._items(reading.HEIGHTS, heights)
-        reader = Reader(self.lake, self.folder, self._routing(sources, reopened), self.meters)
+        routing = self._routing(sources, reopened)
+        forgotten = {"/".join(map(str, log)): spans for log, spans in self.forgotten.items()}
+        reader = Reader(self.lake, self.folder, routing, self.meters, self.erasures, forgotten)
         expected = sum(file.rows for file in outlines + heights)
         expected += sum(source.span_count + (source.rows >> tables.BLOCK_BITS) for source in sources)
         notes = (
-            self._each(items, reader, wire.COPIES)
+            deal(self.spark, self.lake, items, reader, wire.COPIES)
             .repartitionById(reader.routing.tasks, "task")
             .sortWithinPartitions("log", "block", "offset")
             .mapInArrow(Checker(self.folder, self.meters), from_arrow_schema(wire.NOTES))
@@ -84,7 +78,7 @@ class Pipeline:
         kept = {name: file for name, file in base.files.items() if file.table not in _REPLACED_EACH_TIME}
         return self._moved(_updated(kept, names, notes.collect()))
 
-    def _overlapped(self, earlier: list[Written], segments: list[_Item]) -> set[str]:
+    def _overlapped(self, earlier: list[Written], segments: list[Item]) -> set[str]:
         if not earlier:
             return set()
         spans = self._light(segments + _spans_items(earlier), tables.SPANS)
@@ -113,7 +107,7 @@ class Pipeline:
             return files
         holders = [file for file in files.values() if file.table in (tables.ENTRIES, tables.WITHHELD)]
         spans = self._light(_spans_items(holders), tables.SPANS).alias("span")
-        moves = self._light([_Item(reading.TABLE, [file.name], 0) for file in lists], tables.MOVES).alias(
+        moves = self._light([Item(reading.TABLE, [file.name], 0) for file in lists], tables.MOVES).alias(
             "move"
         )
         overlaps = (F.col("move.first") <= F.col("span.last")) & (F.col("span.first") <= F.col("move.last"))
@@ -122,7 +116,7 @@ class Pipeline:
             spans.join(moves, "log", "inner")
             .where(overlaps & is_elsewhere)
             .select("file", "log", "move.first", "move.last", "to")
-            .repartition(self._tasks(sum(file.rows for file in holders) // MAX_TASK_ROWS), "file")
+            .repartition(task_count(self.spark, sum(file.rows for file in holders) // MAX_TASK_ROWS), "file")
             .sortWithinPartitions("file")
             .mapInArrow(Mover(self.folder), from_arrow_schema(wire.NOTES))
             .collect()
@@ -145,46 +139,34 @@ class Pipeline:
             start += count
         inline_bytes = sum(min(source.size, TASK_BYTES // 4) for source in sources)
         needed = max(ceil(total / MAX_TASK_ROWS), ceil(inline_bytes / TASK_BYTES))
-        return Routing(max(needed, self._tasks(new_rows // MIN_TASK_ROWS)), stretches)
+        return Routing(max(needed, task_count(self.spark, new_rows // MIN_TASK_ROWS)), stretches)
 
-    def _tasks(self, useful: int) -> int:
-        """As many as are useful, up to what the session is set up to run."""
-        setting = self.spark.conf.get("spark.sql.shuffle.partitions") or ""
-        return max(1, min(useful, int(setting) if setting.isdigit() else 200))
+    def _items(self, kind: str, files: list[Written]) -> list[Item]:
+        return [Item(kind, file._replace(shape=""), self.sizes.get(file.name, 0)) for file in files]
 
-    def _items(self, kind: str, files: list[Written]) -> list[_Item]:
-        return [_Item(kind, file._replace(shape=""), self.sizes.get(file.name, 0)) for file in files]
-
-    def _light(self, items: list[_Item], table: str) -> DataFrame:
-        return self._each(items, LightReader(self.lake, self.folder), tables.SCHEMAS[table])
-
-    def _each(self, items: list[_Item], read: Callable[[Any], Iterator[Any]], schema: pa.Schema) -> DataFrame:
-        """Deal the items out to tasks of about equal size, and have each task read its own."""
-        size = sum(item.size + _FILE_BYTES for item in items)
-        count = min(len(items), max(ceil(size / TASK_BYTES), self._tasks(size // (8 << 20))))
-        loads, hands = [(0, task) for task in range(count)], defaultdict(list)
-        for item in sorted(items, key=lambda item: -item.size):
-            load, task = loads[0]
-            heapq.heapreplace(loads, (load + item.size + _FILE_BYTES, task))
-            hands[task].append((item.kind, list(item.fields)))
-        dealt = pa.table(
-            {"task": pa.array(hands, pa.int32()), "hand": list(map(orjson.dumps, hands.values()))}
-        )
-
-        lake = self.lake
-
-        def read_hands(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            if lake.file(marker.NAME) is None:  # or every segment would be reported as gone
-                raise LakeError(f"an executor cannot see {lake}; every machine needs it at that address")
-            return read(item for _, hand in wire.rows_in(batches) for item in orjson.loads(hand))
-
-        frame = self.spark.createDataFrame(dealt)
-        spread = frame.repartitionById(count, "task") if count > 1 else frame.coalesce(1)
-        return spread.mapInArrow(read_hands, from_arrow_schema(schema))
+    def _light(self, items: list[Item], table: str) -> DataFrame:
+        return deal(self.spark, self.lake, items, LightReader(self.lake, self.folder), tables.SCHEMAS[table])
 
 
-def _spans_items(files: list[Written]) -> list[_Item]:
-    return [_Item(reading.TABLE, [tables.spans_file(file.name)], 0) for file in files]
+def first_flawed(spark: SparkSession, lake: Folder, erasures: Erasures, sources: list[Source]) -> str | None:
+    """A file in which one of these segments is not as published. No signature is checked."""
+    screen = Screen(lake, erasures)
+    rows = deal(spark, lake, _segment_items(sources), screen, reading.FILES).collect()
+    return min((row.file for row in rows), default=None)
+
+
+def _segment_items(sources: list[Source]) -> list[Item]:
+    by_file = defaultdict(list)
+    for source in sources:
+        by_file[source.file].append(source)
+    return [
+        Item(reading.SEGMENTS, group, sum(source.size + source.payload_bytes for source in group))
+        for group in by_file.values()
+    ]
+
+
+def _spans_items(files: list[Written]) -> list[Item]:
+    return [Item(reading.TABLE, [tables.spans_file(file.name)], 0) for file in files]
 
 
 def _updated(files: dict[str, Written], replaced: set[str], notes: Iterable[Any]) -> dict[str, Written]:

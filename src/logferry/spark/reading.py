@@ -1,30 +1,37 @@
 """The first stage, on executors: read segments, and send each copy of an entry to the task for its block."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from logferry.errors import LakeError
-from logferry.lake import manifests
+from logferry.lake import manifests, ranges
+from logferry.lake.erasures import Erasures
+from logferry.lake.findings import Finding
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import Copy, Inspection
+from logferry.lake.inspection import Copy, Inspection, SegmentFile, State
+from logferry.lake.ranges import Ranges
 from logferry.spark import tables, wire
 from logferry.spark.inventory import Source
 from logferry.spark.meter import Meter
 from logferry.spark.outline import Outline
-from logferry.spark.tables import BLOCK_BITS, TableWriter, Written
+from logferry.spark.tables import BLOCK_BITS, Record, TableWriter, Written
 from logferry.spark.wire import CopyRow
 
 # What a task is given to read.
-SEGMENT = "segment"
+SEGMENTS = "segments"  # that lie in one file
 RECORDS = "records"  # a table file whose rows must meet new copies
 OUTLINES = "outlines"
 HEIGHTS = "heights"  # outlines, of which an audit from scratch keeps only how long each log was
 TABLE = "table"
+
+FILES = pa.schema({"file": pa.string()})
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class Reader:
     folder: Folder
     routing: Routing
     meters: Folder | None
+    erasures: Erasures
+    forgotten: dict[str, Ranges]  # by log: what earlier audits knew of these payloads no longer counts
 
     def __call__(self, items: Iterable[tuple[str, list[Any]]]) -> Iterator[pa.RecordBatch]:
         return wire.batched(self._rows(items), wire.COPIES, "payload")
@@ -55,12 +64,13 @@ class Reader:
     def _rows(self, items: Iterable[tuple[str, list[Any]]]) -> Iterator[tuple[Any, ...]]:
         writer, meter = TableWriter(self.folder), Meter(self.meters, "read")
         for kind, fields in items:
-            if kind == SEGMENT:
-                source = Source(*fields)
-                yield from self._segment(source, writer)
-                meter.add(source.rows)
+            if kind == SEGMENTS:
+                report = partial(writer.add, tables.ROW_FINDINGS)
+                for source, inspection in _inspections(self.lake, fields, report, self.erasures):
+                    yield from self._segment(source, inspection)
+                    meter.add(source.rows)
             elif kind == RECORDS:
-                yield from self._routed(tables.read_records(self.folder, Written(*fields)), None)
+                yield from self._routed(self._records(Written(*fields)), None)
             else:
                 for log, note in self._outlines(Written(*fields), kind):
                     yield CopyRow(self.routing.task(log, 0), log, wire.OUTLINE_NOTE, payload=note)
@@ -68,9 +78,8 @@ class Reader:
             yield CopyRow(0, log, block, payload=note)
         meter.post()
 
-    def _segment(self, source: Source, writer: TableWriter) -> Iterator[tuple[Any, ...]]:
+    def _segment(self, source: Source, inspection: Inspection) -> Iterator[tuple[Any, ...]]:
         segment = source.segment
-        inspection = Inspection(self.lake, source.hub, segment, lambda f: writer.add(tables.ROW_FINDINGS, f))
         if not inspection.is_as_published:
             published = manifests.load(self.lake, source.manifest).segments
             inspection.report_losses(next(other for other in published if other[:4] == segment[:4]))
@@ -79,7 +88,15 @@ class Reader:
             (tables.log_name(source.topic, copy.entry.author, copy.generation), copy, hub)
             for copy in inspection.copies()
         )
-        return self._routed(named, segment.file)
+        return self._routed(named, source.file)
+
+    def _records(self, file: Written) -> Iterator[Record]:
+        for record in tables.read_records(self.folder, file):
+            spans, copy = self.forgotten.get(record.log), record.copy
+            if spans and copy.state > State.ABSENT and ranges.holds(spans, copy.entry.seq):
+                yield record._replace(copy=copy._replace(state=State.ABSENT, payload=None))
+            else:
+                yield record
 
     def _routed(
         self, copies: Iterable[tuple[str, Copy, str | None]], segment: str | None
@@ -93,7 +110,8 @@ class Reader:
 
     def _outlines(self, file: Written, kind: str) -> Iterator[tuple[str, bytes]]:
         if kind == OUTLINES:
-            yield from tables.rows_of(tables.read_table(self.folder, file.name))
+            for log, note in tables.rows_of(tables.read_table(self.folder, file.name)):
+                yield log, _emptied(note, self.forgotten[log]) if log in self.forgotten else note
             return
         with suppress(LakeError, ValueError, LookupError, TypeError):  # the tables may be what was damaged
             for log, note in tables.rows_of(tables.read_table(self.folder, file.name)):
@@ -109,14 +127,47 @@ class LightReader:
 
     def __call__(self, items: Iterable[tuple[str, list[Any]]]) -> Iterator[pa.RecordBatch]:
         for kind, fields in items:
-            table = (
-                self._spans(Source(*fields)) if kind == SEGMENT else tables.read_table(self.folder, *fields)
-            )
+            table = self._spans(fields) if kind == SEGMENTS else tables.read_table(self.folder, *fields)
             yield from table.to_batches()
 
-    def _spans(self, source: Source) -> pa.Table:
-        entries = Inspection(self.lake, source.hub, source.segment, lambda _: None).entries()
+    def _spans(self, sources: list[list[Any]]) -> pa.Table:
         positions = [
-            (tables.log_name(source.topic, e.author, generation), e.seq) for generation, e in entries
+            (tables.log_name(source.topic, entry.author, generation), entry.seq)
+            for source, inspection in _inspections(self.lake, sources, lambda _: None, None)
+            for generation, entry in inspection.entries()
         ]
         return tables.spans_of(positions, "")
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Names the files whose segments are not as published."""
+
+    lake: Folder
+    erasures: Erasures
+
+    def __call__(self, items: Iterable[tuple[str, list[Any]]]) -> Iterator[pa.RecordBatch]:
+        flawed = ((Source(*sources[0]).file,) for _, sources in items if not self._is_sound(sources))
+        return wire.batched(islice(flawed, 1), FILES, "file")
+
+    def _is_sound(self, sources: list[list[Any]]) -> bool:
+        return all(
+            found.is_as_published
+            and sum(copy.state >= State.ABSENT for copy in found.copies()) == source.rows
+            for source, found in _inspections(self.lake, sources, lambda _: None, self.erasures)
+        )
+
+
+def _inspections(
+    lake: Folder, fields: list[list[Any]], report: Callable[[Finding], None], erasures: Erasures | None
+) -> Iterator[tuple[Source, Inspection]]:
+    sources = [Source(*source) for source in fields]
+    file = SegmentFile(lake, sources[0].file)
+    for source in sources:
+        yield source, Inspection(lake, source.hub, source.segment, report, erasures, (file, source.start))
+
+
+def _emptied(note: bytes, spans: Ranges) -> bytes:
+    outline = Outline.decode(note)
+    outline.filled = ranges.without(outline.filled, spans)
+    return outline.encode()

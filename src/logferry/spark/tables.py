@@ -59,8 +59,15 @@ VIEWS: dict[str, tuple[pa.Schema, tuple[str, ...]]] = {
     "logferry_lacking": (SCHEMAS[LACKING], (LACKING,)),
 }
 
-_CONTENT = {State.FILE: "file", State.ABSENT: "absent", State.DAMAGED: "damaged", State.WRONG_SIZE: "damaged"}
-_STATE = {"file": State.FILE, "absent": State.ABSENT, "damaged": State.DAMAGED}
+NO_PAYLOAD = "absent"
+
+_CONTENT = {
+    State.FILE: "file",
+    State.ABSENT: NO_PAYLOAD,
+    State.DAMAGED: "damaged",
+    State.WRONG_SIZE: "damaged",
+}
+_STATE = {"file": State.FILE, NO_PAYLOAD: State.ABSENT, "damaged": State.DAMAGED}
 _BUFFER_BYTES = 48 << 20
 _BUFFER_ROWS = 1 << 16
 _ROW_GROUP_ROWS = 1 << 14

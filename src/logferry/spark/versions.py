@@ -11,7 +11,7 @@ import orjson
 from logferry.errors import LakeError
 from logferry.lake.folder import File, Folder
 from logferry.spark.inventory import Inventory
-from logferry.spark.tables import SCHEMAS, Written
+from logferry.spark.tables import ROW_FINDINGS, SCHEMAS, Written, read_table
 
 FORMAT = 1
 FOLDER = "versions"
@@ -34,6 +34,15 @@ class Version:
     def rows(self, *tables: str) -> int:
         return sum(file.rows for file in self.of(*tables))
 
+    def flawed(self, folder: Folder) -> set[str]:
+        """The files of segments in which an audit has found something wrong."""
+        columns = (read_table(folder, file.name, ["file"]).column(0) for file in self.of(ROW_FINDINGS))
+        return {name for column in columns for name in column.unique().to_pylist()}
+
+
+class Disturbed(LakeError):
+    """A compaction changed the lake under an audit."""
+
 
 def derived_files(folder: Folder) -> dict[str, File]:
     return {name: file for under in _SWEPT for name, file in folder.files(under).items()}
@@ -53,7 +62,7 @@ def is_superseded(folder: Folder, version: Version) -> bool:
 
 def commit(folder: Folder, version: Version, present: dict[str, File]) -> None:
     if gone := version.files.keys() - present.keys():
-        raise LakeError(f"{folder}/{min(gone)} was removed during the audit; run it again")
+        raise Disturbed(f"{folder}/{min(gone)} was removed during the audit; run it again")
     version.stamps = {name: present[name].stamp for name in version.files} | version.stamps
     shapes: dict[str, int] = {}
     files = [
@@ -75,6 +84,12 @@ def sweep(folder: Folder, current: Version, present: dict[str, File]) -> None:
         folder.remove(name)
     for name in present.keys() - current.files.keys() - oldest_in_use.files.keys():
         if present[name].modified < old[-1][0] - GRACE_SECONDS:
+            folder.remove(name)
+
+
+def remove_those_listing(folder: Folder, files: set[str]) -> None:
+    for name in _newest_first(folder)[1:] if files else ():
+        if (version := _load(folder, name)) and not files.isdisjoint(version.files):
             folder.remove(name)
 
 

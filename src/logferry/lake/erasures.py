@@ -1,0 +1,77 @@
+"""Which tombstones count. A hub signs a tombstone; `compact` puts it in force, with an empty file.
+
+That file's name gives the manifest which holds the tombstone, and whose copies it erases: those of the hub
+that signed it, or everyone's.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from logferry.lake import manifests, ranges
+from logferry.lake.folder import Folder
+from logferry.lake.manifests import BadManifest
+from logferry.lake.ranges import Ranges
+
+FOLDER = "erasures"
+OWN, EVERYONE = "own", "everyone"
+
+Log = tuple[str, str, int]  # topic, author and generation
+
+
+@dataclass(frozen=True)
+class Erasures:
+    names: frozenset[str] = frozenset()
+    spans: dict[str, dict[Log, Ranges]] = field(default_factory=dict)  # by hub, or under EVERYONE
+
+    def covers(self, hub: str, log: Log, seq: int) -> bool:
+        return any(ranges.holds(self.spans.get(scope, {}).get(log, []), seq) for scope in (EVERYONE, hub))
+
+    def anywhere(self) -> dict[Log, Ranges]:
+        """What is erased from at least one hub's copies."""
+        pieces: dict[Log, Ranges] = defaultdict(list)
+        for logs in self.spans.values():
+            for log, spans in logs.items():
+                pieces[log] += spans
+        return {log: ranges.union(spans) for log, spans in pieces.items()}
+
+    @cached_property
+    def topics(self) -> set[str]:
+        return {topic for logs in self.spans.values() for topic, _, _ in logs}
+
+
+def trusted_in(names: Iterable[str]) -> list[str]:
+    """The hubs on whose word other hubs' copies are erased."""
+    return sorted({name.split("/")[2] for name in names if name.split("/")[1] == EVERYONE})
+
+
+def name_of(manifest: str, scope: str) -> str:
+    return f"{FOLDER}/{scope}/{manifest.partition('/')[2].removesuffix('.jsonl')}"
+
+
+def listed(lake: Folder) -> set[str]:
+    return {name for name in lake.files(FOLDER) if _manifest_of(name)}
+
+
+def load(lake: Folder, names: Iterable[str]) -> Erasures:
+    """Those without a sound manifest count for nothing."""
+    sound: set[str] = set()
+    pieces: dict[str, dict[Log, Ranges]] = defaultdict(lambda: defaultdict(list))
+    for name in names:
+        with suppress(BadManifest):
+            manifest = manifests.load(lake, _manifest_of(name))
+            logs = pieces[EVERYONE if name.split("/")[1] == EVERYONE else manifest.hub]
+            for topic, spans in manifest.tombstones.items():
+                for author, generation, first, last in spans:
+                    logs[topic, author, generation].append((first, last))
+            sound.add(name)
+    joined = {scope: {log: ranges.union(s) for log, s in logs.items()} for scope, logs in pieces.items()}
+    return Erasures(frozenset(sound), joined)
+
+
+def _manifest_of(name: str) -> str:
+    scope, _, rest = name.partition("/")[2].partition("/")
+    manifest = f"{manifests.FOLDER}/{rest}.jsonl"
+    return manifest if scope in (OWN, EVERYONE) and manifests.parse_name(manifest) else ""
