@@ -65,6 +65,11 @@ class Reconciler:
         return self._has_ended and self._next is None
 
     @property
+    def expects_more(self) -> bool:
+        """Whether the peer still owes us a round."""
+        return not self._has_ended
+
+    @property
     def has_output(self) -> bool:
         return self._next is not None
 
