@@ -5,6 +5,7 @@ from collections import deque
 
 from logferry.errors import HomeError
 from logferry.formats.scopes import EVERYTHING, Follow
+from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import current_position, read_changes
 from logferry.mesh.context import LinkOptions
 from logferry.mesh.jobs import Commit, Compute
@@ -21,6 +22,7 @@ NETWORK = bytes(32)
 class Peer:
     def __init__(self, folder, name, follow=Follow(EVERYTHING), key=None):  # noqa: B008
         self.key = key_of(key or name)
+        self.catalog = Catalog(self.key.public)
         self.store = open_store(folder / name)
         self.store._db.execute("PRAGMA synchronous = OFF")
         self.disk_is_paused = self.disk_is_full = False
@@ -66,8 +68,8 @@ class Wires:
     def connect(self, dialler, listener, *, is_live=False, listener_options=LinkOptions(), **options):  # noqa: B008
         client = ClientHandshake(NETWORK, dialler.key, listener.key.public, self.random.randbytes(32))
         server = ServerHandshake(NETWORK, listener.key, self.random.randbytes(32))
-        near = End(dialler, Link(dialler.key.public, client, LinkOptions(is_live, **options), self.now))
-        far = End(listener, Link(listener.key.public, server, listener_options, self.now))
+        near = End(dialler, Link(dialler.catalog, client, LinkOptions(is_live, **options), self.now))
+        far = End(listener, Link(listener.catalog, server, listener_options, self.now))
         near.other, far.other = far, near
         self.ends += [near, far]
         return near, far
@@ -79,12 +81,12 @@ class Wires:
         assert (near.link.failure, far.link.failure) == (None, None)
         return near.link.report
 
-    def run(self):
-        """Until nothing can happen without time passing."""
-        for _ in range(200_000):
-            if not (moves := self._moves()):
+    def run(self, moves=None):
+        """Until nothing can happen without time passing, or for so many moves."""
+        for made in range(200_000):
+            if made == moves or not (possible := self._moves()):
                 return
-            self.random.choice(moves)()
+            self.random.choice(possible)()
         raise AssertionError("the links never came to rest")
 
     def wait(self, seconds):

@@ -74,13 +74,16 @@ def serve(
 
 def sync(
     ticket: TicketArgument = None,
+    compare: Annotated[
+        str, typer.Option(metavar="sets|heights", help="Reconcile the two sets of logs, or list them all.")
+    ] = "sets",
     compression: CompressionOption = None,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
     """Catch up with a peer both ways, and exit once both sides have committed."""
     with Node(home, create=False, compression=compression) as node:
-        _transfer(partial(node.sync, ticket), as_json)
+        _transfer(partial(node.sync, ticket, compare=compare.lower()), as_json)
 
 
 def fetch(

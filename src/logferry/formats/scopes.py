@@ -26,6 +26,23 @@ def covers(scopes: frozenset[Scope], name: LogName) -> bool:
     return not scopes.isdisjoint(scopes_of(name))
 
 
+def overlap(*pairs: tuple[frozenset[Scope], frozenset[Scope]]) -> set[Scope]:
+    """The logs that both sets of any pair cover, as scopes of which none lies within another."""
+    met = {
+        Scope(a.topic or b.topic, a.author or b.author)
+        for left, right in pairs
+        for a in left
+        for b in right
+        if (None in (a.topic, b.topic) or a.topic == b.topic)
+        and (None in (a.author, b.author) or a.author == b.author)
+    }
+    return {
+        scope
+        for scope in met
+        if met.isdisjoint({EVERYTHING, Scope(scope.topic), Scope(None, scope.author)} - {scope})
+    }
+
+
 def in_order(scopes: Iterable[Scope]) -> list[Scope]:
     """Set order differs between processes, and must not steer what a node does."""
     return sorted(scopes, key=lambda scope: (scope.topic or "", scope.author or b""))

@@ -1,8 +1,11 @@
-"""Telling the peer our heads: first every shared log, then each one again when it changes."""
+"""Telling the peer our heads: first each shared log that may differ, then each one again when it changes."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
+from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import EVERYTHING, Scope, covers
 from logferry.formats.topics import LogName
 from logferry.mesh.context import NOTES, Context, Fetch
@@ -37,6 +40,7 @@ class Announcer:
     def __init__(self, link: Context) -> None:
         self._link = link
         self._through = 0
+        self._differing: Iterator[LogKey] = iter(())
         self._has_news = True
         self._is_reading = False
         self._has_listed = False
@@ -49,15 +53,17 @@ class Announcer:
     def wake(self) -> None:
         self._has_news = True
 
-    def restart(self) -> None:
-        self._through, self._has_news = 0, True
+    def restart(self, differing: Iterable[LogKey] = (), as_of: int = 0) -> None:
+        """Name these logs, and then all that have changed since arrival `as_of`."""
+        self._differing, self._through, self._has_news = iter(differing), as_of, True
         self._restarts += 1
 
     def advance(self) -> None:
         link = self._link
         if self._has_news and not self._is_reading and not link.session.mux.queued(NOTES):
             self._has_news, self._is_reading = False, True
-            work = partial(_read_page, after=self._through, ours=link.ours, theirs=link.theirs)
+            differing = list(islice(self._differing, MAX_HEADS))
+            work = partial(_read_page, differing, self._through, link.ours, link.theirs)
             link.jobs.read(work, partial(self._announce, self._restarts))
 
     def _announce(self, restarts: int, page: _Page) -> None:
@@ -89,10 +95,15 @@ def _authors(scopes: frozenset[Scope]) -> list[bytes] | None:
     return sorted(set(authors)) if len(authors) == len(scopes) else None
 
 
-def _read_page(store: Store, after: int, ours: Interests, theirs: Interests) -> _Page:
+def _read_page(
+    differing: list[LogKey], after: int, ours: Interests, theirs: Interests, store: Store
+) -> _Page:
     authors = _authors(ours.offers)
     if authors is None:
         authors = _authors(theirs.offers | theirs.wants)
-    logs = store.logs.changed_after(after, MAX_HEADS, authors)
+    room = MAX_HEADS - len(differing)
+    changed = store.logs.changed_after(after, room, authors) if room else []
+    # One that has changed since has its turn among the changes.
+    logs = [log for log in map(store.logs.get, differing) if log and log.changed <= after] + changed
     heads = [Head.of(log) for log in logs if is_shared(ours, theirs, log.name)]
-    return _Page(heads, logs[-1].changed if logs else after, len(logs) < MAX_HEADS)
+    return _Page(heads, changed[-1].changed if changed else after, len(changed) < room)

@@ -27,6 +27,7 @@ class LinkOptions(NamedTuple):
     is_live: bool = True  # a listener does as the dialler says
     compression: Compression = "auto"
     fetch: Fetch | None = None
+    reconciles: bool = True  # otherwise both sides list every shared log
 
 
 @dataclass

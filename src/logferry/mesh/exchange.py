@@ -1,31 +1,37 @@
 """What two nodes do once they know each other: say hello, compare heads, and pull what differs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from logferry.errors import PeerError, Violation
+from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import covers
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
 from logferry.mesh.announcer import Announcer, is_shared, read_interests
+from logferry.mesh.catalog import Catalog, Shared
+from logferry.mesh.comparison import Comparison
 from logferry.mesh.context import NOTES, Context
 from logferry.mesh.jobs import Job
 from logferry.mesh.ledger import Ledger
-from logferry.mesh.messages import Failed, Heads, Hello, Interests, Listed, Settled
+from logferry.mesh.messages import RECONCILES, Failed, Heads, Hello, Interests, Listed, Ranges, Settled
 from logferry.mesh.puller import Puller
 from logferry.mesh.supplier import Supplier
 from logferry.protocols import bymux
+from logferry.protocols.p2panda import Reconciler
 
 NOTES_WINDOW = 128 << 10
 STALL_SECONDS = 120.0
 
 
 class Exchange:
-    def __init__(self, link: Context, is_dialler: bool) -> None:
+    def __init__(self, link: Context, catalog: Catalog, is_dialler: bool) -> None:
         self._link = link
         self._is_dialler = is_dialler
         self._ledger = Ledger(link)
         self._announcer = Announcer(link)
+        self._comparison = Comparison(link, catalog, is_dialler, self._compared)
+        self._reconciles = link.options.reconciles and not link.options.fetch
         self._puller = Puller(link, self._ledger)
         self._supplier = Supplier(link, self._puller.intake)
         self._reader = messages.MessageReader()
@@ -102,6 +108,8 @@ class Exchange:
         self._puller.advance()
         self._supplier.advance(is_writable)
         if is_writable:
+            self._comparison.advance()
+        if is_writable and not self._comparison.is_running:
             self._announcer.advance()
         if self._puller.has_room and self._their_notes_credit <= NOTES_WINDOW // 2:
             session.mux.grant(NOTES, NOTES_WINDOW - self._their_notes_credit)
@@ -116,9 +124,8 @@ class Exchange:
     @property
     def _waits_for_peer(self) -> bool:
         link = self._link
-        return not link.jobs.outstanding and not (
-            link.options.is_live and self._they_listed and self._puller.is_idle
-        )
+        is_at_rest = self._they_listed and self._puller.is_idle and not self._comparison.is_running
+        return not link.jobs.outstanding and not (link.options.is_live and is_at_rest)
 
     def _settle(self) -> None:
         link = self._link
@@ -135,12 +142,27 @@ class Exchange:
         link = self._link
         if not self._said_hello:
             self._said_hello, link.ours = True, interests
-            link.send(Hello(link.options.is_live, interests))
+            features = (RECONCILES,) if link.options.reconciles and not link.options.fetch else ()
+            link.send(Hello(link.options.is_live, interests, features=features))
         elif link.options.is_live:
             link.ours = interests
             link.send(interests)
             self._puller.interests_changed()
-            self._announcer.restart()
+            self._comparison.count_change(is_ours=True)
+            self._compare()
+
+    def _compare(self) -> None:
+        self._announcer.restart()
+        if self._reconciles:
+            self._comparison.start()
+
+    def _compared(self, shared: Shared, reconciler: Reconciler) -> None:
+        def differing() -> Iterator[LogKey]:
+            return (LogKey(log.author, log.log_id) for log in reconciler.differences())
+
+        self._announcer.restart(differing(), shared.as_of)
+        if reconciler.missing_count < len(shared.logs):
+            self._ledger.note_equal(shared, differing)
 
     def _hear(self, message: messages.Message) -> None:
         link = self._link
@@ -149,13 +171,18 @@ class Exchange:
         if isinstance(message, Hello) == self._heard_hello:
             raise Violation("hello-first", "the peer's first message, and no other, must be its Hello")
         match message:
-            case Hello(is_live, interests):
+            case Hello(is_live, interests, _, features):
                 self._heard_hello, link.theirs = True, interests
+                self._reconciles &= RECONCILES in features
+                self._compare()
                 if not self._is_dialler:
                     link.options = link.options._replace(is_live=is_live)
             case Interests():
                 link.theirs = message
-                self._announcer.restart()
+                self._comparison.count_change(is_ours=False)
+                self._compare()
+            case Ranges():
+                self._comparison.hear(message)
             case Heads(heads):
                 self._hear_heads(heads)
             case Listed():

@@ -1,9 +1,13 @@
-"""Keeping, on disk, what the peer has said that it holds."""
+"""Keeping, on disk, what the peer is known to hold."""
 
+from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
 
+from logferry.formats.bamboo import LogKey
+from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
+from logferry.mesh.catalog import Shared
 from logferry.mesh.context import Context
 from logferry.mesh.messages import Head
 from logferry.mesh.planning import contradicts
@@ -27,6 +31,11 @@ class Ledger:
         if len(self._unwritten) >= _MAX_UNWRITTEN:
             self.write()
 
+    def note_equal(self, shared: Shared, but_for: Callable[[], Iterable[LogKey]]) -> None:
+        """Replaces all that was known of the peer, in one commit, so that no log is ever taken for delivered."""
+        self._link.jobs.commit(partial(_record_equal, self._link.peer, shared.scopes, shared.as_of, but_for))
+        self._unwritten, self._is_first = {}, False
+
     def write(self) -> None:
         link = self._link
         # A peer that lists its logs lists all that it shares, so what it said on earlier links is void.
@@ -44,3 +53,15 @@ def _record(peer: bytes, heads: list[Head], starts_over: bool, store: Store, now
     if starts_over:
         store.peers.clear(peer)
     store.peers.record(peer, holdings, round(now * 1e6))
+
+
+def _record_equal(
+    peer: bytes,
+    scopes: list[Scope],
+    as_of: int,
+    but_for: Callable[[], Iterable[LogKey]],
+    store: Store,
+    now: float,
+) -> None:
+    _record(peer, [], True, store, now)
+    store.peers.record_equal(peer, scopes, as_of, but_for())

@@ -6,6 +6,7 @@ from typing import Any
 
 from logferry.errors import LogferryError, PeerError
 from logferry.formats.topics import LogName
+from logferry.mesh.catalog import Catalog
 from logferry.mesh.context import NOTES, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
 from logferry.mesh.jobs import Job, Jobs
@@ -24,7 +25,7 @@ class Link:
     """
 
     def __init__(
-        self, owner: bytes, handshake: ClientHandshake | ServerHandshake, options: LinkOptions, now: float
+        self, catalog: Catalog, handshake: ClientHandshake | ServerHandshake, options: LinkOptions, now: float
     ) -> None:
         self.jobs = Jobs()
         self.report = Report()
@@ -32,7 +33,7 @@ class Link:
         self.peer: bytes | None = None
         self.is_closed = False
         self.failure: str | None = None
-        self._owner = owner
+        self._catalog = catalog
         self._handshake = handshake
         self._options = options
         self._handshake_deadline = now + HANDSHAKE_SECONDS
@@ -127,9 +128,11 @@ class Link:
         window = 0 if options.compression == "off" else Setup().send_window
         setup = Setup(options.is_live, options.is_live, window, window)
         session = Session(is_dialler, now, setup, verify=False, more_streams={NOTES: NOTES_WINDOW})
-        link = Context(self._owner, keys.peer, options, session, self.jobs, self.report, self.warnings, now)
+        link = Context(
+            self._catalog.owner, keys.peer, options, session, self.jobs, self.report, self.warnings, now
+        )
         self.peer = keys.peer
-        self._secured = (BoxStream(keys), link, Exchange(link, is_dialler))
+        self._secured = (BoxStream(keys), link, Exchange(link, self._catalog, is_dialler))
 
     def _step(self, now: float, action: Callable[[BoxStream, Exchange], object]) -> None:
         if self.is_closed or self._secured is None:

@@ -14,16 +14,22 @@ from logferry.formats import varu64
 from logferry.formats.keys import KEY_BYTES
 from logferry.formats.scopes import Scope, in_order
 from logferry.formats.topics import MAX_GENERATION, LogName, is_topic
+from logferry.protocols.p2panda import codec
+from logferry.protocols.p2panda.messages import RangeMessage
 from logferry.store.logs import MAX_SEQ, Log
 
 WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 64 << 10
 MAX_SCOPES = 256
 MAX_HEADS = 256
+MAX_RANGES = 256
 MAX_TEXT = 1000
 HEAD_HASH_BYTES = 16
+RECONCILES = "sets"  # a feature: where both sides name it, they list only the logs that differ
 
-_HELLO, _INTERESTS, _HEADS, _LISTED, _SETTLED, _FAILED = range(64, 70)  # p2panda's types lie below 64
+_HELLO, _INTERESTS, _HEADS, _LISTED, _SETTLED, _FAILED, _RANGES = range(
+    64, 71
+)  # p2panda's types lie below 64
 
 
 class Interests(NamedTuple):
@@ -66,7 +72,7 @@ class Heads(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """Every shared log has been named once. Later heads are news."""
+    """Every shared log has been named once, or found equal. Later heads are news."""
 
 
 class Settled(NamedTuple):
@@ -81,7 +87,14 @@ class Failed(NamedTuple):
     reason: str
 
 
-Message = Hello | Interests | Heads | Listed | Settled | Failed
+class Ranges(NamedTuple):
+    """Part of a round of set reconciliation over native logs, in p2panda's messages."""
+
+    revisions: tuple[int, int]  # how many `Interests` the dialler and the listener have sent
+    messages: list[RangeMessage]
+
+
+Message = Hello | Interests | Heads | Listed | Settled | Failed | Ranges
 
 
 def encode(message: Message) -> bytes:
@@ -126,6 +139,8 @@ def _items(message: Message) -> list[Any]:
             return [_SETTLED, problem and problem[:MAX_TEXT]]
         case Failed(reason):
             return [_FAILED, reason[:MAX_TEXT]]
+        case Ranges(revisions, ranges):
+            return [_RANGES, *revisions, [codec.encode(each) for each in ranges]]
 
 
 def _malformed(what: str) -> NoReturn:
@@ -159,7 +174,14 @@ def _message(items: object) -> Message | None:
             return Settled(problem and _text(problem))
         case [str(reason), *_] if kind == _FAILED:
             return Failed(_text(reason))
-    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _FAILED else None
+        case [int(dialler), int(listener), [*ranges], *_] if kind == _RANGES and len(ranges) <= MAX_RANGES:
+            return Ranges((dialler, listener), [_range_message(each) for each in ranges])
+    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _RANGES else None
+
+
+def _range_message(data: object) -> RangeMessage:
+    message = codec.decode(data) if isinstance(data, bytes) else None
+    return message if isinstance(message, RangeMessage) else _malformed("range")
 
 
 def _text(text: str) -> str:

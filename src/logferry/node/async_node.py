@@ -117,10 +117,14 @@ class AsyncNode:
         await asyncio.to_thread(self._node.connect, ticket)
 
     async def sync(
-        self, ticket: str | None = None, *, progress: Callable[[SyncResult], None] | None = None
+        self,
+        ticket: str | None = None,
+        *,
+        compare: str = "sets",
+        progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
         """Cancelling it closes the link. What has arrived stays."""
-        return await asyncio.wrap_future(self._node._start_sync(ticket, progress))
+        return await asyncio.wrap_future(self._node._start_sync(ticket, progress, compare=compare))
 
     async def fetch(
         self,

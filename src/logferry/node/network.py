@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from logferry.errors import HomeError, PeerError, SetupError
+from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import Changes, Position, current_position, read_changes
 from logferry.mesh.context import LinkOptions, Report
 from logferry.mesh.link import Link
@@ -33,6 +34,7 @@ class Network:
         self._options = options
         self._loop = asyncio.get_running_loop()
         self._workers = Workers(home)
+        self._catalog = Catalog(home.key.public)
         self._connections: set[Connection] = set()
         self._server: asyncio.Server | None = None
         self._tasks: dict[object, asyncio.Task[None]] = {}
@@ -84,9 +86,7 @@ class Network:
             self._tasks[name] = asyncio.create_task(work())
 
     def _connection(self, handshake: ClientHandshake | ServerHandshake, options: LinkOptions) -> Connection:
-        connection = Connection(
-            Link(self._home.key.public, handshake, options, self._loop.time()), self._workers
-        )
+        connection = Connection(Link(self._catalog, handshake, options, self._loop.time()), self._workers)
         self._connections.add(connection)
         connection.finished.add_done_callback(lambda _: self._connections.discard(connection))
         return connection

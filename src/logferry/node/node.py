@@ -157,10 +157,17 @@ class Node:
         self._network().submit(lambda network: network.stay_connected(peer)).result()
 
     def sync(
-        self, ticket: str | None = None, *, progress: Callable[[SyncResult], None] | None = None
+        self,
+        ticket: str | None = None,
+        *,
+        compare: str = "sets",
+        progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
-        """Catch up both ways, and return once both sides have committed. Raises `SyncError` otherwise."""
-        return _wait(self._start_sync(ticket, progress))
+        """Catch up both ways, and return once both sides have committed. Raises `SyncError` otherwise.
+
+        `compare` is "sets", whose cost follows the difference, or "heights", which lists every shared log.
+        """
+        return _wait(self._start_sync(ticket, progress, compare=compare))
 
     def fetch(
         self,
@@ -255,17 +262,22 @@ class Node:
         ticket: str | None,
         progress: Callable[[SyncResult], None] | None,
         part: tuple[Scope, int, int] | None = None,
+        compare: str = "sets",
     ) -> Future[SyncResult]:
         from logferry.mesh.context import Fetch
         from logferry.node.syncing import sync
 
+        if compare not in ("sets", "heights"):
+            raise UsageError(f"logs are compared by 'sets' or by 'heights', not by {compare!r}")
         tickets = self._home.config.peers if ticket is None else (Ticket.parse(ticket),)
         if not tickets:
             raise UsageError(
                 "this node knows no peer: give a ticket, which `logferry invite` prints on the peer"
             )
         background = self._network()
-        options = background.options._replace(is_live=False, fetch=Fetch(*part) if part else None)
+        options = background.options._replace(
+            is_live=False, fetch=Fetch(*part) if part else None, reconciles=compare == "sets"
+        )
         return background.submit(partial(sync, self._home, tickets, options, progress))
 
 

@@ -9,7 +9,7 @@ from logferry.store.logs import Log
 
 
 def read_status(store: Store, owner: bytes) -> dict[str, Any]:
-    held, delivered = store.logs.within(EVERYTHING), store.peers.best_holdings()
+    held, delivered = store.logs.within(EVERYTHING), store.peers.best_holdings(owner)
     logs = [_log(store, log) for log in held]
     own = [log for log in held if log.name.author == owner]
     return {

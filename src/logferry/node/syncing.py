@@ -65,7 +65,7 @@ def _own_logs(home: Home) -> list[Log]:
 
 def _judge_delivery(home: Home, ticket: Ticket, before: list[Log], result: SyncResult) -> SyncResult:
     with home.reading() as store:
-        holdings = store.peers.holdings(ticket.key) or {}
+        holdings = store.peers.holdings(ticket.key, home.key.public) or {}
         after = [store.logs.by_id(log.id) for log in before]
     undelivered: dict[str, None] = {}
     problems = []

@@ -16,6 +16,9 @@ MAX_SEQ = 2**63 - 2  # SQLite's integers are signed
 _STATE = ("held", "height", "complete", "tail_start", "top", "head", "ended", "fork", "refills", "changed")
 _SELECT = f"SELECT id, author, topic, generation, {', '.join(_STATE)} FROM logs WHERE format = 'bamboo'"
 
+Summary = tuple[bytes, int, int, int, bytes, bool]
+"""A log's author and id, its served height, its fork or 0, its head, and whether it lacks nothing below its top."""
+
 
 @dataclass(slots=True)
 class Log:
@@ -72,6 +75,29 @@ class Logs:
             return list(self._where("changed > ? ORDER BY changed LIMIT ?", arrival, limit))
         condition = f"author IN ({', '.join('?' * len(authors))}) AND +changed > ? ORDER BY +changed LIMIT ?"
         return list(self._where(condition, *authors, arrival, limit))
+
+    def summaries(self, scope: Scope, changed_after: int = 0) -> Iterator[Summary]:
+        """Streamed, since there may be millions. Without `changed_after`, in the order of their keys."""
+        condition, values = _matching(scope)
+        if changed_after:
+            source, rest = "logs INDEXED BY logs_by_change", f"AND changed > {changed_after:d}"
+        else:
+            source, rest = (
+                "logs INDEXED BY logs_by_topic" if scope.topic else "logs",
+                "ORDER BY author, log_id",
+            )
+        return self._db.execute(
+            f"""SELECT author, log_id, min(height, coalesce(fork - 1, height)), coalesce(fork, 0), head,
+                complete >= min(top, coalesce(fork - 1, top))
+            FROM {source} WHERE format = 'bamboo' AND {condition} {rest}""",
+            values,
+        )
+
+    def topics_among(self, author: bytes, topics: list[str]) -> list[str]:
+        """Those of `topics` in which this author has a log here."""
+        marks = ", ".join("?" * len(topics))
+        query = f"SELECT DISTINCT topic FROM logs INDEXED BY logs_by_topic WHERE topic IN ({marks}) AND author = ?"
+        return [topic for (topic,) in self._db.execute(query, (*topics, author))]
 
     def create(self, name: LogName) -> Log:
         cursor = self._db.execute(

@@ -1,8 +1,24 @@
-"""What each peer has said that it holds."""
+"""What each peer is known to hold: what it has said, and what a reconciliation found equal to ours."""
 
 import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from logferry.formats.bamboo import LogKey
+from logferry.formats.scopes import Scope
+
+_SERVED = "min({0}, coalesce(fork - 1, {0}))"
+# A log that was equal was whole, so the peer holds the entries that had arrived here by then.
+_HELD_THEN = _SERVED.format(
+    """CASE WHEN changed <= as_of THEN complete ELSE coalesce(
+        (SELECT seq FROM entries WHERE log = logs.id AND arrival <= as_of ORDER BY seq DESC LIMIT 1), 0) END"""
+)
+_SCOPE_KINDS = (  # apart, so that each uses its index
+    "s.topic = '' AND s.author = x''",
+    "s.topic = logs.topic AND s.author = x''",
+    "s.topic = '' AND s.author = logs.author",
+    "s.topic = logs.topic AND s.author = logs.author",
+)
 
 
 class Holding(NamedTuple):
@@ -14,7 +30,7 @@ class Holding(NamedTuple):
 class PeerLag(NamedTuple):
     key: bytes
     seen_us: int
-    behind: int  # entries of the logs that it has named, which we hold whole and it does not
+    behind: int  # entries of the logs that we share with it, which we hold whole and it does not
     ahead: int
 
 
@@ -33,35 +49,63 @@ class Peers:
             "INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?)", ((peer, *h) for h in holdings)
         )
 
-    def clear(self, key: bytes) -> None:
-        self._db.execute("DELETE FROM peer_logs WHERE peer = ?", (self._id(key),))
+    def record_equal(self, key: bytes, scopes: list[Scope], as_of: int, but_for: Iterable[LogKey]) -> None:
+        """At arrival `as_of`, this known peer held these scopes as we did. It costs only the exceptions."""
+        peer = self._id(key)
+        self._db.executemany(
+            "INSERT OR REPLACE INTO peer_scopes VALUES (?, ?, ?, ?)",
+            ((peer, topic or "", author or b"", as_of) for topic, author in scopes),
+        )
+        self._db.executemany(
+            """INSERT OR IGNORE INTO peer_logs SELECT ?, id, 0, 0 FROM logs
+            WHERE author = ? AND log_id = ? AND format = 'bamboo'""",
+            ((peer, *log) for log in but_for),
+        )
 
-    def holdings(self, key: bytes) -> dict[int, Holding] | None:
+    def clear(self, key: bytes) -> None:
+        for table in ("peer_logs", "peer_scopes"):
+            self._db.execute(f"DELETE FROM {table} WHERE peer = ?", (self._id(key),))
+
+    def holdings(self, key: bytes, author: bytes | None = None) -> dict[int, Holding] | None:
         """By log; None for a peer that was never met."""
         if (peer := self._id(key)) is None:
             return None
-        rows = self._db.execute("SELECT log, height, complete FROM peer_logs WHERE peer = ?", (peer,))
+        known = _known("s.peer = :peer" + (" AND logs.author = :author" if author else ""))
+        rows = self._db.execute(
+            f"SELECT log, height, complete FROM ({known})", {"peer": peer, "author": author}
+        )
         return {row[0]: Holding(*row) for row in rows}
 
-    def best_holdings(self) -> dict[int, int]:
-        """For each log, the most that any one peer is known to hold whole."""
-        return dict(self._db.execute("SELECT log, max(complete) FROM peer_logs GROUP BY log"))
+    def best_holdings(self, author: bytes) -> dict[int, int]:
+        """For each of this author's logs, the most that any one peer is known to hold whole."""
+        query = f"SELECT log, max(complete) FROM ({_known('logs.author = :author')}) GROUP BY log"
+        return dict(self._db.execute(query, {"author": author}))
 
     def lags(self) -> list[PeerLag]:
+        ours = _SERVED.format("logs.complete")
         rows = self._db.execute(
-            """
-            SELECT key, seen_us, total(max(0, ours - p.complete)), total(max(0, min(p.complete, cap) - ours))
-            FROM peers
-            LEFT JOIN peer_logs AS p ON p.peer = peers.id
-            LEFT JOIN (
-                SELECT id, min(complete, coalesce(fork - 1, complete)) AS ours,
-                    coalesce(fork - 1, 1 << 62) AS cap
-                FROM logs
-            ) AS l ON l.id = p.log
-            GROUP BY key ORDER BY key"""
+            f"""
+            SELECT key, seen_us, coalesce(behind, 0), coalesce(ahead, 0) FROM peers LEFT JOIN (
+                SELECT peer, total(max(0, {ours} - k.complete)) AS behind,
+                    total(max(0, {_SERVED.format("k.complete")} - {ours})) AS ahead
+                FROM ({_known("1")}) AS k JOIN logs ON logs.id = k.log GROUP BY peer
+            ) ON peer = peers.id ORDER BY key"""
         )
         return [PeerLag(key, seen_us, int(behind), int(ahead)) for key, seen_us, behind, ahead in rows]
 
     def _id(self, key: bytes) -> int | None:
         row = self._db.execute("SELECT id FROM peers WHERE key = ?", (key,)).fetchone()
         return int(row[0]) if row else None
+
+
+def _known(condition: str) -> str:
+    """A query for (peer, log, height, complete). `condition` may name `s.peer` and the columns of `logs`."""
+    said = f"""SELECT peer, log, s.height AS height, s.complete AS complete
+        FROM peer_logs AS s JOIN logs ON logs.id = log WHERE {condition}"""
+    found_equal = (
+        f"""SELECT peer, id, {_HELD_THEN}, {_HELD_THEN} FROM peer_scopes AS s CROSS JOIN logs
+        WHERE {kind} AND {condition} AND format = 'bamboo'
+        AND NOT EXISTS (SELECT 1 FROM peer_logs WHERE peer = s.peer AND log = logs.id)"""
+        for kind in _SCOPE_KINDS
+    )
+    return " UNION ".join([said, *found_equal])

@@ -82,5 +82,13 @@ TABLES = [
         complete INTEGER NOT NULL,
         PRIMARY KEY (peer, log)
     ) WITHOUT ROWID""",
+    # Logs in these scopes that have no row in `peer_logs` were equal on both sides at arrival `as_of`.
+    """CREATE TABLE peer_scopes (
+        peer INTEGER NOT NULL,
+        topic TEXT NOT NULL,
+        author BLOB NOT NULL,
+        as_of INTEGER NOT NULL,
+        PRIMARY KEY (peer, topic, author)
+    ) WITHOUT ROWID""",
     "CREATE TABLE bookmarks (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
 ]
