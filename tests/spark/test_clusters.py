@@ -86,6 +86,31 @@ def test_spark_connect_needs_no_java_on_the_client(embedded, connect_server, tmp
     assert (result.returncode, noise(result)) == (1, []) and "`nope` cannot be resolved" in result.stderr
 
 
+def test_following_and_compacting_through_spark_connect(connect_server, tmp_path):
+    hub, log = Hub(tmp_path, "hub"), signed_log(PAYLOADS[:4])
+    command = [
+        *LOGFERRY,
+        "audit",
+        tmp_path,
+        "--follow",
+        "--json",
+        "--every",
+        "0.2",
+        "--remote",
+        connect_server,
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as follower:
+        try:
+            assert json.loads(follower.stdout.readline())["entries"] == 0
+            hub.publish(log, PAYLOADS[:4])
+            assert json.loads(follower.stdout.readline())["entries"] == 4
+        finally:
+            follower.terminate()
+    hub.forget("alice", 1, 2)
+    result = run(*LOGFERRY, "compact", tmp_path, "--remote", connect_server)
+    assert (follower.returncode, result.stdout) == (0, "merged 0 small files; erased 2 payloads\n")
+
+
 @pytest.mark.parametrize(("flag", "scheme"), [("--master", "spark"), ("--remote", "sc")])
 def test_a_cluster_that_is_not_there_is_named(embedded, tmp_path, flag, scheme):
     url = f"{scheme}://127.0.0.1:{free_ports(1)[0]}"

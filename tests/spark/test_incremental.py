@@ -6,15 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
+from pyspark.errors import StreamingQueryException
 
 from logferry.errors import LakeError, UsageError
 from logferry.lake.folder import Folder
-from logferry.spark import audit, auditing, pipeline, read, tables, versions
+from logferry.spark import audit, auditing, compact, follow, pipeline, read, read_stream, tables, versions
 
 from support.audit_model import judge
 from support.lakes import DAY_US, NOON_US, Hub, badly_signed, flip, rewrite
 from support.logs import numbered, signed_log
-from support.spark import all_tables, rows_in
+from support.spark import all_tables, drain, rows_in, sunk
 
 PAYLOADS = numbered(20)
 LOG = signed_log(PAYLOADS)
@@ -47,10 +48,10 @@ def modelled(copies):
     return sorted(rows), {(log.author.hex(), fork) for log, (fork, _) in verdicts.items() if fork}
 
 
-def test_incremental_full_and_model_agree(spark, tmp_path, monkeypatch):
+def test_incremental_streaming_full_and_model_agree(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "MIN_TASK_ROWS", 64)
     monkeypatch.setattr(pipeline, "TASK_OUTLINES", 20)
-    chance, lake = random.Random(4), tmp_path / "lake"
+    chance, lake, followed = random.Random(4), tmp_path / "lake", tmp_path / "followed"
     hubs = [Hub(lake, name) for name in ("north", "south", "west")]
     pending = [piece for n in range(12) for piece in deliveries(chance, f"device {n}", f"topic{n % 3}")]
     chance.shuffle(pending)
@@ -61,6 +62,13 @@ def test_incremental_full_and_model_agree(spark, tmp_path, monkeypatch):
             hub, at = chance.choice(hubs), NOON_US + chance.randrange(2 * DAY_US)
             hub.publish(entries, payloads, topic=topic, at=at)
             copies += [(e, payloads and payloads[n], at, hub.id) for n, e in enumerate(entries)]
+        if turn == 1:  # both kinds of audit die with their files written, and not yet listed
+            with monkeypatch.context() as patch:
+                patch.setattr(versions, "commit", lambda *_: 1 / 0)
+                with pytest.raises(ZeroDivisionError):
+                    audit(spark, lake)
+                with pytest.raises(StreamingQueryException, match="ZeroDivisionError"):
+                    drain(follow(spark, lake, every=0.1, tables=followed))
         report = audit(spark, lake)
         assert (report.checked, report.rebuilt_because) == (len(copies) - before, None)
         rows = sorted(
@@ -68,6 +76,13 @@ def test_incremental_full_and_model_agree(spark, tmp_path, monkeypatch):
         )
         assert (rows, {(f.author, f.seq) for f in report.findings if f.kind == "fork"}) == modelled(copies)
         ever_served.update(row[0] for row in rows)
+
+        drain(follow(spark, lake, every=0.1, tables=followed))
+        assert all_tables(followed) == all_tables(lake / "tables")
+        streamed = sunk(read_stream(spark, lake), tmp_path / "stream")
+        assert sorted(row.hash for row in streamed) == sorted(ever_served)
+        if turn == 2:
+            assert compact(spark, lake).merged > 10
 
     assert len(ever_served) > len(rows), "some fork must come after its rows were served"
     assert {f.kind for f in report.findings} == {"fork", "forged", "gap", "unlinked"}

@@ -55,6 +55,20 @@ def all_tables(place):
     return {view: sorted(map(str, rows_in(place, view))) for view in tables.VIEWS}
 
 
+def drain(query):
+    try:
+        query.processAllAvailable()
+    finally:
+        query.stop()
+
+
+def sunk(stream, folder):
+    """Run a stream into Parquet until it has caught up. Returns the rows of this run and all earlier ones."""
+    writer = stream.writeStream.option("checkpointLocation", str(folder / "checkpoint"))
+    writer.trigger(availableNow=True).start(str(folder / "rows"), "parquet").awaitTermination()
+    return stream.sparkSession.read.schema(stream.schema).parquet(str(folder / "rows")).collect()
+
+
 def free_ports(count):
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]

@@ -1,7 +1,7 @@
 """The commands that run on Spark. They import it only when they run."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
@@ -29,7 +29,9 @@ class Format(StrEnum):
     PARQUET = "parquet"
 
 
-LakeArgument = Annotated[str, typer.Argument(metavar="LAKE", help="A folder that hubs export to.")]
+LakeArgument = Annotated[
+    str, typer.Argument(metavar="LAKE", help="A folder or s3:// address that hubs export to.")
+]
 MasterOption = Annotated[
     str | None, typer.Option("--master", metavar="URL", help="Spark's master. By default, this machine.")
 ]
@@ -57,6 +59,16 @@ def audit(
         str | None,
         typer.Option("--expect", metavar="DIGEST", help="An earlier audit's digest, to expose a rollback."),
     ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Go on auditing whenever the lake changes, until stopped.")
+    ] = False,
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Spark's checkpoint. By default, beside the tables.")
+    ] = None,
+    every: Annotated[
+        float | None,
+        typer.Option(min=0.1, max=86400, metavar="SECONDS", help="How often to look. [default: 5]"),
+    ] = None,
     trust: TrustOption = None,
     tables: TablesOption = None,
     master: MasterOption = None,
@@ -65,23 +77,26 @@ def audit(
     home: UnusedHomeOption = None,
 ) -> None:
     """Verify a lake with Spark, and build its tables. Exits with 1 if anything is wrong."""
-    from logferry.spark import auditing
+    if not follow and (checkpoint is not None or every is not None):
+        raise UsageError("--checkpoint and --every are for --follow")
+    from logferry.spark import auditing, following  # noqa: I001 - first, as it says which extra is missing
+    from logferry.cli import spark_follow
 
+    spark = _starter(master, remote)
+    if follow:
+        following.checkpoint_of(auditing.places(lake, tables)[1], checkpoint)  # refuse before the long part
     with output.progress("checking rows") as progress:
         audited = auditing.run(
-            _starter(master, remote),
-            lake,
-            full=full,
-            expect=expect,
-            trust=trust or None,
-            tables=tables,
-            progress=progress,
+            spark, lake, full=full, expect=expect, trust=trust or None, tables=tables, progress=progress
         )
     report = audited.report
-    if as_json:
-        output.print_json(_as_json(report))
-    else:
-        _print_report(report)
+    _print_report(report, as_json)
+    if follow:
+        every = every or following.EVERY_SECONDS
+        query = following.follow(spark(), lake, checkpoint=checkpoint, every=every, tables=tables)
+        for later in spark_follow.reports(query, audited, expect, trust or None):
+            _print_report(later, as_json, known=set(report.findings))
+            report = later
     if report.total_findings:
         raise typer.Exit(1)
 
@@ -166,6 +181,7 @@ def _starter(master: str | None, remote: str | None) -> Callable[[], "SparkSessi
         raise UsageError("--master and --remote contradict each other")
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         PySparkLogger.getLogger(name).addFilter(logging.Filter("none"))  # they repeat errors, with a trace
+    logging.getLogger().addHandler(logging.NullHandler())  # and so does Py4J
     return cache(lambda: session(master, remote=remote))
 
 
@@ -205,20 +221,23 @@ def _as_json(report: "Report") -> dict[str, object]:
     return vars(report) | {"findings": [finding._asdict() for finding in report.findings]}
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "Report", as_json: bool, known: Container[Finding] = ()) -> None:
+    if as_json:
+        output.print_json(_as_json(report))
+        return
     if report.rebuilt_because:
         output.warn(f"everything was checked again: {report.rebuilt_because}")
-    shown = report.findings[:MAX_FINDINGS_SHOWN]
+    shown = [finding for finding in report.findings if finding not in known][:MAX_FINDINGS_SHOWN]
     if shown:
         output.print_table(("finding", "topic", "author", "seq", "detail"), map(_line, shown))
-    if more := report.total_findings - len(shown):
+    if shown and (more := report.total_findings - len(shown)):
         print(f"and {more:,} more, which the table `findings` holds")
     entries, logs = output.plural(report.entries, "entry", "entries"), output.plural(report.logs, "log")
     findings = output.plural(report.total_findings, "finding") if report.total_findings else "no findings"
     print(f"{entries} verified in {logs} ({output.plural(report.checked, 'row')} checked now); {findings}")
     for hub in report.erased_by:
         print(f"payloads are erased lake-wide on the word of the hub {hub}")
-    print(f"digest {report.digest}")
+    print(f"digest {report.digest}", flush=True)
 
 
 def _line(finding: Finding) -> tuple[object, ...]:

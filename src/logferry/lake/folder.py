@@ -1,13 +1,14 @@
 """A directory or object-store prefix, in which a file appears whole or not at all."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from logferry.errors import LakeError
+from logferry.errors import LakeError, UsageError
 from logferry.lake import missing_extra
 from logferry.store.files import PIECE_BYTES, sync_to_disk
 
@@ -20,6 +21,7 @@ except ImportError as error:
 Location = str | os.PathLike[str]
 
 _DRAFT = ".draft"
+_SCHEMES = {"file": "file", "s3": "s3", "s3a": "s3"}  # the last is Hadoop's name for S3
 
 
 class Outage(LakeError):
@@ -45,13 +47,16 @@ class Folder:
         text = os.fspath(location)
         if not text:
             raise LakeError("the path of the lake is empty")
-        try:
-            self._fs, root = fs.FileSystem.from_uri(text) if "://" in text else (fs.LocalFileSystem(), text)
-        except (OSError, pa.ArrowException) as error:
-            raise LakeError(f"cannot open {text}: {error}") from error
+        self._fs, root = _open_url(text) if "://" in text else (fs.LocalFileSystem(), text)
         self.is_local = isinstance(self._fs, fs.LocalFileSystem)
         self._root = os.path.realpath(os.path.expanduser(root)) if self.is_local else root.rstrip("/")
         self.address = self._root if self.is_local else f"{text.partition('://')[0]}://{self._root}"
+        self._options = "" if self.is_local else "".join(text.partition("?")[1:])
+
+    @property
+    def url(self) -> str:
+        """Opens the same folder from any process."""
+        return self.address + self._options
 
     def __str__(self) -> str:
         return self.address
@@ -105,8 +110,10 @@ class Folder:
         with self._explained("write", name):
             if self.is_local:
                 self._write_to_disk(Path(self._path(name)), pieces)
-            else:
+            elif isinstance(data, bytes):
                 self._stream(self._path(name), pieces)  # an object appears only when its upload ends
+            else:
+                self._upload(name, pieces)
 
     def remove(self, name: str) -> None:
         with self._explained("remove", name), suppress(FileNotFoundError):
@@ -128,6 +135,14 @@ class Folder:
             draft.unlink(missing_ok=True)
         for changed in (path, *new_folders):
             sync_to_disk(changed.parent)
+
+    def _upload(self, name: str, pieces: Iterable[bytes]) -> None:
+        try:
+            self._stream(self._path(name), pieces)
+        except BaseException:
+            with suppress(LakeError):  # Arrow cannot call an upload off: it completes what it has
+                self.remove(name)
+            raise
 
     def _stream(self, path: str, pieces: Iterable[bytes]) -> None:
         with self._fs.open_output_stream(path, compression=None) as stream:
@@ -156,3 +171,17 @@ class Folder:
             reason = os.strerror(error.errno) if error.errno else error
             kind = LakeError if self.is_local else Outage
             raise kind(f"cannot {verb} {self.address}/{name}: {reason}") from error
+
+
+def _open_url(url: str) -> tuple[fs.FileSystem, str]:
+    scheme, _, rest = url.partition("://")
+    if scheme not in _SCHEMES:
+        raise LakeError(f"a lake is a folder or an s3:// address, and cannot be at {scheme}://")
+    if re.match(r"[^/?]*(@|:[^?]*@)", rest):
+        # It would be shown by `ps`, and kept in checkpoints.
+        raise UsageError("leave the keys out of the address: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+    try:
+        filesystem, root = fs.FileSystem.from_uri(f"{_SCHEMES[scheme]}://{rest}")
+    except (OSError, pa.ArrowException) as error:
+        raise LakeError(f"cannot open {url}: {error}") from error
+    return filesystem, root

@@ -11,7 +11,19 @@ for _package in ("pyspark", "pyarrow", "pandas"):
 from logferry.lake.findings import Finding  # noqa: E402
 from logferry.spark.auditing import Report, audit  # noqa: E402
 from logferry.spark.compacting import Compaction, compact  # noqa: E402
+from logferry.spark.following import follow  # noqa: E402
 from logferry.spark.sessions import session  # noqa: E402
-from logferry.spark.views import read, sql  # noqa: E402
+from logferry.spark.views import read, read_stream, sql  # noqa: E402
 
-__all__ = ["Compaction", "Finding", "Report", "audit", "compact", "read", "session", "sql"]
+__all__ = [
+    "Compaction",
+    "Finding",
+    "Report",
+    "audit",
+    "compact",
+    "follow",
+    "read",
+    "read_stream",
+    "session",
+    "sql",
+]

@@ -119,12 +119,13 @@ def parse_keys(keys: Iterable[str]) -> set[str]:
 
 
 def report_on(
-    lake: Folder, folder: Folder, version: Version, expect: str | None, trusted: set[str] | None
+    lake: Folder, folder: Folder, version: Version, expect: str | None, trust: Iterable[str] | None
 ) -> Report:
     inventory = version.inventory
     erased_by = erasures.trusted_in(inventory.erasures)
-    found = digests.check(expect, inventory, (lake, folder)) if expect else []
-    if trusted is not None:
+    found = digests.check(digests.parse(expect), inventory, (lake, folder)) if expect else []
+    if trust is not None:
+        trusted = parse_keys(trust)
         detail = "other hubs' payloads were erased on the word of a hub that you did not name"
         found += [Finding(Kind.UNTRUSTED, detail, hub=hub) for hub in erased_by if hub not in trusted]
     return Report(
@@ -180,7 +181,7 @@ class _Attempt:
         heights = last.of(OUTLINES) if plan.is_from_scratch else []
         if not plan.sources and not heights:
             return files
-        spark, sizes = self._spark(), {name: file.size for name, file in self._present.items()}
+        spark, sizes = self._spark(), last.sizes()
         with meter.watched(folder, self._progress, sum(source.rows for source in plan.sources)) as meters:
             pipeline = Pipeline(spark, self._lake, folder, meters, sizes, self._erasures, plan.forgotten)
             return pipeline.run(Version(files=files), plan.sources, heights, plan.inventory.hubs_by_topic())

@@ -26,6 +26,7 @@ _SCALARS: list[tuple[set[str], T.DataType]] = [
 ]
 # Spark treats a field of this name specially, so it must be one that no record has.
 _OPTIONS = {"columnNameOfCorruptRecord": "\0logferry\0", "allowNonNumericNumbers": "false"}
+_STRICT = _OPTIONS | {"mode": "FAILFAST"}
 
 
 @dataclass
@@ -34,7 +35,8 @@ class _Node:
     members: dict[str | None, "_Node"] = field(default_factory=lambda: defaultdict(_Node))
 
 
-def inferred(shape: Shape) -> Column:
+def inferred(shape: Shape, *, may_be_outgrown: bool = False) -> Column:
+    """A stream can meet a record that its shape did not foresee. That fails, where Spark would give nulls."""
     root = _Node({shapes.OBJECT})
     for path, kind in shape:
         node = root
@@ -49,14 +51,15 @@ def inferred(shape: Shape) -> Column:
         text = _text_if(shapes.TEXT)
         source = F.coalesce(source, F.when(text.isNotNull(), F.to_json(F.create_map(F.lit(name), text))))
     as_written = _type_of(root)
-    parsed = F.from_json(source, as_written, _OPTIONS)  # type: ignore[arg-type]
+    options = _STRICT if may_be_outgrown else _OPTIONS
+    parsed = F.from_json(source, as_written, options)  # type: ignore[arg-type]
     addressable = _addressable(as_written)
     return parsed if addressable == as_written else parsed.cast(addressable)
 
 
 def declared(schema: T.StructType | str) -> Column:
     """A record that does not fit fails the query, where Spark's default would give nulls."""
-    return F.from_json(_text_if(shapes.OBJECT), schema, {**_OPTIONS, "mode": "FAILFAST"})
+    return F.from_json(_text_if(shapes.OBJECT), schema, _STRICT)
 
 
 def _text_if(content: str) -> Column:

@@ -19,7 +19,7 @@ _PLAN_OR_CODE = re.compile(r" SQLSTATE: \w{5}|;$")
 
 def gist(error: Exception) -> str:
     text = str(error).strip()
-    if isinstance(error, PythonException):
+    if isinstance(error, PythonException) or "Traceback (most recent call last)" in text:
         causes = _PYTHON_CAUSE.findall(text)[::-1]
     else:
         causes = _SPARK_CAUSE.findall(text) or _JAVA_CAUSE.findall(text)

@@ -51,6 +51,10 @@ class Inventory:
     with_tombstones: list[str] = field(default_factory=list)  # manifests
     erasures: list[str] = field(default_factory=list)  # those that the tables reflect
 
+    @property
+    def rows(self) -> int:
+        return sum(source.rows for source in self.sources)
+
     def to_json(self) -> dict[str, Any]:
         sets = {name: sorted(getattr(self, name)) for name in ("heads", "awaited", "lost")}
         return vars(self) | sets | {"sources": [list(source) for source in self.sources]}

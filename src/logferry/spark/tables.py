@@ -117,6 +117,15 @@ def read_table(folder: Folder, name: str, columns: list[str] | None = None) -> p
         raise LakeError(f"cannot read {folder}/{name}; `audit --full` makes it anew") from error
 
 
+def read_entries(folder: Folder, name: str) -> pa.Table:
+    """One file of ENTRIES, as the view shows it."""
+    table = read_table(folder, name, [field.name for field in _COLUMNS])
+    for field, part in zip(_PARTITIONS, name.split("/")[1:3], strict=True):
+        value = pa.scalar(part.partition("=")[2]).cast(field.type)
+        table = table.append_column(field, pa.repeat(value, len(table)))
+    return table.select(VIEWS[ENTRIES][0].names)
+
+
 def rows_of(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
     return zip(*map(to_python, table.columns), strict=True)
 

@@ -34,6 +34,9 @@ class Version:
     def rows(self, *tables: str) -> int:
         return sum(file.rows for file in self.of(*tables))
 
+    def sizes(self) -> dict[str, int]:
+        return {name: int(stamp.partition("@")[0]) for name, stamp in self.stamps.items()}
+
     def flawed(self, folder: Folder) -> set[str]:
         """The files of segments in which an audit has found something wrong."""
         columns = (read_table(folder, file.name, ["file"]).column(0) for file in self.of(ROW_FINDINGS))
@@ -54,6 +57,11 @@ def latest(folder: Folder) -> Version:
     version = next(filter(None, (_load(folder, name) for name in names)), Version())
     version.number = _number(names[0]) if names else 0
     return version
+
+
+def newest_name(folder: Folder) -> str:
+    """A cheap way to see that the tables have switched."""
+    return next(iter(_newest_first(folder)), "")
 
 
 def is_superseded(folder: Folder, version: Version) -> bool:

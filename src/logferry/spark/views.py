@@ -1,9 +1,11 @@
 """The verified tables as DataFrames, and as views for SQL."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from weakref import WeakKeyDictionary
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -11,11 +13,12 @@ from pyspark.sql.types import StructType
 
 from logferry.errors import InputError
 from logferry.formats.topics import check_topic
-from logferry.lake.folder import Location
-from logferry.spark import auditing, data, shapes
+from logferry.lake.folder import Folder, Location
+from logferry.spark import auditing, data, shapes, streaming
 from logferry.spark.auditing import Audited
+from logferry.spark.dealing import Hand, Item, deal
 from logferry.spark.failures import explained
-from logferry.spark.tables import ENTRIES, VIEWS, Written
+from logferry.spark.tables import ENTRIES, VIEWS, Written, read_entries, read_table
 
 Schemas = Mapping[str, StructType | str]
 
@@ -35,12 +38,33 @@ def read(
 
     `schema` is the type of `data`, in place of the one that is worked out from the records.
     """
-    if topic is not None:
-        check_topic(topic)
-    elif schema is not None:
-        raise InputError("a schema describes one topic's records, so name the topic too")
+    _check_arguments(topic, schema)
     audited = auditing.run(lambda: spark, lake, tables=tables)
     return _view(spark, audited, ENTRIES) if topic is None else _topic_view(spark, audited, topic, schema)
+
+
+def read_stream(
+    spark: SparkSession,
+    lake: Location,
+    topic: str | None = None,
+    *,
+    schema: StructType | str | None = None,
+    await_payloads: bool = False,
+    tables: Location | None = None,
+) -> DataFrame:
+    """As `read`, but a stream that gives each verified entry once, across restarts from one checkpoint.
+
+    It audits when it is called. Later entries come as `follow`, or any other audit, verifies them. With
+    `await_payloads`, an entry that reached the lake without its payload is held back until that arrives.
+    """
+    _check_arguments(topic, schema)
+    audited = auditing.run(lambda: spark, lake, tables=tables)
+    entries = streaming.entries(spark, audited.folder, topic, await_payloads)
+    if topic is None:
+        return entries
+    if schema is None and not _files_of(audited, topic):
+        raise InputError(f"the lake has no rows of {topic} yet to work out the type of `data`; pass a schema")
+    return _with_data(entries, audited, topic, schema)
 
 
 def sql(
@@ -90,6 +114,10 @@ def _view(spark: SparkSession, audited: Audited, view: str, files: list[Written]
     if not files:
         return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in schema.fields])
     folder = audited.folder
+    if folder.address.startswith("s3://"):  # Spark itself reads only s3a://, with jars that it does not ship
+        sizes = audited.version.sizes()
+        items = [Item(view, [file.name], sizes[file.name]) for file in files]
+        return deal(spark, audited.lake, items, partial(_read_files, folder, view), VIEWS[view][0])
     root = f"file:{folder}" if folder.is_local else folder.address
     reader = spark.read.schema(schema)
     if view == ENTRIES:
@@ -98,13 +126,33 @@ def _view(spark: SparkSession, audited: Audited, view: str, files: list[Written]
     return reader.parquet(*(f"{literal_root}/{file.name}" for file in files)).select(*schema.names)
 
 
+def _read_files(folder: Folder, view: str, hand: Hand) -> Iterator[pa.RecordBatch]:
+    for _, (name,) in hand:
+        yield from (read_entries if view == ENTRIES else read_table)(folder, name).to_batches()
+
+
 def _topic_view(
     spark: SparkSession, audited: Audited, topic: str, schema: StructType | str | None
 ) -> DataFrame:
-    files = [file for file in audited.version.of(ENTRIES) if file.topic == topic]
-    entries = _view(spark, audited, ENTRIES, files)
+    return _with_data(_view(spark, audited, ENTRIES, _files_of(audited, topic)), audited, topic, schema)
+
+
+def _files_of(audited: Audited, topic: str) -> list[Written]:
+    return [file for file in audited.version.of(ENTRIES) if file.topic == topic]
+
+
+def _with_data(
+    entries: DataFrame, audited: Audited, topic: str, schema: StructType | str | None
+) -> DataFrame:
     if schema is not None:
         with explained(InputError, f"the schema of {topic} was refused"):
             return entries.withColumn("data", data.declared(schema))
-    shape = shapes.merged(map(shapes.decode, {file.shape for file in files}))
-    return entries.withColumn("data", data.inferred(shape))
+    shape = shapes.merged(map(shapes.decode, {file.shape for file in _files_of(audited, topic)}))
+    return entries.withColumn("data", data.inferred(shape, may_be_outgrown=entries.isStreaming))
+
+
+def _check_arguments(topic: str | None, schema: StructType | str | None) -> None:
+    if topic is not None:
+        check_topic(topic)
+    elif schema is not None:
+        raise InputError("a schema describes one topic's records, so name the topic too")

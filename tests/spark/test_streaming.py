@@ -1,0 +1,106 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from pyspark.errors import StreamingQueryException
+
+from logferry import Node
+from logferry.errors import InputError
+from logferry.spark import audit, read_stream, sql
+
+from support.lakes import Hub
+from support.logs import signed_log
+from support.spark import spark_environment, sunk
+
+LOGFERRY = [sys.executable, "-m", "logferry"]
+PAYLOADS = [b'{"n": %d}' % n for n in range(1, 13)]
+LOG = signed_log(PAYLOADS)
+
+
+def test_a_running_stream_gets_what_audits_verify_and_can_see_a_later_fork(spark, tmp_path):
+    hub, seen = Hub(tmp_path, "hub"), []
+    with pytest.raises(InputError, match="pass a schema"):
+        read_stream(spark, tmp_path, "readings")
+    hub.publish(LOG[:4], PAYLOADS[:4])
+    hub.publish(signed_log([b"x"], topic="other"), [b"x"], topic="other")
+    stream = read_stream(spark, tmp_path, "readings", await_payloads=True).select("data.n")
+    query = stream.writeStream.foreachBatch(
+        lambda batch, _: seen.extend(r.n for r in batch.collect())
+    ).start()
+
+    def after_an_audit():
+        audit(spark, tmp_path)
+        query.processAllAvailable()
+        query.processAllAvailable()  # the first may end on a look that began before the audit did
+        return sorted(seen)
+
+    try:
+        hub.publish(LOG[4:6])
+        assert after_an_audit() == [1, 2, 3, 4]
+        hub.publish(LOG[2:8], PAYLOADS[2:8])
+        assert after_an_audit() == list(range(1, 9))
+        hub.publish(signed_log([*PAYLOADS[:6], b"other"])[-1:])
+        hub.publish(LOG[8:], PAYLOADS[8:])
+        assert after_an_audit() == list(range(1, 9))
+    finally:
+        query.stop()
+    assert sql(spark, tmp_path, "select max(forked_at) from logs").first()[0] == 7
+
+
+def test_a_checkpoint_outlives_a_crash_the_tables_and_the_type_of_data(spark, tmp_path):
+    lake, job = tmp_path / "lake", tmp_path / "job"
+    payloads = [*PAYLOADS[:3], b'{"n": "high"}', PAYLOADS[4]]
+    hub, log = Hub(lake, "hub"), signed_log(payloads)
+
+    def texts(stream):
+        return sorted(row.n for row in sunk(stream.selectExpr("string(data.n) n"), job))
+
+    hub.publish(log[:2], payloads[:2])
+    assert texts(read_stream(spark, lake, "readings")) == ["1", "2"]
+    of_numbers = read_stream(spark, lake, "readings")
+    hub.publish(log[2:4], payloads[2:4])
+    audit(spark, lake)
+    with pytest.raises(StreamingQueryException, match="MALFORMED_RECORD"):
+        texts(of_numbers)
+
+    shutil.rmtree(lake / "tables")
+    hub.publish(log[4:], payloads[4:])
+    assert texts(read_stream(spark, lake, "readings")) == ["1", "2", "3", "5", "high"]
+
+
+def test_from_a_serving_hub_to_a_following_audit_that_is_stopped_by_ctrl_c(spark, tmp_path):
+    home, lake = tmp_path / "home", tmp_path / "lake"
+    Node(home).close()
+    serve = [
+        *LOGFERRY,
+        "serve",
+        "--home",
+        home,
+        "--listen",
+        "127.0.0.1:0",
+        "--lake",
+        lake,
+        "--export-every",
+        "0.1",
+    ]
+    follow = [*LOGFERRY, "audit", lake, "--follow", "--every", "0.2", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(serve, **pipes) as hub, Node(home) as node:
+        try:
+            hub.stdout.readline()
+            with subprocess.Popen(follow, env=spark_environment(tmp_path), **pipes) as audits:
+                try:
+                    counts = [json.loads(audits.stdout.readline())["entries"]]
+                    for n in range(2):
+                        node.log("readings").append({"n": n})
+                        counts.append(json.loads(audits.stdout.readline())["entries"])
+                    audits.send_signal(signal.SIGINT)
+                    assert (counts, audits.wait(60), audits.stderr.read()) == ([0, 1, 2], 0, "")
+                finally:
+                    audits.kill()
+        finally:
+            hub.terminate()
+    assert list(lake.glob("tables/checkpoint/commits/*"))
