@@ -185,6 +185,13 @@ def test_a_gap_waits_and_a_wrong_link_proves_a_fork(alice):
         assert (type(proof), proof.position) == (ForkProof, wrong)
 
 
+def test_delivery_keeps_a_log_s_order_where_the_graph_does_not_ask_for_it(alice):
+    for n in range(6):
+        alice.publish(Operation(Action.UPDATE, alice.note.id, (alice.first,), {"n": n}))
+    ordered = records.in_delivery_order(reversed(alice.records()))
+    assert [record.entry.seq for record in ordered[-7:]] == list(range(1, 8))
+
+
 def test_parking_is_bounded_and_says_what_it_drops(alice):
     one, two, three = alice.records()[:3]
     for parking in (Parking(max_records=2), Parking(max_bytes=len(one.payload) + len(two.payload) + 9)):

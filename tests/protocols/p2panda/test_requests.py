@@ -182,6 +182,17 @@ def test_our_own_slowness_is_not_the_peer_s_stall():
     assert (said(node, now=100), node.deadline) == ([m.SyncDone(0, False)], 160)
 
 
+def test_a_log_that_changes_without_growing_is_wanted_again_in_live_mode():
+    indexes = [Index([(*LOG, bytes(16))])]
+    node = Replicator(b"a", b"b", lambda _: indexes[-1], live=True)
+    node.announce(X, 0)
+    said(node, m.SyncRequest(0, 0, X))
+    said(node, m.Have(0, [LOG]), m.SyncDone(0, True))
+    indexes.append(Index([(*LOG, b"f" * 16)]))
+    node.changed()
+    assert list(node.next_event().logs) == [(*LOG, 3)]
+
+
 def test_live_mode_is_past_comparing():
     with pytest.raises(Violation, match="out-of-turn"):
         said(live_node(), m.LowerBound(0))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from logferry.formats.p2panda.ids import ViewId
@@ -33,6 +34,7 @@ def reduce(
     """
     children: dict[bytes, list[bytes]] = defaultdict(list)
     creates = []
+    schema_of = cache(schema_of)
     for own_id in sorted(operations):
         operation = operations[own_id]
         if operation.action is Action.CREATE:
