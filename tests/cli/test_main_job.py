@@ -9,7 +9,8 @@ import pytest
 from logferry import Node
 
 from support.commands import json_lines, run
-from support.needs import program, public_file
+from support.needs import PROJECT, program, public_file
+from support.spark import shared_spark
 
 STATIONS = {  # rows, rows with a temperature, its mean, rows with a gust; computed with pandas
     "EWR": [8703, 8702, 55.5466, 1802],
@@ -66,3 +67,12 @@ def test_a_flipped_byte_and_a_copied_home_are_named_and_withheld(tmp_path):
     done = run("sql", lake, "SELECT data.is FROM readings ORDER BY 1", "--json")
     assert [row["is"] for row in json_lines(done.stdout)] == ["good", "good", "shared", "shared"]
     assert "2 findings" in done.stderr
+
+
+def test_the_readmes_python_example(tmp_path, monkeypatch, capsys):
+    shared_spark()
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec((PROJECT / "README.md").read_text().split("```python\n")[1].split("```")[0], names)
+    assert (names["report"].entries, len(names["report"].findings)) == (1, 0)
+    assert "21.5|" in capsys.readouterr().out
