@@ -10,6 +10,7 @@ from support.carrying import NAME, flipped, hand
 from support.logs import key_of, numbered, signed_log
 
 HEAD = b"logferry proof\n\x01" + NAME
+DEEPEST = 88_563  # no entry up to 100,000 has a longer lower pool
 PAYLOADS = numbered(5)
 ENTRIES = signed_log(PAYLOADS)
 
@@ -24,25 +25,28 @@ def check(tmp_path):
 
 
 def proof_of(*entries, payload):
-    return HEAD + bytes([entries[-1].seq]) + b"".join(entry.encoded for entry in entries) + b"\x01" + payload
+    members = (
+        bytes([e.is_end, e.size]) + (e.backlink if e.lipmaa_link else b"") + e.encoded[-128:] for e in entries
+    )
+    return HEAD + entries[0].author + bytes([entries[-1].seq]) + b"".join(members) + b"\x01" + payload
 
 
 def test_one_entry_of_100000_is_proved_in_under_7_kb_and_no_byte_can_change(node, tmp_path, check):
-    # Only the lower pool is signed: the other 99,980 entries appear in a proof as backlinks alone.
+    # Only the lower pool is signed: other entries appear in a proof as backlinks alone.
     payload, pool = b"x" * 200, {}
-    for seq in lower_pool(100_000):
+    for seq in lower_pool(DEEPEST):
         hash_of = lambda n: pool[n].hash if n in pool else bamboo.digest(b"%d" % n)  # noqa: E731
         pool[seq] = bamboo.sign(key_of("alice"), log_id("readings"), seq, hash_of, payload)
     hub = node("hub")
     hand(hub, list(pool.values()), [None] * (len(pool) - 1) + [payload])
-    hub.prove("readings", 100_000, tmp_path / "proof")
+    hub.prove("readings", DEEPEST, tmp_path / "proof")
     hub.close()
 
     data = (tmp_path / "proof").read_bytes()
     proof = check(data)
     assert len(data) < 7000
-    assert (proof.valid, proof.seq, proof.topic, proof.payload) == (True, 100_000, "readings", payload)
-    assert (proof.author, proof.hash) == (key_of("alice").public.hex(), pool[100_000].hash.hex())
+    assert (proof.valid, proof.seq, proof.topic, proof.payload) == (True, DEEPEST, "readings", payload)
+    assert (proof.author, proof.hash) == (key_of("alice").public.hex(), pool[DEEPEST].hash.hex())
     assert [at for at in range(len(data)) if check(flipped(data, at, 1 << at % 8))] == []
 
 
@@ -70,14 +74,14 @@ def test_the_bytes_are_as_documented(node, tmp_path):
 
 def test_well_signed_entries_must_also_form_a_path(check):
     other = signed_log([b"another start", *PAYLOADS[1:]])
-    assert "does not link" in check(proof_of(other[0], ENTRIES[3], payload=PAYLOADS[3])).problem
-    assert "where entry 1 belongs" in check(proof_of(ENTRIES[3], payload=PAYLOADS[3])).problem
+    assert "entry 4 is wrong" in check(proof_of(other[0], ENTRIES[3], payload=PAYLOADS[3])).problem
+    assert "entry 1 is wrong" in check(proof_of(ENTRIES[3], payload=PAYLOADS[3])).problem
 
     def second(author, first):
         return bamboo.sign(key_of(author), log_id("readings"), 2, lambda _: first.hash, b"x")
 
     assert check(proof_of(ENTRIES[0], second("alice", ENTRIES[0]), payload=b"x"))
-    assert "does not link" in check(proof_of(ENTRIES[0], second("bob", ENTRIES[0]), payload=b"x")).problem
+    assert "entry 2 is wrong" in check(proof_of(ENTRIES[0], second("bob", ENTRIES[0]), payload=b"x")).problem
     (end,) = signed_log([b""], ended=True)
     assert "follows the end" in check(proof_of(end, second("alice", end), payload=b"x")).problem
 

@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 from logferry.errors import HomeError, InputError
 from logferry.formats import bamboo, varu64
-from logferry.formats.bamboo import Entry
+from logferry.formats.bamboo import HASH_BYTES, Entry
+from logferry.formats.keys import KEY_BYTES, SIGNATURE_BYTES
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
@@ -50,10 +51,12 @@ def write_proof(
     with store.snapshot():
         log = _log_with(store, owner, scope, generation, seq)
         pool = [row for member in lower_pool(seq) for row in store.entries.page(log.id, member, member)]
-    head = MAGIC + varu64.encode(VERSION) + names.encode(log.name) + varu64.encode(seq)
+    head = MAGIC + varu64.encode(VERSION) + names.encode(log.name) + log.name.author + varu64.encode(seq)
     has_payload = pool[-1].payload is not None or pool[-1].size == 0
     with files.replacing(path, "proof", MAGIC) as file:
-        file.write(head + b"".join(row.encoded for row in pool) + bytes([has_payload]))
+        file.write(
+            head + b"".join(_encode_member(bamboo.decode(row.encoded)) for row in pool) + bytes([has_payload])
+        )
         file.writelines(data for _, data in payloads.pieces(pool[-1]))
         file.seek(0)
         if not (proof := _verify(file, None)):
@@ -114,20 +117,41 @@ def _read_pool(head: bytes) -> tuple[LogName, Entry, int]:
     if version != VERSION:
         raise Malformed(f"it claims format {version}, and this logferry reads format {VERSION}")
     topic, generation, at = names.read(head, at)
-    seq, at = varu64.decode(head, at, canonical=True)
-    previous = None
+    name = LogName(head[at : at + KEY_BYTES], topic, generation)
+    seq, at = varu64.decode(head, at + KEY_BYTES, canonical=True)
+    if seq == 0:
+        raise Malformed("it names entry 0")
+    entry = None
     for member in lower_pool(seq):
-        entry, at = bamboo.read(head, at)
-        if entry.seq != member:
-            raise Malformed(f"entry {entry.seq} stands where entry {member} belongs")
+        if entry and entry.is_end:
+            raise Malformed(f"entry {member} follows the end of its log")
+        entry, at = _read_member(head, at, name, member, entry)
         if not entry.is_signed():
             raise Malformed(f"the signature of entry {member} is wrong")
-        if previous and (entry.log != previous.log or entry.links()[previous.seq] != previous.hash):
-            raise Malformed(f"entry {member} does not link to entry {previous.seq}")
-        if previous and previous.is_end:
-            raise Malformed(f"entry {member} follows the end of its log")
-        previous = entry
-    return names.name_of(entry, topic, generation), entry, at
+    assert entry is not None
+    return name, entry, at
+
+
+def _encode_member(entry: Entry) -> bytes:
+    """Only what the reader cannot work out. The signature covers the rest, so it checks the link too."""
+    backlink = entry.backlink if entry.lipmaa_link and entry.backlink else b""
+    return bytes([entry.is_end]) + varu64.encode(entry.size) + backlink + entry.payload_hash + entry.signature
+
+
+def _read_member(head: bytes, at: int, name: LogName, seq: int, previous: Entry | None) -> tuple[Entry, int]:
+    tag, at = varu64.decode(head, at, canonical=True)
+    size, at = varu64.decode(head, at, canonical=True)
+    hash_at = at + HASH_BYTES * bamboo.has_lipmaa_link(seq)
+    signature_at = hash_at + HASH_BYTES
+    end = signature_at + SIGNATURE_BYTES
+    if tag > 1 or end > len(head):
+        raise Malformed(f"entry {seq} is damaged or cut off")
+
+    def hash_of(target: int) -> bytes:
+        return previous.hash if previous and target == previous.seq else head[at:hash_at]
+
+    payload_hash, signature = head[hash_at:signature_at], head[signature_at:end]
+    return bamboo.assemble(name.key, seq, hash_of, size, payload_hash, bool(tag), lambda _: signature), end
 
 
 def _read_payload(entry: Entry, start: bytes, file: BinaryIO) -> bytes | None:
