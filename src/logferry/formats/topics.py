@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from logferry.errors import UsageError
 from logferry.formats.bamboo import LogKey, digest
+from logferry.formats.p2panda.ids import SYSTEM_SCHEMA_IDS, looks_like_schema_id
 
 MAX_GENERATION = 2**31 - 1
 
@@ -35,10 +36,13 @@ def log_id(topic: str, generation: int = 0) -> int:
 
 
 def is_topic(text: str) -> bool:
-    return bool(_PATTERN.fullmatch(text)) and text not in _TABLE_NAMES and not text.startswith(_TABLE_PREFIX)
+    is_kept = text in _TABLE_NAMES or text in SYSTEM_SCHEMA_IDS or text.startswith(_TABLE_PREFIX)
+    return bool(_PATTERN.fullmatch(text)) and not is_kept
 
 
 def check_topic(text: str) -> str:
+    if looks_like_schema_id(text):
+        raise UsageError(f"{text[:80]!r} names a p2panda schema, and this works on topics only")
     if not _PATTERN.fullmatch(text):
         raise UsageError(
             f"{text[:80]!r} is not a topic: use up to 63 of a-z, 0-9, '_' and '-', starting with a letter"

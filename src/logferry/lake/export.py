@@ -12,6 +12,7 @@ from logferry.errors import HomeError, LakeError
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
 from logferry.formats.keys import KeyPair
+from logferry.formats.topics import LogName
 from logferry.lake import marker, published, segments  # marker first: it says which extra is missing
 from logferry.lake.folder import Folder, Location
 from logferry.lake.manifests import Span
@@ -97,8 +98,9 @@ def _read_round(store: Store, after: int) -> _Round:
     through = min(ends)
 
     name_of = cache(lambda log: store.logs.by_id(log).name)
+    is_native = cache(lambda log: isinstance(store.logs.name_of(log), LogName))
     batch = _Round(defaultdict(list), defaultdict(list), [s for s in page if s.arrival <= through], through)
-    for stored in batch.stored:
+    for stored in (stored for stored in batch.stored if is_native(stored.log)):
         name, entry = name_of(stored.log), bamboo.decode(stored.encoded)
         batch.rows[name.topic].append(Row(name.generation, entry, stored.received_us, stored.payload))
     for proof in (proof for proof in proofs if proof.arrival <= through):

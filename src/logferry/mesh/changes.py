@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from logferry.formats.topics import LogName
+from logferry.formats.foreign import AnyName
 from logferry.store import Store
 
 _MAX_LOGS = 1024
@@ -14,7 +14,7 @@ class Position(NamedTuple):
 
 
 class Changes(NamedTuple):
-    logs: list[LogName]
+    logs: list[AnyName]
     interests_changed: bool
     position: Position
     has_more: bool
@@ -25,8 +25,8 @@ def current_position(store: Store) -> Position:
 
 
 def read_changes(since: Position, store: Store) -> Changes:
-    logs = store.logs.changed_after(since.arrival, _MAX_LOGS)
-    position = Position(logs[-1].changed if logs else since.arrival, store.interests.revision())
+    logs = store.logs.names_changed_after(since.arrival, _MAX_LOGS)
+    position = Position(logs[-1][1] if logs else since.arrival, store.interests.revision())
     return Changes(
-        [log.name for log in logs], position.interests != since.interests, position, len(logs) == _MAX_LOGS
+        [name for name, _ in logs], position.interests != since.interests, position, len(logs) == _MAX_LOGS
     )

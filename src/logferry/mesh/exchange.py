@@ -5,6 +5,7 @@ from functools import partial
 
 from logferry.errors import PeerError, Violation
 from logferry.formats.bamboo import LogKey
+from logferry.formats.foreign import AnyName
 from logferry.formats.scopes import covers
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
@@ -82,9 +83,11 @@ class Exchange:
                 f"the peer is reachable, but has made no progress for {STALL_SECONDS:.0f} seconds"
             )
 
-    def logs_changed(self, names: Iterable[LogName]) -> None:
+    def logs_changed(self, names: Iterable[AnyName]) -> None:
         link = self._link
         for name in names:
+            if not isinstance(name, LogName):
+                continue
             self._supplier.wake(name.key)
             if link.options.is_live and is_shared(link.ours, link.theirs, name):
                 self._announcer.wake()

@@ -5,7 +5,7 @@ from math import inf
 from typing import Any
 
 from logferry.errors import LogferryError, PeerError
-from logferry.formats.topics import LogName
+from logferry.formats.foreign import AnyName
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.context import NOTES, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
@@ -82,7 +82,7 @@ class Link:
         self.jobs.outstanding -= 1
         self.close(str(error))
 
-    def logs_changed(self, names: Iterable[LogName], now: float) -> None:
+    def logs_changed(self, names: Iterable[AnyName], now: float) -> None:
         self._step(now, lambda _, exchange: exchange.logs_changed(names))
 
     def interests_changed(self, now: float) -> None:

@@ -6,6 +6,7 @@ from contextlib import closing
 
 from logferry.formats import bamboo
 from logferry.formats.scopes import Scope, covers
+from logferry.formats.topics import LogName
 from logferry.node.bell import Bell
 from logferry.node.home import Home
 from logferry.node.results import Record
@@ -49,8 +50,13 @@ def _arriving(home: Home, scope: Scope, span: range, arrival: int) -> Iterator[l
         while True:
             with home.reading() as store:
                 rows = store.entries.page_after(arrival)
-                logs = {log_id: store.logs.by_id(log_id) for log_id in {row.log for row in rows}}
-            wanted = [row for row in rows if row.seq in span and covers(scopes, logs[row.log].name)]
+                names = {log_id: store.logs.name_of(log_id) for log_id in {row.log for row in rows}}
+                logs = {
+                    log_id: store.logs.by_id(log_id)
+                    for log_id, name in names.items()
+                    if isinstance(name, LogName) and covers(scopes, name)
+                }
+            wanted = [row for row in rows if row.seq in span and row.log in logs]
             yield [record for row in wanted for record in _records(logs[row.log], [row])]
             if rows:
                 arrival = rows[-1].arrival

@@ -45,6 +45,7 @@ class Verdict(StrEnum):
 class Outcome(NamedTuple):
     verdict: Verdict
     reason: str = ""
+    needs: bytes = b""  # after a gap, in formats that name entries by id: the one to wait for
 
 
 class Checked(NamedTuple):

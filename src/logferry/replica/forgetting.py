@@ -1,7 +1,7 @@
 """Dropping payloads for good. Their entries stay, so the log still verifies."""
 
 from logferry.formats.scopes import Scope
-from logferry.replica.ingest import settle
+from logferry.replica.bamboo import settle
 from logferry.store import Store
 
 

@@ -1,174 +1,20 @@
-"""The one way in. Peers, bundles and the node's own appends all store entries through `ingest`."""
+"""The one way in. Peers, files and the node's own writes all store entries through `ingest`.
 
-from logferry.formats.bamboo import Entry
-from logferry.formats.forks import ForkProof, find_fork
-from logferry.formats.lipmaa import lipmaa
-from logferry.formats.scopes import Scope
-from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict
-from logferry.replica.parts import add_piece
+Each format has a module here, with its own kind of batch, a `check` that needs no store, and a `store_batch`.
+"""
+
+from logferry.replica import bamboo, p2panda
+from logferry.replica.batch import Checked, Outcome
 from logferry.store import Store
-from logferry.store.entries import MAX_INLINE_BYTES, Presence
-from logferry.store.logs import MAX_SEQ, Log
-
-MAX_PAYLOAD_BYTES = 1 << 40
-
-_STORED = Outcome(Verdict.STORED)
-_DUPLICATE = Outcome(Verdict.DUPLICATE)
 
 
-def ingest(store: Store, owner: bytes, checked: Checked, now: float) -> list[Outcome]:
-    """Judge and store a batch, inside the caller's transaction. Returns one outcome for each arrival.
+def ingest(store: Store, owner: bytes, checked: Checked | p2panda.Checked, now: float) -> list[Outcome]:
+    """Judge and store a batch, inside the caller's transaction. Returns one outcome for each of its entries.
 
     Nothing may be acknowledged or forwarded until that transaction has committed.
     """
-    batch = checked.batch
-    name = batch.name
-    is_wanted = name.author == owner or store.interests.follow_of(name) is not None
-    log = store.logs.get(name.key)
-    if not (is_wanted or batch.asked_for or (log and not batch.arrivals)):
-        return [Outcome(Verdict.REFUSED, "its log is not followed")] * len(batch.arrivals)
-
-    intake = _Intake(store, log or Log(0, name), batch.source, round(now * 1e6))
-    if batch.proof is not None:
-        intake.keep_proof(batch.proof)
-    outcomes = [
-        Outcome(Verdict.INVALID, checked.flaws[index]) if index in checked.flaws else intake.take(arrival)
-        for index, arrival in enumerate(batch.arrivals)
-    ]
-    if intake.finish() and not is_wanted:
-        store.interests.offer(Scope(name.topic))
-    return outcomes
-
-
-def settle(store: Store, log: Log) -> None:
-    """Work out a log's heights after a change, and mark it for peers to hear of."""
-    entries = store.entries
-    if log.held == log.top:
-        log.height, log.tail_start = log.top, min(1, log.top)
-    else:
-        log.height = entries.run_end(log.id, max(1, log.height))
-        log.tail_start = entries.run_start(log.id, log.tail_start)
-    absent = entries.first_absent(log.id, last=log.height)
-    log.complete = log.height if absent is None else absent - 1
-    head = entries.get(log.id, log.served(log.height))
-    log.head = head.hash if head else b""
-    log.changed = store.reserve_arrivals()
-    store.logs.save(log)
-
-
-class _Intake:
-    """One batch on its way into one log. New rows are gathered, and written together."""
-
-    def __init__(self, store: Store, log: Log, source: bytes, now_us: int) -> None:
-        self._store = store
-        self._log = log  # its id is 0 until something of it is kept
-        self._source = source
-        self._now_us = now_us
-        self._known: dict[int, Entry] = {}
-        self._unwritten: list[tuple[Entry, Presence, bytes | None]] = []
-        self._tombstones = store.logs.tombstones(log)
-        self._changed = False
-
-    def take(self, arrival: Arrival) -> Outcome:
-        entry, payload = arrival
-        held = self._entry(entry.seq)
-        if objection := self._objection(entry, held):
-            return objection
-        if isinstance(payload, bytes) and entry.size > MAX_INLINE_BYTES:
-            payload = Piece(0, payload)
-        if held is not None:
-            return _DUPLICATE if payload is None else self._fill(entry, payload)
-        self._add(entry, payload if isinstance(payload, bytes) else None)
-        if isinstance(payload, Piece) and (filled := self._fill(entry, payload)).verdict is Verdict.INVALID:
-            return filled
-        return _STORED
-
-    def keep_proof(self, proof: ForkProof) -> None:
-        log = self._log
-        if proof.position <= MAX_SEQ and (log.fork is None or proof.position < log.fork):
-            self._touch()
-            self._store.logs.add_proof(log, proof, self._store.reserve_arrivals(), self._now_us)
-            log.fork = proof.position
-
-    def finish(self) -> bool:
-        if self._changed:
-            self._write()
-            settle(self._store, self._log)
-        return self._changed
-
-    def _objection(self, entry: Entry, held: Entry | None) -> Outcome | None:
-        log = self._log
-        if entry.seq > MAX_SEQ or entry.size > MAX_PAYLOAD_BYTES:
-            return Outcome(Verdict.REFUSED, "its sequence number or its payload's size is beyond the limit")
-        if held != entry and (rival := self._rival(entry, held)) and (proof := find_fork(entry, rival)):
-            self.keep_proof(proof)
-            return Outcome(Verdict.FORK, f"its author signed two histories, from entry {log.fork} or earlier")
-        if log.fork is not None and entry.seq >= log.fork:
-            return _DUPLICATE if held else Outcome(Verdict.FORK, f"its log has forked at entry {log.fork}")
-        if entry.seq > 1 and self._entry(lipmaa(entry.seq)) is None:
-            return Outcome(Verdict.GAP, f"it needs entry {lipmaa(entry.seq)}, which is not held")
-        return None
-
-    def _rival(self, entry: Entry, held: Entry | None) -> Entry | None:
-        """A held entry that cannot be in one log with `entry`."""
-        if held is not None:
-            return held
-        for seq, claimed in entry.links().items():
-            if (target := self._entry(seq)) and target.hash != claimed:
-                return target
-        top = self._log.top
-        if entry.seq > top:
-            return self._entry(top) if self._log.ended else None
-        # Any other held entry that links here is a lipmaa link, and would have needed this entry first.
-        following = self._entry(entry.seq + 1)
-        if following and following.backlink != entry.hash:
-            return following
-        return self._entry(top) if entry.is_end else None
-
-    def _entry(self, seq: int) -> Entry | None:
-        entry = self._known.get(seq)
-        if entry is None and seq <= self._log.top and (entry := self._store.entries.get(self._log.id, seq)):
-            self._known[seq] = entry
-        return entry
-
-    def _add(self, entry: Entry, data: bytes | None) -> None:
-        self._touch()
-        log = self._log
-        if self._tombstones and any(entry.seq in span for span in self._tombstones):
-            self._unwritten.append((entry, Presence.FORGOTTEN, None))
-        else:
-            self._unwritten.append((entry, Presence.ABSENT if data is None else Presence.INLINE, data))
-        self._known[entry.seq] = entry
-        log.held += 1
-        if entry.seq < log.top:
-            log.refills += 1
-            return
-        if entry.seq > log.top + 1:
-            log.tail_start = entry.seq
-        log.top, log.ended = entry.seq, entry.is_end
-
-    def _fill(self, entry: Entry, payload: bytes | Piece) -> Outcome:
-        self._write()
-        store, log = self._store, self._log
-        if store.entries.presence(log.id, entry.seq) is not Presence.ABSENT:
-            return _DUPLICATE
-        self._touch()
-        log.refills += 1
-        if isinstance(payload, bytes):
-            store.entries.fill(log.id, entry.seq, payload, store.reserve_arrivals(), self._now_us)
-            return Outcome(Verdict.FILLED)
-        outcome = add_piece(store.files, log.id, entry, payload, self._source)
-        if outcome.verdict is Verdict.FILLED:
-            store.entries.fill(log.id, entry.seq, None, store.reserve_arrivals(), self._now_us)
-        return outcome
-
-    def _touch(self) -> None:
-        if not self._log.id:
-            self._log.id = self._store.logs.create(self._log.name).id
-        self._changed = True
-
-    def _write(self) -> None:
-        if self._unwritten:
-            first_arrival = self._store.reserve_arrivals(len(self._unwritten))
-            self._store.entries.add(self._log.id, self._unwritten, first_arrival, self._now_us)
-            self._unwritten = []
+    match checked:
+        case Checked():
+            return bamboo.store_batch(store, owner, checked, now)
+        case p2panda.Checked():
+            return p2panda.store_batch(store, checked, now)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
+from logferry.formats.foreign import Signed
 from logferry.store.files import PayloadFiles
 from logferry.store.logs import MAX_SEQ
 
@@ -40,10 +41,15 @@ class Entries:
         self._files = files
 
     def get(self, log: int, seq: int) -> Entry | None:
+        """Of a native log."""
+        encoded = self.encoded(log, seq)
+        return None if encoded is None else bamboo.decode(encoded)
+
+    def encoded(self, log: int, seq: int) -> bytes | None:
         if seq > MAX_SEQ:
             return None
         row = self._db.execute("SELECT entry FROM entries WHERE log = ? AND seq = ?", (log, seq)).fetchone()
-        return bamboo.decode(row[0]) if row else None
+        return row[0] if row else None
 
     def presence(self, log: int, seq: int) -> Presence:
         query = "SELECT presence FROM entries WHERE log = ? AND seq = ?"
@@ -58,8 +64,19 @@ class Entries:
         )
 
     def page_after(self, arrival: int, max_bytes: int = PAGE_BYTES) -> list[Stored]:
-        """Entries of all logs in the order of arrival, until they pass `max_bytes`."""
+        """Entries of all logs, in every format, in the order of arrival, until they pass `max_bytes`."""
         return self._page("arrival > ? ORDER BY arrival", max_bytes, arrival)
+
+    def arrivals(self, log: int, first: int, last: int) -> list[int]:
+        return [
+            n for (n,) in self._db.execute(f"SELECT arrival FROM entries WHERE {_SPAN}", (log, first, last))
+        ]
+
+    def page_of(self, arrivals: Sequence[int], max_bytes: int = PAGE_BYTES) -> list[Stored]:
+        """These entries in the order of arrival, until they pass `max_bytes`."""
+        return self._page(
+            f"arrival IN ({', '.join('?' * len(arrivals))}) ORDER BY arrival", max_bytes, *arrivals
+        )
 
     def count_after(self, arrival: int) -> int:
         return self._number("SELECT count(*) FROM entries WHERE arrival > ?", arrival)
@@ -94,7 +111,7 @@ class Entries:
     def add(
         self,
         log: int,
-        rows: Sequence[tuple[Entry, Presence, bytes | None]],
+        rows: Sequence[tuple[Signed, Presence, bytes | None]],
         first_arrival: int,
         received_us: int,
     ) -> None:

@@ -1,60 +1,69 @@
-"""Which logs a home wants, and which it offers."""
+"""Which logs a home wants, and which it offers, in one format."""
 
 import sqlite3
 
+from logferry.formats.foreign import Format
 from logferry.formats.scopes import Follow, Scope, scopes_of
 from logferry.formats.topics import LogName
 
-_SELECT = "SELECT topic, author, tail, max_payload FROM scopes WHERE wanted"
+_SELECT = "SELECT topic, author, tail, max_payload FROM scopes WHERE format = ? AND wanted"
 
 
 class Interests:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: sqlite3.Connection, format: Format) -> None:
         self._db = db
+        self._format = format
 
     def follow(self, follow: Follow) -> None:
         self._db.execute(
-            "INSERT OR REPLACE INTO scopes VALUES (?, ?, 1, ?, ?)",
-            (*_columns(follow.scope), follow.tail, follow.max_payload),
+            "INSERT OR REPLACE INTO scopes VALUES (?, ?, ?, 1, ?, ?)",
+            (*self._columns(follow.scope), follow.tail, follow.max_payload),
         )
         self._count_change()
 
     def unfollow(self, scope: Scope) -> bool:
-        query = "UPDATE scopes SET wanted = 0 WHERE topic = ? AND author = ? AND wanted"
+        query = "UPDATE scopes SET wanted = 0 WHERE format = ? AND topic = ? AND author = ? AND wanted"
         self._count_change()
-        return self._db.execute(query, _columns(scope)).rowcount > 0
+        return self._db.execute(query, self._columns(scope)).rowcount > 0
 
     def offer(self, scope: Scope) -> None:
-        query = "INSERT OR IGNORE INTO scopes (topic, author, wanted) VALUES (?, ?, 0)"
-        if self._db.execute(query, _columns(scope)).rowcount:
+        query = "INSERT OR IGNORE INTO scopes (format, topic, author, wanted) VALUES (?, ?, ?, 0)"
+        if self._db.execute(query, self._columns(scope)).rowcount:
             self._count_change()
 
     def follows(self, limit: int = -1) -> list[Follow]:
-        return [_follow(*row) for row in self._db.execute(f"{_SELECT} LIMIT ?", (limit,))]
+        return [_follow(*row) for row in self._db.execute(f"{_SELECT} LIMIT ?", (self._format, limit))]
 
     def offers(self, limit: int = -1) -> list[Scope]:
-        rows = self._db.execute("SELECT topic, author FROM scopes LIMIT ?", (limit,))
+        rows = self._db.execute(
+            "SELECT topic, author FROM scopes WHERE format = ? LIMIT ?", (self._format, limit)
+        )
         return [Scope(topic or None, author or None) for topic, author in rows]
+
+    def wants(self, scope: Scope) -> bool:
+        """Whether this very scope is followed."""
+        return bool(
+            self._db.execute(f"{_SELECT} AND topic = ? AND author = ?", self._columns(scope)).fetchall()
+        )
 
     def follow_of(self, name: LogName) -> Follow | None:
         """The most specific follow that covers this log."""
         rows = self._db.execute(
-            f"{_SELECT} AND topic IN (?, '') AND author IN (?, x'')", (name.topic, name.author)
+            f"{_SELECT} AND topic IN (?, '') AND author IN (?, x'')", (self._format, name.topic, name.author)
         )
         found = {follow.scope: follow for follow in (_follow(*row) for row in rows)}
         return next((found[scope] for scope in scopes_of(name) if scope in found), None)
 
     def revision(self) -> int:
-        """Rises whenever the interests change."""
+        """Rises whenever the interests change, in any format."""
         row = self._db.execute("SELECT value FROM counters WHERE name = 'interests'").fetchone()
         return int(row[0]) if row else 0
 
     def _count_change(self) -> None:
         self._db.execute("INSERT OR REPLACE INTO counters VALUES ('interests', ?)", (self.revision() + 1,))
 
-
-def _columns(scope: Scope) -> tuple[str, bytes]:
-    return scope.topic or "", scope.author or b""
+    def _columns(self, scope: Scope) -> tuple[str, str, bytes]:
+        return self._format, scope.topic or "", scope.author or b""
 
 
 def _follow(topic: str, author: bytes, tail: int | None, max_payload: int | None) -> Follow:

@@ -1,4 +1,4 @@
-"""What a home holds of each log, with its fork proofs and tombstones."""
+"""What a home holds of each native log, with its fork proofs and tombstones."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from logferry.formats import bamboo
 from logferry.formats.bamboo import LogKey
+from logferry.formats.foreign import AnyName, ForeignName, Format
 from logferry.formats.forks import ForkProof
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
@@ -59,14 +60,21 @@ class Logs:
         self._db = db
 
     def get(self, key: LogKey) -> Log | None:
-        signed_id = key.log_id - 2**64 if key.log_id >= 2**63 else key.log_id
-        return next(self._where("author = ? AND log_id = ?", key.author, signed_id), None)
+        return next(self._where("author = ? AND log_id = ?", key.author, signed(key.log_id)), None)
 
     def by_id(self, log: int) -> Log:
         return next(self._where("id = ?", log))
 
+    def name_of(self, log: int) -> AnyName:
+        """Of a log in any format."""
+        return self._names("id = ?", log)[0][0]
+
+    def names_changed_after(self, arrival: int, limit: int) -> list[tuple[AnyName, int]]:
+        """Logs in any format, each with the arrival number of its last change, in that order."""
+        return self._names("changed > ? ORDER BY changed LIMIT ?", arrival, limit)
+
     def within(self, scope: Scope) -> list[Log]:
-        condition, values = _matching(scope)
+        condition, values = matching(scope)
         return list(self._where(f"{condition} ORDER BY topic, author, generation", *values))
 
     def changed_after(self, arrival: int, limit: int, authors: list[bytes] | None = None) -> list[Log]:
@@ -78,7 +86,7 @@ class Logs:
 
     def summaries(self, scope: Scope, changed_after: int = 0) -> Iterator[Summary]:
         """Streamed, since there may be millions. Without `changed_after`, in the order of their keys."""
-        condition, values = _matching(scope)
+        condition, values = matching(scope)
         if changed_after:
             source, rest = "logs INDEXED BY logs_by_change", f"AND changed > {changed_after:d}"
         else:
@@ -96,7 +104,8 @@ class Logs:
     def topics_among(self, author: bytes, topics: list[str]) -> list[str]:
         """Those of `topics` in which this author has a log here."""
         marks = ", ".join("?" * len(topics))
-        query = f"SELECT DISTINCT topic FROM logs INDEXED BY logs_by_topic WHERE topic IN ({marks}) AND author = ?"
+        query = f"""SELECT DISTINCT topic FROM logs INDEXED BY logs_by_topic
+            WHERE topic IN ({marks}) AND author = ? AND format = 'bamboo'"""
         return [topic for (topic,) in self._db.execute(query, (*topics, author))]
 
     def create(self, name: LogName) -> Log:
@@ -115,7 +124,7 @@ class Logs:
 
     def add_proof(self, log: Log, proof: ForkProof, arrival: int, received_us: int) -> None:
         self._db.execute(
-            "INSERT INTO forks VALUES (?, ?, ?, ?, ?, ?)",
+            "INSERT INTO forks VALUES (?, ?, ?, ?, ?, ?, NULL, NULL)",
             (arrival, log.id, proof.position, proof.first.encoded, proof.second.encoded, received_us),
         )
 
@@ -152,14 +161,36 @@ class Logs:
             log.ended = bool(log.ended)
             yield log
 
+    def _names(self, condition: str, *values: int) -> list[tuple[AnyName, int]]:
+        query = f"SELECT format, author, log_id, topic, generation, changed FROM logs WHERE {condition}"
+        return [
+            (
+                LogName(author, topic, generation)
+                if format == Format.BAMBOO
+                else ForeignName(Format(format), author, unsigned(log_id), topic),
+                changed,
+            )
+            for format, author, log_id, topic, generation, changed in self._db.execute(query, values)
+        ]
+
     def _proofs(self, condition: str, *values: Any) -> Iterator[StoredProof]:
         for arrival, log, position, first, second, received_us in self._db.execute(
-            f"SELECT * FROM forks WHERE {condition}", values
+            f"""SELECT arrival, log, position, first, second, received_us FROM forks
+            WHERE (SELECT format FROM logs WHERE id = log) = 'bamboo' AND {condition}""",
+            values,
         ).fetchall():
             proof = ForkProof(position, bamboo.decode(first), bamboo.decode(second))
             yield StoredProof(arrival, log, proof, received_us)
 
 
-def _matching(scope: Scope) -> tuple[str, list[str | bytes]]:
+def signed(log_id: int) -> int:
+    return log_id - 2**64 if log_id >= 2**63 else log_id
+
+
+def unsigned(log_id: int) -> int:
+    return log_id % 2**64
+
+
+def matching(scope: Scope) -> tuple[str, list[str | bytes]]:
     given = {column: value for column, value in scope._asdict().items() if value is not None}
     return " AND ".join(f"{column} = ?" for column in given) or "1", list(given.values())

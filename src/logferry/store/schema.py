@@ -28,6 +28,8 @@ TABLES = [
     )""",
     "CREATE INDEX logs_by_topic ON logs (topic, author, generation)",
     "CREATE INDEX logs_by_change ON logs (changed)",
+    # A foreign log's id is unsigned, and stored with the same 64 bits. Its generation is 0.
+    "CREATE INDEX foreign_logs ON logs (format, topic, changed) WHERE format != 'bamboo'",
     """CREATE TABLE entries (
         arrival INTEGER PRIMARY KEY,
         log INTEGER NOT NULL,
@@ -56,6 +58,8 @@ TABLES = [
         first BLOB NOT NULL,
         second BLOB NOT NULL,
         received_us INTEGER NOT NULL,
+        first_payload BLOB,
+        second_payload BLOB,
         UNIQUE (log, position)
     )""",
     """CREATE TABLE tombstones (
@@ -67,12 +71,13 @@ TABLES = [
     "CREATE INDEX tombstones_by_log ON tombstones (log, last)",
     # An empty topic or author means any. A scope that is no longer wanted is still offered.
     """CREATE TABLE scopes (
+        format TEXT NOT NULL,
         topic TEXT NOT NULL,
         author BLOB NOT NULL,
         wanted INTEGER NOT NULL,
         tail INTEGER,
         max_payload INTEGER,
-        PRIMARY KEY (topic, author)
+        PRIMARY KEY (format, topic, author)
     ) WITHOUT ROWID""",
     "CREATE TABLE peers (id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, seen_us INTEGER NOT NULL)",
     """CREATE TABLE peer_logs (
@@ -90,5 +95,14 @@ TABLES = [
         as_of INTEGER NOT NULL,
         PRIMARY KEY (peer, topic, author)
     ) WITHOUT ROWID""",
+    # p2panda's operations by id. The first of each log ties the log to its document.
+    """CREATE TABLE operations (
+        id BLOB PRIMARY KEY,
+        document BLOB NOT NULL,
+        log INTEGER NOT NULL,
+        seq INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    "CREATE INDEX logs_by_document ON operations (document, log) WHERE seq = 1",
+    "CREATE TABLE documents (schema TEXT NOT NULL, id BLOB NOT NULL, PRIMARY KEY (schema, id)) WITHOUT ROWID",
     "CREATE TABLE bookmarks (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
 ]

@@ -4,12 +4,17 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from logferry.errors import HomeError
+from logferry.formats.foreign import Format
+from logferry.formats.p2panda import entries as p2panda_entries
 from logferry.formats.varu64 import Malformed
 from logferry.store import schema
+from logferry.store.documents import Documents
 from logferry.store.entries import Entries
 from logferry.store.files import PayloadFiles
+from logferry.store.foreign import ForeignLogs
 from logferry.store.interests import Interests
 from logferry.store.logs import Logs
 from logferry.store.peers import Peers
@@ -30,8 +35,13 @@ class Store:
         self.logs = Logs(self._db)
         self.files = PayloadFiles(self._db, home / "payloads")
         self.entries = Entries(self._db, self.files)
-        self.interests = Interests(self._db)
+        self.interests = Interests(self._db, Format.BAMBOO)
         self.peers = Peers(self._db)
+        # `logs` and `interests` see native logs only. Each foreign format has its own, with its decoder.
+        shared = self._db, self.entries, self.reserve_arrivals
+        self.p2panda = ForeignLogs(*shared, Format.P2PANDA, p2panda_entries.decode)
+        self.foreign: dict[Format, ForeignLogs[Any]] = {Format.P2PANDA: self.p2panda}
+        self.documents = Documents(self._db, self.p2panda)
         try:
             self._prepare()
         except BaseException:

@@ -17,6 +17,7 @@ FIELD_DEFINITION = "schema_field_definition_v1"
 BLOB = "blob_v1"
 BLOB_PIECE = "blob_piece_v1"
 SYSTEM_SCHEMA_IDS = (SCHEMA_DEFINITION, FIELD_DEFINITION, BLOB, BLOB_PIECE)  # in the wire's order
+DEFINITIONS = frozenset([SCHEMA_DEFINITION, FIELD_DEFINITION])
 
 FIELD_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 SCHEMA_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}[A-Za-z0-9]")
@@ -49,6 +50,11 @@ def view_id_text(view_id: ViewId) -> str:
 
 def schema_id_of(name: str, view_id: ViewId) -> str:
     return f"{name}_{view_id_text(view_id)}"
+
+
+def looks_like_schema_id(text: str) -> bool:
+    """Whether a user meant it as one, even if it is cut short."""
+    return text in SYSTEM_SCHEMA_IDS or (len(text) > 63 and "_0020" in text)
 
 
 @lru_cache(maxsize=256)

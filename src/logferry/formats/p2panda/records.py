@@ -22,6 +22,12 @@ class Record(NamedTuple):
     def id(self) -> bytes:
         return entries.id_of(self.entry.hash)
 
+    @property
+    def needs(self) -> set[bytes]:
+        """The ids of the records that must be held first."""
+        backlink = self.entry.backlink
+        return {*self.operation.previous, *([entries.id_of(backlink)] if backlink else [])}
+
 
 def decode(entry: bytes, payload: bytes) -> Record:
     """Raises `Malformed`. Checks no signature, and nothing that needs other records."""
@@ -29,6 +35,18 @@ def decode(entry: bytes, payload: bytes) -> Record:
     if not decoded.matches(payload):
         raise Malformed("the operation's size or hash is not the one in its entry")
     return Record(decoded, payload, operations.decode(payload))
+
+
+def grounded(records: Iterable[Record]) -> dict[bytes, Operation]:
+    """By id, the operations that a node could accept from these records alone.
+
+    One that builds on a withheld entry, by `previous` or by backlink, reaches only some nodes, so it counts on none.
+    """
+    kept: dict[bytes, Operation] = {}
+    for record in in_delivery_order(records):
+        if all(needed in kept for needed in record.needs):
+            kept[record.id] = record.operation
+    return kept
 
 
 def in_delivery_order(records: Iterable[Record]) -> list[Record]:
@@ -39,9 +57,8 @@ def in_delivery_order(records: Iterable[Record]) -> list[Record]:
     by_id = {record.id: record for record in records}
     followers: dict[bytes, list[bytes]] = defaultdict(list)
     waits: dict[bytes, int] = {}
-    for own_id, (entry, _, operation) in sorted(by_id.items(), reverse=True):
-        backlink = [entries.id_of(entry.backlink)] if entry.backlink else []
-        needed = [other for other in {*operation.previous, *backlink} if other in by_id]
+    for own_id, record in sorted(by_id.items(), reverse=True):
+        needed = [other for other in record.needs if other in by_id]
         waits[own_id] = len(needed)
         for other in needed:
             followers[other].append(own_id)

@@ -1,0 +1,131 @@
+"""The rules for p2panda's logs. A batch may span logs, since an operation builds on other authors'."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from logferry.formats.foreign import ForeignName, Format
+from logferry.formats.forks import ForkProof, find_fork
+from logferry.formats.p2panda import validation
+from logferry.formats.p2panda.ids import DEFINITIONS
+from logferry.formats.p2panda.records import Record
+from logferry.formats.scopes import EVERYTHING, Follow, Scope
+from logferry.replica.batch import Outcome, Verdict
+from logferry.store import Store
+from logferry.store.foreign import Conflict, ForeignLog
+
+FORGED = Outcome(Verdict.INVALID, "its signature is wrong")
+
+
+class Batch(NamedTuple):
+    """Records, each after those that it needs. Two in a row that contradict each other prove a fork."""
+
+    records: Sequence[Record]
+    asked_for: bool = False  # the user's own act, which makes the node follow their schemas
+    preceding: Record | None = None  # the last of the batch before
+
+
+class Checked(NamedTuple):
+    """Made by `check`, or by the author who has just signed the batch."""
+
+    batch: Batch
+    forged: frozenset[int] = frozenset()  # by the record's index
+
+
+def check(batch: Batch) -> Checked:
+    """Check every signature. Touches no shared state, so any thread may run it."""
+    if batch.preceding and not batch.preceding.entry.is_signed():
+        batch = batch._replace(preceding=None)
+    return Checked(batch, frozenset(n for n, each in enumerate(batch.records) if not each.entry.is_signed()))
+
+
+def follows_everything(store: Store) -> bool:
+    return store.interests.wants(EVERYTHING)
+
+
+def store_batch(store: Store, checked: Checked, now: float) -> list[Outcome]:
+    batch = checked.batch
+    intake = _Intake(store, batch.asked_for, round(now * 1e6))
+    outcomes, preceding = [], batch.preceding
+    for index, record in enumerate(batch.records):
+        is_signed = index not in checked.forged
+        outcomes.append(intake.take(record, preceding) if is_signed else FORGED)
+        preceding = record if is_signed else None
+    return outcomes
+
+
+def name_of(record: Record) -> ForeignName:
+    return ForeignName(Format.P2PANDA, *record.entry.log, record.operation.schema_id)
+
+
+class _Intake:
+    def __init__(self, store: Store, asked_for: bool, now_us: int) -> None:
+        self._store = store
+        self._logs = store.p2panda
+        self._asked_for = asked_for
+        self._now_us = now_us
+        self._is_wanted = cache(self._wants)
+        self._note_held = cache(self._offer)
+        self.entry = store.documents.entry
+        self.place_of = store.documents.place_of
+        self.log_id_for = store.documents.log_id_for
+        self.schema = cache(store.documents.schema)
+
+    def take(self, record: Record, preceding: Record | None) -> Outcome:
+        entry, schema_id = record.entry, record.operation.schema_id
+        if not (self._asked_for or self._is_wanted(schema_id)):
+            return Outcome(Verdict.REFUSED, "its schema is not followed")
+        log = self._logs.get(entry.log)
+        verdict = validation.judge(record, self, is_signed=True)
+        if verdict is validation.DUPLICATE:
+            return Outcome(Verdict.DUPLICATE)
+        if log and isinstance(verdict, ForkProof):
+            rival = verdict.second if verdict.first == entry else verdict.first
+            [stored] = self._store.entries.page(log.id, rival.seq, rival.seq)
+            assert isinstance(stored.payload, bytes)
+            return self._keep_proof(log, verdict, record, stored.payload)
+        if preceding and (proof := find_fork(preceding.entry, entry)):
+            return self._keep_proof(log or self._create(record), proof, record, preceding.payload)
+        if log and log.fork is not None and entry.seq >= log.fork:
+            return Outcome(Verdict.FORK, f"its log has forked at entry {log.fork}")
+        match verdict:
+            case validation.Waits(needed):
+                return Outcome(Verdict.GAP, f"it needs operation {needed.hex()}, which is not held", needed)
+            case validation.Invalid(reason):
+                return Outcome(Verdict.INVALID, reason)
+        assert isinstance(verdict, validation.Accepted)
+        self._add(log or self._create(record), record, verdict.document_id)
+        return Outcome(Verdict.STORED)
+
+    def _add(self, log: ForeignLog, record: Record, document_id: bytes) -> None:
+        self._logs.append(log, record.entry, record.payload, self._now_us)
+        self._store.documents.add(log, record, document_id)
+        if record.id == document_id:
+            self._store.documents.note_created(record)
+        self._note_held(record.operation.schema_id)
+        if record.operation.schema_id in DEFINITIONS:
+            self.schema.cache_clear()
+
+    def _keep_proof(self, log: ForeignLog, proof: ForkProof, record: Record, rival_payload: bytes) -> Outcome:
+        payloads = (record.payload if entry == record.entry else rival_payload for entry in proof[1:])
+        self._logs.add_proof(log, Conflict(*proof, *payloads), self._now_us)
+        self._note_held(log.name.topic)
+        return Outcome(Verdict.FORK, f"its author signed two histories, from entry {log.fork} or earlier")
+
+    def _create(self, record: Record) -> ForeignLog:
+        return self._logs.create(name_of(record))
+
+    def _wants(self, schema_id: str) -> bool:
+        interests = self._logs.interests
+        return (
+            interests.wants(Scope(schema_id))
+            or (schema_id in DEFINITIONS and bool(interests.follows(limit=1)))
+            or follows_everything(self._store)
+        )
+
+    def _offer(self, schema_id: str) -> None:
+        interests = self._logs.interests
+        if self._asked_for and not self._wants(schema_id):
+            interests.follow(Follow(Scope(schema_id)))
+        else:
+            interests.offer(Scope(schema_id))

@@ -1,0 +1,136 @@
+"""The logs of one foreign format. Each is held whole from its first entry, so it has one height."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from logferry.formats.bamboo import LogKey
+from logferry.formats.foreign import ForeignName, Format, Signed
+from logferry.formats.scopes import Scope
+from logferry.store.entries import Entries, Presence
+from logferry.store.interests import Interests
+from logferry.store.logs import MAX_SEQ, matching, signed, unsigned
+
+E = TypeVar("E", bound=Signed)
+
+_BY_TOPIC = "logs INDEXED BY foreign_logs WHERE format != 'bamboo' AND format = ? AND topic = ?"
+
+
+@dataclass(slots=True)
+class ForeignLog:
+    id: int  # its row in this home
+    name: ForeignName
+    height: int = 0
+    head: bytes = b""  # the hash of entry `height`
+    fork: int | None = None  # the lowest position that a proof shows
+
+    @property
+    def served(self) -> int:
+        """Its height, or less where a fork withholds it."""
+        return self.height if self.fork is None else min(self.height, self.fork - 1)
+
+
+class Conflict(NamedTuple, Generic[E]):
+    """A fork's proof. Its payloads are kept for formats that send no entry without one."""
+
+    position: int
+    first: E
+    second: E
+    first_payload: bytes = b""
+    second_payload: bytes = b""
+
+
+class ForeignLogs(Generic[E]):
+    """Only `replica` may call `create`, `append` and `add_proof`."""
+
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        entries: Entries,
+        reserve_arrival: Callable[[], int],
+        format: Format,
+        decode: Callable[[bytes], E],
+    ) -> None:
+        self.format = format
+        self.decode = decode
+        self.interests = Interests(db, format)
+        self._db = db
+        self._entries = entries
+        self._reserve_arrival = reserve_arrival
+
+    def get(self, key: LogKey) -> ForeignLog | None:
+        source = "logs WHERE format = ? AND author = ? AND log_id = ?"
+        return next(self._select(source, key.author, signed(key.log_id)), None)
+
+    def by_id(self, log: int) -> ForeignLog:
+        return next(self._select("logs WHERE format = ? AND id = ?", log))
+
+    def within(self, scope: Scope) -> Iterator[ForeignLog]:
+        """Streamed, in the order of topic, author and log id."""
+        condition, values = matching(scope)
+        source = f"logs WHERE format != 'bamboo' AND format = ? AND {condition}"
+        return self._select(f"{source} ORDER BY topic, author, log_id < 0, log_id", *values)
+
+    def changed_after(self, topic: str, arrival: int) -> Iterator[ForeignLog]:
+        return self._select(f"{_BY_TOPIC} AND changed > ?", topic, arrival)
+
+    def has_fork(self, topic: str) -> bool:
+        query = "SELECT 1 FROM forks CROSS JOIN logs ON logs.id = log WHERE format = ? AND topic = ? LIMIT 1"
+        return bool(self._db.execute(query, (self.format, topic)).fetchall())
+
+    def next_log_id(self, author: bytes) -> int:
+        query = "SELECT log_id FROM logs WHERE +format = ? AND author = ? ORDER BY log_id DESC LIMIT 1"
+        rows = self._db.execute(query, (self.format, author)).fetchall()
+        return max(0, int(rows[0][0]) + 1) if rows else 0
+
+    def entry(self, log: ForeignLog, seq: int) -> E | None:
+        encoded = self._entries.encoded(log.id, seq) if seq <= log.height else None
+        return None if encoded is None else self.decode(encoded)
+
+    def proof(self, log: ForeignLog) -> Conflict[E] | None:
+        """The one with the lowest position."""
+        if log.fork is None:
+            return None
+        first, second, *payloads = self._db.execute(
+            "SELECT first, second, first_payload, second_payload FROM forks WHERE log = ? AND position = ?",
+            (log.id, log.fork),
+        ).fetchone()
+        return Conflict(log.fork, self.decode(first), self.decode(second), *payloads)
+
+    def create(self, name: ForeignName) -> ForeignLog:
+        cursor = self._db.execute(
+            "INSERT INTO logs (format, author, log_id, topic, generation) VALUES (?, ?, ?, ?, 0)",
+            (self.format, name.author, signed(name.log_id), name.topic),
+        )
+        assert cursor.lastrowid is not None
+        return ForeignLog(cursor.lastrowid, name)
+
+    def append(self, log: ForeignLog, entry: E, payload: bytes, received_us: int) -> None:
+        assert entry.seq == log.height + 1
+        arrival = self._reserve_arrival()
+        self._entries.add(log.id, [(entry, Presence.INLINE, payload)], arrival, received_us)
+        log.height, log.head = entry.seq, entry.hash
+        self._db.execute(
+            """UPDATE logs SET held = :seq, height = :seq, complete = :seq, top = :seq, tail_start = 1,
+            head = :head, changed = :arrival WHERE id = :id""",
+            {"seq": log.height, "head": log.head, "arrival": arrival, "id": log.id},
+        )
+
+    def add_proof(self, log: ForeignLog, proof: Conflict[E], received_us: int) -> bool:
+        """False, and nothing is kept, unless it shows an earlier fork than was known."""
+        position, first, second, *payloads = proof
+        if position > (MAX_SEQ if log.fork is None else log.fork - 1):
+            return False
+        arrival, log.fork = self._reserve_arrival(), position
+        self._db.execute(
+            "INSERT INTO forks VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (arrival, log.id, position, first.encoded, second.encoded, received_us, *payloads),
+        )
+        self._db.execute("UPDATE logs SET fork = ?, changed = ? WHERE id = ?", (position, arrival, log.id))
+        return True
+
+    def _select(self, source: str, *values: Any) -> Iterator[ForeignLog]:
+        query = f"SELECT id, author, log_id, topic, height, head, fork FROM {source}"
+        for row_id, author, log_id, topic, *state in self._db.execute(query, (self.format, *values)):
+            yield ForeignLog(row_id, ForeignName(self.format, author, unsigned(log_id), topic), *state)
