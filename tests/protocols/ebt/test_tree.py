@@ -232,7 +232,7 @@ def test_a_frozen_supplier_costs_the_timeout():
     network.frozen.add(1)
     network.publish(0)
     network.run(10)
-    assert network.stored_at[3] - 10 == pytest.approx(0.05 + 0.1 + 0.05 + 3 + 0.1)
+    assert network.stored_at[3] - 10 == pytest.approx(0.05 + 0.35 + 0.05 + 3 + 0.1)
 
 
 @pytest.mark.parametrize("seed", range(60))

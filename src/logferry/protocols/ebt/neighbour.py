@@ -9,7 +9,7 @@ from logferry.protocols.ebt.suppliers import F
 
 # Notes wait a little, so that a burst needs few. The server waits longer, and so
 # usually hears from the client first that its own note is not needed.
-_CLIENT_NOTE_DELAY, _SERVER_NOTE_DELAY = 0.1, 0.3
+_CLIENT_NOTE_DELAY, _SERVER_NOTE_DELAY = 0.35, 0.7
 
 
 @dataclass(slots=True)
