@@ -10,6 +10,7 @@ from logferry.mesh.changes import current_position, read_changes
 from logferry.mesh.context import LinkOptions
 from logferry.mesh.jobs import Commit, Compute
 from logferry.mesh.link import Link
+from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 from logferry.replica.authoring import Author
 
@@ -23,6 +24,7 @@ class Peer:
     def __init__(self, folder, name, follow=Follow(EVERYTHING), key=None):  # noqa: B008
         self.key = key_of(key or name)
         self.catalog = Catalog(self.key.public)
+        self.suppliers = Suppliers()
         self.store = open_store(folder / name)
         self.store._db.execute("PRAGMA synchronous = OFF")
         self.disk_is_paused = self.disk_is_full = False
@@ -57,6 +59,8 @@ class End:
         self.jobs = []
         self.other = None
         self.allowance = float("inf")  # bytes that it will still read
+        self.is_woken = False
+        link.on_wake = lambda: setattr(self, "is_woken", True)
 
 
 class Wires:
@@ -68,8 +72,11 @@ class Wires:
     def connect(self, dialler, listener, *, is_live=False, listener_options=LinkOptions(), **options):  # noqa: B008
         client = ClientHandshake(NETWORK, dialler.key, listener.key.public, self.random.randbytes(32))
         server = ServerHandshake(NETWORK, listener.key, self.random.randbytes(32))
-        near = End(dialler, Link(dialler.catalog, client, LinkOptions(is_live, **options), self.now))
-        far = End(listener, Link(listener.catalog, server, listener_options, self.now))
+        near = End(
+            dialler,
+            Link(dialler.catalog, dialler.suppliers, client, LinkOptions(is_live, **options), self.now),
+        )
+        far = End(listener, Link(listener.catalog, listener.suppliers, server, listener_options, self.now))
         near.other, far.other = far, near
         self.ends += [near, far]
         return near, far
@@ -111,6 +118,8 @@ class Wires:
                 moves.append(lambda end=end: self._deliver(end))
             elif end.other.link.is_closed and not (end.link.is_closed or end.inbox):
                 moves.append(end.link.connection_lost)
+            if end.is_woken:
+                moves.append(lambda end=end: self._wake(end))
             if end.jobs:
                 moves.append(lambda end=end: self._work(*end.jobs.pop(self.random.randrange(len(end.jobs)))))
         for peer in dict.fromkeys(end.peer for end in self.ends):
@@ -119,6 +128,10 @@ class Wires:
             if read_changes(peer.position, peer.store).position != peer.position:
                 moves.append(lambda peer=peer: self._tell(peer))
         return moves
+
+    def _wake(self, end):
+        end.is_woken = False
+        end.link.tick(self.now)
 
     def _deliver(self, end):
         size = min(end.allowance, self.random.choice([1, 50, 700, 20_000, 300_000, 300_000]), len(end.inbox))

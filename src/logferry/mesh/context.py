@@ -1,13 +1,15 @@
 """What the parts of one link share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
 from logferry.mesh.jobs import Jobs
 from logferry.protocols.bamboo import Session
+from logferry.protocols.ebt import Suppliers
 
 NOTES = 2  # the bymux stream of the link's own messages
 _MAX_REMARKS = 100
@@ -53,6 +55,8 @@ class Context:
     report: Report
     warnings: list[str]  # for the driver to take and show
     now: float
+    suppliers: Suppliers[Any, LogName]  # shared by all the node's links
+    wake: Callable[[], None]  # another link has left work for this one
     ours: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009 (immutable)
     theirs: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009
 

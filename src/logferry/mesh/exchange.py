@@ -89,6 +89,7 @@ class Exchange:
             if not isinstance(name, LogName):
                 continue
             self._supplier.wake(name.key)
+            self._puller.reconsider(name)
             if link.options.is_live and is_shared(link.ours, link.theirs, name):
                 self._announcer.wake()
 
@@ -121,6 +122,7 @@ class Exchange:
             self._settle()
 
     def finish(self) -> None:
+        self._puller.finish()
         if self._heard_hello:
             self._ledger.write()
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from logferry.errors import LogferryError, PeerError
 from logferry.formats.foreign import AnyName
+from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.context import NOTES, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
@@ -13,6 +14,7 @@ from logferry.mesh.jobs import Job, Jobs
 from logferry.mesh.messages import Failed
 from logferry.protocols.bamboo import Session, Setup
 from logferry.protocols.boxstream import BoxStream
+from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake, SessionKeys
 
 HANDSHAKE_SECONDS = 15.0
@@ -25,7 +27,12 @@ class Link:
     """
 
     def __init__(
-        self, catalog: Catalog, handshake: ClientHandshake | ServerHandshake, options: LinkOptions, now: float
+        self,
+        catalog: Catalog,
+        suppliers: Suppliers[Any, LogName],
+        handshake: ClientHandshake | ServerHandshake,
+        options: LinkOptions,
+        now: float,
     ) -> None:
         self.jobs = Jobs()
         self.report = Report()
@@ -33,7 +40,9 @@ class Link:
         self.peer: bytes | None = None
         self.is_closed = False
         self.failure: str | None = None
+        self.on_wake: Callable[[], None] = lambda: None  # asks the driver to call `tick` soon
         self._catalog = catalog
+        self._suppliers = suppliers
         self._handshake = handshake
         self._options = options
         self._handshake_deadline = now + HANDSHAKE_SECONDS
@@ -129,7 +138,16 @@ class Link:
         setup = Setup(options.is_live, options.is_live, window, window)
         session = Session(is_dialler, now, setup, verify=False, more_streams={NOTES: NOTES_WINDOW})
         link = Context(
-            self._catalog.owner, keys.peer, options, session, self.jobs, self.report, self.warnings, now
+            self._catalog.owner,
+            keys.peer,
+            options,
+            session,
+            self.jobs,
+            self.report,
+            self.warnings,
+            now,
+            self._suppliers,
+            self.on_wake,
         )
         self.peer = keys.peer
         self._secured = (BoxStream(keys), link, Exchange(link, self._catalog, is_dialler))

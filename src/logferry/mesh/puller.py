@@ -7,6 +7,7 @@ from math import inf
 
 from logferry.formats.scopes import covers
 from logferry.formats.topics import LogName
+from logferry.mesh.branch import Branch
 from logferry.mesh.context import Context, LinkOptions
 from logferry.mesh.intake import Download, Intake
 from logferry.mesh.ledger import Ledger
@@ -33,6 +34,8 @@ class _Pass:
     round: Round = field(default_factory=Round)
     starts_over: bool = False  # the peer's log has changed in a way that heights do not show
     is_counted: bool = False
+    is_outdated: bool = False  # since it was last planned, our log or its supplier has changed
+    is_pruned: bool = False
     setbacks: int = 0
     receipt: Head | None = None  # a later head, which is recorded and not chased
 
@@ -46,7 +49,9 @@ class _Pull:
 
 class Puller:
     def __init__(self, link: Context, ledger: Ledger) -> None:
-        self.intake = Intake(link, lambda download: self._touch(download.request))
+        self.intake = Intake(link, self._committed)
+        self._branch = Branch(link, self._graft_or_prune)
+        self._lazy: dict[LogName, _Pass] = {}  # another link supplies these
         self._link = link
         self._ledger = ledger
         self._passes: dict[LogName, _Pass] = {}
@@ -61,7 +66,7 @@ class Puller:
 
     @property
     def is_idle(self) -> bool:
-        return len(self._passes) == len(self._lingering) and self.intake.is_idle
+        return len(self._passes) == len(self._lingering) + len(self._lazy) and self.intake.is_idle
 
     @property
     def has_room(self) -> bool:
@@ -70,6 +75,8 @@ class Puller:
     @property
     def deadline(self) -> float:
         expiry = next((since + LINGER_SECONDS for since, _ in self._lingering.values()), inf)
+        if self._lazy:
+            expiry = min(expiry, self._branch.deadline)
         return min(expiry, self._paused_until) if self._paused_until > self._link.now else expiry
 
     def hear(self, head: Head) -> None:
@@ -78,6 +85,8 @@ class Puller:
             current.head = head
             if lingering := self._lingering.get(head.name):
                 self._touch(lingering[1].download.request)
+            elif current.starts_over:
+                self.reconsider(head.name)
             return
         refills, after = self._asked_in_vain.pop(head.name, (None, 0))
         self._passes[head.name] = current = _Pass(head, Round(after if refills == head.refills else 0))
@@ -94,6 +103,18 @@ class Puller:
             current.starts_over = True
         for _, pull in self._lingering.values():
             self._touch(pull.download.request)
+        for name in list(self._lazy):
+            self.reconsider(name)
+
+    def reconsider(self, name: LogName) -> None:
+        """If we were waiting for another link to bring this log, see whether it has."""
+        if current := self._passes.get(name):
+            current.is_outdated = True
+            if self._lazy.pop(name, None):
+                self._unplanned.append(current)
+
+    def finish(self) -> None:
+        self._branch.close(self._passes)
 
     def handle(self, event: events.Event) -> None:
         pull = self._pulls.get(event.request)
@@ -111,6 +132,7 @@ class Puller:
                 self._touched[event.request] = None
 
     def advance(self) -> None:
+        self._branch.advance()
         self.intake.flush()
         touched, self._touched = self._touched, {}
         for request in touched:
@@ -124,6 +146,19 @@ class Puller:
         self._propose()
         self._plan()
 
+    def _committed(self, download: Download) -> None:
+        self._branch.delivered(download.name)
+        self._touch(download.request)
+
+    def _graft_or_prune(self, name: LogName, is_grafted: bool) -> None:
+        self.reconsider(name)
+        if not is_grafted:
+            self._passes[name].is_pruned = True
+            for pull in self._pulls.values():
+                if pull.download.name == name:
+                    self._link.session.cancel(pull.download.request)
+                    self._touch(pull.download.request)
+
     def _touch(self, request: Request) -> None:
         self._touched[request] = None
 
@@ -135,6 +170,7 @@ class Puller:
             return
         passes = [self._unplanned.popleft() for _ in range(min(MAX_HEADS, len(self._unplanned)))]
         for current in passes:
+            current.is_outdated = current.is_pruned = False
             if current.starts_over:
                 current.round, current.starts_over = Round(agreed=current.round.agreed), False
         questions = [(current.head, current.round) for current in passes]
@@ -153,15 +189,24 @@ class Puller:
                 they_hold = min(head.top, planned.ours) if covers(self._link.theirs.wants, head.name) else 0
                 report.expected += planned.to_receive - they_hold
             if planned.step:
-                self._ready.append((current, planned.step))
+                self._queue(current, planned.step, planned.ours)
             elif current.head != head or current.starts_over:
                 self._unplanned.append(current)
             else:
                 report.lacking += planned.lacking
                 self._end_pass(current, remember=bool(planned.lacking))
 
+    def _queue(self, current: _Pass, step: Step, our_top: int) -> None:
+        if self._branch.may_pull(current.head.name, step, our_top):
+            self._ready.append((current, step))
+        elif current.is_outdated:
+            self._unplanned.append(current)
+        else:
+            self._lazy[current.head.name] = current
+
     def _end_pass(self, current: _Pass, remember: bool) -> None:
         head = current.head
+        self._branch.leave(head.name)
         del self._passes[head.name]
         self._ledger.note(current.receipt or head)
         if remember and self._link.options.is_live:
@@ -175,6 +220,9 @@ class Puller:
             if self._link.now < self._paused_until or not session.can_propose(name.key, step.span):
                 return
             self._ready.popleft()
+            if current.is_pruned:
+                self._unplanned.append(current)
+                continue
             request = session.propose(name.key, step.span, step.interest, Held(step.held.get))
             self._pulls[request] = _Pull(current, step, Download(name, request))
 
@@ -185,6 +233,8 @@ class Puller:
             if trouble.verdict is Verdict.FORK:
                 current.round = current.round._replace(agreed=current.round.agreed or 0)
             self._set_back(pull, trouble.reason, may_retry=trouble.verdict is not Verdict.REFUSED)
+        elif current.is_pruned:
+            self._replan(pull)
         elif request.is_released or (request.is_open and pull.step.purpose is not Purpose.TRANSFER):
             self._finish(pull)
         elif request.is_open and (request.theirs.is_idle or request.next_to_receive is None):

@@ -30,6 +30,7 @@ class Connection(asyncio.Protocol):
         self._address = ""
         self._timer: asyncio.TimerHandle | None = None
         self._is_flush_due = self._is_closing = False
+        link.on_wake = lambda: self._wake_at(0)
 
     def __str__(self) -> str:
         return f"{self.link.peer.hex()[:12]} at {self._address}" if self.link.peer else self._address

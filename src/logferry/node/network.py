@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from logferry.errors import HomeError, PeerError, SetupError
+from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import Changes, Position, current_position, read_changes
 from logferry.mesh.context import LinkOptions, Report
@@ -19,6 +20,7 @@ from logferry.node.connection import Connection
 from logferry.node.home import Home
 from logferry.node.ticket import Ticket
 from logferry.node.workers import Workers
+from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 
 MAX_CONNECTIONS = 900  # under the usual limit of 1,024 open files
@@ -35,6 +37,7 @@ class Network:
         self._loop = asyncio.get_running_loop()
         self._workers = Workers(home)
         self._catalog = Catalog(home.key.public)
+        self._suppliers: Suppliers[Any, LogName] = Suppliers()
         self._connections: set[Connection] = set()
         self._server: asyncio.Server | None = None
         self._tasks: dict[object, asyncio.Task[None]] = {}
@@ -86,7 +89,9 @@ class Network:
             self._tasks[name] = asyncio.create_task(work())
 
     def _connection(self, handshake: ClientHandshake | ServerHandshake, options: LinkOptions) -> Connection:
-        connection = Connection(Link(self._catalog, handshake, options, self._loop.time()), self._workers)
+        connection = Connection(
+            Link(self._catalog, self._suppliers, handshake, options, self._loop.time()), self._workers
+        )
         self._connections.add(connection)
         connection.finished.add_done_callback(lambda _: self._connections.discard(connection))
         return connection

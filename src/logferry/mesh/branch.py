@@ -1,0 +1,51 @@
+"""One link's place in the node's broadcast trees: whether it is the link that brings a log's new entries."""
+
+from collections.abc import Callable, Iterable
+
+from logferry.formats.topics import LogName
+from logferry.mesh.context import Context
+from logferry.mesh.planning import Purpose, Step
+from logferry.protocols.ebt import Suppliers
+
+
+class Branch:
+    def __init__(self, link: Context, on_switch: Callable[[LogName, bool], None]) -> None:
+        self._link = link
+        self._suppliers: Suppliers[Branch, LogName] = link.suppliers
+        self._on_switch = on_switch
+        self._is_closed = False
+
+    @property
+    def deadline(self) -> float:
+        return self._suppliers.deadline
+
+    def may_pull(self, name: LogName, step: Step, our_top: int) -> bool:
+        """Trees rule only the top of a log, or a supplier with a partial log would keep us from the rest."""
+        link = self._link
+        if self._is_closed:
+            return False
+        if link.options.is_live and step.purpose is Purpose.TRANSFER and step.last >= our_top:
+            return self._suppliers.ahead(self, name, link.now)
+        self.leave(name)
+        return True
+
+    def delivered(self, name: LogName) -> None:
+        self._suppliers.delivered(self, name, self._link.now)
+
+    def leave(self, name: LogName) -> None:
+        self._suppliers.leave(self, name, self._link.now)
+        self._pass_on_switches()
+
+    def advance(self) -> None:
+        self._suppliers.tick(self._link.now)
+        self._pass_on_switches()
+
+    def close(self, names: Iterable[LogName]) -> None:
+        self._is_closed = True
+        for name in names:
+            self.leave(name)
+
+    def _pass_on_switches(self) -> None:
+        for branch, name, is_on in self._suppliers.take_switches():
+            branch._on_switch(name, is_on)
+            branch._link.wake()
