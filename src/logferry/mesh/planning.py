@@ -40,6 +40,7 @@ class Step(NamedTuple):
     held: dict[int, Entry]  # all that the answer can link to
     last: int = 0  # the highest entry that it covers, as far as the head tells
     is_promised: bool = False  # the head says that the peer holds all of it
+    extends_whole: bool = False  # we lack nothing below it
 
 
 class Plan(NamedTuple):
@@ -137,7 +138,8 @@ def _transfer_step(store: Store, log: Log, head: Head, goal: _Goal, options: Lin
         else:
             continue
         interest = Interest(max_size=varu64.MAX if goal.max_size == MAX_SEQ else goal.max_size)
-        step = Step(Purpose.TRANSFER, span, interest, held, span.end or last, is_promised)
+        extends_whole = span.start <= log.complete + 1
+        step = Step(Purpose.TRANSFER, span, interest, held, span.end or last, is_promised, extends_whole)
         stays_open = span.end == head.top >= log.top and not span.payloads_only and options.is_live
         return (
             step._replace(span=span._replace(end=None))

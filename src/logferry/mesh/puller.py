@@ -45,6 +45,7 @@ class _Pull:
     of: _Pass
     step: Step
     download: Download
+    brings_all: bool  # whatever the peer gains below its top, we hold already or it comes on this request
 
 
 class Puller:
@@ -101,8 +102,9 @@ class Puller:
         self._asked_in_vain.clear()
         for current in self._passes.values():
             current.starts_over = True
-        for _, pull in self._lingering.values():
-            self._touch(pull.download.request)
+        for request, pull in self._pulls.items():
+            pull.brings_all = False
+            self._touch(request)
         for name in list(self._lazy):
             self.reconsider(name)
 
@@ -128,6 +130,7 @@ class Puller:
             case events.Confirmed() | events.Adjusted() | events.Released():
                 self._touch(event.request)
             case _ if pull.step.purpose is Purpose.TRANSFER and pull.download.trouble is None:
+                pull.brings_all &= not isinstance(event, events.PayloadSkipped)
                 self.intake.take(pull.download, event)
                 self._touched[event.request] = None
 
@@ -224,7 +227,8 @@ class Puller:
                 self._unplanned.append(current)
                 continue
             request = session.propose(name.key, step.span, step.interest, Held(step.held.get))
-            self._pulls[request] = _Pull(current, step, Download(name, request))
+            brings_all = step.extends_whole and not current.starts_over
+            self._pulls[request] = _Pull(current, step, Download(name, request), brings_all)
 
     def _review(self, pull: _Pull) -> None:
         """All that has come on this request is committed. Is there more to wait for?"""
@@ -255,7 +259,9 @@ class Puller:
             return False
         if item.is_payload:
             return True  # a greedy peer is still receiving it
-        return not current.starts_over and item.seq > pull.step.last and item.seq >= current.head.tail_start
+        if current.starts_over and not (pull.brings_all and current.head.fork is None):
+            return False
+        return item.seq > pull.step.last and item.seq >= current.head.tail_start
 
     def _finish(self, pull: _Pull) -> None:
         current, step, request = pull.of, pull.step, pull.download.request
