@@ -5,6 +5,7 @@ from collections import deque
 from logferry.errors import UsageError, Violation
 from logferry.formats.bamboo import Entry, LogKey
 from logferry.formats.forks import ForkProof, find_fork
+from logferry.formats.keys import KEY_BYTES
 from logferry.formats.varu64 import Malformed, Truncated
 from logferry.protocols.bamboo import control
 from logferry.protocols.bamboo.control import Adjustment, Cancellation, Credit, Proposal, Reason
@@ -13,7 +14,7 @@ from logferry.protocols.bamboo.receiver import Receiver
 from logferry.protocols.bamboo.request import Ending, Request, adjusted
 from logferry.protocols.bamboo.sender import Sender
 from logferry.protocols.bamboo.table import RequestTable
-from logferry.protocols.bamboo.terms import Held, Interest, Range, Setup
+from logferry.protocols.bamboo.terms import ALL, NOTIFY, Held, Interest, Range, Setup
 
 PROPOSAL_CREDIT = 1024
 MAX_PEER_REQUESTS = 256
@@ -49,8 +50,13 @@ class Endpoint:
         return self.requests.our_credit > 0 and not self.requests.unanswered(log, span, ours=False)
 
     def propose(self, log: LogKey, span: Range, interest: Interest, held: Held) -> Request:
+        _check_numbers(interest, log.log_id, *span)
+        if len(log.author) != KEY_BYTES:
+            raise UsageError(f"an author is a public key of {KEY_BYTES} bytes")
         if flaw := span.flaw():
             raise UsageError(flaw[1])
+        if span.payloads_only and span.end is None:
+            raise UsageError("a range of payloads only must have an end: both sides need its metadata")
         if not self.can_propose(log, span):
             raise UsageError("there is no proposal credit, or an overlapping proposal must be answered first")
         anchor = held.entry(span.anchor) if span.anchor else None
@@ -83,9 +89,15 @@ class Endpoint:
         end: int | None = None,
         upper: int | None = None,
     ) -> bool:
-        """Confirm a proposal, perhaps with a shorter range; or cancel it, if what we hold rules it out."""
-        if request.is_ours or request.is_answered:
+        """Confirm a proposal, perhaps with a shorter range.
+
+        False if it has been cancelled meanwhile, or is cancelled now since what we hold rules it out.
+        """
+        _check_numbers(interest, end, upper)
+        if request.is_ours or request.is_confirmed:
             raise UsageError(f"request {request.number} does not wait for our answer")
+        if request.ending:
+            return False
         try:
             request.shorten(end, upper)
         except Violation as error:
@@ -103,6 +115,7 @@ class Endpoint:
 
     def adjust(self, request: Request, interest: Interest) -> None:
         """Narrow our interest. To widen it, or to shorten the range, cancel and propose anew."""
+        _check_numbers(interest)
         old = request.our_interest
         if request.ending or not (request.is_ours or request.is_confirmed):
             raise UsageError(f"request {request.number} cannot be adjusted now")
@@ -211,6 +224,13 @@ class Endpoint:
         self._events.append(Cancelled(request, cancellation.reason, proof, cancellation.end))
         if released := self.requests.record(request, Ending.PEER_CANCELLED):
             self._events.append(released)
+
+
+def _check_numbers(interest: Interest, *others: int | None) -> None:
+    eager_size = None if interest.eagerness == NOTIFY else interest.eagerness
+    for number in (eager_size, interest.min_size, interest.max_size, *others):
+        if number is not None and not 0 <= number <= ALL:
+            raise UsageError(f"{number} is not an unsigned 64-bit number")
 
 
 def _adjustment(request: Request, new: Interest) -> Adjustment:

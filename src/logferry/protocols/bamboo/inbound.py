@@ -40,6 +40,8 @@ class Inbound:
         self._verify = verify
         self._is_greedy = is_greedy
         self._last = _Last.SOUND
+        self._end = ALL  # only an end-of-log entry of their own binds them: ours may be of another branch
+        self._unlinked: Entry | None = None  # the last metadata, while an apology could still withdraw it
         self._payload_of: Entry | None = None
         self._running_hash: blake2b | None = None  # only of a payload that we see from its first byte
 
@@ -54,7 +56,7 @@ class Inbound:
         self, seq: int, is_end: bool, backlink: bytes | None, size: int, payload_hash: bytes, signature: bytes
     ) -> Event | None:
         request = self._request
-        known = request.link_targets.hash_of
+        known = self._link_targets().hash_of
         hash_of = (
             known if backlink is None else lambda target: backlink if target == seq - 1 else known(target)
         )
@@ -63,17 +65,16 @@ class Inbound:
         if self._verify and not entry.is_signed():
             self._found_invalid(f"entry {seq} has a wrong signature")
             return None
-        self._last = _Last.SOUND
-        request.last_received = entry
-        request.link_targets.add(entry)
+        self._last = _Last.SOUND if self._verify else _Last.UNCHECKED
+        request.last_received = self._unlinked = entry
         if is_end:
-            request.items.end_after(self._cursor.index - 1)
+            self._end, request.log_end = seq, min(seq, request.log_end)
         return Metadata(request, entry)
 
     def room_for_run(self) -> tuple[int, range]:
         """How many entries may come next as a `Run`, and the payload sizes that need no closer look."""
         request, wanted = self._request, self._request.our_interest
-        if self._verify or self._last is _Last.INVALID or wanted.eagerness == NOTIFY:
+        if self._verify or self._last is _Last.INVALID or wanted.eagerness == NOTIFY or self._end != ALL:
             return 0, range(0)
         sizes = range(max(1, wanted.min_size), min(wanted.max_size, wanted.eagerness) + 1)
         return request.items.plain_entries_from(self._cursor.index), sizes
@@ -81,7 +82,7 @@ class Inbound:
     def run(self, parts: Iterable[tuple[bytes, bytes, bytes]]) -> Run | None:
         """Each part is a payload's hash, its entry's signature, and the payload."""
         request, records = self._request, []
-        log, targets, seq = request.log, request.link_targets, self._expect(is_payload=False)
+        log, targets, seq = request.log, self._link_targets(), self._expect(is_payload=False)
         for payload_hash, signature, payload in parts:
             entry = bamboo.assemble(
                 log,
@@ -131,12 +132,12 @@ class Inbound:
         return PayloadSkipped(request, entry.seq) if is_last else None
 
     def skipped_bytes(self, length: int) -> None:
-        entry, cursor, ours = self._entry_with_room(length), self._cursor, self._request.ours
-        if (ours.index, ours.offset) < (cursor.index, cursor.offset + length):
+        entry, cursor = self._entry_with_room(length), self._cursor
+        if self._request.ours.furthest < (cursor.index, cursor.offset + length):
             raise Violation("skip-ahead", "the peer skipped payload bytes that we had not sent")
         cursor.offset += length
         cursor.is_idle = False
-        self._running_hash = None
+        self._last, self._running_hash = _Last.UNFINISHED, None
         if cursor.offset == entry.size:
             self._pass(1)
 
@@ -161,10 +162,10 @@ class Inbound:
         if count == 0:
             cursor.is_idle = True
             return Idle(request)
-        if cursor.index + count > request.items.length:
+        if (last := request.items.at(cursor.index + count - 1)) is None or last.seq > self._end:
             raise Violation("past-end", "a notification moves past the end of its request")
         if (eagerness := request.our_interest.eagerness) != NOTIFY:
-            for index in range(max(cursor.index, request.ours.index), cursor.index + count):
+            for index in range(max(cursor.index, request.ours.furthest[0]), cursor.index + count):
                 item = request.items.at(index)
                 if not (item and item.is_payload and request.known_entry(item.seq).size > eagerness):
                     raise Violation(
@@ -183,22 +184,31 @@ class Inbound:
         if cursor.apologized_at == (cursor.index if self._last is _Last.SOUND else index):
             raise Violation("repeated-apology", "a second apology came for one item")
         item = request.items.at(index) if self._last is not _Last.SOUND else None
-        if item is None:
+        unchecked = self._unlinked if item and not item.is_payload and not self._verify else None
+        if item is None or (unchecked and unchecked.is_signed()):
             raise Violation(
                 "apology-for-valid-data", "an apology came for data that was valid, or never sent"
             )
+        if unchecked:
+            request.last_received, self._unlinked, self._end = None, None, ALL
         request.rewind(cursor, index)
         self._last, self._running_hash = _Last.SOUND, None
         return Apologized(request, item)
 
     def reject(self) -> None:
         if self._last is _Last.UNCHECKED:
-            self._found_invalid("a payload does not match its hash")
+            self._found_invalid("the last item that came is not valid")
+
+    def _link_targets(self) -> bamboo.LinkTargets:
+        entry, self._unlinked = self._unlinked, None
+        if entry:
+            self._request.link_targets.add(entry)
+        return self._request.link_targets
 
     def _expect(self, is_payload: bool) -> int:
         self._check_not_held_up()
         item = self._request.items.at(self._cursor.index)
-        if item is None:
+        if item is None or item.seq > self._end:
             raise Violation("past-end", "data came after the end of its request")
         if item.is_payload != is_payload:
             expected = "payload" if item.is_payload else "metadata"

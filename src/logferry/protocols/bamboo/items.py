@@ -60,11 +60,6 @@ class ItemList:
         runs = [*((seq, seq) for seq in self._lower), *body, *((seq, seq) for seq in self._upper)]
         return [(max(first, item.seq), last) for first, last in runs if last >= item.seq]
 
-    def end_after(self, index: int) -> None:
-        """The item at `index` belongs to an end-of-log entry, so nothing follows that entry's items."""
-        item, following = self.at(index), self.at(index + 1)
-        self.length = min(self.length, index + 1 + bool(item and following and following.seq == item.seq))
-
     def carries_backlink(self, index: int, seq: int) -> bool:
         """Whether the metadata at `index` travels with its backlink: only if the list lacks the target."""
         if not has_lipmaa_link(seq):
@@ -79,7 +74,7 @@ class ItemList:
         first = self._body_origin + (4 if self._span.offset is not None else 2)
         if self._span.sparse or self._span.payloads_only or index < first or (index - first) % 2:
             return 0
-        return max(0, min(self.length, self._upper_origin) - index) // 2
+        return max(0, self._upper_origin - index) // 2
 
     def entries_before(self, index: int) -> int:
         """How many metadata items lie before `index`."""

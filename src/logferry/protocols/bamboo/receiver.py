@@ -29,7 +29,8 @@ class Receiver:
         self._decompressor: Decompressor | None = None
         self._buffer = bytearray()
         self._inbound: dict[Request, Inbound] = {}
-        self._current: Inbound | None = None
+        self._current_number: int | None = None
+        self._current: Inbound | None = None  # looked up at the first data, which needs a confirmation
         self._raw_left = 0
         self._readers: dict[int, Callable[[], Event | None]] = {
             packets.SWITCH: self._read_switch,
@@ -88,9 +89,17 @@ class Receiver:
 
     def _consume(self, length: int) -> Inbound:
         if self._current is None:
-            raise Violation("no-current-request", "data came before a switch to its request")
+            self._current = self._look_up_current()
         del self._buffer[:length]
         return self._current
+
+    def _look_up_current(self) -> Inbound:
+        if self._current_number is None:
+            raise Violation("no-current-request", "data came before a switch to its request")
+        request = self._table.for_data(self._current_number)
+        if request not in self._inbound:
+            self._inbound[request] = Inbound(request, self._verify, self.is_greedy)
+        return self._inbound[request]
 
     def _with_number(self, handle: Callable[[Inbound, int], Event | None]) -> Event | None:
         number, end = varu64.decode(self._buffer, 1)
@@ -98,20 +107,19 @@ class Receiver:
 
     def _read_switch(self) -> None:
         number, end = varu64.decode(self._buffer, 1)
-        request = self._table.for_data(number)
-        if request not in self._inbound:
-            self._inbound[request] = Inbound(request, self._verify, self.is_greedy)
-        self._current = self._inbound[request]
+        self._table.named_in_data(number)
+        self._current_number, self._current = number, None
         del self._buffer[:end]
 
     def _read_cancelled(self) -> Event | None:
         number, end = varu64.decode(self._buffer, 1)
-        request = self._table.for_end_of_data(number)
+        request = self._table.named_in_data(number)
         del self._buffer[:end]
+        if number == self._current_number:
+            self._current_number = self._current = None
         if request is None:
             return None
-        if self._inbound.pop(request, None) is self._current:
-            self._current = None
+        self._inbound.pop(request, None)
         return self._table.record(request, Ending.PEER_DATA_ENDED)
 
     def _read_run(self) -> Event | None:

@@ -26,6 +26,13 @@ class Cursor:
     index: int = 0
     is_idle: bool = False  # its side's last packet said "nothing more for now"
     apologized_at: int = -1
+    withdrawn_from: tuple[int, int] = (0, 0)  # the furthest position that an apology has given up
+    is_after_data: bool = False  # ours only: its last move was data, so an apology may follow
+
+    @property
+    def furthest(self) -> tuple[int, int]:
+        """The other side may have seen it here, and answered before any apology reached it."""
+        return max((self.index, self.offset), self.withdrawn_from)
 
     def advance(self, items: int = 1) -> None:
         self.index += items
@@ -53,6 +60,7 @@ class Request:
         self.ours = Cursor(self.span.offset or 0)
         self.theirs = Cursor(self.span.offset or 0)
         self.skipped_by_them: set[int] = set()  # items ahead of our cursor that they may lack
+        self.log_end = ALL  # the number of an end-of-log entry that either side has come to
         self.last_received: Entry | None = None
         self.link_targets = LinkTargets(lambda seq: self.known_entry(seq).hash)
 
@@ -77,11 +85,11 @@ class Request:
 
     @property
     def next_to_send(self) -> Item | None:
-        return self.items.at(self.ours.index)
+        return self._item_at(self.ours)
 
     @property
     def next_to_receive(self) -> Item | None:
-        return self.items.at(self.theirs.index)
+        return self._item_at(self.theirs)
 
     def entry(self, seq: int) -> Entry | None:
         """The version that the peer sent on this request, else the one that we hold."""
@@ -96,6 +104,9 @@ class Request:
         return entry
 
     def rewind(self, cursor: Cursor, index: int) -> None:
+        if self.items.at(index) == (self.log_end, False):
+            self.log_end = ALL
+        cursor.withdrawn_from = cursor.furthest
         cursor.index = cursor.apologized_at = index
         cursor.offset = (self.span.offset or 0) if index == 0 else 0
         cursor.is_idle = False
@@ -123,6 +134,10 @@ class Request:
         if their_data_fits:
             self.span, self.items = span, items
         return their_data_fits and (self.ours.index, self.ours.offset) <= (difference, 0)
+
+    def _item_at(self, cursor: Cursor) -> Item | None:
+        item = self.items.at(cursor.index)
+        return item if item and item.seq <= self.log_end else None
 
 
 def adjusted(old: Interest, adjustment: Adjustment) -> Interest:

@@ -21,11 +21,13 @@ class Sender:
         them, some, or none (which still moves the cursor if the peer needs no bytes).
         """
         _check_open(request)
-        item = request.items.at(request.ours.index)
-        if item is None or item.seq != entry.seq:
-            raise UsageError(f"entry {entry.seq} was offered where the request expects {item}")
+        item = request.next_to_send
+        if item is None or item.seq != entry.seq or (entry.author, entry.log_id) != request.log:
+            raise UsageError(f"entry {entry.seq} was offered where the request expects {item} of its own log")
+        if payload and request.ours.offset + len(payload) > entry.size:
+            raise UsageError(f"the payload offered for entry {entry.seq} is longer than the entry says")
         if entry.is_end:
-            request.items.end_after(request.ours.index)
+            request.log_end = entry.seq
         if not item.is_payload:
             self._offer_metadata(request, entry)
             item = request.items.at(request.ours.index)
@@ -40,6 +42,7 @@ class Sender:
             raise UsageError("only what the peer has sent can be acknowledged")
         self.writer.notify(request.number, 2 * entries)
         request.ours.advance(2 * entries)
+        request.ours.is_after_data = False
 
     def idle(self, request: Request) -> None:
         """Say that we have nothing more for now."""
@@ -54,7 +57,7 @@ class Sender:
         cursor = request.ours
         started = cursor.offset > ((request.span.offset or 0) if cursor.index == 0 else 0)
         index = cursor.index if started else cursor.index - 1
-        if not self.is_greedy or index <= cursor.apologized_at:
+        if not (self.is_greedy and cursor.is_after_data) or index <= cursor.apologized_at:
             raise UsageError("an apology needs greedy mode, and data that has had no apology yet")
         request.rewind(cursor, index)
         self.writer.packet(request.number, bytes([packets.APOLOGY]))
@@ -62,7 +65,8 @@ class Sender:
     def _offer_metadata(self, request: Request, entry: Entry) -> None:
         cursor = request.ours
         request.their_eagerness = request.their_interest.eagerness
-        if cursor.index < request.theirs.index or request.their_eagerness == NOTIFY:
+        cursor.is_after_data = cursor.index >= request.theirs.index and request.their_eagerness != NOTIFY
+        if not cursor.is_after_data:
             self.writer.notify(request.number)
         else:
             parts = [bytes([packets.END_METADATA if entry.is_end else packets.METADATA])]
@@ -75,7 +79,10 @@ class Sender:
     def _offer_payload(self, request: Request, entry: Entry, payload: bytes | None) -> bool:
         cursor, interest = request.ours, request.their_interest
         they_hold_it = cursor.index < request.theirs.index and cursor.index not in request.skipped_by_them
-        if they_hold_it and payload is not None:
+        is_data = False
+        if request.span.payloads_only and not cursor.offset:  # it has no metadata for a raise to wait for
+            request.their_eagerness = interest.eagerness
+        if they_hold_it and payload is not None and cursor.index != cursor.apologized_at:
             self.writer.notify(request.number)
         elif not interest.min_size <= entry.size <= interest.max_size:
             is_small = entry.size < interest.min_size
@@ -86,17 +93,17 @@ class Sender:
             self.writer.packet(request.number, bytes([packets.UNAVAILABLE]))
         elif entry.size > request.their_eagerness:
             self.writer.notify(request.number)
-        elif not self._send_bytes(request, entry, payload):
+        elif not (is_data := self._send_bytes(request, entry, payload)):
             return False
         request.skipped_by_them.discard(cursor.index)
+        cursor.is_after_data = is_data
         cursor.advance()
         return True
 
     def _send_bytes(self, request: Request, entry: Entry, data: bytes) -> bool:
         cursor, theirs = request.ours, request.theirs
         end = cursor.offset + len(data)
-        if end > entry.size:
-            raise UsageError(f"the payload offered for entry {entry.seq} is longer than the entry says")
+        cursor.is_after_data |= bool(data)
         if theirs.index == cursor.index and (behind := min(theirs.offset, end) - cursor.offset) > 0:
             self.writer.packet(request.number, bytes([packets.SKIP_BYTES]) + varu64.encode(behind))
             cursor.is_idle = False

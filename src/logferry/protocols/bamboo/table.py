@@ -26,14 +26,17 @@ class RequestTable:
         self._next_number = 0 if proactive else 1
         self._their_highest = -1
         self._requests: dict[int, Request] = {}
+        self._draining: dict[
+            int, Request
+        ] = {}  # the peer has reused the number, but old data is still to come
         self._by_log: dict[LogKey, list[Request]] = {}
         self._losers: dict[int, None] = {}  # their numbers that lost a crossing; stray messages may follow
 
     def __iter__(self) -> Iterator[Request]:
-        return iter(list(self._requests.values()))
+        return iter([*self._draining.values(), *self._requests.values()])
 
     def __len__(self) -> int:
-        return len(self._requests)
+        return len(self._draining) + len(self._requests)
 
     def add_our_credit(self, amount: int) -> None:
         self.our_credit += amount
@@ -63,8 +66,12 @@ class RequestTable:
             raise Violation("proposal-without-credit", "the peer proposed without credit")
         if self._is_ours(number):
             raise Violation("wrong-parity", f"the peer proposed under our number {number}")
-        if number in self._requests:
-            raise Violation("number-in-use", f"the peer proposed under the number {number}, which is in use")
+        if old := self._requests.get(number):
+            if Ending.PEER_CANCELLED not in old.ending or number in self._draining:
+                raise Violation(
+                    "number-in-use", f"the peer proposed under the number {number}, which is in use"
+                )
+            self._draining[number] = self._requests.pop(number)
         if flaw := span.flaw():
             raise Violation(*flaw)
         self._their_highest = max(self._their_highest, number)
@@ -97,14 +104,17 @@ class RequestTable:
         return request
 
     def for_data(self, number: int) -> Request:
-        request = self.for_end_of_data(number)
+        request = self.named_in_data(number)
         if request and request.is_ours and not request.is_answered:
             raise AwaitingControl
         if request is None or not request.is_confirmed:
             raise Violation("inactive-request", f"data came for request {number}, which is not confirmed")
         return request
 
-    def for_end_of_data(self, number: int) -> Request | None:
+    def named_in_data(self, number: int) -> Request | None:
+        """For a switch or an end of data, which need no confirmation. None for a proposal that lost."""
+        if number in self._draining:
+            return self._draining[number]
         if number in self._losers:
             return None
         request = self._requests.get(number)
@@ -132,7 +142,9 @@ class RequestTable:
 
     def _remove(self, request: Request) -> None:
         request.ending = Ending.RELEASED
-        del self._requests[request.number]
+        del (self._draining if self._draining.get(request.number) is request else self._requests)[
+            request.number
+        ]
         self._by_log[request.log].remove(request)
         if not self._by_log[request.log]:
             del self._by_log[request.log]

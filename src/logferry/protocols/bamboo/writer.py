@@ -46,10 +46,8 @@ class PacketWriter:
             self._append(piece)
 
     def cancelled(self, number: int) -> None:
-        self._write_notifications()
-        self._append(bytes([packets.CANCELLED]) + varu64.encode(number))
-        if number == self._current:
-            self._current = None
+        self.packet(number, bytes([packets.CANCELLED]) + varu64.encode(number))
+        self._current = None
 
     def take(self) -> bytes:
         self._write_notifications()
