@@ -21,6 +21,18 @@ def record_of(row):
     return records.decode(bytes.fromhex(row["entry"]), bytes.fromhex(row["operation"]))
 
 
+def line_of(record):
+    return json.dumps({"entry": record.entry.encoded.hex(), "operation": record.payload.hex()})
+
+
+def expected_fields(row):
+    """A row of the public documents, with its fields as users see them."""
+    readers = {"int": int, "float": float, "bytes": bytes.fromhex, "pinned_relation": "_".join}
+    readers["pinned_relation_list"] = lambda views: ["_".join(view) for view in views]
+    fields = (row["fields"] or {}).items()
+    return {name: readers.get(field["type"], lambda same: same)(field["value"]) for name, field in fields}
+
+
 class Replica:
     def __init__(self, name="reader", held=()):
         self.key = KeyPair(name.encode().ljust(32))

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 def bundle(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The bundle to write.")],
     topics: Annotated[
-        list[str] | None, typer.Option("--topic", metavar="TOPIC", help="Only this topic; repeatable.")
+        list[str] | None,
+        typer.Option("--topic", metavar="TOPIC", help="Only this topic or schema id; repeatable."),
     ] = None,
     peer: Annotated[
         str | None, typer.Option("--for", metavar="KEY", help="Only what this peer is not known to hold.")
@@ -48,12 +49,12 @@ def bundle(
 def import_file(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="The file to read.")],
     file_format: Annotated[
-        str, typer.Option("--format", metavar="FORMAT", help="What the file is: bundle.")
+        str, typer.Option("--format", metavar="FORMAT", help="What the file is: bundle or p2panda.")
     ] = "bundle",
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
-    """Check and store a bundle's entries, followed or not."""
+    """Check and store a file's entries, followed or not."""
     with Node(home, create=False) as node, progress("importing") as update:
         result = node.import_file(path, format=file_format, progress=update)
     stored = plural(result.stored, "entry", "entries")

@@ -10,7 +10,11 @@ import orjson
 import typer
 
 from logferry.cli.options import DEFAULT_HOME, AuthorOption, FromOption, HomeOption, ToOption
-from logferry.cli.output import write_line
+from logferry.cli.output import warn, write_line
+from logferry.errors import UsageError
+from logferry.formats.p2panda.ids import looks_like_schema_id
+from logferry.formats.p2panda.texts import for_json
+from logferry.node import documents
 from logferry.node.home import Home
 from logferry.node.node import scope_of, span_of
 from logferry.node.reading import read_pages
@@ -20,7 +24,9 @@ _MAX_SHOWN_BYTES = 16 << 20  # of one payload, in JSON or on a terminal
 
 
 def cat(
-    topic: Annotated[str | None, typer.Argument(metavar="[TOPIC]", help="Without it, every topic.")] = None,
+    topic: Annotated[
+        str | None, typer.Argument(metavar="[TOPIC]", help="Or a schema id. Without it, every topic.")
+    ] = None,
     author: AuthorOption = None,
     first: FromOption = 1,
     last: ToOption = None,
@@ -29,9 +35,18 @@ def cat(
     home: HomeOption = DEFAULT_HOME,
     as_json: Annotated[bool, typer.Option("--json", help="Print an entry a line, as JSON.")] = False,
 ) -> None:
-    """Print payloads, one a line, in log order."""
+    """Print payloads, one a line, in log order. For a p2panda schema, print its documents as JSON."""
+    if topic and looks_like_schema_id(topic):
+        if author or first > 1 or last or follow or raw:
+            raise UsageError("a schema's documents have no --author, --from, --to, --follow or --raw")
+        with closing(Home(home)) as opened:
+            _print_documents(opened, documents.check_schema_id(topic))
+        return
     output = sys.stdout.buffer
     with closing(Home(home)) as opened:
+        with opened.reading() as store:
+            if topic is None and store.p2panda.interests.offers(limit=1):
+                warn("p2panda's logs are left out; `cat SCHEMA_ID` prints a schema's documents")
         for page in read_pages(opened, scope_of(topic, author), *span_of(first, last), follow):
             for record in page:
                 if as_json:
@@ -46,6 +61,13 @@ def cat(
                         shutil.copyfileobj(payload, output)
                     output.write(b"" if raw else b"\n")
             output.flush()
+
+
+def _print_documents(home: Home, schema_id: str) -> None:
+    for page in documents.pages(home, schema_id, with_deleted=False):
+        for document in page:
+            fields = {name: for_json(value) for name, value in document.fields.items()}
+            write_line(orjson.dumps(vars(document) | {"fields": fields}))
 
 
 def _as_json(record: Record) -> bytes:

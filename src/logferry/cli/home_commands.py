@@ -17,12 +17,16 @@ from logferry.cli.options import (
 )
 from logferry.cli.output import plural, progress, report, warn
 from logferry.errors import InputError, UsageError
+from logferry.formats.p2panda.ids import looks_like_schema_id
+from logferry.formats.scopes import Scope
 from logferry.node.home import Home
 from logferry.node.node import Node, scope_of, span_of
 from logferry.node.ticket import Ticket
 from logferry.replica.forgetting import count_forgettable
 
-AnyTopicArgument = Annotated[str | None, typer.Argument(metavar="[TOPIC]", help="A name such as 'readings'.")]
+AnyTopicArgument = Annotated[
+    str | None, typer.Argument(metavar="[TOPIC]", help="A name such as 'readings', or a p2panda schema id.")
+]
 AllOption = Annotated[bool, typer.Option("--all", help="Every topic of every author.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
@@ -70,10 +74,10 @@ def follow(
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
-    """Store and pass on a topic, an author, or everything."""
+    """Store and pass on a topic, a schema's documents, an author, or everything."""
     with Node(home, create=False) as node:
         node.follow(topic, author=author, everything=everything, tail=tail, max_payload=max_payload)
-    report(as_json, {"topic": topic, "author": author}, f"following {scope_of(topic, author)}")
+    report(as_json, {"topic": topic, "author": author}, f"following {_scope(topic, author)}")
 
 
 def unfollow(
@@ -84,7 +88,7 @@ def unfollow(
     as_json: JsonOption = False,
 ) -> None:
     """Undo a follow. What is held stays."""
-    scope = scope_of(topic, author)
+    scope = _scope(topic, author)
     with Node(home, create=False) as node:
         was_followed = node.unfollow(topic, author=author, everything=everything)
     with closing(Home(home)) as opened, opened.reading() as store:
@@ -139,6 +143,10 @@ def export(
     with Node(home, create=False) as node, progress("exporting") as update:
         count = node.export(lake, progress=update)
     report(as_json, {"exported": count}, f"exported {plural(count, 'entry', 'entries')}")
+
+
+def _scope(topic: str | None, author: str | None) -> Scope:
+    return Scope(topic) if topic and looks_like_schema_id(topic) else scope_of(topic, author)
 
 
 def _confirm(question: str) -> None:

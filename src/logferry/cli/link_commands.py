@@ -51,7 +51,7 @@ def serve(
     peers = [Ticket.parse(ticket).encode() for ticket in peer or ()]
     with closing(Home(home)) as opened, opened.reading() as store:
         listen = listen or str(opened.config.listen)
-        if not store.interests.follows(limit=1):
+        if not (store.interests.follows(limit=1) or store.p2panda.interests.follows(limit=1)):
             warn("this node follows nothing, so it will store no peer's entries; see `logferry follow`")
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -46,6 +46,9 @@ def _section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def _topic(log: dict[str, Any]) -> str:
+    if "log_id" in log:  # FOLLOWS has a schema's whole id
+        topic = f"{log['topic'][:32]}..." if len(log["topic"]) > 35 else log["topic"]
+        return f"{topic} ({log['format']} log {log['log_id']})"
     return f"{log['topic']} (generation {log['generation']})" if log["generation"] else str(log["topic"])
 
 

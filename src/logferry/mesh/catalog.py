@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from logferry.formats.scopes import Scope, in_order, overlap
 from logferry.mesh.messages import Interests
+from logferry.mesh.p2panda.schemas import SchemaIndexes
 from logferry.protocols.p2panda import Index, View, union
 from logferry.protocols.p2panda.index import Row
 from logferry.store import Store
@@ -29,6 +30,7 @@ class Catalog:
 
     def __init__(self, owner: bytes) -> None:
         self.owner = owner
+        self.schemas = SchemaIndexes()
         self._kept: dict[Scope, tuple[int, Index]] = {}
 
     def shared(self, ours: Interests, theirs: Interests, store: Store) -> Shared:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from logferry.formats.foreign import AnyName
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
@@ -41,7 +42,8 @@ class Report:
     bytes_in: int = 0
     bytes_out: int = 0
     is_complete: bool = False
-    forks: dict[LogName, int] = field(default_factory=dict)  # learned on this link
+    forks: dict[AnyName, int] = field(default_factory=dict)  # learned on this link
+    schemas: tuple[str, ...] = ()  # p2panda's, that both sides replicate
     problems: list[str] = field(default_factory=list)
 
 
@@ -69,7 +71,7 @@ class Context:
         if len(self.report.problems) < _MAX_REMARKS:
             self.report.problems.append(text)
 
-    def found_fork(self, name: LogName, position: int) -> None:
+    def found_fork(self, name: AnyName, position: int) -> None:
         if name not in self.report.forks:
             self.warnings.append(f"{name} has forked, at entry {position} or earlier")
         self.report.forks[name] = position

@@ -1,11 +1,10 @@
 """What two nodes do once they know each other: say hello, compare heads, and pull what differs."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 from logferry.errors import PeerError, Violation
 from logferry.formats.bamboo import LogKey
-from logferry.formats.foreign import AnyName
+from logferry.formats.foreign import AnyName, Format
 from logferry.formats.scopes import covers
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
@@ -15,11 +14,25 @@ from logferry.mesh.comparison import Comparison
 from logferry.mesh.context import NOTES, Context
 from logferry.mesh.jobs import Job
 from logferry.mesh.ledger import Ledger
-from logferry.mesh.messages import RECONCILES, Failed, Heads, Hello, Interests, Listed, Ranges, Settled
+from logferry.mesh.messages import (
+    RECONCILES,
+    Carried,
+    Committed,
+    Failed,
+    Heads,
+    Hello,
+    Interests,
+    Listed,
+    Ranges,
+    Settled,
+)
+from logferry.mesh.p2panda.replication import Replication
+from logferry.mesh.p2panda.schemas import Schemas, read_schemas
 from logferry.mesh.puller import Puller
 from logferry.mesh.supplier import Supplier
 from logferry.protocols import bymux
 from logferry.protocols.p2panda import Reconciler
+from logferry.store import Store
 
 NOTES_WINDOW = 128 << 10
 STALL_SECONDS = 120.0
@@ -35,6 +48,11 @@ class Exchange:
         self._reconciles = link.options.reconciles and not link.options.fetch
         self._puller = Puller(link, self._ledger)
         self._supplier = Supplier(link, self._puller.intake)
+        self._catalog = catalog
+        self._schemas = Schemas()  # as our Hello told of them
+        self._later_schemas: Schemas | None = None
+        self._their_features: tuple[str, ...] = ()
+        self._p2panda: Replication | None = None  # once both have said Hello
         self._reader = messages.MessageReader()
         self._their_notes_credit = NOTES_WINDOW
         self._said_hello = self._heard_hello = False
@@ -56,6 +74,8 @@ class Exchange:
     def deadline(self) -> float:
         link = self._link
         deadline = min(link.session.deadline, self._puller.deadline, self._ledger.deadline)
+        if self._p2panda and self._p2panda.is_active:
+            deadline = min(deadline, self._p2panda.deadline)
         return min(deadline, self._progress_at + STALL_SECONDS) if self._waits_for_peer else deadline
 
     def receive(self, data: bytes) -> None:
@@ -64,6 +84,8 @@ class Exchange:
                 self._their_notes_credit -= len(event.data)
                 for message in self._reader.receive(event.data):
                     self._hear(message)
+                if self._p2panda and not self._reader.is_between_messages:
+                    self._p2panda.keep_waiting()
             elif isinstance(event, bymux.Closed | bymux.StoppedReading) and event.stream == NOTES:
                 raise PeerError("the peer closed the stream of notes")
             if not isinstance(event, bymux.Pong):
@@ -78,6 +100,8 @@ class Exchange:
         link.session.tick(link.now)
         if link.now >= self._ledger.deadline:
             self._ledger.write()
+        if self._p2panda:
+            self._p2panda.tick()
         if self._waits_for_peer and link.now >= self._progress_at + STALL_SECONDS:
             raise PeerError(
                 f"the peer is reachable, but has made no progress for {STALL_SECONDS:.0f} seconds"
@@ -86,22 +110,25 @@ class Exchange:
     def logs_changed(self, names: Iterable[AnyName]) -> None:
         link = self._link
         for name in names:
-            if not isinstance(name, LogName):
-                continue
-            self._supplier.wake(name.key)
-            self._puller.reconsider(name)
-            if link.options.is_live and is_shared(link.ours, link.theirs, name):
-                self._announcer.wake()
+            if isinstance(name, LogName):
+                self._supplier.wake(name.key)
+                self._puller.reconsider(name)
+                if link.options.is_live and is_shared(link.ours, link.theirs, name):
+                    self._announcer.wake()
+            elif self._p2panda and name.format is Format.P2PANDA:
+                self._p2panda.logs_changed()
 
     def reread_interests(self) -> None:
-        link = self._link
-        link.jobs.read(
-            partial(read_interests, owner=link.owner, fetch=link.options.fetch), self._state_interests
-        )
+        owner, fetch = self._link.owner, self._link.options.fetch
+
+        def read(store: Store) -> tuple[Interests, Schemas]:
+            return read_interests(store, owner, fetch), Schemas() if fetch else read_schemas(store)
+
+        self._link.jobs.read(read, lambda both: self._state_interests(*both))
 
     def advance(self, is_writable: bool) -> None:
         link, session = self._link, self._link.session
-        if not (self._said_hello and self._heard_hello):
+        if self._p2panda is None:
             if session.next_control_event():
                 raise Violation("hello-first", "the peer proposed before both sides had said Hello")
             return
@@ -115,11 +142,12 @@ class Exchange:
             self._comparison.advance()
         if is_writable and not self._comparison.is_running:
             self._announcer.advance()
-        if self._puller.has_room and self._their_notes_credit <= NOTES_WINDOW // 2:
+        self._p2panda.advance(is_writable)
+        if self._puller.has_room and self._p2panda.has_room and self._their_notes_credit <= NOTES_WINDOW // 2:
             session.mux.grant(NOTES, NOTES_WINDOW - self._their_notes_credit)
             self._their_notes_credit = NOTES_WINDOW
         if not link.options.is_live and not self._we_settled:
-            self._settle()
+            self._settle(self._p2panda)
 
     def finish(self) -> None:
         self._puller.finish()
@@ -130,9 +158,10 @@ class Exchange:
     def _waits_for_peer(self) -> bool:
         link = self._link
         is_at_rest = self._they_listed and self._puller.is_idle and not self._comparison.is_running
+        is_at_rest &= self._p2panda is not None and self._p2panda.is_at_rest
         return not link.jobs.outstanding and not (link.options.is_live and is_at_rest)
 
-    def _settle(self) -> None:
+    def _settle(self, p2panda: Replication) -> None:
         link = self._link
         if not (self._they_listed and self._puller.is_idle and self._announcer.is_idle):
             return
@@ -140,21 +169,35 @@ class Exchange:
             self._announcer.wake()  # our new heads are the peer's receipt
             self._announcer.advance()
             return
+        # Until the dialler has settled, a listener cannot know that no request for schemas will come.
+        if p2panda.is_active and not (p2panda.is_at_rest and (self._is_dialler or self._they_settled)):
+            return
         self._we_settled = True
         link.send(Settled(next(iter(link.report.problems), None)))
 
-    def _state_interests(self, interests: Interests) -> None:
+    def _state_interests(self, interests: Interests, schemas: Schemas) -> None:
         link = self._link
         if not self._said_hello:
-            self._said_hello, link.ours = True, interests
+            self._said_hello, link.ours, self._schemas = True, interests, schemas
             features = (RECONCILES,) if link.options.reconciles and not link.options.fetch else ()
-            link.send(Hello(link.options.is_live, interests, features=features))
+            link.send(Hello(link.options.is_live, interests, features=(*features, *schemas.features)))
+            self._greeted()
         elif link.options.is_live:
             link.ours = interests
             link.send(interests)
             self._puller.interests_changed()
             self._comparison.count_change(is_ours=True)
             self._compare()
+            if self._p2panda:
+                self._p2panda.schemas_changed(schemas)
+            else:
+                self._later_schemas = schemas
+
+    def _greeted(self) -> None:
+        if self._said_hello and self._heard_hello:
+            indexes, features = self._catalog.schemas, self._their_features
+            self._p2panda = Replication(self._link, indexes, self._schemas, features, self._is_dialler)
+            self._p2panda.schemas_changed(self._later_schemas or self._schemas)
 
     def _compare(self) -> None:
         self._announcer.restart()
@@ -182,12 +225,16 @@ class Exchange:
                 self._compare()
                 if not self._is_dialler:
                     link.options = link.options._replace(is_live=is_live)
+                self._their_features = features
+                self._greeted()
             case Interests():
                 link.theirs = message
                 self._comparison.count_change(is_ours=False)
                 self._compare()
             case Ranges():
                 self._comparison.hear(message)
+            case Carried() | Committed():
+                self._hear_p2panda(message)
             case Heads(heads):
                 self._hear_heads(heads)
             case Listed():
@@ -196,6 +243,14 @@ class Exchange:
                 self._they_settled = True
                 if problem:
                     link.problem(f"the peer says: {problem}")
+
+    def _hear_p2panda(self, message: Carried | Committed) -> None:
+        if self._p2panda is None:
+            raise Violation("hello-first", "the peer spoke of schemas before both sides had said Hello")
+        if isinstance(message, Carried):
+            self._p2panda.hear(message.message)
+        else:
+            self._link.report.sent += message.entries
 
     def _hear_heads(self, heads: list[messages.Head]) -> None:
         link = self._link

@@ -15,6 +15,8 @@ from logferry.formats.keys import KEY_BYTES
 from logferry.formats.scopes import Scope, in_order
 from logferry.formats.topics import MAX_GENERATION, LogName, is_topic
 from logferry.protocols.p2panda import codec
+from logferry.protocols.p2panda.have import MAX_HAVE_BYTES
+from logferry.protocols.p2panda.messages import Message as P2pandaMessage
 from logferry.protocols.p2panda.messages import RangeMessage
 from logferry.store.logs import MAX_SEQ, Log
 
@@ -27,9 +29,9 @@ MAX_TEXT = 1000
 HEAD_HASH_BYTES = 16
 RECONCILES = "sets"  # a feature: where both sides name it, they list only the logs that differ
 
-_HELLO, _INTERESTS, _HEADS, _LISTED, _SETTLED, _FAILED, _RANGES = range(
-    64, 71
-)  # p2panda's types lie below 64
+# p2panda's types lie below 64.
+_HELLO, _INTERESTS, _HEADS, _LISTED, _SETTLED, _FAILED, _RANGES, _COMMITTED = range(64, 72)
+_TYPE_BYTES = 18  # the longest that an array's head and a number can be
 
 
 class Interests(NamedTuple):
@@ -94,17 +96,34 @@ class Ranges(NamedTuple):
     messages: list[RangeMessage]
 
 
-Message = Hello | Interests | Heads | Listed | Settled | Failed | Ranges
+class Committed(NamedTuple):
+    """So many more of the receiver's p2panda entries were new to the sender, and are on its disk."""
+
+    entries: int
+
+
+class Carried(NamedTuple):
+    """One of p2panda's own messages, which goes in its own bytes."""
+
+    message: P2pandaMessage
+
+
+_Own = Hello | Interests | Heads | Listed | Settled | Failed | Ranges | Committed
+Message = _Own | Carried
 
 
 def encode(message: Message) -> bytes:
-    body = cbor2.dumps(_items(message))
+    body = codec.encode(message.message) if isinstance(message, Carried) else cbor2.dumps(_items(message))
     return varu64.encode(len(body)) + body
 
 
 class MessageReader:
     def __init__(self) -> None:
         self._buffer = bytearray()
+
+    @property
+    def is_between_messages(self) -> bool:
+        return not self._buffer
 
     def receive(self, data: bytes) -> Iterator[Message]:
         self._buffer += data
@@ -113,19 +132,32 @@ class MessageReader:
                 length, start = varu64.decode(self._buffer)
             except varu64.Truncated:
                 return
-            if length > MAX_MESSAGE_BYTES:
-                raise Violation(
-                    "message-too-large", f"a message has {length} bytes; the limit is {MAX_MESSAGE_BYTES}"
-                )
+            kind, limit = _type_and_limit(self._buffer[start : start + min(length, _TYPE_BYTES)])
+            if length > limit:
+                raise Violation("message-too-large", f"a message has {length} bytes; the limit is {limit}")
             if len(self._buffer) < start + length:
                 return
             body = bytes(self._buffer[start : start + length])
             del self._buffer[: start + length]
-            if (message := _message(_load(body))) is not None:
+            if kind in codec.TYPES:
+                yield Carried(codec.decode(body))
+            elif (message := _message(_load(body))) is not None:
                 yield message
 
 
-def _items(message: Message) -> list[Any]:
+def _type_and_limit(start: bytearray) -> tuple[int | None, int]:
+    try:
+        kind = codec.type_of(start)
+    except varu64.Truncated:
+        return None, MAX_HAVE_BYTES
+    except varu64.Malformed:
+        return None, MAX_MESSAGE_BYTES
+    if kind not in codec.TYPES:
+        return kind, MAX_MESSAGE_BYTES
+    return kind, MAX_HAVE_BYTES if kind == codec.HAVE else codec.MAX_MESSAGE_BYTES
+
+
+def _items(message: _Own) -> list[Any]:
     match message:
         case Hello(is_live, interests, version, features):
             return [_HELLO, version, features, is_live, *map(in_order, interests)]
@@ -141,6 +173,8 @@ def _items(message: Message) -> list[Any]:
             return [_FAILED, reason[:MAX_TEXT]]
         case Ranges(revisions, ranges):
             return [_RANGES, *revisions, [codec.encode(each) for each in ranges]]
+        case Committed(entries):
+            return [_COMMITTED, entries]
 
 
 def _malformed(what: str) -> NoReturn:
@@ -176,7 +210,9 @@ def _message(items: object) -> Message | None:
             return Failed(_text(reason))
         case [int(dialler), int(listener), [*ranges], *_] if kind == _RANGES and len(ranges) <= MAX_RANGES:
             return Ranges((dialler, listener), [_range_message(each) for each in ranges])
-    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _RANGES else None
+        case [int(entries), *_] if kind == _COMMITTED and 0 <= entries <= MAX_SEQ:
+            return Committed(entries)
+    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _COMMITTED else None
 
 
 def _range_message(data: object) -> RangeMessage:

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
 from logferry.errors import UsageError
+from logferry.node import documents
 from logferry.node.carrying import BundleResult, ImportResult, Proof
+from logferry.node.documents import Document
 from logferry.node.log import Log
 from logferry.node.node import Node, scope_of, span_of
 from logferry.node.reading import read_pages
@@ -112,6 +114,27 @@ class AsyncNode:
         self, topic: str | None = None, *, author: str | None = None, everything: bool = False
     ) -> bool:
         return await asyncio.to_thread(self._node.unfollow, topic, author=author, everything=everything)
+
+    async def define_schema(self, name: str, fields: Mapping[str, str], *, description: str = "") -> str:
+        return await asyncio.to_thread(self._node.define_schema, name, fields, description=description)
+
+    async def create_document(self, schema_id: str, fields: Mapping[str, Any]) -> Document:
+        return await asyncio.to_thread(self._node.create_document, schema_id, fields)
+
+    async def update_document(self, document_id: str, fields: Mapping[str, Any]) -> Document:
+        return await asyncio.to_thread(self._node.update_document, document_id, fields)
+
+    async def delete_document(self, document_id: str) -> Document:
+        return await asyncio.to_thread(self._node.delete_document, document_id)
+
+    async def document(self, document_id: str) -> Document | None:
+        return await asyncio.to_thread(self._node.document, document_id)
+
+    async def documents(self, schema_id: str, *, deleted: bool = False) -> AsyncIterator[Document]:
+        pages = documents.pages(self._node._home, documents.check_schema_id(schema_id), deleted)
+        while (page := await asyncio.to_thread(next, pages, None)) is not None:
+            for document in page:
+                yield document
 
     async def connect(self, ticket: str) -> None:
         await asyncio.to_thread(self._node.connect, ticket)

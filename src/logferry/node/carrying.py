@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING
 
 from logferry.errors import InputError, UsageError
 from logferry.formats.keys import parse_public_key
+from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
 from logferry.lake.bundles import files, proofs
 from logferry.lake.bundles.importing import store_all
+from logferry.lake.bundles.p2panda_import import stored_aside
+from logferry.lake.bundles.p2panda_lines import read_lines
 from logferry.lake.bundles.packing import BundleResult, write_bundle
 from logferry.lake.bundles.proofs import Proof
 from logferry.lake.bundles.tally import ImportResult, Tally
 from logferry.lake.bundles.unpacking import unpack
+from logferry.node.documents import check_schema_id
 from logferry.node.results import Progress
 from logferry.store.logs import MAX_SEQ
 
@@ -24,7 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = ["BundleResult", "ImportResult", "Proof", "bundle", "import_file", "prove", "verify"]
 
-_READERS = {"bundle": unpack}
+_READERS = {"bundle": unpack, "p2panda": read_lines}
 
 logger = logging.getLogger("logferry")
 
@@ -37,7 +41,10 @@ def bundle(
     progress: Progress | None,
 ) -> BundleResult:
     if topics is not None:
-        topics = [check_topic(topic) for topic in ([topics] if isinstance(topics, str) else topics)]
+        topics = [
+            check_schema_id(name) if looks_like_schema_id(name) else check_topic(name)
+            for name in ([topics] if isinstance(topics, str) else topics)
+        ]
     key = None if peer is None else parse_public_key(peer)
     with home.borrow() as store:
         return write_bundle(store, Path(path).expanduser(), topics, key, progress)
@@ -54,7 +61,8 @@ def import_file(
             raise InputError(f"{path} is a proof, which `logferry verify` reads; nothing was stored")
         size = os.fstat(file.fileno()).st_size
         cargo = _READERS[format](path, file, tally, lambda done: progress(done, size) if progress else None)
-        store_all(cargo, home.writing, home.key.public, tally)
+        native = stored_aside(cargo, home.path, home.writing, home.key.public, tally)
+        store_all(native, home.writing, home.key.public, tally)
     with home.reading() as store:
         result = tally.result(store)
     for line in (*result.problems, *result.gaps, *result.forks):

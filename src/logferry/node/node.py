@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import partial
 from itertools import chain
@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from logferry.errors import UsageError
 from logferry.formats.keys import parse_public_key
+from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Follow, Scope
 from logferry.formats.topics import check_topic
+from logferry.node import documents
 from logferry.node.address import Address
 from logferry.node.config import check_compression
+from logferry.node.documents import Document
 from logferry.node.home import Home
 from logferry.node.log import Log
 from logferry.node.reading import read_pages
@@ -133,8 +136,12 @@ class Node:
     ) -> None:
         """Store, and pass on, a topic, an author, one author's topic, or everything.
 
-        `tail` takes only the newest entries of each log; `max_payload` leaves out larger payloads.
+        `tail` takes only the newest entries of each log; `max_payload` leaves out larger payloads. In place of a
+        topic, a p2panda schema id follows that schema's documents, which go whole.
         """
+        if topic and looks_like_schema_id(topic):
+            _check_whole(author, everything or None, tail, max_payload)
+            return documents.follow(self._home, topic)
         if not (tail is None or 1 <= tail <= MAX_SEQ) or not (
             max_payload is None or 0 <= max_payload <= MAX_SEQ
         ):
@@ -142,14 +149,41 @@ class Node:
                 "a tail is at least 1 entry, and a payload limit at least 0 bytes; both are below 2**63"
             )
         with self._home.writing() as store:
-            store.interests.follow(Follow(_chosen_scope(topic, author, everything), tail, max_payload))
+            return store.interests.follow(Follow(_chosen_scope(topic, author, everything), tail, max_payload))
 
     def unfollow(
         self, topic: str | None = None, *, author: str | None = None, everything: bool = False
     ) -> bool:
-        """Undo the same `follow`; False if there was none. What is held stays, and is still passed on."""
+        """Undo the same `follow`; False if there was none. What is held stays, and a topic's is still passed on."""
+        if topic and looks_like_schema_id(topic):
+            _check_whole(author, everything or None)
+            return documents.unfollow(self._home, topic)
         with self._home.writing() as store:
             return store.interests.unfollow(_chosen_scope(topic, author, everything))
+
+    def define_schema(self, name: str, fields: Mapping[str, str], *, description: str = "") -> str:
+        """Publish and follow a p2panda schema, and return its id. `fields` maps names to types, such as "int"."""
+        return documents.define_schema(self._home, name, fields, description)
+
+    def create_document(self, schema_id: str, fields: Mapping[str, Any]) -> Document:
+        """It needs every field of its schema. A node follows each schema that it writes in."""
+        return documents.create(self._home, schema_id, fields)
+
+    def update_document(self, document_id: str, fields: Mapping[str, Any]) -> Document:
+        """Set some fields, on top of every edit that this node holds."""
+        return documents.change(self._home, document_id, fields or {})
+
+    def delete_document(self, document_id: str) -> Document:
+        """For good, on every node, whatever was edited meanwhile. Its history stays in the logs."""
+        return documents.change(self._home, document_id, None)
+
+    def document(self, document_id: str) -> Document | None:
+        """Its present view, or None if it is not held."""
+        return documents.read(self._home, document_id)
+
+    def documents(self, schema_id: str, *, deleted: bool = False) -> Iterator[Document]:
+        """A schema's documents, in order of id. With `deleted`, those too."""
+        return chain.from_iterable(documents.pages(self._home, documents.check_schema_id(schema_id), deleted))
 
     def connect(self, ticket: str) -> None:
         """Keep a live link to a peer until the node closes, redialling as needed. Returns at once."""
@@ -299,6 +333,11 @@ def _chosen_scope(topic: str | None, author: str | None, everything: bool) -> Sc
     if everything == (topic is not None or author is not None):
         raise UsageError("name a topic, an author or both, or else ask for everything")
     return scope_of(topic, author)
+
+
+def _check_whole(*narrowings: object) -> None:
+    if any(narrowing is not None for narrowing in narrowings):
+        raise UsageError("a schema is followed whole: with no author, tail or payload limit, and by itself")
 
 
 def _reachable(address: Address) -> Address:

@@ -46,6 +46,7 @@ class Fork:
 
     author: str
     topic: str
+    """Or for a p2panda log, its schema id."""
     generation: int
     seq: int
 
@@ -65,7 +66,7 @@ class SyncResult:
     lacking: int = 0
     """Payloads that this node wants, and that the peer does not have either."""
     undelivered: tuple[str, ...] = ()
-    """This node's own topics that the peer does not hold whole, usually since it does not follow them."""
+    """This node's own topics and schemas that the peer does not hold whole, usually since it does not follow them."""
     forks: tuple[Fork, ...] = ()
     """Forks that this node learned of."""
     problems: tuple[str, ...] = ()

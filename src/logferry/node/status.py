@@ -3,21 +3,26 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from logferry.formats.foreign import Format
 from logferry.formats.scopes import EVERYTHING
 from logferry.store import Store
+from logferry.store.foreign import ForeignLog
 from logferry.store.logs import Log
 
 
 def read_status(store: Store, owner: bytes) -> dict[str, Any]:
     held, delivered = store.logs.within(EVERYTHING), store.peers.best_holdings(owner)
-    logs = [_log(store, log) for log in held]
+    foreign = [log for logs in store.foreign.values() for log in logs.within(EVERYTHING)]
+    logs = [_log(store, log) for log in held] + [_foreign_log(log) for log in foreign]
+    interests = [store.interests, *(logs.interests for logs in store.foreign.values())]
     own = [log for log in held if log.name.author == owner]
     return {
         "id": owner.hex(),
         "entries": sum(log["entries"] for log in logs),
         "undelivered": sum(max(0, log.served(log.top) - delivered.get(log.id, 0)) for log in own),
         "logs": logs,
-        "forks": [_name(log) | {"seq": log.fork} for log in held if log.fork is not None],
+        "forks": [_name(log) | {"seq": log.fork} for log in held if log.fork is not None]
+        + [_foreign_name(log) | {"seq": log.fork} for log in foreign if log.fork is not None],
         "follows": [
             {
                 "topic": scope.topic,
@@ -25,7 +30,8 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
                 "tail": tail,
                 "max_payload": size,
             }
-            for scope, tail, size in store.interests.follows()
+            for each in interests
+            for scope, tail, size in each.follows()
         ],
         "peers": [
             {"id": key.hex(), "last_seen": _time(seen_us), "behind": behind, "ahead": ahead}
@@ -38,9 +44,20 @@ def _name(log: Log) -> dict[str, Any]:
     return {"author": log.name.author.hex(), "topic": log.name.topic, "generation": log.name.generation}
 
 
+def _foreign_name(log: ForeignLog) -> dict[str, Any]:
+    format, author, log_id, topic = log.name
+    return {"format": str(format), "author": author.hex(), "log_id": log_id, "topic": topic, "generation": 0}
+
+
+def _foreign_log(log: ForeignLog) -> dict[str, Any]:
+    heights = dict.fromkeys(("entries", "height", "latest"), log.served)
+    return _foreign_name(log) | heights | {"absent_payloads": 0, "ended": False}
+
+
 def _log(store: Store, log: Log) -> dict[str, Any]:
     top = log.served(log.top)
     return _name(log) | {
+        "format": str(Format.BAMBOO),
         "entries": log.held if top == log.top else store.entries.count(log.id, 1, top),
         "height": log.served(log.height),
         "latest": top,

@@ -5,7 +5,9 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
+from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.scopes import Scope
+from logferry.formats.topics import LogName
 from logferry.mesh.context import Fetch, LinkOptions, Report
 from logferry.node.home import Home
 from logferry.node.network import Network
@@ -35,6 +37,7 @@ async def sync(
             result = await asyncio.to_thread(_judge_fetch, home, options.fetch, result)
         elif result.complete:
             result = await asyncio.to_thread(_judge_delivery, home, ticket, own_logs, result)
+            result = await asyncio.to_thread(_judge_schemas, home, report.schemas, result)
         if result.complete:
             return result
         problems += result.problems
@@ -52,7 +55,13 @@ def _result(report: Report) -> SyncResult:
         complete=report.is_complete,
         lacking=report.lacking,
         forks=tuple(
-            Fork(author=n.author.hex(), topic=n.topic, generation=n.generation, seq=seq) for n, seq in forks
+            Fork(
+                author=n.author.hex(),
+                topic=n.topic,
+                generation=n.generation if isinstance(n, LogName) else 0,
+                seq=seq,
+            )
+            for n, seq in forks
         ),
         problems=tuple(report.problems),
     )
@@ -83,6 +92,17 @@ def _judge_delivery(home: Home, ticket: Ticket, before: list[Log], result: SyncR
                 *(held, now.served(then.top), now.name.topic),
             )
     return replace(result, undelivered=tuple(undelivered), problems=tuple(problems), complete=not problems)
+
+
+def _judge_schemas(home: Home, shared: tuple[str, ...], result: SyncResult) -> SyncResult:
+    with home.reading() as store:
+        written = store.p2panda.topics_of(home.key.public)
+    unshared = [
+        schema_id for schema_id in written if schema_id not in shared and schema_id not in DEFINITIONS
+    ]
+    for schema_id in unshared:
+        logger.warning("this node's edits in %s were not sent: both sides must follow that schema", schema_id)
+    return replace(result, undelivered=(*result.undelivered, *unshared))
 
 
 def _judge_fetch(home: Home, fetch: Fetch, result: SyncResult) -> SyncResult:

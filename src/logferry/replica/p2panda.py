@@ -77,15 +77,16 @@ class _Intake:
             return Outcome(Verdict.REFUSED, "its schema is not followed")
         log = self._logs.get(entry.log)
         verdict = validation.judge(record, self, is_signed=True)
-        if verdict is validation.DUPLICATE:
-            return Outcome(Verdict.DUPLICATE)
         if log and isinstance(verdict, ForkProof):
             rival = verdict.second if verdict.first == entry else verdict.first
             [stored] = self._store.entries.page(log.id, rival.seq, rival.seq)
-            assert isinstance(stored.payload, bytes)
-            return self._keep_proof(log, verdict, record, stored.payload)
+            return self._keep_proof(log, verdict, record, stored.inline)
         if preceding and (proof := find_fork(preceding.entry, entry)):
-            return self._keep_proof(log or self._create(record), proof, record, preceding.payload)
+            outcome = self._keep_proof(log or self._create(record), proof, record, preceding.payload)
+            if verdict is not validation.DUPLICATE:
+                return outcome
+        if verdict is validation.DUPLICATE:
+            return Outcome(Verdict.DUPLICATE)
         if log and log.fork is not None and entry.seq >= log.fork:
             return Outcome(Verdict.FORK, f"its log has forked at entry {log.fork}")
         match verdict:

@@ -34,6 +34,12 @@ class Stored(NamedTuple):
     encoded: bytes
     payload: bytes | Path | None  # always whole and verified
 
+    @property
+    def inline(self) -> bytes:
+        """The payload of a foreign entry, which always lies in the database."""
+        assert isinstance(self.payload, bytes)
+        return self.payload
+
 
 class Entries:
     def __init__(self, db: sqlite3.Connection, files: PayloadFiles) -> None:

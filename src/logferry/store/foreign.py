@@ -72,6 +72,19 @@ class ForeignLogs(Generic[E]):
         source = f"logs WHERE format != 'bamboo' AND format = ? AND {condition}"
         return self._select(f"{source} ORDER BY topic, author, log_id < 0, log_id", *values)
 
+    def of_topic(self, topic: str) -> Iterator[ForeignLog]:
+        """In the order of their keys."""
+        return self._select(f"{_BY_TOPIC} ORDER BY author, log_id < 0, log_id", topic)
+
+    def topics_of(self, author: bytes) -> list[str]:
+        query = "SELECT DISTINCT +topic FROM logs WHERE +format = ? AND author = ?"
+        return sorted(topic for (topic,) in self._db.execute(query, (self.format, author)))
+
+    def forked_after(self, arrival: int) -> Iterator[ForeignLog]:
+        """The logs that have gained a proof since then."""
+        source = "logs WHERE +format = ? AND id IN (SELECT log FROM forks NOT INDEXED WHERE arrival > ?)"
+        return self._select(source, arrival)
+
     def changed_after(self, topic: str, arrival: int) -> Iterator[ForeignLog]:
         return self._select(f"{_BY_TOPIC} AND changed > ?", topic, arrival)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from logferry.errors import HomeError, InputError
 from logferry.formats import bamboo
 from logferry.formats.lipmaa import lower_pool
+from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import EVERYTHING, Scope
-from logferry.lake.bundles import files, frames, payloads, records
+from logferry.lake.bundles import files, frames, p2panda_packing, payloads, records
 from logferry.lake.bundles.records import Carried, End, Forked, Listed, Payload, Spare, Start
 from logferry.store import Store
 from logferry.store.logs import Log
@@ -38,11 +39,13 @@ def write_bundle(
     progress: Callable[[int, int], None] | None,
 ) -> BundleResult:
     with store.snapshot():
-        logs = _chosen_logs(store, topics)
+        schema_ids = None if topics is None else list(filter(looks_like_schema_id, topics))
+        foreign = p2panda_packing.chosen_logs(store, schema_ids)
+        logs = _chosen_logs(store, topics, {log.name.topic for log in foreign})
         held_by_peer = {} if peer is None else _held_by(store, peer)
         runs = [(log, run) for log in logs for run in _runs(store, log, held_by_peer.get(log.id, 0) + 1)]
         forks = [Forked(log.name, proof) for log in logs if (proof := store.logs.proof(log))]
-    total = sum(run.last + 1 - run.first for _, run in runs)
+    total = sum(run.last + 1 - run.first for _, run in runs) + sum(log.served for log in foreign)
     contents = b"".join([records.encode(run) for _, run in runs] + [records.encode(fork) for fork in forks])
     done = without_payload = 0
     with files.replacing(path, "bundle", frames.FRAME_START) as file:
@@ -55,19 +58,25 @@ def write_bundle(
                     without_payload += not record.has_payload
                     if progress:
                         progress(done, total)
+        for other in foreign:
+            file.writelines(map(records.encode, p2panda_packing.pieces_of(store, other)))
+            done += other.served
+            if progress:
+                progress(done, total)
         file.write(contents + records.encode(End()))
         size = file.tell()
-    log_count = len({run.name for _, run in runs})
+    log_count = len({run.name for _, run in runs}) + len(foreign)
+    fork_count = len(forks) + sum(log.fork is not None for log in foreign)
     return BundleResult(
-        entries=done, without_payload=without_payload, logs=log_count, forks=len(forks), size=size
+        entries=done, without_payload=without_payload, logs=log_count, forks=fork_count, size=size
     )
 
 
-def _chosen_logs(store: Store, topics: Sequence[str] | None) -> list[Log]:
+def _chosen_logs(store: Store, topics: Sequence[str] | None, held_schemas: set[str]) -> list[Log]:
     if topics is None:
         return store.logs.within(EVERYTHING)
     by_topic = {topic: store.logs.within(Scope(topic)) for topic in sorted(topics)}
-    if unheld := [topic for topic, logs in by_topic.items() if not logs]:
+    if unheld := [topic for topic, logs in by_topic.items() if not (logs or topic in held_schemas)]:
         complaint = f"this node holds nothing in {', '.join(unheld)}"
         if len(unheld) == len(by_topic):
             raise InputError(f"{complaint}; no bundle was written")

@@ -27,6 +27,7 @@ class _Kind(IntEnum):
     PAYLOAD = 5
     SPARE = 6
     FORK = 7
+    P2PANDA = 8
 
 
 class Start(NamedTuple):
@@ -69,11 +70,19 @@ class Forked(NamedTuple):
     proof: ForkProof
 
 
+class Operation(NamedTuple):
+    """A p2panda entry, with its operation or the next piece of it."""
+
+    entry: bytes
+    is_last: bool
+    data: bytes
+
+
 class Unknown(NamedTuple):
     is_optional: bool
 
 
-Known = Start | End | Listed | Carried | Payload | Spare | Forked
+Known = Start | End | Listed | Carried | Payload | Spare | Forked | Operation
 
 
 def encode(record: Known) -> bytes:
@@ -89,6 +98,10 @@ def encode(record: Known) -> bytes:
             return frames.encode(_Kind.LISTED, names.encode(name) + name.author + span)
         case Forked(name, proof):
             return frames.encode(_Kind.FORK, names.encode(name) + proof.first.encoded + proof.second.encoded)
+        case Operation(encoded, is_last, data):
+            return frames.encode(
+                _Kind.P2PANDA, varu64.encode(len(encoded)) + encoded + bytes([is_last]) + data
+            )
         case Start(version):
             return frames.encode(_Kind.START, _TITLE + varu64.encode(version))
         case End():
@@ -110,6 +123,10 @@ def decode(kind: int, body: bytes) -> Known | Unknown:
             return _listed(body)
         case _Kind.FORK:
             return _forked(body)
+        case _Kind.P2PANDA:
+            length, start = varu64.decode(body)
+            is_last, at = varu64.decode(body, start + length)
+            return Operation(body[start : start + length], bool(is_last), body[at:])
         case _Kind.START:
             return Start(varu64.decode(body, len(_TITLE))[0])
         case _Kind.END:

@@ -1,6 +1,6 @@
 """Accounting for every entry that an import meets, or should have met."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from logferry.formats.topics import LogName
@@ -44,6 +44,8 @@ class Tally:
         self._accounts: dict[LogName, _Account] = defaultdict(_Account)
         self._flaws: list[str] = []
         self._flaws_left_out = 0
+        self._foreign: Counter[Verdict] = Counter()
+        self._foreign_forks: dict[str, None] = {}
 
     def flaw(self, text: str) -> None:
         """Of the file as a whole."""
@@ -51,6 +53,18 @@ class Tally:
             self._flaws_left_out += 1
         elif text not in self._flaws:
             self._flaws.append(text)
+
+    def accept(self, verdict: Verdict) -> None:
+        """A foreign entry was stored, or was a duplicate."""
+        self._foreign[verdict] += 1
+
+    def refuse(self, text: str) -> None:
+        """A foreign entry was not stored."""
+        self._foreign[Verdict.INVALID] += 1
+        self.flaw(text)
+
+    def note_fork(self, text: str) -> None:
+        self._foreign_forks[text] = None
 
     def mention(self, name: LogName) -> None:
         self._accounts.setdefault(name, _Account())
@@ -75,8 +89,9 @@ class Tally:
                 self.fail(name, seq, outcome.reason)
 
     def result(self, store: Store) -> ImportResult:
-        stored = duplicate = invalid = 0
-        losses, gaps, forks = [], [], []
+        stored, duplicate = self._foreign[Verdict.STORED], self._foreign[Verdict.DUPLICATE]
+        invalid = self._foreign[Verdict.INVALID]
+        losses, gaps, forks = [], [], list(self._foreign_forks)
         for name, account in self._accounts.items():
             failures = {reason: ranges.union(pieces) for reason, pieces in account.failed.items()}
             met = ranges.union([*account.stored, *account.duplicate, *_all(failures)])

@@ -10,17 +10,32 @@ from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
 from logferry.lake.bundles import frames, records
 from logferry.lake.bundles.importing import Cargo
-from logferry.lake.bundles.records import Carried, End, Forked, Listed, Payload, Spare, Start, Unknown
+from logferry.lake.bundles.p2panda_import import Found
+from logferry.lake.bundles.p2panda_packing import Assembler
+from logferry.lake.bundles.records import (
+    Carried,
+    End,
+    Forked,
+    Listed,
+    Operation,
+    Payload,
+    Spare,
+    Start,
+    Unknown,
+)
 from logferry.lake.bundles.tally import Tally
 from logferry.replica import Arrival, Piece
 
 _MAX_SPARES = 256  # two lower pools are fewer
 
 
-def unpack(path: Path, file: BinaryIO, tally: Tally, on_read: Callable[[int], None]) -> Iterator[Cargo]:
-    unpacker = _Unpacker(tally)
+def unpack(
+    path: Path, file: BinaryIO, tally: Tally, on_read: Callable[[int], None]
+) -> Iterator[Cargo | Found]:
+    unpacker, assembler = _Unpacker(tally), Assembler(tally)
     for record in _records(path, file, tally, on_read):
-        yield from unpacker.take(record)
+        yield from assembler.take(record) if isinstance(record, Operation) else unpacker.take(record)
+    assembler.give_up()
     yield from unpacker.give_up_payload()
 
 

@@ -1,0 +1,1 @@
+"""p2panda's logs on a native link, in p2panda's own messages."""

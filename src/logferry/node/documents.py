@@ -1,0 +1,134 @@
+"""p2panda's documents in a home, with ids as text."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from logferry.errors import InputError, UsageError
+from logferry.formats.p2panda import authoring, documents, ids
+from logferry.formats.p2panda.operations import Operation
+from logferry.formats.p2panda.schemas import Schema
+from logferry.formats.p2panda.texts import from_text, parse_id, to_text
+from logferry.formats.scopes import Follow, Scope
+from logferry.formats.varu64 import Malformed
+from logferry.node.home import Home
+from logferry.replica import Verdict, ingest, p2panda
+from logferry.store import Store
+
+_PAGE_DOCUMENTS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    """A p2panda document, as all the operations that this node holds leave it."""
+
+    id: str
+    schema_id: str
+    view_id: str
+    """Its newest operations. Nodes with the same view id show the same fields."""
+    deleted: bool
+    fields: dict[str, Any]
+    """Empty once it is deleted."""
+
+
+def check_schema_id(text: str) -> str:
+    try:
+        ids.parse_schema_id(text := text.strip())
+    except Malformed as error:
+        raise UsageError(str(error)) from None
+    return text
+
+
+def follow(home: Home, schema_id: str) -> None:
+    with home.writing() as store:
+        store.p2panda.interests.follow(Follow(Scope(check_schema_id(schema_id))))
+
+
+def unfollow(home: Home, schema_id: str) -> bool:
+    with home.writing() as store:
+        return store.p2panda.interests.unfollow(Scope(check_schema_id(schema_id)))
+
+
+def define_schema(home: Home, name: str, fields: Mapping[str, str], description: str) -> str:
+    with home.writing() as store:
+        schema = authoring.define_schema(name, description, fields, partial(_publish, home, store))
+        store.p2panda.interests.follow(Follow(Scope(schema.id)))
+    return schema.id
+
+
+def create(home: Home, schema_id: str, fields: Mapping[str, Any]) -> Document:
+    with home.writing() as store:
+        schema = _schema(store, check_schema_id(schema_id))
+        document_id = _publish(home, store, authoring.create(schema, from_text(schema, fields)))
+        return _public(_view(store, document_id), schema)
+
+
+def change(home: Home, document_id: str, fields: Mapping[str, Any] | None) -> Document:
+    """Without fields, delete it."""
+    with home.writing() as store:
+        document = _view(store, parse_id(document_id))
+        if fields is None:
+            schema, operation = None, authoring.delete(document)
+        else:
+            schema = _schema(store, document.schema_id)
+            operation = authoring.update(schema, document, from_text(schema, fields))
+        own_id = _publish(home, store, operation)
+        if own_id not in (changed := _view(store, document.id)).order:
+            raise InputError(
+                "this node can no longer edit the document: an earlier edit of its own is withheld"
+            )
+        return _public(changed, schema)
+
+
+def read(home: Home, document_id: str) -> Document | None:
+    with home.reading() as store:
+        document = store.documents.view(parse_id(document_id))
+        return _public(document, store.documents.schema(document.schema_id)) if document else None
+
+
+def pages(home: Home, schema_id: str, with_deleted: bool) -> Iterator[list[Document]]:
+    """`schema_id` has been checked."""
+    after = b""
+    while True:
+        with home.reading() as store:
+            schema = store.documents.schema(schema_id)
+            views = dict(store.documents.views(schema_id, after, _PAGE_DOCUMENTS))
+        yield [
+            _public(view, schema) for view in views.values() if view and (with_deleted or not view.is_deleted)
+        ]
+        if len(views) < _PAGE_DOCUMENTS:
+            return
+        after = max(views)
+
+
+def _publish(home: Home, store: Store, operation: Operation) -> bytes:
+    record = authoring.sign(home.key, operation, store.documents)
+    checked = p2panda.Checked(p2panda.Batch([record], asked_for=True))
+    [outcome] = ingest(store, home.key.public, checked, time.time())
+    if outcome.verdict is not Verdict.STORED:
+        raise InputError(f"nothing was written: this node's entry was refused, as {outcome.reason}")
+    return record.id
+
+
+def _schema(store: Store, schema_id: str) -> Schema:
+    if (schema := store.documents.schema(schema_id)) is None:
+        raise InputError(f"this node does not hold the definition of {schema_id}; follow it and sync first")
+    return schema
+
+
+def _view(store: Store, document_id: bytes) -> documents.Document:
+    if (document := store.documents.view(document_id)) is None:
+        raise InputError(f"this node holds no document {document_id.hex()}")
+    return document
+
+
+def _public(document: documents.Document, schema: Schema | None) -> Document:
+    return Document(
+        id=document.id.hex(),
+        schema_id=document.schema_id,
+        view_id=ids.view_id_text(document.view_id),
+        deleted=document.is_deleted,
+        fields=to_text(schema, document.fields or {}),
+    )
