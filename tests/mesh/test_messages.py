@@ -69,9 +69,9 @@ def test_an_impossible_head_is_refused(at, value):
     [(b"", 64 << 20), (b"\x82\x18\x42", 64 << 10), (b"\x84\x02", 1 << 20), (b"\x83\x0a", 64 << 20)],
 )
 def test_a_large_message_is_refused_before_it_has_come(start, limit):
-    assert not list(MessageReader().receive(varu64.encode(limit) + start))
+    assert not list(m.MessageReader().receive(varu64.encode(limit) + start))
     with pytest.raises(Violation, match=f"the limit is {limit} "):
-        list(MessageReader().receive(varu64.encode(limit + 1) + start))
+        list(m.MessageReader().receive(varu64.encode(limit + 1) + start))
 
 
 def test_a_peers_text_cannot_steer_a_terminal():

@@ -120,14 +120,11 @@ def test_the_public_entries_are_imported_in_any_order(node, load, order, monkeyp
 
 
 def test_no_invalid_public_row_is_stored_and_the_fork_is_kept(node, load):
-    alice = node()
-    load(alice, map(json.dumps, vectors("entries")))
-    result = load(alice, map(json.dumps, vectors("invalid")))
-    assert counts(result) == (0, 0, 21)
-    assert sorted(int(problem.split(":")[0].removeprefix("line ")) for problem in result.problems) == [
-        *range(1, 22)
-    ]
-    assert len(result.forks) == len(alice.status()["forks"]) == 1
+    for number, row in enumerate(vectors("invalid"), 1):
+        with node(str(number)) as alice:
+            result = load(alice, map(json.dumps, [*vectors("entries"), row]))
+            assert counts(result) == (64, 0, 1) and result.problems[0].startswith("line 65: ")
+            assert len(result.forks) == len(alice.status()["forks"]) == (number == 21)
 
 
 def test_a_file_as_users_save_it_is_read_and_bad_lines_are_named(node, load):
