@@ -1,3 +1,4 @@
+from collections import namedtuple
 import orjson
 import pytest
 from hypothesis import given
@@ -19,13 +20,15 @@ ALICE = ENTRIES[0].author.hex()
 def file(tmp_path):
     return Hub(tmp_path, "hub").publish(ENTRIES, PAYLOADS)
 
+Copy = namedtuple("Copy", "generation entry received_us state payload")
+
 
 def inspect(lake):
     (manifest,), findings = published(lake), []
     inspection = Inspection(Folder(lake), manifest.hub, manifest.segments[0], findings.append)
     if not inspection.is_as_published:
         inspection.report_losses(manifest.segments[0])
-    copies = list(inspection.copies())
+    copies = list(map(Copy._make, inspection.copies()))
     assert [(copy.generation, copy.entry) for copy in copies] == list(inspection.entries())
     return copies, findings
 

@@ -86,6 +86,20 @@ def test_spark_connect_needs_no_java_on_the_client(embedded, connect_server, tmp
     assert (result.returncode, noise(result)) == (1, []) and "`nope` cannot be resolved" in result.stderr
 
 
+_STREAM = """
+import sys, logferry.spark
+spark = logferry.spark.session(remote=sys.argv[1])
+writer = logferry.spark.read_stream(spark, sys.argv[2], "forked").writeStream.trigger(availableNow=True)
+writer.format("memory").queryName("sunk").start().awaitTermination()
+print([row.data._text for row in spark.table("sunk").collect()])
+"""
+
+
+def test_a_stream_through_spark_connect(embedded, connect_server):
+    result = run(sys.executable, "-c", _STREAM, connect_server, embedded.lake)
+    assert result.stdout == "['first']\n", result.stderr
+
+
 def test_following_and_compacting_through_spark_connect(connect_server, tmp_path):
     hub, log = Hub(tmp_path, "hub"), signed_log(PAYLOADS[:4])
     command = [

@@ -17,8 +17,7 @@ TRUNK = signed_log(PAYLOADS)
 
 def outline_of(entries):
     outline = Outline()
-    for entry in sorted(entries, key=lambda entry: entry.seq):
-        outline.add(entry)
+    outline.add(list(entries))
     outline.sound = list(outline.held)
     outline.settle()
     return Outline.decode(outline.encode())

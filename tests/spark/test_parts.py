@@ -4,31 +4,33 @@ import json
 import random
 from collections import Counter
 
+import pyarrow.parquet as pq
 import pytest
 
 from logferry.errors import SetupError
 from logferry.formats.bamboo import Entry
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
-from logferry.spark import shapes, wire
-from logferry.spark.checking import Checker
+from logferry.spark import checking, shapes, wire
 from logferry.spark.reading import Routing
 from logferry.spark.sessions import check_java
 
 from support.logs import numbered, signed_log
 
 
-def test_a_signature_is_checked_once_however_many_copies_and_audits(tmp_path, monkeypatch):
+@pytest.mark.parametrize("held_bytes", [0, 1 << 20])
+def test_a_signature_is_checked_once_however_many_copies_and_audits(tmp_path, monkeypatch, held_bytes):
     checked, is_signed = [], Entry.is_signed
     monkeypatch.setattr(Entry, "is_signed", lambda entry: checked.append(entry.seq) or is_signed(entry))
-    sources = {1: [None, "north"], 2: ["north", "south"], 3: ["south"]}  # None: from an earlier audit
-    rows = [
-        wire.CopyRow(0, "readings/ab/0", 0, entry.seq, entry.encoded, None, State.ABSENT, 0, "hub", segment)
-        for entry in signed_log(numbered(3))
-        for segment in sources[entry.seq]
-    ]
-    list(Checker(Folder(tmp_path), None)(wire.batched(rows, wire.COPIES, "payload")))
-    assert checked == [2, 3]
+    monkeypatch.setattr(checking, "HELD_BYTES", held_bytes)
+    records = [(entry, 0, State.ABSENT, None, "hub") for entry in signed_log(numbered(6))]
+    pieces = [
+        wire.Piece(0, "readings/ab/0", 0, first, segment, wire.pack(records[first - 1 : last]))
+        for segment, first, last in [(None, 1, 2), ("north", 1, 5), ("south", 3, 4), ("south", 5, 6)]
+    ]  # None: from an earlier audit
+    list(checking.Checker(Folder(tmp_path), None)(wire.batched(pieces, wire.PIECES, "data")))
+    (written,) = tmp_path.glob("entries/*/*/*")
+    assert (checked, pq.ParquetFile(written).read()["seq"].to_pylist()) == ([3, 4, 5, 6], [1, 2, 3, 4, 5, 6])
 
 
 def test_one_log_is_spread_evenly_and_topics_keep_apart():

@@ -3,13 +3,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 
 import pytest
 from pyspark.errors import StreamingQueryException
 
 from logferry import Node
 from logferry.errors import InputError
-from logferry.spark import audit, read_stream, sql
+from logferry.spark import audit, read, read_stream, sql
 
 from support.lakes import Hub
 from support.logs import signed_log
@@ -47,7 +49,8 @@ def test_a_running_stream_gets_what_audits_verify_and_can_see_a_later_fork(spark
         assert after_an_audit() == list(range(1, 9))
     finally:
         query.stop()
-    assert sql(spark, tmp_path, "select max(forked_at) from logs").first()[0] == 7
+    forks = sql(spark, tmp_path, "SELECT author, log_id, forked_at FROM logs WHERE forked_at > 0")
+    assert list(map(tuple, forks.collect())) == [(LOG[0].author.hex(), LOG[0].log_id, 7)]
 
 
 def test_a_checkpoint_outlives_a_crash_the_tables_and_the_type_of_data(spark, tmp_path):
@@ -71,36 +74,41 @@ def test_a_checkpoint_outlives_a_crash_the_tables_and_the_type_of_data(spark, tm
     assert texts(read_stream(spark, lake, "readings")) == ["1", "2", "3", "5", "high"]
 
 
-def test_from_a_serving_hub_to_a_following_audit_that_is_stopped_by_ctrl_c(spark, tmp_path):
-    home, lake = tmp_path / "home", tmp_path / "lake"
-    Node(home).close()
-    serve = [
-        *LOGFERRY,
-        "serve",
-        "--home",
-        home,
-        "--listen",
-        "127.0.0.1:0",
-        "--lake",
-        lake,
-        "--export-every",
-        "0.1",
-    ]
-    follow = [*LOGFERRY, "audit", lake, "--follow", "--every", "0.2", "--json"]
+@contextmanager
+def running(*arguments, env=None):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(serve, **pipes) as hub, Node(home) as node:
+    with subprocess.Popen([*LOGFERRY, *map(str, arguments)], env=env, **pipes) as process:
         try:
-            hub.stdout.readline()
-            with subprocess.Popen(follow, env=spark_environment(tmp_path), **pipes) as audits:
-                try:
-                    counts = [json.loads(audits.stdout.readline())["entries"]]
-                    for n in range(2):
-                        node.log("readings").append({"n": n})
-                        counts.append(json.loads(audits.stdout.readline())["entries"])
-                    audits.send_signal(signal.SIGINT)
-                    assert (counts, audits.wait(60), audits.stderr.read()) == ([0, 1, 2], 0, "")
-                finally:
-                    audits.kill()
+            yield process
         finally:
-            hub.terminate()
-    assert list(lake.glob("tables/checkpoint/commits/*"))
+            process.kill()
+
+
+def await_entries(follower, count):
+    while json.loads(follower.stdout.readline())["entries"] != count:
+        pass
+
+
+def test_from_a_serving_hub_to_a_following_audit_that_is_killed_and_then_stopped(spark, tmp_path):
+    home, lake, env = tmp_path / "home", tmp_path / "lake", spark_environment(tmp_path)
+    serve = ["serve", "--home", home, "--listen", "127.0.0.1:0", "--lake", lake, "--export-every", 0.1]
+    follow = ["audit", lake, "--follow", "--every", 0.2, "--json"]
+    with Node(home) as node, running(*serve) as hub:
+        log = node.log("readings")
+        hub.stdout.readline()
+        with running(*follow, env=env) as follower:
+            await_entries(follower, 0)
+            log.append({"n": 1})
+            await_entries(follower, 1)
+            batches = len(list(lake.glob("tables/checkpoint/offsets/[0-9]*")))
+            log.append({"n": 2})
+            while len(list(lake.glob("tables/checkpoint/offsets/[0-9]*"))) == batches:
+                time.sleep(0.05)  # so that the kill lands inside a batch
+        with running(*follow, env=env) as follower:
+            await_entries(follower, 2)
+            log.append({"n": 3})
+            await_entries(follower, 3)
+            follower.send_signal(signal.SIGINT)
+            assert follower.wait(60) == 0
+            assert [line for line in follower.stderr if "checking rows" not in line] == []
+    assert sorted(row.data.n for row in read(spark, lake, "readings").collect()) == [1, 2, 3]

@@ -35,12 +35,10 @@ class State(IntEnum):
     INLINE = 4
 
 
-class Copy(NamedTuple):
-    generation: int
-    entry: Entry
-    received_us: int
-    state: State
-    payload: bytes | None  # for State.FILE, the file's name
+_INLINE = State.INLINE
+
+# The generation, the entry, when it arrived, its state, and its payload or the name of its payload's file.
+Copy = tuple[int, Entry, int, State, bytes | None]
 
 
 class Cells(NamedTuple):
@@ -128,8 +126,12 @@ class Inspection:
 
     def copies(self) -> Iterator[Copy]:
         """Damaged rows too, if their entry can be read, since it may still link others."""
+        topic, may_be_erased = self._segment.topic, self._erasures is not None
         for cells in self._rows:
-            if copy := self._copy(cells):
+            entry = _decoded(cells)
+            if entry and not may_be_erased and _is_plainly_sound(cells, entry, topic):
+                yield cells.generation, entry, cells.received_at, _INLINE, cells.payload  # type: ignore[misc]
+            elif copy := self._copy(cells, entry):
                 yield copy
 
     def entries(self) -> Iterator[tuple[int, Entry]]:
@@ -153,8 +155,7 @@ class Inspection:
             for lost in ranges.without([(span[0], span[1])], held.get((author, generation), [])):
                 self._find(Kind.MISSING, "published, but not in its segment", author, generation, *lost)
 
-    def _copy(self, cells: Cells) -> Copy | None:
-        entry = _decoded(cells)
+    def _copy(self, cells: Cells, entry: Entry | None) -> Copy | None:
         generation = entry and self._generation(cells, entry)
         if entry is None or generation is None:
             flaw = "its log id is not that of its topic" if entry else "its entry cannot be read"
@@ -163,14 +164,14 @@ class Inspection:
         received_us = cells.received_at
         if received_us is None or not 0 <= received_us <= LAST_MOMENT_US:
             self._find_damage("its time of arrival is impossible", cells, entry)
-            return Copy(generation, entry, LAST_MOMENT_US, State.DAMAGED, None)
+            return generation, entry, LAST_MOMENT_US, State.DAMAGED, None
         signed = ("bamboo", self._segment.topic, entry.author.hex(), entry.log_id, generation, entry.seq)
         if cells[:6] != signed or cells.hash != entry.hash:
             self._find_damage("its columns and its signed bytes disagree", cells, entry)
-            return Copy(generation, entry, received_us, State.DAMAGED, None)
+            return generation, entry, received_us, State.DAMAGED, None
         if self._erasures and self.is_erased(generation, entry):
-            return Copy(generation, entry, received_us, State.ABSENT, None)
-        return Copy(generation, entry, received_us, *self._payload(cells, entry))
+            return generation, entry, received_us, State.ABSENT, None
+        return generation, entry, received_us, *self._payload(cells, entry)
 
     def _generation(self, cells: Cells, entry: Entry) -> int | None:
         for generation in (cells.generation or 0, 0):
@@ -217,6 +218,22 @@ class Inspection:
     def _find(self, kind: Kind, detail: str, *position: Any) -> None:
         finding = Finding(kind, detail, self._segment.topic, *position)
         self._report(finding._replace(hub=self._hub, file=self._file))
+
+
+def _is_plainly_sound(cells: Cells, entry: Entry, topic: str) -> bool:
+    """A short way to the verdict on most rows. Where it says no, the long way finds out what is the matter."""
+    form, their_topic, author, their_log_id, generation, seq, entry_hash, received_us, _, _, payload = cells
+    return (
+        (form, their_topic, author, their_log_id, seq, entry_hash)
+        == ("bamboo", topic, entry.author.hex(), entry.log_id, entry.seq, entry.hash)
+        and generation is not None
+        and generation >= 0
+        and log_id(topic, generation) == their_log_id
+        and received_us is not None
+        and 0 <= received_us <= LAST_MOMENT_US
+        and payload is not None
+        and entry.matches(payload)
+    )
 
 
 def position_of(cells: Cells) -> tuple[str | None, int | None]:

@@ -1,6 +1,6 @@
 """Sets of sequence numbers, as sorted lists of inclusive ranges that neither touch nor overlap."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from operator import itemgetter
 
@@ -16,8 +16,11 @@ def append(ranges: Ranges, seq: int) -> None:
 
 
 def of(numbers: Iterable[int]) -> Ranges:
+    ordered = sorted(set(numbers))
+    if ordered and ordered[-1] - ordered[0] < len(ordered):
+        return [(ordered[0], ordered[-1])]
     ranges: Ranges = []
-    for seq in sorted(numbers):
+    for seq in ordered:
         append(ranges, seq)
     return ranges
 
@@ -53,6 +56,15 @@ def common(ranges: Ranges, others: Ranges) -> Ranges:
 def holds(ranges: Ranges, seq: int) -> bool:
     index = bisect_right(ranges, seq, key=itemgetter(0))
     return index > 0 and seq <= ranges[index - 1][1]
+
+
+def outside(numbers: list[int], ranges: Ranges) -> list[int]:
+    """Those of some sorted numbers that no range holds."""
+    kept, start = [], 0
+    for first, last in ranges:
+        kept += numbers[start : bisect_left(numbers, first, start)]
+        start = bisect_right(numbers, last, start)
+    return kept + numbers[start:]
 
 
 def size(ranges: Ranges) -> int:

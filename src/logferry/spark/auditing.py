@@ -158,7 +158,7 @@ class _Attempt:
 
     def run(self, full: bool) -> tuple[Version, Plan]:
         """Raises `Disturbed` where a compaction may have spoiled the result."""
-        last, folder = self._last, self._folder
+        last, folder, plan = self._last, self._folder, None
         try:
             plan = Planner(self._spark, self._lake, folder, last, self._present, self._erasures).plan(full)
             if not plan.is_from_scratch and plan.inventory == last.inventory and last.number:
@@ -166,8 +166,11 @@ class _Attempt:
             _keep_receipt(self._receipts, folder, plan.inventory)
             files = self._files(plan)
         except Exception as error:
-            if any(folder.file(name) is None for name in last.files.keys() & self._present.keys()):
-                raise Disturbed(f"files of {folder} were removed during the audit; run it again") from error
+            is_purged = last.files.keys() & self._present.keys() - versions.derived_files(folder).keys()
+            if is_purged or (plan and restamped(self._lake, plan.sources) != plan.sources):
+                raise Disturbed(
+                    f"files of {self._lake} keep changing during the audit; run it again"
+                ) from error
             raise
         self._check_undisturbed(plan, [file for name, file in files.items() if name not in last.files])
         version = Version(last.number + 1, plan.inventory, files, {} if plan.is_from_scratch else last.stamps)

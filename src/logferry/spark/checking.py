@@ -1,30 +1,35 @@
 """The second stage, on executors: merge the copies of each entry, check its signature once, and write it.
 
-Rows come sorted by log and number. They are written as if verified; the few that turn out to lie beyond a
-fork or a gap are moved afterwards, before any version lists their file.
+Pieces come sorted by log and number. Their entries are written as if verified; the few that turn out to lie
+beyond a fork or a gap are moved afterwards, before any version lists their file.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from logferry.formats import bamboo
-from logferry.formats.bamboo import Entry
 from logferry.lake import ranges
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import Copy, State
+from logferry.lake.inspection import State
 from logferry.spark import tables, wire
 from logferry.spark.meter import Meter
 from logferry.spark.outline import Outline, lowest
-from logferry.spark.tables import Record, TableWriter
-from logferry.spark.wire import CopyRow
+from logferry.spark.tables import BLOCK_BITS, Record, TableWriter
+from logferry.spark.wire import Piece
 
-_STATES = list(State)
+HELD_BYTES = 16 << 20  # of one block's pieces, before those of its entries that are all here are taken
+
+_ABSENT, _WRONG_SIZE = int(State.ABSENT), int(State.WRONG_SIZE)
+
+
+class _Copies(NamedTuple):
+    segment: str | None
+    records: list[Record]  # all from one hub, if they are from a segment
 
 
 @dataclass(frozen=True)
@@ -33,79 +38,93 @@ class Checker:
     meters: Folder | None
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return wire.batched(self._notes(map(CopyRow._make, wire.rows_in(batches))), wire.NOTES, "note")
+        return wire.batched(self._notes(map(Piece._make, wire.rows_in(batches))), wire.NOTES, "note")
 
-    def _notes(self, rows: Iterable[CopyRow]) -> Iterator[tuple[Any, ...]]:
+    def _notes(self, pieces: Iterable[Piece]) -> Iterator[tuple[Any, ...]]:
         writer, meter = TableWriter(self.folder), Meter(self.meters, "check")
-        for (log, number), group in groupby(rows, attrgetter("log", "block")):
+        for (log, number), group in groupby(pieces, attrgetter("log", "block")):
             if number < 0:
-                yield from ((log, number, row.payload) for row in group)
+                yield from ((log, number, piece.data) for piece in group)
                 continue
             block = _Block(log, writer)
-            for _, at_one_number in groupby(group, attrgetter("offset")):
-                versions: dict[bytes, list[CopyRow]] = {}
-                for row in at_one_number:
-                    versions.setdefault(row.entry, []).append(row)
-                for encoded, copies in versions.items():
-                    block.take(bamboo.decode(encoded), copies)
+            for copies in _complete_sets(group):
+                block.take(copies)
+                meter.add(sum(len(records) for segment, records in copies if segment))
             block.outline.settle()
-            meter.add(block.new_rows)
             yield log, number, block.outline.encode()
         yield from wire.file_notes(writer.close())
         meter.post()
 
 
+def _complete_sets(pieces: Iterable[Piece]) -> Iterator[list[_Copies]]:
+    """Each holds every copy of the entries in it. One is the whole block, unless its payloads are large."""
+    held: list[_Copies] = []
+    size = 0
+    for piece in pieces:
+        if size > HELD_BYTES:
+            seq = (piece.block << BLOCK_BITS) + piece.offset  # no later piece starts below it
+            yield [_Copies(segment, [r for r in records if r[0].seq < seq]) for segment, records in held]
+            rest = (_Copies(segment, [r for r in records if r[0].seq >= seq]) for segment, records in held)
+            held, size = [copies for copies in rest if copies.records], 0
+        held.append(_Copies(piece.segment, wire.unpack(piece.data)))
+        size += len(piece.data)
+    yield held
+
+
 class _Block:
     def __init__(self, log: str, writer: TableWriter) -> None:
         self._log = log
-        self._topic, self._author, generation = log.split("/")
-        self._generation = int(generation)
         self._writer = writer
         self.outline = Outline()
-        self.new_rows = 0
 
-    def take(self, entry: Entry, copies: list[CopyRow]) -> None:
-        outline, seq = self.outline, entry.seq
-        new = [copy for copy in copies if copy.segment]
-        self.new_rows += len(new)
-        if len(new) < len(copies):
-            ranges.append(outline.carried, seq)
-        elif not entry.is_signed():
-            self._report_forgeries(seq, new)
+    def take(self, copies: list[_Copies]) -> None:
+        best: dict[bytes, Record] = {}
+        for _, records in copies:
+            for record in records:
+                if (other := best.setdefault(record[0].hash, record)) is not record:
+                    best[record[0].hash] = _merged(other, record)
+        carried = {r[0].hash: r[0].seq for segment, records in copies if not segment for r in records}
+        forged = {key for key, record in best.items() if key not in carried and not record[0].is_signed()}
+        for segment, records in copies:
+            if segment:
+                self._note_arrival(self._without_forgeries(segment, records, forged) if forged else records)
+
+        signed = sorted((r for key, r in best.items() if key not in forged), key=lambda r: r[0].seq)
+        sound = [record for record in signed if record[2] >= _ABSENT]
+        outline = self.outline
+        outline.add([record[0] for record in signed])
+        outline.carried += ranges.of(carried.values())
+        outline.sound += ranges.of([record[0].seq for record in sound])
+        outline.filled += ranges.of([record[0].seq for record in sound if record[2] > _ABSENT])
+        self._writer.add_records(tables.ENTRIES, self._log, sound)
+        self._writer.add_records(tables.WITHHELD, self._log, [r for r in signed if r[2] < _ABSENT])
+
+    def _note_arrival(self, records: list[Record]) -> None:
+        if not records:
             return
-        outline.add(entry)
-        for copy in new:
-            outline.heard = max(outline.heard, (seq, -copy.received_us))
-            if copy.state == State.WRONG_SIZE:
-                outline.invalid = lowest(outline.invalid, seq)
-            elif copy.state >= State.ABSENT and copy.hub:
-                ranges.append(outline.hubs.setdefault(copy.hub, []), seq)
+        outline = self.outline
+        outline.heard = max(outline.heard, max([(r[0].seq, -r[1]) for r in records]))
+        misstated = [r[0].seq for r in records if r[2] == _WRONG_SIZE]
+        outline.invalid = lowest(outline.invalid, min(misstated, default=None))
+        if (hub := records[0][4]) and (sound := [r[0].seq for r in records if r[2] >= _ABSENT]):
+            outline.hubs.setdefault(hub, []).extend(ranges.of(sound))
 
-        first = fullest = copies[0]
-        if len(copies) > 1:
-            first, fullest = min(copies, key=_earliness), max(copies, key=_fullness)
-        is_sound = fullest.state >= State.ABSENT
-        if is_sound:
-            ranges.append(outline.sound, seq)
-        if fullest.state > State.ABSENT:
-            ranges.append(outline.filled, seq)
-        best = Copy(self._generation, entry, first.received_us, _STATES[fullest.state], fullest.payload)
-        table = tables.ENTRIES if is_sound else tables.WITHHELD
-        self._writer.add_record(table, self._topic, Record(self._log, best, first.hub))
-
-    def _report_forgeries(self, seq: int, copies: list[CopyRow]) -> None:
+    def _without_forgeries(self, segment: str, records: list[Record], forged: set[bytes]) -> list[Record]:
         detail = "the author that it names did not sign it"
-        for copy in copies:
-            if copy.state >= State.ABSENT:  # any other is already reported as damaged
-                position = (self._topic, self._author, self._generation, seq, seq)
-                self._writer.add(
-                    tables.ROW_FINDINGS, Finding(Kind.FORGED, detail, *position, copy.hub, copy.segment)
-                )
+        for entry, _, state, _, hub in records:
+            if entry.hash in forged and state >= _ABSENT:  # any other is already reported as damaged
+                position = (*tables.parse_log(self._log), entry.seq, entry.seq)
+                self._writer.add(tables.ROW_FINDINGS, Finding(Kind.FORGED, detail, *position, hub, segment))
+        return [record for record in records if record[0].hash not in forged]
 
 
-def _earliness(copy: CopyRow) -> tuple[bool, bool, int, str]:
-    return copy.state < State.ABSENT, copy.hub is None, copy.received_us, copy.hub or ""
+def _merged(one: Record, other: Record) -> Record:
+    """The time and hub of the first sound copy, with the fullest payload."""
+    first = one if _earliness(one) <= _earliness(other) else other
+    fullest = one if (one[2], one[3] or b"") >= (other[2], other[3] or b"") else other
+    return first[0], first[1], fullest[2], fullest[3], first[4]
 
 
-def _fullness(copy: CopyRow) -> tuple[int, bytes]:
-    return copy.state, copy.payload or b""
+def _earliness(record: Record) -> tuple[bool, bool, int, str]:
+    _, received_us, state, _, hub = record
+    return state < _ABSENT, hub is None, received_us, hub or ""

@@ -6,8 +6,9 @@ Outlines can be merged in any order and any number of times, which is why an inc
 full one. Two versions of one entry must meet in one outline through `add`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import cbor2
@@ -46,14 +47,12 @@ class Outline:
         fields["hubs"] = {hub: _ranges(held) for hub, held in fields["hubs"].items()}
         return cls(**fields | {"heard": tuple(fields["heard"])})
 
-    def add(self, entry: Entry) -> None:
-        """Take a well-signed entry, whose number is no lower than any added before."""
-        ranges.append(self.held, entry.seq)
-        claims = entry.links()
-        claims[entry.seq] = entry.hash
-        self._claim(claims)
-        if entry.is_end:
-            self.end = lowest(self.end, entry.seq)
+    def add(self, entries: list[Entry]) -> None:
+        """Take well-signed entries. Call `settle` before the result is used."""
+        self.held += ranges.of([entry.seq for entry in entries])
+        self._claim([(entry.seq, entry.hash) for entry in entries])
+        self._claim(chain.from_iterable([entry.links().items() for entry in entries]))
+        self.end = lowest(self.end, min([entry.seq for entry in entries if entry.is_end], default=None))
 
     def merge(self, other: "Outline") -> None:
         """Call `settle` before the result is used."""
@@ -63,7 +62,7 @@ class Outline:
             setattr(self, name, lowest(getattr(self, name), getattr(other, name)))
         for hub, held in other.hubs.items():
             self.hubs.setdefault(hub, []).extend(held)
-        self._claim(other.claims)
+        self._claim(other.claims.items())
         self.heard = max(self.heard, other.heard)
         self.highest = max(self.highest, other.highest)
 
@@ -74,7 +73,7 @@ class Outline:
         self.hubs = {hub: ranges.union(held) for hub, held in self.hubs.items()}
         exposed = {seq for _, last in self.held for seq in lower_pool(last)}
         needless = ranges.without(self.held, ranges.of(exposed))
-        self.claims = {seq: claim for seq, claim in self.claims.items() if not ranges.holds(needless, seq)}
+        self.claims = {seq: self.claims[seq] for seq in ranges.outside(sorted(self.claims), needless)}
 
     @property
     def top(self) -> int:
@@ -118,9 +117,10 @@ class Outline:
                     break
         return linked
 
-    def _claim(self, claims: dict[int, bytes]) -> None:
-        for seq, claim in claims.items():
-            if self.claims.setdefault(seq, claim) != claim:
+    def _claim(self, claims: Iterable[tuple[int, bytes]]) -> None:
+        claimed = self.claims.setdefault
+        for seq, claim in claims:
+            if claimed(seq, claim) != claim:
                 self.conflict = lowest(self.conflict, seq)
 
 

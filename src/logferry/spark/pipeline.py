@@ -67,7 +67,7 @@ class Pipeline:
         expected = sum(file.rows for file in outlines + heights)
         expected += sum(source.span_count + (source.rows >> tables.BLOCK_BITS) for source in sources)
         notes = (
-            deal(self.spark, self.lake, items, reader, wire.COPIES)
+            deal(self.spark, self.lake, items, reader, wire.PIECES)
             .repartitionById(reader.routing.tasks, "task")
             .sortWithinPartitions("log", "block", "offset")
             .mapInArrow(Checker(self.folder, self.meters), from_arrow_schema(wire.NOTES))

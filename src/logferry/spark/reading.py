@@ -1,11 +1,12 @@
 """The first stage, on executors: read segments, and send each copy of an entry to the task for its block."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from hashlib import blake2b
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import pyarrow as pa
@@ -15,14 +16,14 @@ from logferry.lake import manifests, ranges
 from logferry.lake.erasures import Erasures
 from logferry.lake.findings import Finding
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import Copy, Inspection, SegmentFile, State
+from logferry.lake.inspection import Inspection, SegmentFile, State
 from logferry.lake.ranges import Ranges
 from logferry.spark import tables, wire
 from logferry.spark.inventory import Source
 from logferry.spark.meter import Meter
 from logferry.spark.outline import Outline
 from logferry.spark.tables import BLOCK_BITS, Record, TableWriter, Written
-from logferry.spark.wire import CopyRow
+from logferry.spark.wire import Piece
 
 # What a task is given to read.
 SEGMENTS = "segments"  # that lie in one file
@@ -31,6 +32,7 @@ OUTLINES = "outlines"
 HEIGHTS = "heights"  # outlines, of which an audit from scratch keeps only how long each log was
 TABLE = "table"
 
+PIECE_BYTES = 1 << 20  # of payloads
 FILES = pa.schema({"file": pa.string()})
 
 
@@ -59,7 +61,7 @@ class Reader:
     forgotten: dict[str, Ranges]  # by log: what earlier audits knew of these payloads no longer counts
 
     def __call__(self, items: Iterable[tuple[str, list[Any]]]) -> Iterator[pa.RecordBatch]:
-        return wire.batched(self._rows(items), wire.COPIES, "payload")
+        return wire.batched(self._rows(items), wire.PIECES, "data")
 
     def _rows(self, items: Iterable[tuple[str, list[Any]]]) -> Iterator[tuple[Any, ...]]:
         writer, meter = TableWriter(self.folder), Meter(self.meters, "read")
@@ -70,12 +72,12 @@ class Reader:
                     yield from self._segment(source, inspection)
                     meter.add(source.rows)
             elif kind == RECORDS:
-                yield from self._routed(self._records(Written(*fields)), None)
+                yield from self._records(Written(*fields))
             else:
                 for log, note in self._outlines(Written(*fields), kind):
-                    yield CopyRow(self.routing.task(log, 0), log, wire.OUTLINE_NOTE, payload=note)
+                    yield Piece(self.routing.task(log, 0), log, wire.OUTLINE_NOTE, 0, None, note)
         for log, block, note in wire.file_notes(writer.close()):
-            yield CopyRow(0, log, block, payload=note)
+            yield Piece(0, log, block, 0, None, note)
         meter.post()
 
     def _segment(self, source: Source, inspection: Inspection) -> Iterator[tuple[Any, ...]]:
@@ -84,29 +86,24 @@ class Reader:
             published = manifests.load(self.lake, source.manifest).segments
             inspection.report_losses(next(other for other in published if other[:4] == segment[:4]))
         hub = source.hub if inspection.is_as_published else None
-        named = (
-            (tables.log_name(source.topic, copy.entry.author, copy.generation), copy, hub)
-            for copy in inspection.copies()
-        )
-        return self._routed(named, source.file)
+        by_log: dict[tuple[bytes, int], list[Record]] = defaultdict(list)
+        for generation, entry, received_us, state, payload in inspection.copies():
+            by_log[entry.author, generation].append((entry, received_us, state, payload, hub))
+        for (author, generation), records in by_log.items():
+            yield from self._pieces(tables.log_name(source.topic, author, generation), records, source.file)
 
-    def _records(self, file: Written) -> Iterator[Record]:
-        for record in tables.read_records(self.folder, file):
-            spans, copy = self.forgotten.get(record.log), record.copy
-            if spans and copy.state > State.ABSENT and ranges.holds(spans, copy.entry.seq):
-                yield record._replace(copy=copy._replace(state=State.ABSENT, payload=None))
-            else:
-                yield record
+    def _records(self, file: Written) -> Iterator[Piece]:
+        for log, records in tables.read_records(self.folder, file).items():
+            spans = self.forgotten.get(log)
+            kept = [_without_payload(record, spans) for record in records] if spans else records
+            yield from self._pieces(log, kept, None)
 
-    def _routed(
-        self, copies: Iterable[tuple[str, Copy, str | None]], segment: str | None
-    ) -> Iterator[tuple[Any, ...]]:
-        last, task = None, 0
-        for log, (_, entry, received_us, state, payload), hub in copies:
-            block, offset = divmod(entry.seq, 1 << BLOCK_BITS)
-            if (log, block) != last:
-                last, task = (log, block), self.routing.task(log, block)
-            yield task, log, block, offset, entry.encoded, payload, int(state), received_us, hub, segment
+    def _pieces(self, log: str, records: list[Record], segment: str | None) -> Iterator[Piece]:
+        records.sort(key=lambda record: record[0].seq)
+        for block, group in groupby(records, lambda record: record[0].seq >> BLOCK_BITS):
+            task = self.routing.task(log, block)
+            for part in _halved(list(group)):
+                yield Piece(task, log, block, part[0][0].seq % (1 << BLOCK_BITS), segment, wire.pack(part))
 
     def _outlines(self, file: Written, kind: str) -> Iterator[tuple[str, bytes]]:
         if kind == OUTLINES:
@@ -131,12 +128,11 @@ class LightReader:
             yield from table.to_batches()
 
     def _spans(self, sources: list[list[Any]]) -> pa.Table:
-        positions = [
-            (tables.log_name(source.topic, entry.author, generation), entry.seq)
-            for source, inspection in _inspections(self.lake, sources, lambda _: None, None)
-            for generation, entry in inspection.entries()
-        ]
-        return tables.spans_of(positions, "")
+        numbers = defaultdict(list)
+        for source, inspection in _inspections(self.lake, sources, lambda _: None, None):
+            for generation, entry in inspection.entries():
+                numbers[tables.log_name(source.topic, entry.author, generation)].append(entry.seq)
+        return tables.spans_of(numbers, "")
 
 
 @dataclass(frozen=True)
@@ -153,7 +149,7 @@ class Screen:
     def _is_sound(self, sources: list[list[Any]]) -> bool:
         return all(
             found.is_as_published
-            and sum(copy.state >= State.ABSENT for copy in found.copies()) == source.rows
+            and sum(state >= State.ABSENT for *_, state, _ in found.copies()) == source.rows
             for source, found in _inspections(self.lake, sources, lambda _: None, self.erasures)
         )
 
@@ -171,3 +167,18 @@ def _emptied(note: bytes, spans: Ranges) -> bytes:
     outline = Outline.decode(note)
     outline.filled = ranges.without(outline.filled, spans)
     return outline.encode()
+
+
+def _without_payload(record: Record, spans: Ranges) -> Record:
+    entry, received_us, state, _, hub = record
+    is_forgotten = state > State.ABSENT and ranges.holds(spans, entry.seq)
+    return (entry, received_us, State.ABSENT, None, hub) if is_forgotten else record
+
+
+def _halved(records: list[Record]) -> Iterator[list[Record]]:
+    """Until each part is small, or one record."""
+    if len(records) > 1 and sum([len(record[3] or b"") for record in records]) > PIECE_BYTES:
+        yield from _halved(records[: len(records) // 2])
+        yield from _halved(records[len(records) // 2 :])
+    else:
+        yield records

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -55,8 +56,7 @@ class Resolver:
         self._describe(log, outline, served, writer)
 
     def _describe(self, log: str, outline: Outline, served: Ranges, writer: TableWriter) -> None:
-        topic, author, number = log.split("/")
-        generation = int(number)
+        topic, author, generation = tables.parse_log(log)
         name = (topic, author, log_id(topic, generation), generation)
         for kind, detail, *span in outline.flaws():
             writer.add(tables.LOG_FINDINGS, Finding(kind, detail, topic, author, generation, *span))  # type: ignore[arg-type]
@@ -104,8 +104,9 @@ class Mover:
             for _, log, first, last, _ in group:
                 spans[log].append((first, last))
             leaving = {log: ranges.union(pieces) for log, pieces in spans.items()}
-            for record in tables.read_records(self.folder, Written(name, table, 0, topic)):
-                leaves = ranges.holds(leaving.get(record.log, []), record.copy.entry.seq)
-                writer.add_record(other if leaves else table, topic, record)
+            for log, records in tables.read_records(self.folder, Written(name, table, 0, topic)).items():
+                leaves = partial(ranges.holds, leaving.get(log, []))
+                writer.add_records(other, log, [r for r in records if leaves(r[0].seq)])
+                writer.add_records(table, log, [r for r in records if not leaves(r[0].seq)])
             yield name, wire.FILE_NOTE, None
         yield from wire.file_notes(writer.close())

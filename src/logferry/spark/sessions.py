@@ -25,6 +25,8 @@ MIN_JAVA = 17
 CONNECT_PORT, STANDALONE_PORT = 15002, 7077
 
 _CONNECT_SECONDS = 10
+# With smaller regions, each batch of an audit is too large for one, and starts a collection.
+_JAVA_OPTIONS = "-Duser.timezone=UTC -XX:G1HeapRegionSize=32m"
 _INSTALL = (
     "Install it with `apt install openjdk-17-jre-headless`, `dnf install java-17-openjdk-headless` "
     "or `brew install openjdk@17`, and set JAVA_HOME if there are several"
@@ -90,7 +92,7 @@ def _driver_settings() -> dict[str, str]:
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
     return {
         "spark.app.name": "logferry",
-        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={logging} -Duser.timezone=UTC",
+        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={logging} {_JAVA_OPTIONS}",
         "spark.driver.memory": "2g",
         "spark.sql.warehouse.dir": str(scratch / "warehouse"),
         "spark.ui.enabled": "false",
@@ -107,6 +109,8 @@ def _master_settings(master: str) -> dict[str, str]:
         os.environ["PYSPARK_PYTHON"] = sys.executable
         settings |= {
             "spark.sql.shuffle.partitions": str(2 * int(local[1] or os.cpu_count() or 1)),
+            "spark.buffer.pageSize": "8m",
+            "spark.shuffle.compress": "false",  # hashes and signatures do not shrink, and cross no network
             # Listing files in a job pays on a cluster only.
             "spark.sql.sources.parallelPartitionDiscovery.threshold": str(2**31 - 1),
         }

@@ -4,7 +4,6 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -12,9 +11,11 @@ import pyarrow.parquet as pq
 
 from logferry.errors import LakeError
 from logferry.formats import bamboo
+from logferry.formats.bamboo import Entry
 from logferry.lake import ranges
+from logferry.lake.erasures import Log
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import Copy, State
+from logferry.lake.inspection import State
 from logferry.lake.segments import MOMENT, U64, to_arrow, to_parquet, to_python
 from logferry.spark import shapes
 
@@ -68,6 +69,7 @@ _CONTENT = {
     State.WRONG_SIZE: "damaged",
 }
 _STATE = {"file": State.FILE, NO_PAYLOAD: State.ABSENT, "damaged": State.DAMAGED}
+_INLINE, _FILE = int(State.INLINE), int(State.FILE)
 _BUFFER_BYTES = 48 << 20
 _BUFFER_ROWS = 1 << 16
 _ROW_GROUP_ROWS = 1 << 14
@@ -82,16 +84,18 @@ class Written(NamedTuple):
     shape: str = ""  # of its payloads, in ENTRIES
 
 
-class Record(NamedTuple):
-    """One entry, with the best that its copies offer."""
-
-    log: str
-    copy: Copy
-    hub: str | None  # None if no manifest vouches for the time of arrival
+# An entry, when it arrived, its State, its payload, and its hub, or None if no manifest vouches for the time.
+# A plain tuple, as an audit makes two for every row.
+Record = tuple[Entry, int, int, bytes | None, str | None]
 
 
 def log_name(topic: str, author: bytes, generation: int) -> str:
     return f"{topic}/{author.hex()}/{generation}"
+
+
+def parse_log(name: str) -> Log:
+    topic, author, generation = name.split("/")
+    return topic, author, int(generation)
 
 
 def spans_file(name: str) -> str:
@@ -99,9 +103,14 @@ def spans_file(name: str) -> str:
     return f"{SPANS}/{name.rpartition('/')[2]}"
 
 
-def spans_of(positions: list[tuple[str, int]], file: str) -> pa.Table:
-    blocks = groupby(sorted(positions), lambda position: (position[0], position[1] >> BLOCK_BITS))
-    rows = [(*block, *span, file) for block, group in blocks for span in ranges.of(seq for _, seq in group)]
+def spans_of(numbers: dict[str, list[int]], file: str) -> pa.Table:
+    """Takes the entries of each log."""
+    rows = [
+        (log, block, max(first, block << BLOCK_BITS), min(last, ((block + 1) << BLOCK_BITS) - 1), file)
+        for log in sorted(numbers)
+        for first, last in ranges.of(numbers[log])
+        for block in range(first >> BLOCK_BITS, (last >> BLOCK_BITS) + 1)
+    ]
     return as_table(rows, SCHEMAS[SPANS])
 
 
@@ -130,14 +139,52 @@ def rows_of(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
     return zip(*map(to_python, table.columns), strict=True)
 
 
-def read_records(folder: Folder, file: Written) -> Iterator[Record]:
+def read_records(folder: Folder, file: Written) -> dict[str, list[Record]]:
+    """By log."""
     columns = ["generation", "entry", "received_at", "content", "payload", "payload_file", "hub"]
+    records: dict[str, list[Record]] = defaultdict(list)
     for generation, encoded, received_us, content, payload, payload_file, hub in rows_of(
         read_table(folder, file.name, columns)
     ):
         entry, state = bamboo.decode(encoded), _STATE.get(content, State.INLINE)
-        copy = Copy(generation, entry, received_us, state, payload_file.encode() if payload_file else payload)
-        yield Record(log_name(file.topic, entry.author, generation), copy, hub)
+        record = (entry, received_us, state, payload_file.encode() if payload_file else payload, hub)
+        records[log_name(file.topic, entry.author, generation)].append(record)
+    return records
+
+
+class _Part:
+    """The rows of one future file of ENTRIES or WITHHELD, by column."""
+
+    def __init__(self) -> None:
+        self.columns: list[list[Any]] = [[] for _ in _ENTRY_SCHEMA]
+        self.numbers: dict[str, list[int]] = defaultdict(list)
+        self.survey = shapes.Survey()
+        self.size = 0
+
+    def add(self, log: str, records: list[Record]) -> int:
+        """Returns about how many bytes they take."""
+        entries, times, states, payloads, hubs = zip(*records, strict=True)
+        _, author, generation = parse_log(log)
+        numbers, count, survey = [entry.seq for entry in entries], len(records), self.survey.add
+        pairs = list(zip(states, payloads, strict=True))
+        columns = (
+            *([value] * count for value in ("bamboo", author, entries[0].log_id, generation)),
+            numbers,
+            [entry.hash.hex() for entry in entries],
+            times,
+            hubs,
+            [entry.size for entry in entries],
+            [survey(payload) if state == _INLINE else _CONTENT[state] for state, payload in pairs],
+            [payload if state == _INLINE else None for state, payload in pairs],
+            [payload.decode() if state == _FILE else None for state, payload in pairs],
+            [entry.encoded for entry in entries],
+        )
+        for column, values in zip(self.columns, columns, strict=True):
+            column += values
+        self.numbers[log] += numbers
+        size = count * bamboo.MAX_ENTRY_BYTES + sum(map(len, filter(None, payloads)))
+        self.size += size
+        return size
 
 
 class TableWriter:
@@ -146,8 +193,7 @@ class TableWriter:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._rows: dict[str, list[Sequence[Any]]] = defaultdict(list)
-        self._records: dict[tuple[str, str, int], list[Record]] = defaultdict(list)
-        self._record_bytes: dict[tuple[str, str, int], int] = defaultdict(int)
+        self._parts: dict[tuple[str, str, int], _Part] = defaultdict(_Part)  # by table, topic and day
         self._buffered_bytes = 0
         self._written: list[Written] = []
 
@@ -156,36 +202,33 @@ class TableWriter:
         if len(self._rows[table]) >= _BUFFER_ROWS:
             self._write_rows(table)
 
-    def add_record(self, table: str, topic: str, record: Record) -> None:
-        part = (table, topic, record.copy.received_us // _DAY_US)
-        size = bamboo.MAX_ENTRY_BYTES + len(record.copy.payload or b"")
-        self._records[part].append(record)
-        self._record_bytes[part] += size
-        self._buffered_bytes += size
-        if self._buffered_bytes > _BUFFER_BYTES:
-            self._write_records(max(self._record_bytes, key=self._record_bytes.__getitem__))
+    def add_records(self, table: str, log: str, records: list[Record]) -> None:
+        by_day = defaultdict(list)
+        for record in records:
+            by_day[record[1] // _DAY_US].append(record)
+        for day, group in by_day.items():
+            self._buffered_bytes += self._parts[table, log.partition("/")[0], day].add(log, group)
+        while self._buffered_bytes > _BUFFER_BYTES:
+            self._write_records(max(self._parts, key=lambda key: self._parts[key].size))
 
     def close(self) -> list[Written]:
         for table in list(self._rows):
             self._write_rows(table)
-        for part in list(self._records):
-            self._write_records(part)
+        for key in list(self._parts):
+            self._write_records(key)
         return self._written
 
     def _write_rows(self, table: str) -> None:
         rows = self._rows.pop(table)
         self._write(Written(_new_name(table), table, len(rows)), as_table(rows, SCHEMAS[table]))
 
-    def _write_records(self, part: tuple[str, str, int]) -> None:
-        table, topic, day = part
-        records = self._records.pop(part)
-        self._buffered_bytes -= self._record_bytes.pop(part)
+    def _write_records(self, key: tuple[str, str, int]) -> None:
+        (table, topic, day), part = key, self._parts.pop(key)
+        self._buffered_bytes -= part.size
         name = _new_name(f"{table}/topic={topic}/received_on={date(1970, 1, 1) + timedelta(day)}")
-        survey = shapes.Survey()
-        cells = as_table([_cells(record, survey) for record in records], _ENTRY_SCHEMA)
-        shape = shapes.encode(survey.shape()) if table == ENTRIES else ""
-        self._write(Written(name, table, len(records), topic, shape), cells)
-        spans = spans_of([(record.log, record.copy.entry.seq) for record in records], name)
+        cells, spans = to_arrow(part.columns, _ENTRY_SCHEMA), spans_of(part.numbers, name)
+        shape = shapes.encode(part.survey.shape()) if table == ENTRIES else ""
+        self._write(Written(name, table, len(cells), topic, shape), cells)
         self._write(Written(spans_file(name), SPANS, len(spans), topic), spans)
 
     def _write(self, file: Written, table: pa.Table) -> None:
@@ -206,13 +249,3 @@ class TableWriter:
 
 def _new_name(folder: str) -> str:
     return f"{folder}/{secrets.token_hex(12)}.parquet"
-
-
-def _cells(record: Record, survey: shapes.Survey) -> tuple[Any, ...]:
-    generation, entry, received_us, state, payload = record.copy
-    position = ("bamboo", entry.author.hex(), entry.log_id, generation, entry.seq, entry.hash.hex())
-    if state == State.INLINE:
-        content: tuple[Any, ...] = (survey.add(payload or b""), payload, None)
-    else:
-        content = (_CONTENT[state], None, payload and payload.decode())
-    return (*position, received_us, record.hub, entry.size, *content, entry.encoded)

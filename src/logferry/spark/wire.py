@@ -1,22 +1,27 @@
 """The rows that pass between the stages of an audit."""
 
+import gc
+import marshal
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import cbor2
 import pyarrow as pa
 
+from logferry.formats.bamboo import Entry
 from logferry.lake.segments import to_arrow
-from logferry.spark.tables import Written, rows_of
+from logferry.spark.tables import Record, Written, rows_of
 
 # A row with a negative block is no entry, but a note for a later stage.
 FILE_NOTE = -2  # a table file was written
 OUTLINE_NOTE = -1  # a log's outline from earlier audits
 
-COPIES = pa.schema(
+# A piece is some copies of one block's entries. It travels as one value: a row for each would cost the JVM
+# and Arrow far more.
+PIECES = pa.schema(
     {"task": pa.int32(), "log": pa.string(), "block": pa.int64(), "offset": pa.int32()}
-    | {"entry": pa.binary(), "payload": pa.binary(), "state": pa.int8(), "received_us": pa.int64()}
-    | {"hub": pa.string(), "segment": pa.string()}
+    | {"segment": pa.string(), "data": pa.binary()}
 )
 NOTES = pa.schema({"log": pa.string(), "block": pa.int64(), "note": pa.binary()})
 
@@ -24,17 +29,24 @@ _BATCH_ROWS = 8192
 _BATCH_BYTES = 16 << 20
 
 
-class CopyRow(NamedTuple):
+class Piece(NamedTuple):
     task: int
     log: str
     block: int
-    offset: int = 0
-    entry: bytes = b""
-    payload: bytes | None = None  # or the note
-    state: int = 0
-    received_us: int = 0
-    hub: str | None = None
-    segment: str | None = None  # None for a row that an earlier audit has checked
+    offset: int  # of its lowest entry, in the block
+    segment: str | None  # None for rows that an earlier audit has checked
+    data: bytes  # packed records, or the note
+
+
+def pack(records: list[Record]) -> bytes:
+    """Spark has all its workers run one version of Python, so `marshal` is safe between them."""
+    entries, times, states, payloads, hubs = zip(*records, strict=True)
+    return marshal.dumps((list(map(tuple, entries)), times, bytes(states), payloads, hubs))
+
+
+def unpack(data: bytes) -> list[Record]:
+    entries, *others = marshal.loads(data)
+    return list(zip(map(Entry._make, entries), *others, strict=True))
 
 
 def file_notes(files: Iterable[Written]) -> list[tuple[str, int, bytes]]:
@@ -50,15 +62,27 @@ def rows_in(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
         yield from rows_of(batch)
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """A task holds a great many tuples and makes no cycles, so looking for garbage only costs it time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def batched(rows: Iterable[tuple[Any, ...]], schema: pa.Schema, heavy: str) -> Iterator[pa.RecordBatch]:
     """`heavy` names the column whose bytes can be many."""
     index, size = schema.get_field_index(heavy), 0
     batch: list[tuple[Any, ...]] = []
-    for row in rows:
-        batch.append(row)
-        size += len(row[index] or b"")
-        if len(batch) >= _BATCH_ROWS or size >= _BATCH_BYTES:
-            yield from to_arrow(zip(*batch, strict=True), schema).to_batches()
-            batch, size = [], 0
+    with _seldom_collecting():
+        for row in rows:
+            batch.append(row)
+            size += len(row[index] or b"")
+            if len(batch) >= _BATCH_ROWS or size >= _BATCH_BYTES:
+                yield from to_arrow(zip(*batch, strict=True), schema).to_batches()
+                batch, size = [], 0
     if batch:
         yield from to_arrow(zip(*batch, strict=True), schema).to_batches()

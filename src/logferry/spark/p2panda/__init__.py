@@ -1,0 +1,1 @@
+"""Auditing p2panda's part of a lake, and reducing its documents."""
