@@ -4,7 +4,7 @@ import fcntl
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
 from logferry.formats.keys import KeyPair
 from logferry.formats.topics import LogName
-from logferry.lake import marker, published, segments  # marker first: it says which extra is missing
+from logferry.lake import marker, p2panda, published, segments  # marker first: it says which extra is missing
 from logferry.lake.folder import Folder, Location
 from logferry.lake.manifests import Span
 from logferry.lake.published import ForeignRows, Writer
@@ -39,6 +39,13 @@ def export(
 ) -> int:
     """Publish all that the home held when this began, and the lake lacks. Returns the number of rows."""
     folder = marker.create_lake(lake)
+    native = _export_native(store, key, folder, progress)
+    return native + p2panda.export(store, key, folder, partial(_one_at_a_time, store.home))
+
+
+def _export_native(
+    store: Store, key: KeyPair, folder: Folder, progress: Callable[[int, int], None] | None
+) -> int:
     with store.snapshot():
         through = published.last_exported(store, folder)
         if through is not None and not _has_news(store, through):

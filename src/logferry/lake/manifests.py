@@ -14,6 +14,7 @@ from logferry.lake.folder import File, Folder, Outage
 
 VERSION = 1
 FOLDER = "manifests"
+DOCUMENTS = "documents"  # in place of a topic, for p2panda's segments; no native topic has this name
 MAX_BYTES = 64 << 20
 MAX_SEGMENT_ROWS = 1 << 18
 
@@ -81,7 +82,7 @@ def sign(manifest: Manifest, key: KeyPair) -> tuple[str, bytes]:
         {
             "version": VERSION,
             **manifest._asdict(),
-            "segments": [{"format": "bamboo", **segment._asdict()} for segment in manifest.segments],
+            "segments": [{"format": _format_of(each.topic), **each._asdict()} for each in manifest.segments],
         },
         default=list,
     )
@@ -113,7 +114,9 @@ def _name_of(manifest: Manifest, data: bytes) -> str:
 
 
 def _parse(body: Any) -> Manifest:
-    if body["version"] != VERSION or any(segment["format"] != "bamboo" for segment in body["segments"]):
+    if body["version"] != VERSION or any(
+        each["format"] != _format_of(each["topic"]) for each in body["segments"]
+    ):
         raise BadManifest("it comes from a newer logferry; upgrade to read it")
     if not all((name := parse_name(text)) and name.hub == body["hub"] for text in body["previous"]):
         raise ValueError("not the name of one of this hub's manifests")
@@ -127,9 +130,13 @@ def _parse(body: Any) -> Manifest:
     )
 
 
+def _format_of(topic: str) -> str:
+    return "p2panda" if topic == DOCUMENTS else "bamboo"
+
+
 def _segment(fields: Any) -> Segment:
     return Segment(
-        _topic(fields["topic"]),
+        DOCUMENTS if fields["topic"] == DOCUMENTS else _topic(fields["topic"]),
         _hex(fields["digest"], 64),
         _number(fields["rows"], 1, MAX_SEGMENT_ROWS),
         _number(fields["payload_files"], 0, MAX_SEGMENT_ROWS),

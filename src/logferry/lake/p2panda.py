@@ -20,7 +20,12 @@ FOLDER = "p2panda"
 ROUND_BYTES = 16 << 20
 
 _SCHEMA = pa.schema(
-    {"document_id": pa.binary(), "received_at": segments.MOMENT, "entry": pa.binary(), "operation": pa.binary()}
+    {
+        "document_id": pa.binary(),
+        "received_at": segments.MOMENT,
+        "entry": pa.binary(),
+        "operation": pa.binary(),
+    }
 )
 
 
@@ -77,7 +82,9 @@ def read(part: Folder, name: str) -> list[Row]:
 
 
 def digest_of(hub: str, rows: Iterable[Row]) -> str:
-    covered = ((entries.digest(row.entry) + row.document_id, row.received_us, segments.INLINE) for row in rows)
+    covered = (
+        (entries.digest(row.entry) + row.document_id, row.received_us, segments.INLINE) for row in rows
+    )
     return segments.digest_of(hub, covered)
 
 

@@ -15,6 +15,7 @@ from logferry.lake.folder import Folder, Location
 from logferry.spark import digests, duckdb, meter, versions
 from logferry.spark.failures import explained
 from logferry.spark.inventory import Inventory, restamped
+from logferry.spark.p2panda import auditing as p2panda
 from logferry.spark.pipeline import Pipeline
 from logferry.spark.planning import Plan, Planner
 from logferry.spark.tables import (
@@ -99,11 +100,15 @@ def run(
         try:
             with explained(LakeError, "the audit failed"):
                 version, plan = _Attempt(spark, lake, folder, receipts, progress).run(full)
+                operations = p2panda.audit(spark, lake, folder, full)
             break
         except Disturbed:
             if not attempts_left:
                 raise
-    checked = sum(source.rows for source in plan.sources)
+    pinned = p2panda.joined(version.inventory, p2panda.latest(folder)[1].inventory)
+    if pinned.heads != version.inventory.heads:
+        digests.keep_receipt_once(receipts, pinned)
+    checked = operations + sum(source.rows for source in plan.sources)
     report = report_on(lake, folder, version, expect, trusted)
     return Audited(lake, folder, version, replace(report, checked=checked, rebuilt_because=plan.because))
 
@@ -121,18 +126,20 @@ def parse_keys(keys: Iterable[str]) -> set[str]:
 def report_on(
     lake: Folder, folder: Folder, version: Version, expect: str | None, trust: Iterable[str] | None
 ) -> Report:
-    inventory = version.inventory
+    p2panda_folder, other = p2panda.latest(folder)
+    inventory = p2panda.joined(version.inventory, other.inventory)
     erased_by = erasures.trusted_in(inventory.erasures)
     found = digests.check(digests.parse(expect), inventory, (lake, folder)) if expect else []
     if trust is not None:
         trusted = parse_keys(trust)
         detail = "other hubs' payloads were erased on the word of a hub that you did not name"
         found += [Finding(Kind.UNTRUSTED, detail, hub=hub) for hub in erased_by if hub not in trusted]
+    some = _some_findings(folder, version) + _some_findings(p2panda_folder, other)
     return Report(
-        entries=version.rows(ENTRIES),
-        logs=version.rows(LOGS),
-        findings=(found + _some_findings(folder, version))[:MAX_FINDINGS],
-        total_findings=len(found) + version.rows(*FINDINGS),
+        entries=version.rows(ENTRIES) + other.rows(ENTRIES),
+        logs=version.rows(LOGS) + other.rows(LOGS),
+        findings=(found + sorted(some, key=lambda finding: _ORDER[finding.kind]))[:MAX_FINDINGS],
+        total_findings=len(found) + version.rows(*FINDINGS) + other.rows(*FINDINGS),
         checked=0,
         digest=digests.digest_of(inventory),
         rebuilt_because=None,

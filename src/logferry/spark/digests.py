@@ -24,6 +24,11 @@ def keep_receipt(folder: Folder, inventory: Inventory) -> None:
     folder.write(_name(digest_of(inventory)), _receipt(inventory))
 
 
+def keep_receipt_once(folder: Folder, inventory: Inventory) -> None:
+    if folder.file(_name(digest_of(inventory))) is None:
+        keep_receipt(folder, inventory)
+
+
 def parse(text: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{32}", digest := text.strip().lower()):
         raise UsageError(f"{text[:80]!r} is not a digest: that is 32 hex digits, as `audit` prints them")
@@ -38,7 +43,7 @@ def check(digest: str, inventory: Inventory, places: Iterable[Folder]) -> list[F
         return [Finding(Kind.ROLLBACK, detail, file=_name(digest))]
     gone = [name for name in receipt.decode().splitlines()[1:] if name not in inventory.stamps]
     detail = f"a manifest that the audit {digest} saw is gone"
-    return [Finding(Kind.ROLLBACK, detail, hub=name.split("/")[1], file=name) for name in gone]
+    return [Finding(Kind.ROLLBACK, detail, hub=name.split("/")[-3], file=name) for name in gone]
 
 
 def _receipt(inventory: Inventory) -> bytes:

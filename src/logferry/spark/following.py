@@ -11,14 +11,14 @@ from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.types import StructType
 
 from logferry.errors import LakeError, UsageError
-from logferry.lake import erasures, manifests, packs
+from logferry.lake import erasures, manifests, p2panda, packs
 from logferry.lake.folder import Folder, Location
 from logferry.spark import auditing
 from logferry.spark.failures import explained
 
 EVERY_SECONDS = 5.0
 
-_WATCHED = (manifests.FOLDER, "segments", packs.FOLDER, "payloads", erasures.FOLDER)
+_WATCHED = (manifests.FOLDER, "segments", packs.FOLDER, "payloads", erasures.FOLDER, p2panda.FOLDER)
 
 
 def follow(

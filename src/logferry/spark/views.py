@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -12,16 +13,21 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from logferry.errors import InputError
+from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.topics import check_topic
 from logferry.lake.folder import Folder, Location
+from logferry.lake.manifests import DOCUMENTS
 from logferry.spark import auditing, data, shapes, streaming
 from logferry.spark.auditing import Audited
 from logferry.spark.dealing import Hand, Item, deal
 from logferry.spark.failures import explained
+from logferry.spark.p2panda import auditing as p2panda
+from logferry.spark.p2panda import fields, reducing
 from logferry.spark.tables import ENTRIES, VIEWS, Written, read_entries, read_table
 
 Schemas = Mapping[str, StructType | str]
 
+_STORED = VIEWS | {DOCUMENTS: (reducing.STORED, (DOCUMENTS,))}
 _MAX_NAMES_SHOWN = 20
 _registered: WeakKeyDictionary[SparkSession, set[str]] = WeakKeyDictionary()
 
@@ -36,11 +42,17 @@ def read(
 ) -> DataFrame:
     """The verified entries, after auditing whatever is new. With a topic, its rows and their `data`.
 
-    `schema` is the type of `data`, in place of the one that is worked out from the records.
+    `schema` is the type of `data`, in place of the one that is worked out from the records. With
+    "documents" or a p2panda schema id in place of a topic, the rows are documents.
     """
+    if topic is not None and (topic == DOCUMENTS or looks_like_schema_id(topic)):
+        if schema is not None:
+            raise InputError("documents are typed by their own schemas, so they take no other")
+        audited = auditing.run(lambda: spark, lake, tables=tables)
+        return _documents(spark, audited, None if topic == DOCUMENTS else topic)
     _check_arguments(topic, schema)
     audited = auditing.run(lambda: spark, lake, tables=tables)
-    return _view(spark, audited, ENTRIES) if topic is None else _topic_view(spark, audited, topic, schema)
+    return _table(spark, audited, ENTRIES) if topic is None else _topic_view(spark, audited, topic, schema)
 
 
 def read_stream(
@@ -83,7 +95,7 @@ def run_query(spark: SparkSession, audited: Audited, query: str, schemas: Schema
     topics = audited.version.inventory.hubs_by_topic().keys()
     if unknown := schemas.keys() - topics:
         raise InputError(f"a schema was given for {min(unknown)!r}, but the lake has no such topic")
-    names = [*VIEWS, *sorted(topics)]
+    names = [*_STORED, *sorted(topics)]
     words = {*re.findall(r"[\w-]+", query.lower()), *re.findall(r"\w+", query.lower())}
     wanted = {name for name in names if name in words or "show" in words}
     for name in _registered.get(spark, set()) - wanted:  # they may be of another lake
@@ -91,8 +103,8 @@ def run_query(spark: SparkSession, audited: Audited, query: str, schemas: Schema
     _registered[spark] = wanted
     for name in wanted:
         view = (
-            _view(spark, audited, name)
-            if name in VIEWS
+            _table(spark, audited, name)
+            if name in _STORED
             else _topic_view(spark, audited, name, schemas.get(name))
         )
         view.createOrReplaceTempView(f"`{name}`")
@@ -108,8 +120,26 @@ def run_query(spark: SparkSession, audited: Audited, query: str, schemas: Schema
         raise InputError(f"{cause}. The lake has {', '.join(shown)}{more}") from error.__cause__
 
 
+def _table(spark: SparkSession, audited: Audited, view: str) -> DataFrame:
+    """With the rows of every format."""
+    if view == DOCUMENTS:
+        return _documents(spark, audited, None)
+    native, foreign = _view(spark, audited, view), _p2panda_part(audited)
+    return native.union(_view(spark, foreign, view)) if foreign.version.of(*VIEWS[view][1]) else native
+
+
+def _documents(spark: SparkSession, audited: Audited, schema_id: str | None) -> DataFrame:
+    part = _p2panda_part(audited)
+    return fields.typed(_view(spark, part, DOCUMENTS), part.version.of(DOCUMENTS), schema_id)
+
+
+def _p2panda_part(audited: Audited) -> Audited:
+    folder, version = p2panda.latest(audited.folder)
+    return replace(audited, folder=folder, version=version)
+
+
 def _view(spark: SparkSession, audited: Audited, view: str, files: list[Written] | None = None) -> DataFrame:
-    schema, parts = from_arrow_schema(VIEWS[view][0]), VIEWS[view][1]
+    schema, parts = from_arrow_schema(_STORED[view][0]), _STORED[view][1]
     files = audited.version.of(*parts) if files is None else files
     if not files:
         return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in schema.fields])
@@ -117,7 +147,7 @@ def _view(spark: SparkSession, audited: Audited, view: str, files: list[Written]
     if folder.address.startswith("s3://"):  # Spark itself reads only s3a://, with jars that it does not ship
         sizes = audited.version.sizes()
         items = [Item(view, [file.name], sizes[file.name]) for file in files]
-        return deal(spark, audited.lake, items, partial(_read_files, folder, view), VIEWS[view][0])
+        return deal(spark, audited.lake, items, partial(_read_files, folder, view), _STORED[view][0])
     root = f"file:{folder}" if folder.is_local else folder.address
     reader = spark.read.schema(schema)
     if view == ENTRIES:

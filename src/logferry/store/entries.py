@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
-from logferry.formats.foreign import Signed
+from logferry.formats.foreign import Format, Signed
 from logferry.store.files import PayloadFiles
 from logferry.store.logs import MAX_SEQ
 
@@ -69,9 +69,12 @@ class Entries:
             "log = ? AND seq BETWEEN ? AND ? ORDER BY seq", max_bytes, log, first, min(last, MAX_SEQ)
         )
 
-    def page_after(self, arrival: int, max_bytes: int = PAGE_BYTES) -> list[Stored]:
-        """Entries of all logs, in every format, in the order of arrival, until they pass `max_bytes`."""
-        return self._page("arrival > ? ORDER BY arrival", max_bytes, arrival)
+    def page_after(
+        self, arrival: int, max_bytes: int = PAGE_BYTES, format: Format | None = None
+    ) -> list[Stored]:
+        """Entries of one format, or of all, in the order of arrival, until they pass `max_bytes`."""
+        only = f"AND (SELECT format FROM logs WHERE id = log) = '{format}'" if format else ""
+        return self._page(f"arrival > ? {only} ORDER BY arrival", max_bytes, arrival)
 
     def arrivals(self, log: int, first: int, last: int) -> list[int]:
         return [

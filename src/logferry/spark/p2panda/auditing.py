@@ -84,7 +84,9 @@ def _run(spark: SparkSession, lake: Folder, folder: Folder, sources: list[Source
         .persist()
     )
     try:
-        found = verified.where(F.col("kind") == DEFINITION).select("data").limit(MAX_DEFINITIONS + 1).collect()
+        found = (
+            verified.where(F.col("kind") == DEFINITION).select("data").limit(MAX_DEFINITIONS + 1).collect()
+        )
         if len(found) > MAX_DEFINITIONS:
             raise LakeError(f"the lake's p2panda schemas take more than {MAX_DEFINITIONS:,} operations")
         copies = (Copy(*cbor2.loads(row.data)) for row in found)

@@ -32,9 +32,14 @@ def typed(stored: DataFrame, files: list[Written], schema_id: str | None) -> Dat
             for name, kind in kinds.items() if schema_id in (None, known_id) else ():
                 types[name].add(_TYPES[kind])
     if 0 < len(types) <= MAX_PATHS:
-        members = [T.StructField(name, each.pop() if len(each) == 1 else _TEXT) for name, each in sorted(types.items())]
+        members = [
+            T.StructField(name, each.pop() if len(each) == 1 else _TEXT)
+            for name, each in sorted(types.items())
+        ]
         fields = F.when(F.col("has_schema"), F.from_json("fields_json", T.StructType(members)))
     else:
         fields = F.from_json("fields_json", T.MapType(_TEXT, _TEXT))
     chosen = stored if schema_id is None else stored.where(F.col("schema_id") == schema_id)
-    return chosen.select("document_id", "schema_id", "view_id", "deleted", fields.alias("fields"), "fields_json")
+    return chosen.select(
+        "document_id", "schema_id", "view_id", "deleted", fields.alias("fields"), "fields_json"
+    )

@@ -62,7 +62,9 @@ class Reducer:
         yield from wire.file_notes(writer.close())
 
 
-def _reduce(claimed: str, copies: list[Copy], schema_of: Callable[[str], Schema | None], writer: "_Writer") -> None:
+def _reduce(
+    claimed: str, copies: list[Copy], schema_of: Callable[[str], Schema | None], writer: "_Writer"
+) -> None:
     """The hub's word only brings them together. An operation counts if its signed links lead to that create."""
     decoded = [records.decode(copy.entry, copy.operation) for copy in copies]
     operations = records.grounded(decoded)
@@ -74,7 +76,9 @@ def _reduce(claimed: str, copies: list[Copy], schema_of: Callable[[str], Schema 
         if record.id not in counted:
             schema = schema_of(record.operation.schema_id)
             objection = schema and schema.objection(record.operation)
-            detail = objection or "it does not build on the sound operations of the document that its hub named"
+            detail = (
+                objection or "it does not build on the sound operations of the document that its hub named"
+            )
             kind = Kind.INVALID if objection else Kind.UNLINKED
             writer.add(tables.LOG_FINDINGS, finding_of(kind, detail, record.entry, copy.hub, copy.file))
     if document:
@@ -83,7 +87,14 @@ def _reduce(claimed: str, copies: list[Copy], schema_of: Callable[[str], Schema 
         text = None if document.is_deleted else orjson.dumps(fields).decode()
         if schema:
             writer.kinds.setdefault(schema.id, {name: each.kind for name, each in schema.fields.items()})
-        row = (claimed, document.schema_id, view_id_text(document.view_id), document.is_deleted, bool(schema), text)
+        row = (
+            claimed,
+            document.schema_id,
+            view_id_text(document.view_id),
+            document.is_deleted,
+            bool(schema),
+            text,
+        )
         writer.add(DOCUMENTS, row, len(text or ""))
 
 

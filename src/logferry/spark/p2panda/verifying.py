@@ -59,7 +59,10 @@ def check_logs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
     def rows() -> Iterator[Passed]:
         for (key, kind), group in groupby(wire.rows_in(batches), itemgetter(0, 1)):
-            yield from _check_log(key, [Copy(*cbor2.loads(row[2])) for row in group]) if kind == COPY else group
+            passed = list(group)
+            yield from (
+                _check_log(key, [Copy(*cbor2.loads(row[2])) for row in passed]) if kind == COPY else passed
+            )
 
     return wire.batched(rows(), ROWS, "data")
 
@@ -89,7 +92,9 @@ def _copies(part: Folder, source: Source) -> Iterator[Passed]:
         except Malformed as error:
             yield found(Kind.DAMAGED, str(error), entry)
         else:
-            copy = Copy(is_unvouched, received_us, source.hub, file, document_id, is_definition, encoded, operation)
+            copy = Copy(
+                is_unvouched, received_us, source.hub, file, document_id, is_definition, encoded, operation
+            )
             yield _pass(f"{entry.author.hex()}/{entry.log_id}", COPY, copy)
 
 
@@ -99,7 +104,9 @@ def _check_log(key: str, copies: list[Copy]) -> Iterator[Passed]:
         by_entry[entries.decode(copy.entry)].append(copy)
     for entry in [entry for entry in by_entry if not entry.is_signed()]:
         for copy in by_entry.pop(entry):
-            finding = finding_of(Kind.FORGED, "the author that it names did not sign it", entry, copy.hub, copy.file)
+            finding = finding_of(
+                Kind.FORGED, "the author that it names did not sign it", entry, copy.hub, copy.file
+            )
             yield _pass(key, tables.ROW_FINDINGS, finding)
     if not by_entry:
         return
@@ -134,6 +141,8 @@ def _lowest_fork(signed: list[Entry]) -> int | None:
     """Each entry is held against the first that made a claim about any position that it does."""
     claimants: dict[int, Entry] = {}
     proofs = (
-        find_fork(entry, claimants.setdefault(seq, entry)) for entry in signed for seq in (*entry.links(), entry.seq)
+        find_fork(entry, claimants.setdefault(seq, entry))
+        for entry in signed
+        for seq in (*entry.links(), entry.seq)
     )
     return min((proof.position for proof in proofs if proof), default=None)
