@@ -107,6 +107,9 @@ class Verdicts:
     def at_least(self, what: str, figure: float, target: float) -> None:
         self._print(what, figure, f"at least {target:,g}", figure >= target)
 
+    def at_most(self, what: str, figure: float, target: float) -> None:
+        self._print(what, figure, f"at most {target:,g}", figure <= target)
+
     def under(self, what: str, figure: float, target: float) -> None:
         self._print(what, figure, f"under {target:,g}", figure < target)
 

@@ -1,0 +1,1 @@
+"""The deterministic simulator: the real mesh, replica and protocols, on a virtual clock, network and disk."""
