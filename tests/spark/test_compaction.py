@@ -1,5 +1,7 @@
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.parquet as pq
 import pytest
@@ -133,6 +135,40 @@ def test_merging_while_a_hub_writes_and_an_audit_reads(spark, tmp_path, monkeypa
     assert [(f.kind, f.seq, tmp_path / f.file) for f in audit(spark, tmp_path).findings] == [
         ("damaged", 7, pack)
     ]
+
+
+def test_two_compactions_at_once_while_a_hub_exports(spark, tmp_path):
+    lake, payloads, finished = (
+        tmp_path / "lake",
+        [b"<payload %d>" % n for n in range(1, 401)],
+        threading.Event(),
+    )
+    log, store = signed_log(payloads), open_store(tmp_path / "home")
+
+    def publish(store, seq):
+        give(store, [log[seq - 1]], [payloads[seq - 1]])
+        export(store, key_of("hub"), lake)
+
+    def go_on():
+        own, seq = open_store(store.home), 6
+        while seq < len(log) and not finished.wait(0.1):
+            publish(own, seq := seq + 1)
+        return seq
+
+    for seq in range(1, 7):
+        publish(store, seq)
+    with store.transaction():
+        forget(store, Scope("readings"), 2, 3)
+    export(store, key_of("hub"), lake)
+    with ThreadPoolExecutor(3) as pool:
+        hub = pool.submit(go_on)
+        try:
+            results = list(pool.map(lambda _: compact(spark, lake), range(2)))
+        finally:
+            finished.set()
+    assert [(done.audit.findings, done.unreadable) for done in results] == [([], [])] * 2
+    assert audit(spark, lake).findings == [] and holders(lake, b"<payload 2>") == []
+    assert payloads_in(lake) == [payloads[0], None, None, *payloads[3 : hub.result()]]
 
 
 def test_a_file_too_damaged_to_rewrite_is_named_and_left_alone(spark, tmp_path):
