@@ -4,12 +4,14 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from logferry.formats.bamboo import LogKey
+from logferry.formats.ssb.ids import feed_id
 from logferry.formats.topics import LogName
 
 
 class Format(StrEnum):
     BAMBOO = "bamboo"  # our own
     P2PANDA = "p2panda"
+    SSB = "ssb"
 
 
 class ForeignName(NamedTuple):
@@ -23,6 +25,8 @@ class ForeignName(NamedTuple):
         return LogKey(self.author, self.log_id)
 
     def __str__(self) -> str:
+        if self.format == Format.SSB:
+            return feed_id(self.author)
         return f"{self.format} log {self.log_id} by {self.author.hex()[:12]}"
 
 

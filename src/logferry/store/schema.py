@@ -104,5 +104,17 @@ TABLES = [
     ) WITHOUT ROWID""",
     "CREATE INDEX logs_by_document ON operations (document, log) WHERE seq = 1",
     "CREATE TABLE documents (schema TEXT NOT NULL, id BLOB NOT NULL, PRIMARY KEY (schema, id)) WITHOUT ROWID",
+    # SSB: each author's latest word on each feed (1 follow, 0 unfollow, -1 block), and the user's own follows.
+    """CREATE TABLE ssb_contacts (
+        author BLOB NOT NULL,
+        target BLOB NOT NULL,
+        stance INTEGER NOT NULL,
+        PRIMARY KEY (author, target)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX ssb_blocks ON ssb_contacts (author, target) WHERE stance = -1",
+    "CREATE TABLE ssb_roots (author BLOB PRIMARY KEY, hops INTEGER NOT NULL) WITHOUT ROWID",
+    # What an SSB peer said that it holds when it last left, and when it last heard our whole clock.
+    "CREATE TABLE ssb_clocks (peer BLOB PRIMARY KEY, clock BLOB NOT NULL, full_us INTEGER NOT NULL)",
+    "CREATE TABLE ssb_pubs (key BLOB PRIMARY KEY, address TEXT NOT NULL, network BLOB NOT NULL) WITHOUT ROWID",
     "CREATE TABLE bookmarks (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
 ]

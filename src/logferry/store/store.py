@@ -13,6 +13,7 @@ from logferry.formats.varu64 import Malformed
 from logferry.store import schema
 from logferry.store.documents import Documents
 from logferry.store.entries import Entries
+from logferry.store.feeds import Feeds
 from logferry.store.files import PayloadFiles
 from logferry.store.foreign import ForeignLogs
 from logferry.store.interests import Interests
@@ -40,7 +41,8 @@ class Store:
         # `logs` and `interests` see native logs only. Each foreign format has its own, with its decoder.
         shared = self._db, self.entries, self.reserve_arrivals
         self.p2panda = ForeignLogs(*shared, Format.P2PANDA, p2panda_entries.decode)
-        self.foreign: dict[Format, ForeignLogs[Any]] = {Format.P2PANDA: self.p2panda}
+        self.ssb = Feeds(*shared)
+        self.foreign: dict[Format, ForeignLogs[Any]] = {Format.P2PANDA: self.p2panda, Format.SSB: self.ssb}
         self.documents = Documents(self._db, self.p2panda)
         try:
             self._prepare()

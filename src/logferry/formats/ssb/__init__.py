@@ -1,0 +1,1 @@
+"""Secure Scuttlebutt's classic feeds. See docs/ssb.md."""

@@ -1,0 +1,85 @@
+"""The rules for SSB feeds. Which feeds are wanted is for the caller to say: a link asks the follow graph."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from logferry.formats.ssb.messages import Message, fork_position
+from logferry.replica.batch import Outcome, Verdict
+from logferry.store import Store
+from logferry.store.feeds import Feeds, feed_name
+from logferry.store.foreign import Conflict
+
+FORGED = Outcome(Verdict.INVALID, "its signature is wrong")
+_STORED, _DUPLICATE = Outcome(Verdict.STORED), Outcome(Verdict.DUPLICATE)
+
+
+class Batch(NamedTuple):
+    """Messages of any feeds, each feed's in order."""
+
+    messages: Sequence[Message]
+    network_key: bytes | None = None  # on a network that signs with one
+
+
+class Checked(NamedTuple):
+    """Made by `check`, or by the author who has just signed the batch."""
+
+    batch: Batch
+    forged: frozenset[int] = frozenset()  # by the message's index
+
+
+def check(batch: Batch) -> Checked:
+    """Check every signature. Touches no shared state, so any thread may run it."""
+    key = batch.network_key
+    return Checked(batch, frozenset(n for n, each in enumerate(batch.messages) if not each.is_signed(key)))
+
+
+def store_batch(store: Store, checked: Checked, now: float) -> list[Outcome]:
+    feeds: dict[bytes, _Feed] = {}
+    outcomes = []
+    for index, message in enumerate(checked.batch.messages):
+        if index in checked.forged:
+            outcomes.append(FORGED)  # perhaps only damaged on its way, so it proves nothing
+            continue
+        if message.author not in feeds:
+            feeds[message.author] = _Feed(store.ssb, message.author, round(now * 1e6))
+        outcomes.append(feeds[message.author].take(message))
+    for feed in feeds.values():
+        feed.flush()
+    return outcomes
+
+
+class _Feed:
+    def __init__(self, feeds: Feeds, author: bytes, now_us: int) -> None:
+        self._feeds = feeds
+        self._now_us = now_us
+        self._log = log = feeds.feed(author)
+        self._height, self._head, self._fork = (log.height, log.head, log.fork) if log else (0, b"", None)
+        self._unstored: list[Message] = []
+
+    def take(self, message: Message) -> Outcome:
+        is_withheld = self._fork is not None and message.seq >= self._fork
+        if message.seq == self._height + 1 and message.previous == self._head and not is_withheld:
+            self._unstored.append(message)
+            self._height, self._head = message.seq, message.hash
+            return _STORED
+        if message.seq <= self._height + 1:
+            self.flush()
+            assert self._log
+            held = self._feeds.entry(self._log, min(message.seq, self._height))
+            assert held
+            if held.encoded == message.encoded:
+                return _DUPLICATE
+            if position := fork_position(held, message):
+                self._feeds.add_proof(self._log, Conflict(position, held, message), self._now_us)
+                self._fork, is_withheld = self._log.fork, True
+        if is_withheld:
+            return Outcome(
+                Verdict.FORK, f"its author signed two histories, from message {self._fork} or earlier"
+            )
+        return Outcome(Verdict.GAP, f"it needs message {self._height + 1}, which is not held")
+
+    def flush(self) -> None:
+        if self._unstored:
+            self._log = self._log or self._feeds.create(feed_name(self._unstored[0].author))
+            self._feeds.extend(self._log, self._unstored, self._now_us)
+            self._unstored = []
