@@ -56,7 +56,7 @@ def test_a_document_is_created_updated_listed_and_deleted(node):
     assert list(alice.documents(notes)) == [updated]
     assert list(alice.documents(notes, deleted=True)) == sorted([updated, gone], key=lambda each: each.id)
     assert alice.document("0020" + "00" * 32) is None
-    assert [follow["topic"] for follow in alice.status()["follows"] if "_0020" in follow["topic"]] == [notes]
+    assert [follow["topic"] for follow in alice.status()["follows"]] == [notes]
 
 
 def test_relations_are_written_and_read_as_text(node):
@@ -140,6 +140,25 @@ def test_a_file_as_users_save_it_is_read_and_bad_lines_are_named(node, load):
         "line 5: its `entry` is",
         "line 6: it is not one ",
     ]
+
+
+def test_old_line_ends_are_read_and_a_line_past_the_limit_costs_only_itself(node, load, monkeypatch):
+    monkeypatch.setattr("logferry.lake.bundles.p2panda_lines.MAX_LINE_CHARS", 1000)
+    source = Replica()
+    source.define()
+    result = load(node(), ["x" * 3500, "\r".join(map(line_of, source.records())), "?"])
+    assert counts(result) == (3, 0, 2)
+    assert [problem[:18] for problem in result.problems] == ["line 1: it is long", "line 5: it is not "]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b" \n", "is empty"), (b"[\n{}\n]", "JSON array"), ("{}".encode("utf-16"), "UTF-16")],
+)
+def test_another_kind_of_file_is_refused_by_name(node, tmp_path, content, cause):
+    (path := tmp_path / "other").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        node().import_file(path, format="p2panda")
 
 
 def test_log_ids_use_all_64_bits_and_stay_apart_from_native_logs(node, load):

@@ -126,7 +126,7 @@ class _Intake:
 
     def _offer(self, schema_id: str) -> None:
         interests = self._logs.interests
-        if self._asked_for and not self._wants(schema_id):
+        if self._asked_for and schema_id not in DEFINITIONS and not self._wants(schema_id):
             interests.follow(Follow(Scope(schema_id)))
         else:
             interests.offer(Scope(schema_id))

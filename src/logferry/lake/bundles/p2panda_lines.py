@@ -2,8 +2,8 @@
 
 import codecs
 from collections.abc import Callable, Iterator
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
-from typing import BinaryIO
 
 import orjson
 
@@ -15,26 +15,38 @@ from logferry.lake.bundles import frames
 from logferry.lake.bundles.p2panda_import import Found
 from logferry.lake.bundles.tally import Tally
 
-MAX_LINE_BYTES = 16 << 20  # the largest record takes 2 MiB, and a line may have other keys
+MAX_LINE_CHARS = 16 << 20  # the largest record takes 2 MiB, and a line may have other keys
 
 
-def read_lines(path: Path, file: BinaryIO, tally: Tally, on_read: Callable[[int], None]) -> Iterator[Found]:
-    done = 0
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
-        if number == 1:
-            _refuse_other_files(path, line)
-        is_too_long = len(line) == MAX_LINE_BYTES and not line.endswith(b"\n")
-        done += len(line)
-        while is_too_long and (rest := file.readline(MAX_LINE_BYTES)) and not rest.endswith(b"\n"):
-            done += len(rest)
-        on_read(done)
+def read_lines(
+    path: Path, file: BufferedReader, tally: Tally, on_read: Callable[[int], None]
+) -> Iterator[Found]:
+    done, is_blank = 0, True
+    for number, line in enumerate(_lines(path, file), 1):
+        on_read(done := done + len(line))
+        if not (text := line.removeprefix("\ufeff").strip()):
+            continue
+        if is_blank and text.startswith("["):
+            raise InputError(f"{path} is a JSON array, where one object a line is needed; nothing was stored")
+        is_blank = False
         try:
-            if is_too_long:
-                raise Malformed(f"it is longer than {MAX_LINE_BYTES >> 20} MiB")
-            if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                yield Found(f"line {number}", _record(line))
+            if len(line) > MAX_LINE_CHARS:
+                raise Malformed(f"it is longer than {MAX_LINE_CHARS >> 20} MiB")
+            yield Found(f"line {number}", _record(text))
         except Malformed as error:
             tally.refuse(f"line {number}: {error}")
+    if is_blank:
+        raise InputError(f"{path} is empty; nothing was stored")
+
+
+def _lines(path: Path, file: BufferedReader) -> Iterator[str]:
+    """Of a line that is too long, only enough to show that."""
+    _refuse_other_files(path, file.peek())
+    with TextIOWrapper(file, "utf-8", errors="replace") as text:
+        while line := text.readline(MAX_LINE_CHARS + 1):
+            yield line
+            while line and not line.endswith("\n"):
+                line = text.readline(MAX_LINE_CHARS)
 
 
 def _refuse_other_files(path: Path, start: bytes) -> None:
@@ -44,7 +56,7 @@ def _refuse_other_files(path: Path, start: bytes) -> None:
         raise InputError(f"{path} is in UTF-16; save it as UTF-8. Nothing was stored")
 
 
-def _record(line: bytes) -> Record:
+def _record(line: str) -> Record:
     try:
         row = orjson.loads(line)
     except orjson.JSONDecodeError as error:
