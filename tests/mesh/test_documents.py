@@ -5,6 +5,7 @@ from itertools import permutations
 
 import pytest
 
+from logferry import InputError
 from logferry.formats.p2panda import records
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.mesh import messages
@@ -261,6 +262,8 @@ def test_an_edit_built_on_a_withheld_branch_counts_nowhere(editor, wires):
     for node in (twin, twin, twin, late):
         wires.sync(bob.peer, node.peer)
     sync(wires, late, bob)
+    with pytest.raises(InputError, match="can no longer edit"):  # no other node could accept it
+        bob.update(document, title="after the branch")
     assert bob.view(document) == twin.view(document) == late.view(document) == before
 
 
