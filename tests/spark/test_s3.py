@@ -41,6 +41,9 @@ def test_export_audit_query_stream_and_compact(spark, s3_port, tmp_path):
     drain(follow(spark, lake, checkpoint=tmp_path / "checkpoint", every=0.1))
     assert audit(spark, lake).checked == 0
 
+    with pytest.raises(LakeError, match="hadoop-aws"):
+        read(spark, lake.replace("s3://", "s3a://"))
+
     done = compact(spark, lake)
     assert (done.merged, done.erased, done.audit.entries, done.audit.findings) == (3, 2, 5, [])
     (pack,) = folder.files("segments") | folder.files("payloads") | folder.files("packs")

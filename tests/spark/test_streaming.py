@@ -108,6 +108,9 @@ def test_from_a_serving_hub_to_a_following_audit_that_is_killed_and_then_stopped
             await_entries(follower, 2)
             log.append({"n": 3})
             await_entries(follower, 3)
+            node.define_schema("job", {"done": "bool"})  # p2panda's entries alone are news too
+            while json.loads(follower.stdout.readline())["entries"] == 3:
+                pass
             follower.send_signal(signal.SIGINT)
             assert follower.wait(60) == 0
             assert [line for line in follower.stderr if "checking rows" not in line] == []

@@ -11,6 +11,7 @@ from logferry.errors import LakeError
 from logferry.spark import auditing, versions
 from logferry.spark.auditing import Audited, Report
 from logferry.spark.failures import explained
+from logferry.spark.p2panda import auditing as p2panda
 
 _LOOK_EVERY_SECONDS = 0.5
 
@@ -18,21 +19,25 @@ _LOOK_EVERY_SECONDS = 0.5
 def reports(
     query: StreamingQuery, first: Audited, expect: str | None, trust: list[str] | None
 ) -> Iterator[Report]:
-    """One whenever the tables switch, until a signal asks us to stop."""
+    """One whenever an audit has news, until a signal asks us to stop."""
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
-    lake, folder, last, name = first.lake, first.folder, first.version, ""
+    lake, folder, last = first.lake, first.folder, replace(first.report, checked=0, rebuilt_because=None)
+    other_folder, other = p2panda.latest(folder)
+    rows = first.version.inventory.rows + other.inventory.rows
+    names: list[str] = []
     with explained(LakeError, "stopped following the lake"):
         try:
             while not signals:
                 if not query.isActive:
                     raise query.exception() or LakeError("Spark has stopped the query that follows the lake")
-                name, earlier = versions.newest_name(folder), name
-                if name != earlier and (version := versions.latest(folder)).number != last.number:
-                    report = auditing.report_on(lake, folder, version, expect, trust)
-                    yield replace(report, checked=max(0, version.inventory.rows - last.inventory.rows))
-                    last = version
+                names, earlier = [versions.newest_name(place) for place in (folder, other_folder)], names
+                if names != earlier:
+                    version, other = versions.latest(folder), versions.latest(other_folder)
+                    if (report := auditing.report_on(lake, folder, version, expect, trust)) != last:
+                        before, rows, last = rows, version.inventory.rows + other.inventory.rows, report
+                        yield replace(report, checked=max(0, rows - before))
                 time.sleep(_LOOK_EVERY_SECONDS)
         finally:
             query.stop()

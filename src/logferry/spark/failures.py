@@ -35,4 +35,6 @@ def explained(kind: type[LogferryError], what: str) -> Iterator[None]:
         cause = gist(error)
         if any(sign in cause for sign in _WRONG_PYTHON):
             cause += ". Set PYSPARK_PYTHON, before Spark starts, to a Python that has logferry[spark]"
+        elif "S3AFileSystem not found" in cause:
+            cause += ". Give Spark the hadoop-aws jars, or write s3:// in place of s3a://"
         raise kind(f"{what}: {cause}") from error

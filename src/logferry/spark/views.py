@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
-from logferry.errors import InputError
+from logferry.errors import InputError, LakeError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.topics import check_topic
 from logferry.lake.folder import Folder, Location
@@ -153,7 +153,8 @@ def _view(spark: SparkSession, audited: Audited, view: str, files: list[Written]
     if view == ENTRIES:
         reader = reader.option("basePath", f"{root}/{ENTRIES}")
     literal_root = re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", root)  # Spark takes each path for a pattern
-    return reader.parquet(*(f"{literal_root}/{file.name}" for file in files)).select(*schema.names)
+    with explained(LakeError, f"Spark cannot read {folder}"):
+        return reader.parquet(*(f"{literal_root}/{file.name}" for file in files)).select(*schema.names)
 
 
 def _read_files(folder: Folder, view: str, hand: Hand) -> Iterator[pa.RecordBatch]:
