@@ -64,6 +64,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "sync": link_commands.sync,
     "fetch": link_commands.fetch,
     "status": status.status,
+    "peers": status.peers,
     "bundle": carry_commands.bundle,
     "import": carry_commands.import_file,
     "prove": carry_commands.prove,

@@ -32,12 +32,18 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first."
 
 
 def init(
-    join: Annotated[str | None, typer.Option(metavar="TICKET", help="Enter this node's network.")] = None,
+    join: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TICKET", help="Enter this node's network; repeat it for spare hubs."),
+    ] = None,
+    leaf: Annotated[
+        bool, typer.Option("--leaf", help="For a paid link: no gossip, and one hub at a time.")
+    ] = False,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
     """Make a home, with a new key."""
-    with closing(Home.create(home, None if join is None else Ticket.parse(join))) as made:
+    with closing(Home.create(home, tuple(map(Ticket.parse, join or ())), leaf)) as made:
         node_id = made.key.public.hex()
         report(as_json, {"id": node_id}, f"made {made.path} with the id {node_id}")
 

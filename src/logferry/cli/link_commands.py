@@ -77,13 +77,16 @@ def sync(
     compare: Annotated[
         str, typer.Option(metavar="sets|heights", help="Reconcile the two sets of logs, or list them all.")
     ] = "sets",
+    deadline: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Give up after this long.")
+    ] = None,
     compression: CompressionOption = None,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
     """Catch up with a peer both ways, and exit once both sides have committed."""
     with Node(home, create=False, compression=compression) as node:
-        _transfer(partial(node.sync, ticket, compare=compare.lower()), as_json)
+        _transfer(partial(node.sync, ticket, compare=compare.lower(), deadline=deadline), as_json)
 
 
 def fetch(

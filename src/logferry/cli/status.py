@@ -1,4 +1,4 @@
-"""`logferry status`."""
+"""`logferry status` and `logferry peers`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +35,21 @@ def status(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None
         ("PEER", "LAST SEEN", "BEHIND", "AHEAD"),
         [(peer["id"], peer["last_seen"], peer["behind"], peer["ahead"]) for peer in state["peers"]],
     )
+
+
+def peers(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+    """Show the peers that `serve` knows, and whether each is up."""
+    with Node(home, create=False) as node:
+        known = node.peers()
+    if as_json:
+        print_json({"peers": known})
+    elif known:
+        rows = [
+            (peer["id"], peer["state"], peer["address"], peer["last_contact"] or "never") for peer in known
+        ]
+        print_table(("PEER", "STATE", "ADDRESS", "LAST CONTACT"), rows)
+    else:
+        print("no peers are known; `serve` finds them")
 
 
 def _section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from logferry.formats import varu64
 
 # 1, 4, 13, 40, ..., up to the first beyond 64 bits.
-_SPINE = [(3**power - 1) // 2 for power in range(1, 43)]
+_SPINE: list[int] = [(3**power - 1) // 2 for power in range(1, 43)]
 
 
 @lru_cache(maxsize=8192)

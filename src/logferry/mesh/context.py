@@ -31,6 +31,7 @@ class LinkOptions(NamedTuple):
     compression: Compression = "auto"
     fetch: Fetch | None = None
     reconciles: bool = True  # otherwise both sides list every shared log
+    is_quiet: bool = False  # its bytes are paid for, so both sides ping rarely
 
 
 @dataclass

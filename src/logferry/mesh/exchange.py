@@ -15,6 +15,7 @@ from logferry.mesh.context import NOTES, Context
 from logferry.mesh.jobs import Job
 from logferry.mesh.ledger import Ledger
 from logferry.mesh.messages import (
+    QUIET,
     RECONCILES,
     Carried,
     Committed,
@@ -36,6 +37,7 @@ from logferry.store import Store
 
 NOTES_WINDOW = 128 << 10
 STALL_SECONDS = 120.0
+QUIET_PING_SECONDS = 300.0
 
 
 class Exchange:
@@ -59,6 +61,10 @@ class Exchange:
         self._they_listed = self._we_settled = self._they_settled = False
         self._progress_at = link.now
         self.reread_interests()
+
+    @property
+    def is_live(self) -> bool:
+        return self._heard_hello and self._link.options.is_live
 
     @property
     def is_settled(self) -> bool:
@@ -180,7 +186,8 @@ class Exchange:
         if not self._said_hello:
             self._said_hello, link.ours, self._schemas = True, interests, schemas
             features = (RECONCILES,) if link.options.reconciles and not link.options.fetch else ()
-            link.send(Hello(link.options.is_live, interests, features=(*features, *schemas.features)))
+            quiet = (QUIET,) if link.options.is_quiet else ()
+            link.send(Hello(link.options.is_live, interests, features=(*features, *quiet, *schemas.features)))
             self._greeted()
         elif link.options.is_live:
             link.ours = interests
@@ -196,6 +203,8 @@ class Exchange:
     def _greeted(self) -> None:
         if self._said_hello and self._heard_hello:
             indexes, features = self._catalog.schemas, self._their_features
+            if self._link.options.is_quiet or QUIET in features:
+                self._link.session.ping_seconds = QUIET_PING_SECONDS
             self._p2panda = Replication(self._link, indexes, self._schemas, features, self._is_dialler)
             self._p2panda.schemas_changed(self._later_schemas or self._schemas)
 

@@ -51,6 +51,11 @@ class Link:
         self._last_words = b""
 
     @property
+    def is_live(self) -> bool:
+        """Open, and meant to stay so."""
+        return not self.is_closed and self._secured is not None and self._secured[2].is_live
+
+    @property
     def is_finished(self) -> bool:
         """Closed, with all that it had received committed."""
         return self.is_closed and not self.jobs.outstanding

@@ -27,6 +27,7 @@ MAX_HEADS = 256
 MAX_RANGES = 256
 MAX_TEXT = 1000
 HEAD_HASH_BYTES = 16
+QUIET = "quiet"  # a feature: where either side names it, both ping rarely
 RECONCILES = "sets"  # a feature: where both sides name it, they list only the logs that differ
 
 # p2panda's types lie below 64.

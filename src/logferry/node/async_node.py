@@ -144,10 +144,13 @@ class AsyncNode:
         ticket: str | None = None,
         *,
         compare: str = "sets",
+        deadline: float | None = None,
         progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
         """Cancelling it closes the link. What has arrived stays."""
-        return await asyncio.wrap_future(self._node._start_sync(ticket, progress, compare=compare))
+        return await asyncio.wrap_future(
+            self._node._start_sync(ticket, progress, compare=compare, deadline=deadline)
+        )
 
     async def fetch(
         self,
@@ -169,6 +172,9 @@ class AsyncNode:
 
     async def status(self) -> dict[str, Any]:
         return await asyncio.to_thread(self._node.status)
+
+    async def peers(self) -> list[dict[str, Any]]:
+        return await asyncio.to_thread(self._node.peers)
 
     async def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
         return await asyncio.to_thread(self._node.export, lake, progress=progress)

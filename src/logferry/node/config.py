@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any, Literal, Self, cast
 
@@ -22,6 +23,9 @@ class Config:
     listen: Address = Address()  # noqa: RUF009 (immutable)
     advertise: Address | None = None
     compression: Compression = "auto"
+    leaf: bool = False  # on a paid link: no gossip, one of `peers` at a time, and rare pings
+    gossip: bool = True
+    networks: tuple[IPv4Network | IPv6Network, ...] = ()  # where gossip may lead us
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -44,6 +48,9 @@ class Config:
             "peers": [peer.encode() for peer in self.peers],
             "listen": str(self.listen),
             "compression": self.compression,
+            "leaf": self.leaf,
+            "gossip": self.gossip,
+            "networks": list(map(str, self.networks)),
         }
         return tomli_w.dumps(table | ({"advertise": str(self.advertise)} if self.advertise else {})).encode()
 
@@ -66,7 +73,14 @@ _SETTINGS: dict[str, tuple[type, Callable[[Any], object]]] = {
     "listen": (str, Address.parse),
     "advertise": (str, Address.parse),
     "compression": (str, check_compression),
+    "leaf": (bool, bool),
+    "gossip": (bool, bool),
+    "networks": (
+        list,
+        lambda networks: tuple(ip_network(str(network), strict=False) for network in networks),
+    ),
 }
+_KINDS = {str: "text in quotes", list: "a list", bool: "true or false"}
 
 
 def _setting(path: Path, key: str, value: object) -> Any:
@@ -74,7 +88,7 @@ def _setting(path: Path, key: str, value: object) -> Any:
         raise HomeError(f"{path}: there is no setting `{key}`; there are {', '.join(_SETTINGS)}")
     kind, parse = _SETTINGS[key]
     if not isinstance(value, kind):
-        raise HomeError(f"{path}: `{key}` must be {'a list' if kind is list else 'text in quotes'}")
+        raise HomeError(f"{path}: `{key}` must be {_KINDS[kind]}")
     try:
         return parse(value)
     except (LogferryError, ValueError) as error:

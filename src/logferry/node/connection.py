@@ -27,17 +27,18 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self.finished: asyncio.Future[None] = self._loop.create_future()
         self._transport: asyncio.Transport | None = None
-        self._address = ""
+        self.address = self.local_host = ""
         self._timer: asyncio.TimerHandle | None = None
         self._is_flush_due = self._is_closing = False
         link.on_wake = lambda: self._wake_at(0)
 
     def __str__(self) -> str:
-        return f"{self.link.peer.hex()[:12]} at {self._address}" if self.link.peer else self._address
+        return f"{self.link.peer.hex()[:12]} at {self.address}" if self.link.peer else self.address
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._address = str(Address(*(transport.get_extra_info("peername") or ("unknown", 0))[:2]))
+        self.address = str(Address(*(transport.get_extra_info("peername") or ("unknown", 0))[:2]))
+        self.local_host = (transport.get_extra_info("sockname") or ("",))[0]
         self.drive(lambda _: None)
 
     def data_received(self, data: bytes) -> None:
@@ -53,7 +54,7 @@ class Connection(asyncio.Protocol):
         self._transport = None
         self.drive(lambda _: self.link.connection_lost())
 
-    def close(self, reason: str) -> None:
+    def close(self, reason: str | None) -> None:
         self.drive(lambda _: self.link.close(reason))
 
     def drive(self, action: Callable[[float], None]) -> None:

@@ -45,7 +45,7 @@ class Home:
         return (path.expanduser() / _KEY_FILE).exists()
 
     @classmethod
-    def create(cls, path: Path, join: Ticket | None = None) -> Self:
+    def create(cls, path: Path, peers: tuple[Ticket, ...] = (), leaf: bool = False) -> Self:
         """The key is written last, so a home that was cut short is no home, and can be made again."""
         path = path.expanduser()
         try:
@@ -53,7 +53,7 @@ class Home:
             with _locked(path):
                 if cls.exists(path):
                     raise HomeError(f"{path} is a home already; its key stays as it is")
-                config = Config(join.network, (join,)) if join else Config(os.urandom(32))
+                config = Config(peers[0].network if peers else os.urandom(32), peers, leaf=leaf)
                 Store(path).close()
                 _write_secret(path / _CONFIG_FILE, config.encode())
                 _write_secret(path / _KEY_FILE, f"{_KEY_PREFIX} {os.urandom(32).hex()}\n".encode())

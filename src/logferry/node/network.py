@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import random
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from logferry.node import bell
 from logferry.node.address import Address
 from logferry.node.connection import Connection
 from logferry.node.home import Home
+from logferry.node.meshing import Meshing
 from logferry.node.ticket import Ticket
 from logferry.node.workers import Workers
 from logferry.protocols.ebt import Suppliers
@@ -25,7 +25,6 @@ from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 
 MAX_CONNECTIONS = 900  # under the usual limit of 1,024 open files
 CONNECT_SECONDS = 10.0
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 30.0
 
 logger = logging.getLogger("logferry")
 
@@ -39,29 +38,42 @@ class Network:
         self._catalog = Catalog(home.key.public)
         self._suppliers: Suppliers[Any, LogName] = Suppliers()
         self._connections: set[Connection] = set()
+        self._accepted: set[Connection] = set()
+        self._meshing: Meshing | None = None
         self._server: asyncio.Server | None = None
         self._tasks: dict[object, asyncio.Task[None]] = {}
 
-    async def listen(self, address: Address) -> Address:
-        self._watch_home()
+    async def listen(self, address: Address, advertised: Address | None) -> Address:
+        meshing = self._mesh()
         try:
             self._server = await self._loop.create_server(self._accept, *address, backlog=MAX_CONNECTIONS)
         except (OSError, UnicodeError) as error:
             raise SetupError(f"cannot listen on {address}: {_cause(error)}") from error
-        return Address(*self._server.sockets[0].getsockname()[:2])
+        bound = Address(*self._server.sockets[0].getsockname()[:2])
+        await meshing.serve(bound, advertised)
+        return bound
 
     async def stay_connected(self, ticket: Ticket) -> None:
-        self._watch_home()
-        self._start(ticket, partial(self._redial, ticket))
+        self._mesh().pin(ticket)
 
     async def sync(
-        self, ticket: Ticket, options: LinkOptions, on_progress: Callable[[Report], None]
+        self,
+        ticket: Ticket,
+        options: LinkOptions,
+        on_progress: Callable[[Report], None],
+        deadline: float | None = None,
     ) -> Report:
         """One link, until both sides have settled. Whatever went wrong is in the report's problems."""
         try:
-            connection = await self._dial(ticket, options)
+            async with asyncio.timeout_at(deadline):
+                connection = await self._dial(ticket, options)
         except PeerError as error:
             return Report(problems=[str(error)])
+        except TimeoutError:
+            return Report(problems=[f"the deadline passed before {ticket.addresses[0]} answered"])
+        if deadline is not None:
+            timer = self._loop.call_at(deadline, connection.close, "the deadline passed")
+            connection.finished.add_done_callback(lambda _: timer.cancel())
         link = connection.link
         connection.on_progress = lambda: on_progress(link.report)
         try:
@@ -84,6 +96,13 @@ class Network:
             await asyncio.wait([connection.finished for connection in self._connections])
         await asyncio.to_thread(self._workers.close)
 
+    def _mesh(self) -> Meshing:
+        if self._meshing is None:
+            self._watch_home()
+            self._meshing = Meshing(self._home, partial(self._dial, options=self._options), self._accepted)
+            self._start(Meshing, self._meshing.run)
+        return self._meshing
+
     def _start(self, name: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         if name not in self._tasks:
             self._tasks[name] = asyncio.create_task(work())
@@ -100,6 +119,8 @@ class Network:
         handshake = ServerHandshake(self._home.config.network, self._home.key, os.urandom(32))
         connection = self._connection(handshake, self._options)
         connection.finished.add_done_callback(lambda _: _log_end(connection))
+        self._accepted.add(connection)
+        connection.finished.add_done_callback(lambda _: self._accepted.discard(connection))
         if len(self._connections) > MAX_CONNECTIONS:
             # Rather one that has not proved that it knows the secret, or idle sockets could lock devices out.
             strangers = [
@@ -123,23 +144,6 @@ class Network:
             except (OSError, UnicodeError) as error:
                 failures.append(f"cannot reach {address}: {_cause(error)}")
         raise PeerError("; ".join(failures))
-
-    async def _redial(self, ticket: Ticket) -> None:
-        pause, last_failure = _FIRST_RETRY_SECONDS, None
-        while True:
-            started = self._loop.time()
-            try:
-                connection = await self._dial(ticket, self._options)
-                await asyncio.shield(connection.finished)
-                failure = f"{connection}: {connection.link.failure}"
-            except PeerError as error:
-                failure = str(error)
-            if self._loop.time() - started > _LONGEST_RETRY_SECONDS:
-                pause, last_failure = _FIRST_RETRY_SECONDS, None
-            if failure != last_failure:
-                logger.warning("%s; trying again", last_failure := failure)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
 
     def _watch_home(self) -> None:
         if bell not in self._tasks:
@@ -177,6 +181,8 @@ class Network:
             return Changes([], False, position, False)
 
     def _tell_links(self, changes: Changes) -> None:
+        if self._meshing:
+            self._meshing.home_changed(changes)
         for connection in self._connections:
             if changes.interests_changed:
                 connection.drive(connection.link.interests_changed)

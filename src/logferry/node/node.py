@@ -21,6 +21,7 @@ from logferry.node.config import check_compression
 from logferry.node.documents import Document
 from logferry.node.home import Home
 from logferry.node.log import Log
+from logferry.node.members import read_peers
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult
 from logferry.node.status import read_status
@@ -40,8 +41,8 @@ class Node:
 
     The home is made if there is none, unless `create` is false. `join` is a ticket: a new home enters that
     network, and any home remembers that peer. With `listen` ("HOST:PORT"; port 0 picks one), the node serves
-    peers and keeps a live link to each peer that it remembers. `advertise` is the address that its ticket gives,
-    where that is another. `compression` is "auto", "on" or "off".
+    peers, and keeps live links to those that it remembers or finds by gossip. `advertise` is the address that its
+    ticket gives, where that is another. `compression` is "auto", "on" or "off".
     """
 
     def __init__(
@@ -58,7 +59,9 @@ class Node:
         address = None if listen is None else Address.parse(listen)
         self._advertise = None if advertise is None else Address.parse(advertise)
         self._compression = None if compression is None else check_compression(compression)
-        self._home = Home.create(path, peer) if create and not Home.exists(path) else Home(path)
+        self._home = (
+            Home.create(path, (peer,) if peer else ()) if create and not Home.exists(path) else Home(path)
+        )
         self._background: Background | None = None
         self._lock = threading.Lock()
         self._bound: Address | None = None
@@ -195,13 +198,15 @@ class Node:
         ticket: str | None = None,
         *,
         compare: str = "sets",
+        deadline: float | None = None,
         progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
         """Catch up both ways, and return once both sides have committed. Raises `SyncError` otherwise.
 
         `compare` is "sets", whose cost follows the difference, or "heights", which lists every shared log.
+        After `deadline` seconds it gives up, and keeps what has arrived.
         """
-        return _wait(self._start_sync(ticket, progress, compare=compare))
+        return _wait(self._start_sync(ticket, progress, compare=compare, deadline=deadline))
 
     def fetch(
         self,
@@ -230,6 +235,11 @@ class Node:
         """Logs, forks, follows and peers, as `logferry status --json` prints them."""
         with self._home.reading() as store:
             return read_status(store, self._home.key.public)
+
+    def peers(self) -> list[dict[str, Any]]:
+        """The peers that this home knows, as `logferry peers --json` lists them. All are down unless it is served."""
+        with self._home.reading() as store:
+            return read_peers(store)
 
     def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
         """Publish what the lake lacks, and return how many entries that was. Needs the `lake` extra."""
@@ -274,11 +284,10 @@ class Node:
         return carrying.prove(self._home, scope_of(check_topic(topic), author), seq, path, generation)
 
     def _serve(self, address: Address) -> None:
-        self._bound = self._network().submit(lambda network: network.listen(address)).result()
+        advertised = self._advertise or self._home.config.advertise
+        self._bound = self._network().submit(lambda network: network.listen(address, advertised)).result()
         with self._home.writing() as store:
             store.set_bookmark(_ADDRESS_BOOKMARK, str(self._advertise or self._bound).encode())
-        for peer in self._home.config.peers:
-            self.connect(peer.encode())
 
     def _network(self) -> "Background":
         from logferry.mesh.context import LinkOptions
@@ -287,7 +296,10 @@ class Node:
         with self._lock:
             self._home.check_open()
             if self._background is None:
-                options = LinkOptions(compression=self._compression or self._home.config.compression)
+                config = self._home.config
+                options = LinkOptions(
+                    compression=self._compression or config.compression, is_quiet=config.leaf
+                )
                 self._background = Background(self._home, options)
             return self._background
 
@@ -297,12 +309,15 @@ class Node:
         progress: Callable[[SyncResult], None] | None,
         part: tuple[Scope, int, int] | None = None,
         compare: str = "sets",
+        deadline: float | None = None,
     ) -> Future[SyncResult]:
         from logferry.mesh.context import Fetch
         from logferry.node.syncing import sync
 
         if compare not in ("sets", "heights"):
             raise UsageError(f"logs are compared by 'sets' or by 'heights', not by {compare!r}")
+        if not (deadline is None or deadline > 0):
+            raise UsageError("a deadline is a number of seconds above 0")
         tickets = self._home.config.peers if ticket is None else (Ticket.parse(ticket),)
         if not tickets:
             raise UsageError(
@@ -312,7 +327,7 @@ class Node:
         options = background.options._replace(
             is_live=False, fetch=Fetch(*part) if part else None, reconciles=compare == "sets"
         )
-        return background.submit(partial(sync, self._home, tickets, options, progress))
+        return background.submit(partial(sync, self._home, tickets, options, progress, deadline))
 
 
 def scope_of(topic: str | None, author: str | None) -> Scope:

@@ -23,14 +23,16 @@ async def sync(
     tickets: tuple[Ticket, ...],
     options: LinkOptions,
     progress: Callable[[SyncResult], None] | None,
+    seconds: float | None,
     network: Network,
 ) -> SyncResult:
     """Try the tickets in turn, until a link completes."""
+    deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
     own_logs = await asyncio.to_thread(_own_logs, home)
     problems: tuple[str, ...] = ()
     for ticket in tickets:
         report = await network.sync(
-            ticket, options, lambda report: progress(_result(report)) if progress else None
+            ticket, options, lambda report: progress(_result(report)) if progress else None, deadline
         )
         result = _result(report)
         if result.complete and options.fetch:

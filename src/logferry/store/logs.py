@@ -101,6 +101,10 @@ class Logs:
             values,
         )
 
+    def topics_of(self, author: bytes, limit: int) -> list[str]:
+        query = "SELECT DISTINCT +topic FROM logs WHERE author = ? AND +format = 'bamboo' LIMIT ?"
+        return [topic for (topic,) in self._db.execute(query, (author, limit))]
+
     def topics_among(self, author: bytes, topics: list[str]) -> list[str]:
         """Those of `topics` in which this author has a log here."""
         marks = ", ".join("?" * len(topics))

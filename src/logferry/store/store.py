@@ -27,12 +27,18 @@ BUSY_SECONDS = 600  # a file is appended in one transaction, so another writer m
 class Store:
     """Use it from one thread at a time. Any number of stores, in any processes, may share a home."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, image: bytes | None = None) -> None:
+        """With an `image`, even an empty one, the database lives in memory. The simulator's do."""
         self._home = home
         with self._explained():
             self._db = sqlite3.connect(
-                home / DATABASE_NAME, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                home / DATABASE_NAME if image is None else ":memory:",
+                timeout=BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
             )
+            if image:
+                self._db.deserialize(image)
         self.logs = Logs(self._db)
         self.files = PayloadFiles(self._db, home / "payloads")
         self.entries = Entries(self._db, self.files)
@@ -53,6 +59,9 @@ class Store:
     @property
     def home(self) -> Path:
         return self._home
+
+    def image(self) -> bytes:
+        return self._db.serialize()
 
     def close(self) -> None:
         self._db.close()

@@ -30,6 +30,7 @@ class Session(Endpoint):
     ) -> None:
         super().__init__(proactive, setup or Setup(), verify=verify)
         self.mux = bymux.Mux(proactive, {CONTROL: bymux.INFINITE, DATA: 0, **(more_streams or {})})
+        self.ping_seconds = PING_SECONDS
         self._setup_out = self.setup.encode()
         self._setup_in: bytes | None = b""
         self._their_data_credit = 0
@@ -39,7 +40,7 @@ class Session(Endpoint):
 
     @property
     def deadline(self) -> float:
-        return self._heard_at + PING_SECONDS * (1 + self._has_pinged)
+        return self._heard_at + self.ping_seconds * (1 + self._has_pinged)
 
     @property
     def backlog(self) -> int:
@@ -67,9 +68,9 @@ class Session(Endpoint):
         if now < self.deadline:
             return
         if self._has_pinged:
-            raise PeerError(f"nothing came from the peer for {2 * PING_SECONDS:.0f} seconds")
+            raise PeerError(f"nothing came from the peer for {2 * self.ping_seconds:.0f} seconds")
         # Counted from the ping, so that our own pause is not taken for the peer's silence.
-        self._heard_at, self._has_pinged = now - PING_SECONDS, True
+        self._heard_at, self._has_pinged = now - self.ping_seconds, True
         self.mux.ping()
 
     def data_to_send(self) -> bytes:

@@ -1,0 +1,55 @@
+"""A few links for each node, which together join every log's followers to its author.
+
+Each circle forms a ring, and hangs on to a wider circle if there is one. A source links to each widest circle
+that wants its logs. All choices depend on keys alone, so they change only when the members do.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from heapq import nsmallest
+
+from logferry.mesh.topology.roles import Circle, Role
+
+MAX_CHOSEN = 12
+_SHORTCUTS = 2  # across a ring, so that paths stay short and one failure cuts nothing
+_MASK = 2**64 - 1
+
+
+def choose(owner: bytes, role: Role, members: Mapping[bytes, frozenset[bytes]], turn: int) -> list[bytes]:
+    """`members` gives each reachable key's circles, as tokens. Where too many are needed, `turn` rotates them."""
+    own_place = _place(owner)
+    circles: dict[bytes, list[bytes]] = defaultdict(list)
+    for key, tokens in members.items():
+        for token in tokens:
+            circles[token].append(key)
+
+    def preferred(keys: list[bytes], count: int) -> list[bytes]:
+        return nsmallest(count, keys, key=lambda key: _place(key) * (own_place | 1) & _MASK)
+
+    rings = [ring for circle in role.circles if (ring := circles[circle.token])]
+    needed = dict.fromkeys(min(ring, key=lambda key: _place(key) - own_place & _MASK) for ring in rings)
+    for any_of in _attachments(role, circles):
+        if needed.keys().isdisjoint(any_of):
+            needed |= dict.fromkeys(preferred(any_of, 1))
+    if len(needed) > MAX_CHOSEN:
+        start = turn * MAX_CHOSEN % len(needed)
+        return [*needed, *needed][start : start + MAX_CHOSEN]
+    shortcuts = [key for ring in rings for key in preferred(ring, _SHORTCUTS)]
+    return list(needed | dict.fromkeys(shortcuts))[:MAX_CHOSEN]
+
+
+def _attachments(role: Role, circles: dict[bytes, list[bytes]]) -> Iterator[list[bytes]]:
+    """Groups of keys, of which we need one each."""
+    for circle in role.circles:
+        if wider := [key for other in circle.wider() for key in circles[other.token]]:
+            yield wider
+    for scope in role.sources:
+        narrowest = Circle(scope, True)
+        present = [c for c in (narrowest, *narrowest.wider()) if c in role.circles or circles[c.token]]
+        for circle in present:
+            if circle not in role.circles and not any(other in present for other in circle.wider()):
+                yield circles[circle.token]
+
+
+def _place(key: bytes) -> int:
+    return int.from_bytes(key[:8])

@@ -1,0 +1,46 @@
+"""What a node follows and where it is a source, in a form small enough to gossip."""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from itertools import product
+from typing import NamedTuple
+
+from logferry.formats.scopes import Scope, in_order
+from logferry.store import Store
+
+TOKEN_BYTES = 4
+MAX_CIRCLES = 252
+
+
+class Circle(NamedTuple):
+    """The nodes that follow one scope. Those that take only tails or small payloads have a circle of their own."""
+
+    scope: Scope
+    is_partial: bool
+
+    @property
+    def token(self) -> bytes:
+        topic, author = self.scope
+        text = bytes([self.is_partial]) + (topic or "").encode() + b"\0" + (author or b"")
+        return blake2b(text, digest_size=TOKEN_BYTES).digest()
+
+    def wider(self) -> Iterator["Circle"]:
+        """Every other circle that stores all that this one does."""
+        choices = ((self.scope.topic, None), (self.scope.author, None), (self.is_partial, False))
+        circles = (Circle(Scope(topic, author), partial) for topic, author, partial in product(*choices))
+        return (circle for circle in dict.fromkeys(circles) if circle != self)
+
+
+class Role(NamedTuple):
+    circles: tuple[Circle, ...] = ()  # none lies within another
+    sources: tuple[Scope, ...] = ()  # held here without being followed: its own logs, and imported ones
+
+
+def read_role(owner: bytes, store: Store) -> Role:
+    follows = [*store.interests.follows(MAX_CIRCLES), *store.p2panda.interests.follows(MAX_CIRCLES)]
+    followed = {Circle(scope, (tail, size) != (None, None)): None for scope, tail, size in follows}
+    circles = [circle for circle in followed if followed.keys().isdisjoint(circle.wider())]
+    topics = store.logs.topics_of(owner, MAX_CIRCLES + 1)
+    own = [Scope(topic, owner) for topic in topics] if len(topics) <= MAX_CIRCLES else [Scope(None, owner)]
+    offered = set(store.interests.offers(MAX_CIRCLES)) - {circle.scope for circle in followed}
+    return Role(tuple(circles[:MAX_CIRCLES]), (*own, *in_order(offered)))

@@ -1,0 +1,59 @@
+"""The list of peers that a serving node keeps in its home: for `peers`, and to rejoin after a restart."""
+
+import fcntl
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import orjson
+
+from logferry.store import Store
+
+_BOOKMARK = "members"
+_LOCK = Path("listeners", "serving")
+
+
+class Known(NamedTuple):
+    id: str
+    address: str
+    is_up: bool
+    last_contact: float | None  # Unix time
+    gossips: bool
+
+
+def load(store: Store) -> list[Known]:
+    return [Known(*row[:5]) for row in orjson.loads(store.bookmark(_BOOKMARK) or b"[]")]
+
+
+def save(known: list[Known], store: Store) -> None:
+    store.set_bookmark(_BOOKMARK, orjson.dumps(list(map(tuple, known))))
+
+
+def hold_lock(home: Path) -> BinaryIO:
+    """While it is open, the list counts as current."""
+    (home / _LOCK).parent.mkdir(exist_ok=True)
+    lock = (home / _LOCK).open("ab")
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    return lock
+
+
+def read_peers(store: Store) -> list[dict[str, Any]]:
+    is_current = _is_locked(store.home / _LOCK)
+    return [
+        {
+            "id": peer.id,
+            "address": peer.address,
+            "state": "up" if peer.is_up and is_current else "down",
+            "last_contact": peer.last_contact and f"{datetime.fromtimestamp(peer.last_contact, UTC):%FT%TZ}",
+        }
+        for peer in sorted(load(store), key=lambda peer: peer.id)
+    ]
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
