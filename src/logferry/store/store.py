@@ -19,6 +19,7 @@ from logferry.store.foreign import ForeignLogs
 from logferry.store.interests import Interests
 from logferry.store.logs import Logs
 from logferry.store.peers import Peers
+from logferry.store.ssb_peers import SsbPeers
 
 DATABASE_NAME = "logferry.db"
 BUSY_SECONDS = 600  # a file is appended in one transaction, so another writer may have a long wait
@@ -48,6 +49,7 @@ class Store:
         shared = self._db, self.entries, self.reserve_arrivals
         self.p2panda = ForeignLogs(*shared, Format.P2PANDA, p2panda_entries.decode)
         self.ssb = Feeds(*shared)
+        self.ssb_peers = SsbPeers(self._db)
         self.foreign: dict[Format, ForeignLogs[Any]] = {Format.P2PANDA: self.p2panda, Format.SSB: self.ssb}
         self.documents = Documents(self._db, self.p2panda)
         try:

@@ -137,6 +137,18 @@ class Tree(Generic[F]):
         self._suppliers.delivered(peer, feed, now)
         return True
 
+    def confirm(self, peer: F, feed: F, seq: int, now: float) -> None:
+        """The peer has shown, by other means than a note, that it holds this much."""
+        channel = self._peers[peer].channels.get(feed)
+        if (
+            channel
+            and not channel.is_declined
+            and self._shares(peer, feed)
+            and seq <= self._clock.get(feed, 0)
+        ):
+            channel.theirs = max(channel.theirs or 0, seq)
+            self._review(peer, feed, now)
+
     def distrust(self, peer: F, feed: F, now: float) -> None:
         """The peer sent a bad message of this feed. Until it reconnects, others supply that feed."""
         if peer in self._peers and self._shares(peer, feed):

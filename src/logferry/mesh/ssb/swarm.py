@@ -1,0 +1,173 @@
+"""What all of a node's SSB links share: one broadcast tree, and one picture of the home's feeds."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import count, islice
+from math import inf
+from typing import NamedTuple, Protocol
+
+from logferry.formats.ssb.graph import Stance, reach
+from logferry.protocols.ebt import Tree
+from logferry.store import Store
+from logferry.store.foreign import ForeignLog
+
+MAX_FEEDS = 100_000
+MAX_LINKS_OF_A_PEER = 4
+
+
+class Graph(NamedTuple):
+    revision: int
+    wanted: dict[bytes, None]  # nearest first
+    blocks: set[tuple[bytes, bytes]]
+    left_out: int = 0
+
+
+class View(NamedTuple):
+    """What has changed in the home. Views may be applied in any order."""
+
+    arrival: int
+    feeds: list[ForeignLog]
+    graph: Graph | None
+
+
+class Member(Protocol):
+    peer: bytes
+
+    def wake(self) -> None: ...
+
+    def dismiss(self, reason: str) -> None: ...
+
+    def feeds_grew(self, feeds: list[bytes]) -> None: ...
+
+    def graph_changed(self, newly_wanted: list[bytes]) -> None: ...
+
+
+def read_graph(store: Store, own: bytes) -> Graph:
+    feeds = store.ssb
+    shunned = [target for target, stance in feeds.edges(own) if stance == Stance.BLOCK and target != own]
+    distances = {own: -1}
+    for root, hops in feeds.roots().items():
+        for feed, distance in reach(root, hops, feeds.edges, shunned).items():
+            distances[feed] = min(distance, distances.get(feed, distance))
+    wanted = dict.fromkeys(islice(sorted(distances, key=distances.__getitem__), MAX_FEEDS))
+    return Graph(feeds.graph_revision(), wanted, feeds.blocks(), len(distances) - len(wanted))
+
+
+def _read_view(own: bytes, arrival: int, revision: int, store: Store) -> View:
+    graph = read_graph(store, own) if store.ssb.graph_revision() > revision else None
+    return View(store.last_arrival(), list(store.ssb.changed_after("", arrival)), graph)
+
+
+class Swarm:
+    """In the tree a link goes by a seat, and not by its peer's key, so that a peer may have several links."""
+
+    def __init__(self, own: bytes) -> None:
+        self.own = own
+        self.tree: Tree[bytes] = Tree(own)
+        self.graph = Graph(-1, {}, set())
+        self.deadline = inf
+        self._arrival = 0
+        self._logs: dict[bytes, ForeignLog] = {}
+        self._members: dict[Member, None] = {}
+        self._seats: dict[bytes, bytes] = {}  # with their peers
+        self._numbers = count()
+
+    def height(self, feed: bytes) -> int:
+        """How much of it is on disk, and not withheld."""
+        return self.tree.clock.get(feed, 0)
+
+    def log(self, feed: bytes) -> ForeignLog:
+        return self._logs[feed]
+
+    def hides(self, feed: bytes, peer: bytes) -> bool:
+        return feed != peer and (feed, peer) in self.graph.blocks
+
+    def refuses(self, peer: bytes) -> bool:
+        return self.hides(self.own, peer)
+
+    def shares(self, feed: bytes, peer: bytes) -> bool:
+        return feed in self.graph.wanted and not self.hides(feed, peer)
+
+    def reader(self) -> Callable[[Store], View]:
+        return partial(_read_view, self.own, self._arrival, self.graph.revision)
+
+    def apply(self, view: View, now: float) -> None:
+        grown = []
+        for log in view.feeds:
+            known = self._logs.get(feed := log.name.author)
+            if known is None or _age(log) > _age(known):
+                self._logs[feed] = log
+                self.tree.appended(feed, log.served, now)
+                grown.append(feed)
+        self._arrival = max(self._arrival, view.arrival)
+        is_new_graph = view.graph is not None and view.graph.revision > self.graph.revision
+        if view.graph and is_new_graph:
+            self._adopt(view.graph, now)
+        for member in self._members:
+            member.feeds_grew(grown)
+        if grown or is_new_graph:
+            self.stir()
+
+    def join(self, member: Member) -> None:
+        self._members[member] = None
+        same = [other for other in self._members if other.peer == member.peer]
+        if len(same) > MAX_LINKS_OF_A_PEER:
+            same[0].dismiss(f"the peer has opened {MAX_LINKS_OF_A_PEER} newer links")
+
+    def leave(self, member: Member) -> None:
+        self._members.pop(member, None)
+
+    def sit(self, peer: bytes, is_requestor: bool, saved_clock: Mapping[bytes, int], now: float) -> bytes:
+        seat = b"%d" % next(self._numbers)
+        self._seats[seat] = peer
+        self._block(seat, self.graph.blocks, True, now)
+        self.tree.connect(seat, now, is_client=is_requestor, saved_clock=saved_clock)
+        return seat
+
+    def rise(self, seat: bytes, now: float) -> dict[bytes, int]:
+        """Returns the clock to save."""
+        clock = self.tree.disconnect(seat, now)
+        self._block(seat, self.graph.blocks, False, now)
+        del self._seats[seat]
+        self.stir()
+        return clock
+
+    def tick(self, now: float) -> None:
+        if now >= self.deadline:
+            self.tree.tick(now)
+            self.stir()
+
+    def stir(self) -> None:
+        """The tree has changed, so any link may have something to send."""
+        self.deadline = self.tree.deadline
+        for member in self._members:
+            member.wake()
+
+    def _adopt(self, graph: Graph, now: float) -> None:
+        old, self.graph = self.graph, graph
+        made, lifted = graph.blocks - old.blocks, old.blocks - graph.blocks
+        for seat in self._seats:
+            self._block(seat, made, True, now)
+            self._block(seat, lifted, False, now)
+        newly_wanted = [feed for feed in graph.wanted if feed not in old.wanted]
+        for feed in old.wanted:
+            if feed not in graph.wanted:
+                self.tree.request(feed, False, now)
+        for feed in newly_wanted:
+            self.tree.request(feed, True, now)
+        for member in list(self._members):
+            if self.refuses(member.peer):
+                member.dismiss("this node blocks that peer")
+            else:
+                member.graph_changed(newly_wanted + [feed for feed, peer in lifted if peer == member.peer])
+
+    def _block(self, seat: bytes, blocks: Iterable[tuple[bytes, bytes]], is_on: bool, now: float) -> None:
+        peer = self._seats[seat]
+        for feed, target in blocks:
+            if target == peer != feed:
+                self.tree.block(feed, seat, is_on, now)
+
+
+def _age(log: ForeignLog) -> tuple[int, float]:
+    """Only ever rises: a feed gets longer, and its fork is found to lie earlier."""
+    return log.height, -(log.fork or inf)

@@ -1,0 +1,1 @@
+"""Secure Scuttlebutt's wire: muxrpc, and the calls that replicate feeds. See docs/ssb.md."""
