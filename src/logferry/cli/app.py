@@ -14,7 +14,9 @@ from logferry.cli import (
     demo,
     home_commands,
     link_commands,
+    simulate,
     spark_commands,
+    ssb_commands,
     status,
 )
 from logferry.cli.options import HOME_VARIABLE
@@ -65,6 +67,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "fetch": link_commands.fetch,
     "status": status.status,
     "peers": status.peers,
+    "publish": ssb_commands.publish,
+    "pub": ssb_commands.pub,
     "bundle": carry_commands.bundle,
     "import": carry_commands.import_file,
     "prove": carry_commands.prove,
@@ -73,6 +77,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "audit": spark_commands.audit,
     "sql": spark_commands.sql,
     "compact": spark_commands.compact,
+    "simulate": simulate.simulate,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)

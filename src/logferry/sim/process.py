@@ -1,0 +1,208 @@
+"""One run of a node, from its start to its crash: all that is lost with its memory."""
+
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from logferry.formats.topics import LogName
+from logferry.mesh.catalog import Catalog
+from logferry.mesh.changes import current_position, read_changes
+from logferry.mesh.context import LinkOptions
+from logferry.mesh.jobs import Commit, Compute, Job, Read
+from logferry.mesh.link import Link
+from logferry.mesh.topology import Membership, Target, read_role
+from logferry.protocols.ebt import Suppliers
+from logferry.protocols.gossip import Gossiper, Settings, next_generation
+from logferry.protocols.handshake import ClientHandshake, ServerHandshake
+from logferry.sim.scenario import Kind
+from logferry.sim.sockets import Socket
+
+if TYPE_CHECKING:
+    from logferry.sim.host import Host
+
+NETWORK = bytes(32)
+
+_STEER_SECONDS = 1.0
+_SYNC_SECONDS = 10.0
+_CONNECT_SECONDS = 10.0
+
+
+class Process:
+    def __init__(self, host: "Host") -> None:
+        self.host = host
+        self.is_alive = True
+        self.paused_until = 0.0
+        self.sockets: dict[Socket, bool] = {}  # and whether it was accepted
+        self._clock, self._random = host.world.clock, host.world.random
+        self._catalog = Catalog(host.key.public)
+        self._suppliers: Suppliers[Any, LogName] = Suppliers()
+        self._position = current_position(host.store)
+        self._commits: list[tuple[Socket, Commit]] = []
+        self._held_back: list[Callable[[], None]] = []
+        self._dialled: dict[bytes, Socket] = {}
+        self._hubs = [Target(hub.key.public, NETWORK, (hub.address,)) for hub in host.hubs]
+        self._membership = Membership(
+            host.key.public, NETWORK, self._own_random(), self._hubs, host.kind is Kind.LEAF
+        )
+        self._membership.set_role(read_role(host.key.public, host.store))
+        if host.kind is Kind.MEMBER:
+            self._start_gossip()
+        self.later(self._random.random(), self._sync if host.kind is Kind.CRON else self._steer)
+
+    def run(self, action: Callable[[], None]) -> None:
+        """Now, or after a pause, or never."""
+        if not self.is_alive:
+            return
+        if self._clock.now >= self.paused_until and not self._held_back:
+            action()
+            return
+        if not self._held_back:
+            self._clock.at(self.paused_until, self._resume)
+        self._held_back.append(action)
+
+    def later(self, seconds: float, action: Callable[[], None]) -> None:
+        self._clock.after(seconds, partial(self.run, action))
+
+    def submit(self, socket: Socket, job: Job) -> None:
+        if not isinstance(job, Commit):
+            self.later(self._random.uniform(0, 0.002), partial(self._work, socket, job))
+            return
+        if not self._commits:
+            self.later(self._random.uniform(0.2, 1) * self.host.commit_seconds, self._commit)
+        self._commits.append((socket, job))
+
+    def home_changed(self) -> None:
+        store, has_more = self.host.store, True
+        while has_more:
+            changes = read_changes(self._position, store)
+            self._position, has_more = changes.position, changes.has_more
+            if changes.interests_changed or any(name.author == self.host.key.public for name in changes.logs):
+                self._membership.set_role(read_role(self.host.key.public, store))
+            for socket in list(self.sockets):
+                if changes.interests_changed:
+                    socket.drive(socket.link.interests_changed)
+                if changes.logs:
+                    socket.drive(partial(socket.link.logs_changed, changes.logs))
+
+    def _resume(self) -> None:
+        held_back, self._held_back = self._held_back, []
+        for action in held_back:
+            self.run(action)
+
+    def _work(self, socket: Socket, job: Read | Compute) -> None:
+        result = job.work() if isinstance(job, Compute) else job.work(self.host.store)
+        self.later(self._random.uniform(0, 0.002), partial(socket.job_done, job, result))
+
+    def _commit(self) -> None:
+        """Until this moment a crash loses the whole group."""
+        if self._clock.now < self.host.disk_stalled_until:
+            self.later(self.host.disk_stalled_until - self._clock.now + 0.001, self._commit)
+            return
+        group, self._commits, host = self._commits, [], self.host
+        with host.store.transaction():
+            results = [job.work(host.store, host.wall_time) for _, job in group]
+        for (socket, job), result in zip(group, results, strict=True):
+            host.world.watch.committed(socket, getattr(result, "outcomes", ()))
+            self.later(0, partial(socket.job_done, job, result))
+        host.changed()
+
+    def _own_random(self) -> Random:
+        return Random(self._random.random())
+
+    def _start_gossip(self) -> None:
+        host = self.host
+        gossiper = Gossiper(
+            host.address,
+            next_generation(int.from_bytes(host.store.bookmark("generation") or b""), host.wall_time),
+            self._own_random(),
+            self._clock.now,
+            seeds=[*(hub.address for hub in host.hubs), *host.known_addresses],
+            key=host.key,
+            dial_address=host.address,
+            settings=Settings(host.world.scenario.gossip_seconds, secret=NETWORK),
+        )
+        self._membership.start_gossip(gossiper)
+        self._gossip(gossiper)
+
+    def _gossip(self, gossiper: Gossiper) -> None:
+        gossiper.tick(self._clock.now)
+        self._send_datagrams(gossiper)
+        self._clock.at(gossiper.deadline, partial(self.run, partial(self._gossip, gossiper)))
+
+    def _hear_gossip(self, data: bytes, source: str) -> None:
+        if gossiper := self._membership.gossiper:
+            gossiper.receive(data, source, self._clock.now)
+            self._send_datagrams(gossiper)
+            self.host.remember(source)
+
+    def _send_datagrams(self, gossiper: Gossiper) -> None:
+        host = self.host
+        if generation := self._membership.take_generation():
+            host.store.set_bookmark("generation", generation.to_bytes(8))
+        for address, data in gossiper.take_datagrams():
+            if far := host.world.listener_at(address):
+                deliver = partial(far.run, partial(far._hear_gossip, data, host.address))
+                host.world.network.send_datagram(host.number, far.host.number, data, deliver)
+
+    def _steer(self) -> None:
+        inbound = {
+            s.link.peer for s, accepted in self.sockets.items() if accepted and s.link.peer and s.link.is_live
+        }
+        dials, hangups = self._membership.steer(inbound, self._clock.now)
+        for target in dials:
+            self._dial(
+                target,
+                LinkOptions(is_quiet=self.host.kind is Kind.LEAF),
+                partial(self._link_ended, target.key),
+            )
+        for socket in filter(None, map(self._dialled.get, hangups)):
+            socket.drive(partial(_hang_up, socket))
+        self.later(_STEER_SECONDS, self._steer)
+
+    def _link_ended(self, key: bytes, _: Socket | None) -> None:
+        self._dialled.pop(key, None)
+        self._membership.ended(key, self._clock.now)
+
+    def _sync(self) -> None:
+        promise = self.host.world.watch.sync_promise(self.host)
+
+        def ended(socket: Socket | None) -> None:
+            if socket and socket.link.report.is_complete:
+                promise(socket.other.process.host)
+            self.later(_SYNC_SECONDS, self._sync)
+
+        self._dial(self._hubs[0], LinkOptions(is_live=False), ended)
+
+    def _dial(self, target: Target, options: LinkOptions, on_end: Callable[[Socket | None], None]) -> None:
+        world, number = self.host.world, self.host.number
+        far = next(filter(None, map(world.listener_at, target.addresses)), None)
+        if far is None or not (
+            world.network.passes(number, far.host.number) and world.network.passes(far.host.number, number)
+        ):
+            self.later(_CONNECT_SECONDS if far else world.network.conditions.delay, partial(on_end, None))
+            return
+        client = ClientHandshake(NETWORK, self.host.key, target.key, self._random.randbytes(32))
+        server = ServerHandshake(NETWORK, far.host.key, self._random.randbytes(32))
+        self._dialled[target.key] = near = self._open(client, options, on_end)
+        near.join(far._open(server, LinkOptions(), lambda _: None))
+
+    def _open(
+        self,
+        handshake: ClientHandshake | ServerHandshake,
+        options: LinkOptions,
+        on_end: Callable[[Socket], None],
+    ) -> Socket:
+        def finished(socket: Socket) -> None:
+            del self.sockets[socket]
+            on_end(socket)
+
+        socket = Socket(
+            self, Link(self._catalog, self._suppliers, handshake, options, self._clock.now), finished
+        )
+        self.sockets[socket] = isinstance(handshake, ServerHandshake)
+        return socket
+
+
+def _hang_up(socket: Socket, _: float) -> None:
+    socket.link.close()

@@ -1,0 +1,79 @@
+"""A simulator that finds nothing must be shown able to. Each test breaks logferry in one way."""
+
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from logferry.cli.app import app
+from logferry.formats.bamboo import Entry
+from logferry.mesh.announcer import Announcer
+from logferry.mesh.intake import Intake
+from logferry.mesh.topology import membership
+from logferry.sim.scenario import scenario
+from logferry.sim.world import World
+from logferry.store.logs import Logs
+
+
+def assert_caught(symptom, **options):
+    runs = (World(scenario(seed, **options)).run() for seed in range(40))
+    assert any(symptom in violation for result in runs for violation in result.violations)
+
+
+@pytest.fixture(autouse=True)
+def short_patience(monkeypatch):
+    monkeypatch.setattr("logferry.sim.world.SETTLE_SECONDS", 100)
+
+
+def test_acknowledging_before_the_commit(monkeypatch):
+    commit_in_order = Intake._commit_in_order
+
+    def acknowledge_first(self, chunk, checked):
+        while (
+            chunk.acknowledgements
+            and chunk.download.request.is_open
+            and chunk.download.uncommitted_chunks == 1
+        ):
+            self._acknowledge(chunk.download.request, chunk.acknowledgements.pop(0))
+        commit_in_order(self, chunk, checked)
+
+    monkeypatch.setattr(Intake, "_commit_in_order", acknowledge_first)
+    assert_caught("acknowledged an entry before it had committed it")
+
+
+def test_skipping_the_link_check(monkeypatch):
+    monkeypatch.setattr(
+        sys.modules["logferry.replica.ingest"]._Intake, "_rival", lambda self, entry, held: held
+    )
+    assert_caught("from different histories", faults="fork")
+
+
+def test_skipping_the_signature_check(monkeypatch):
+    monkeypatch.setattr(Entry, "is_signed", lambda self: True)
+    assert_caught("which its author never signed", faults="lie")
+
+
+def test_skipping_the_payload_check(monkeypatch):
+    monkeypatch.setattr(Entry, "matches", lambda self, payload: True)
+    assert_caught("which its author never signed", faults="lie")
+
+
+def test_taking_different_logs_for_equal(monkeypatch):
+    summaries = Logs.summaries
+    monkeypatch.setattr(
+        Logs, "summaries", lambda *given: [(*row[:2], 1, 0, b"", True) for row in summaries(*given)]
+    )
+    assert_caught("has not converged", faults="fork,partition")
+
+
+def test_linking_only_to_the_inviter(monkeypatch):
+    monkeypatch.setattr(membership, "choose", lambda *_: [])
+    assert_caught("has not converged", faults="clock")
+
+
+def test_announcing_no_news_and_the_command_that_replays_it(monkeypatch):
+    monkeypatch.setattr(Announcer, "wake", lambda self: None)
+    first = CliRunner().invoke(app, ["simulate", "--seed", "4", "--faults", "none"])
+    assert first.exit_code == 1 and "has not converged" in first.stderr
+    replay = first.stderr.split("to replay it: logferry ")[1].split()
+    assert CliRunner().invoke(app, replay).stdout == first.stdout

@@ -1,0 +1,74 @@
+import json
+import os
+from xml.etree import ElementTree
+
+import pytest
+
+from logferry.formats.scopes import EVERYTHING, Follow
+from logferry.sim.host import Host
+from logferry.sim.scenario import Kind, scenario
+from logferry.sim.world import World
+
+from support.commands import run
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_a_fleet_under_faults_loses_nothing_and_converges(seed):
+    result = World(scenario(seed)).run()
+    assert result.violations == [], f"replay it with: logferry simulate --seed {seed}"
+
+
+def test_a_seed_gives_one_trace_whatever_the_hash_seed():
+    def traces(hash_seed):
+        done = run("simulate", "--runs", 3, "--json", env=os.environ | {"PYTHONHASHSEED": hash_seed})
+        return [json.loads(line)["trace"] for line in done.stdout.splitlines()]
+
+    first = traces("1")
+    assert first == traces("2") and len(set(first)) == 3
+
+
+def test_a_slower_link_shows_in_the_delivery_times_and_the_plot(tmp_path):
+    def median(kbps):
+        flags = (
+            "--nodes",
+            5,
+            "--faults",
+            "none",
+            "--entry-bytes",
+            50_000,
+            "--appends",
+            5,
+            "--delay-ms",
+            10,
+            "--loss",
+            0,
+        )
+        result = json.loads(
+            run("simulate", *flags, "--link-kbps", kbps, "--json", "--plot", tmp_path / "p.svg").stdout
+        )
+        assert (result["converged"], result["deliveries"], result["redundancy"]) == (True, 20, 0)
+        return result["delivery_seconds"]["median"]
+
+    assert median(100_000) < 0.5 and 1 < median(400) < 4
+    assert "20 deliveries" in "".join(ElementTree.parse(tmp_path / "p.svg").getroot().itertext())
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"), [(["--nodes", 5000], "2 to 1,024"), (["--faults", "flood"], "not a fault")]
+)
+def test_what_cannot_be_simulated_is_refused(flags, cause):
+    assert cause in run("simulate", *flags, expect=2).stderr
+
+
+def test_an_idle_leaf_uses_under_200_kb_a_day():
+    world = World(scenario(0, faults="none", loss=0))
+    hub = Host(world, 0, Kind.MEMBER, [Follow(EVERYTHING)], [])
+    leaf = Host(world, 1, Kind.LEAF, [], [hub])
+    hub.start()
+    leaf.start()
+    leaf.append("readings", [b"one"])
+    world.clock.run(86400)
+    [socket] = leaf.process.sockets
+    assert socket.link.report.sent == 1
+    assert world.network.datagram_bytes == 0
+    assert 10_000 < world.network.stream_bytes < 60_000  # which leaves 140 kB for TCP and IP
