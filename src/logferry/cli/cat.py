@@ -16,7 +16,7 @@ from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.p2panda.texts import for_json
 from logferry.node import documents
 from logferry.node.home import Home
-from logferry.node.node import scope_of, span_of
+from logferry.node.node import selection_of, span_of
 from logferry.node.reading import read_pages
 from logferry.node.results import Record
 
@@ -47,7 +47,7 @@ def cat(
         with opened.reading() as store:
             if topic is None and store.p2panda.interests.offers(limit=1):
                 warn("p2panda's logs are left out; `cat SCHEMA_ID` prints a schema's documents")
-        for page in read_pages(opened, scope_of(topic, author), *span_of(first, last), follow):
+        for page in read_pages(opened, selection_of(topic, author), *span_of(first, last), follow):
             for record in page:
                 if as_json:
                     write_line(_as_json(record))

@@ -19,6 +19,7 @@ from logferry.cli.output import plural, progress, report, warn
 from logferry.errors import InputError, UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Scope
+from logferry.formats.ssb.ids import looks_like_feed_id
 from logferry.node.home import Home
 from logferry.node.node import Node, scope_of, span_of
 from logferry.node.ticket import Ticket
@@ -51,7 +52,7 @@ def init(
 def print_id(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
     """Print this node's public key."""
     with Node(home, create=False) as node:
-        report(as_json, {"id": node.id}, node.id)
+        report(as_json, {"id": node.id, "ssb_id": node.ssb_id}, node.id)
 
 
 def invite(
@@ -77,13 +78,21 @@ def follow(
     max_payload: Annotated[
         int | None, typer.Option(min=0, metavar="BYTES", help="Leave out larger payloads.")
     ] = None,
+    hops: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Also the SSB feeds within N follows of --author, or of this node."),
+    ] = None,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
     """Store and pass on a topic, a schema's documents, an author, or everything."""
     with Node(home, create=False) as node:
-        node.follow(topic, author=author, everything=everything, tail=tail, max_payload=max_payload)
-    report(as_json, {"topic": topic, "author": author}, f"following {_scope(topic, author)}")
+        node.follow(
+            topic, author=author, everything=everything, tail=tail, max_payload=max_payload, hops=hops
+        )
+        author = author if hops is None else author or node.ssb_id
+    further = f", and the feeds within {plural(hops, 'hop')}" if hops else ""
+    report(as_json, {"topic": topic, "author": author}, f"following {_scope(topic, author)}{further}")
 
 
 def unfollow(
@@ -99,7 +108,11 @@ def unfollow(
         was_followed = node.unfollow(topic, author=author, everything=everything)
     with closing(Home(home)) as opened, opened.reading() as store:
         for wider, *_ in store.interests.follows():
-            if wider.topic in (None, scope.topic) and wider.author in (None, scope.author):
+            if (
+                isinstance(scope, Scope)
+                and wider.topic in (None, scope.topic)
+                and wider.author in (None, scope.author)
+            ):
                 warn(f"this node still follows {wider}, which includes {scope}")
     text = f"no longer following {scope}" if was_followed else f"there was no follow of {scope}"
     report(as_json, {"unfollowed": was_followed}, text)
@@ -151,7 +164,9 @@ def export(
     report(as_json, {"exported": count}, f"exported {plural(count, 'entry', 'entries')}")
 
 
-def _scope(topic: str | None, author: str | None) -> Scope:
+def _scope(topic: str | None, author: str | None) -> Scope | str:
+    if author and looks_like_feed_id(author):
+        return author
     return Scope(topic) if topic and looks_like_schema_id(topic) else scope_of(topic, author)
 
 

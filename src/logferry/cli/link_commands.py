@@ -11,16 +11,28 @@ from typing import Annotated
 
 import typer
 
-from logferry.cli.options import DEFAULT_HOME, FromOption, HomeOption, JsonOption, ToOption, TopicArgument
+from logferry.cli.options import (
+    DEFAULT_HOME,
+    FromOption,
+    HomeOption,
+    JsonOption,
+    SsbCapOption,
+    ToOption,
+    TopicArgument,
+)
 from logferry.cli.output import plural, progress, report, warn
 from logferry.errors import HomeError, LakeError
 from logferry.node.home import Home
 from logferry.node.node import Node
 from logferry.node.results import SyncError, SyncResult
+from logferry.node.ssb.addresses import SsbAddress, looks_like_ssb_address
 from logferry.node.ticket import Ticket
 
 TicketArgument = Annotated[
-    str | None, typer.Argument(metavar="[TICKET]", help="Without it, the joined peer.")
+    str | None,
+    typer.Argument(
+        metavar="[TICKET]", help="Without it, the joined peer. `sync` also takes net:HOST:PORT~shs:KEY."
+    ),
 ]
 CompressionOption = Annotated[
     str | None, typer.Option(metavar="auto|on|off", help="Compress payloads. [default: auto, where it pays]")
@@ -43,28 +55,53 @@ def serve(
     export_every: Annotated[
         float, typer.Option(min=0.1, max=86400, metavar="SECONDS", help="How often to export to --lake.")
     ] = 5.0,
+    ssb: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Also serve Scuttlebutt peers.")
+    ] = None,
+    ssb_cap: SsbCapOption = None,
+    ssb_lan: Annotated[
+        bool, typer.Option("--ssb-lan", help="Announce --ssb on the local network, and link to peers there.")
+    ] = False,
     compression: CompressionOption = None,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
     """Run the node: take links from peers, and pass new entries on at once."""
-    peers = [Ticket.parse(ticket).encode() for ticket in peer or ()]
+    peers = [
+        str(SsbAddress.parse(each)) if looks_like_ssb_address(each) else Ticket.parse(each).encode()
+        for each in peer or ()
+    ]
     with closing(Home(home)) as opened, opened.reading() as store:
         listen = listen or str(opened.config.listen)
-        if not (store.interests.follows(limit=1) or store.p2panda.interests.follows(limit=1)):
+        if not any(logs.interests.follows(limit=1) for logs in (store, store.p2panda, store.ssb)):
             warn("this node follows nothing, so it will store no peer's entries; see `logferry follow`")
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())  # `set` takes a lock
     logging.getLogger("logferry").setLevel(logging.INFO)
 
-    with Node(home, create=False, listen=listen, advertise=advertise, compression=compression) as node:
+    with Node(
+        home,
+        create=False,
+        listen=listen,
+        advertise=advertise,
+        compression=compression,
+        ssb=ssb,
+        ssb_cap=ssb_cap,
+        ssb_lan=ssb_lan,
+    ) as node:
         if lake:
             node.export(lake)  # a lake that cannot work should stop the start, not fail in the background
         for ticket in peers:
             node.connect(ticket)
-        ready = {"id": node.id, "ticket": node.ticket, "address": node.address}
-        report(as_json, ready, f"serving on {node.address}; `logferry invite` prints the ticket")
+        ready = {
+            "id": node.id,
+            "ticket": node.ticket,
+            "address": node.address,
+            "ssb_address": node.ssb_address,
+        }
+        also = f", and SSB on {node.ssb_address}" if ssb else ""
+        report(as_json, ready, f"serving on {node.address}{also}; `logferry invite` prints the ticket")
         while not stop.wait(export_every if lake else None):
             _export(node, lake)
     if lake:
@@ -80,12 +117,13 @@ def sync(
     deadline: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Give up after this long.")
     ] = None,
+    ssb_cap: SsbCapOption = None,
     compression: CompressionOption = None,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
     """Catch up with a peer both ways, and exit once both sides have committed."""
-    with Node(home, create=False, compression=compression) as node:
+    with Node(home, create=False, compression=compression, ssb_cap=ssb_cap) as node:
         _transfer(partial(node.sync, ticket, compare=compare.lower(), deadline=deadline), as_json)
 
 
@@ -124,6 +162,7 @@ def _transfer(run: Callable[..., SyncResult], as_json: bool) -> None:
         warn(problem)
     state = "complete" if result.complete else "NOT complete"
     text = f"{state}: received {result.received:,}, sent {result.sent:,} ({_traffic(result)})"
+    text += f", by {result.method}" if result.method not in ("native", "") else ""
     report(as_json, asdict(result), text)
     if not result.complete:
         raise typer.Exit(1)

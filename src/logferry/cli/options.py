@@ -14,6 +14,12 @@ HomeOption = Annotated[
 UnusedHomeOption = Annotated[Path | None, typer.Option("--home", hidden=True)]  # every command takes --home
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 TopicArgument = Annotated[str, typer.Argument(metavar="TOPIC", help="A name such as 'readings'.")]
-AuthorOption = Annotated[str | None, typer.Option("--author", metavar="KEY", help="An author's key, in hex.")]
+AuthorOption = Annotated[
+    str | None, typer.Option("--author", metavar="KEY", help="An author's key in hex, or an SSB feed id.")
+]
+SsbCapOption = Annotated[
+    str | None,
+    typer.Option("--ssb-cap", metavar="BASE64", help="The SSB network's key. [default: the main network]"),
+]
 FromOption = Annotated[int, typer.Option("--from", min=1, metavar="N", help="The first sequence number.")]
 ToOption = Annotated[int | None, typer.Option("--to", min=1, metavar="N", help="The last sequence number.")]

@@ -25,11 +25,11 @@ def status(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None
         print(f"FORK: {_topic(fork)} by {fork['author']} is withheld from entry {fork['seq']} on")
     _section(
         ("FOLLOWS", "AUTHOR", "TAIL", "MAX PAYLOAD"),
-        [(f["topic"] or "*", f["author"] or "*", f["tail"], f["max_payload"]) for f in state["follows"]],
+        [(_followed(f), f["author"] or "*", f["tail"], f["max_payload"]) for f in state["follows"]],
     )
     _section(
         ("TOPIC", "AUTHOR", "ENTRIES", "NOTE"),
-        [(_topic(log), log["author"], log["entries"], _note(log, state["id"])) for log in state["logs"]],
+        [(_topic(log), log["author"], log["entries"], _note(log, state)) for log in state["logs"]],
     )
     _section(
         ("PEER", "LAST SEEN", "BEHIND", "AHEAD"),
@@ -60,16 +60,22 @@ def _section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         print(f"and {len(rows) - _MAX_ROWS:,} more; --json lists them all")
 
 
+def _followed(follow: dict[str, Any]) -> str:
+    return f"(SSB, {plural(follow['hops'], 'hop')})" if "hops" in follow else follow["topic"] or "*"
+
+
 def _topic(log: dict[str, Any]) -> str:
+    if log.get("format") == "ssb":
+        return "(SSB feed)"
     if "log_id" in log:  # FOLLOWS has a schema's whole id
         topic = f"{log['topic'][:32]}..." if len(log["topic"]) > 35 else log["topic"]
         return f"{topic} ({log['format']} log {log['log_id']})"
     return f"{log['topic']} (generation {log['generation']})" if log["generation"] else str(log["topic"])
 
 
-def _note(log: dict[str, Any], own_id: str) -> str:
+def _note(log: dict[str, Any], state: dict[str, Any]) -> str:
     notes = {
-        "own": log["author"] == own_id,
+        "own": log["author"] in (state["id"], state["ssb_id"]),
         f"part of {log['latest']:,}": log["entries"] < log["latest"],
         f"{plural(log['absent_payloads'], 'payload')} absent": log["absent_payloads"],
         "ended": log["ended"],

@@ -11,7 +11,7 @@ from logferry.node import documents
 from logferry.node.carrying import BundleResult, ImportResult, Proof
 from logferry.node.documents import Document
 from logferry.node.log import Log
-from logferry.node.node import Node, scope_of, span_of
+from logferry.node.node import Node, scope_of, selection_of, span_of
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult
 
@@ -53,10 +53,14 @@ class AsyncNode:
         advertise: str | None = None,
         compression: str | None = None,
         create: bool = True,
+        ssb: str | None = None,
+        ssb_cap: str | None = None,
+        ssb_lan: bool = False,
     ) -> None:
         self._open = partial(
             Node, home, join=join, listen=listen, advertise=advertise, compression=compression, create=create
         )
+        self._open = partial(self._open, ssb=ssb, ssb_cap=ssb_cap, ssb_lan=ssb_lan)
         self._opened: Node | None = None
 
     async def __aenter__(self) -> Self:
@@ -81,6 +85,14 @@ class AsyncNode:
     def ticket(self) -> str:
         return self._node.ticket
 
+    @property
+    def ssb_id(self) -> str:
+        return self._node.ssb_id
+
+    @property
+    def ssb_address(self) -> str | None:
+        return self._node.ssb_address
+
     def log(self, topic: str) -> AsyncLog:
         return AsyncLog(self._node.log(topic))
 
@@ -93,7 +105,7 @@ class AsyncNode:
         last: int | None = None,
         follow: bool = False,
     ) -> AsyncIterator[Record]:
-        pages = read_pages(self._node._home, scope_of(topic, author), *span_of(first, last), follow)
+        pages = read_pages(self._node._home, selection_of(topic, author), *span_of(first, last), follow)
         while (page := await asyncio.to_thread(next, pages, None)) is not None:
             for record in page:
                 yield record
@@ -106,9 +118,10 @@ class AsyncNode:
         everything: bool = False,
         tail: int | None = None,
         max_payload: int | None = None,
+        hops: int | None = None,
     ) -> None:
         follow = partial(self._node.follow, topic, author=author, everything=everything)
-        await asyncio.to_thread(follow, tail=tail, max_payload=max_payload)
+        await asyncio.to_thread(follow, tail=tail, max_payload=max_payload, hops=hops)
 
     async def unfollow(
         self, topic: str | None = None, *, author: str | None = None, everything: bool = False
@@ -135,6 +148,15 @@ class AsyncNode:
         while (page := await asyncio.to_thread(next, pages, None)) is not None:
             for document in page:
                 yield document
+
+    async def publish(self, content: dict[str, Any]) -> str:
+        return await asyncio.to_thread(self._node.publish, content)
+
+    async def add_pub(self, address: str) -> str:
+        return await asyncio.to_thread(self._node.add_pub, address)
+
+    async def remove_pub(self, address: str) -> bool:
+        return await asyncio.to_thread(self._node.remove_pub, address)
 
     async def connect(self, ticket: str) -> None:
         await asyncio.to_thread(self._node.connect, ticket)

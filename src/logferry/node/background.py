@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from logferry.mesh.context import LinkOptions
 from logferry.node.home import Home
@@ -13,13 +13,19 @@ from logferry.node.network import Network
 T = TypeVar("T")
 
 
-class Background:
-    def __init__(self, home: Home, options: LinkOptions) -> None:
-        self.options = options
-        started: Future[tuple[asyncio.AbstractEventLoop, Network, asyncio.Event]] = Future()
+class _Closable(Protocol):
+    async def close(self) -> None: ...
+
+
+N = TypeVar("N", bound=_Closable)
+
+
+class NetworkThread(Generic[N]):
+    def __init__(self, make_network: Callable[[], N]) -> None:
+        started: Future[tuple[asyncio.AbstractEventLoop, N, asyncio.Event]] = Future()
 
         async def run() -> None:
-            network, stop = Network(home, options), asyncio.Event()
+            network, stop = make_network(), asyncio.Event()
             started.set_result((asyncio.get_running_loop(), network, stop))
             await stop.wait()
             await network.close()
@@ -30,9 +36,15 @@ class Background:
         self._thread.start()
         self._loop, self._network, self._stop = started.result()
 
-    def submit(self, work: Callable[[Network], Coroutine[Any, Any, T]]) -> Future[T]:
+    def submit(self, work: Callable[[N], Coroutine[Any, Any, T]]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work(self._network), self._loop)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
+
+
+class Background(NetworkThread[Network]):
+    def __init__(self, home: Home, options: LinkOptions) -> None:
+        self.options = options
+        super().__init__(lambda: Network(home, options))

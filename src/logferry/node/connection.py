@@ -1,11 +1,11 @@
-"""Drives one `Link` over one TCP connection."""
+"""Drives one link over one TCP connection."""
 
 import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
 from math import inf
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from logferry.errors import LogferryError
 from logferry.mesh.jobs import Job
@@ -13,14 +13,19 @@ from logferry.mesh.link import Link
 from logferry.node.address import Address
 from logferry.node.workers import Workers
 
+if TYPE_CHECKING:
+    from logferry.mesh.ssb.link import SsbLink
+
+L = TypeVar("L", bound="Link | SsbLink")
+
 MAX_UNSENT_BYTES = 16 << 20  # only a peer that provokes answers and does not read them gets this far
 _CLOSING_SECONDS = 3.0
 
 logger = logging.getLogger("logferry")
 
 
-class Connection(asyncio.Protocol):
-    def __init__(self, link: Link, workers: Workers) -> None:
+class Driver(asyncio.Protocol, Generic[L]):
+    def __init__(self, link: L, workers: Workers) -> None:
         self.link = link
         self.on_progress: Callable[[], None] = lambda: None
         self._workers = workers
@@ -117,3 +122,7 @@ class Connection(asyncio.Protocol):
     def _wake(self) -> None:
         self._timer = None
         self.drive(self.link.tick)
+
+
+class Connection(Driver[Link]):
+    """A native link's."""

@@ -48,7 +48,7 @@ class Network:
         try:
             self._server = await self._loop.create_server(self._accept, *address, backlog=MAX_CONNECTIONS)
         except (OSError, UnicodeError) as error:
-            raise SetupError(f"cannot listen on {address}: {_cause(error)}") from error
+            raise SetupError(f"cannot listen on {address}: {cause_of(error)}") from error
         bound = Address(*self._server.sockets[0].getsockname()[:2])
         await meshing.serve(bound, advertised)
         return bound
@@ -142,7 +142,7 @@ class Network:
                 async with asyncio.timeout(CONNECT_SECONDS):
                     return (await self._loop.create_connection(connection, *address))[1]
             except (OSError, UnicodeError) as error:
-                failures.append(f"cannot reach {address}: {_cause(error)}")
+                failures.append(f"cannot reach {address}: {cause_of(error)}")
         raise PeerError("; ".join(failures))
 
     def _watch_home(self) -> None:
@@ -190,7 +190,7 @@ class Network:
                 connection.drive(partial(connection.link.logs_changed, changes.logs))
 
 
-def _cause(error: OSError | UnicodeError) -> str:
+def cause_of(error: OSError | UnicodeError) -> str:
     if isinstance(error, TimeoutError):
         return f"no answer in {CONNECT_SECONDS:.0f} seconds"
     number = getattr(error, "errno", None) or 0

@@ -14,6 +14,7 @@ from logferry.errors import UsageError
 from logferry.formats.keys import parse_public_key
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Follow, Scope
+from logferry.formats.ssb.ids import feed_id, looks_like_feed_id, parse_feed_id
 from logferry.formats.topics import check_topic
 from logferry.node import documents
 from logferry.node.address import Address
@@ -24,6 +25,9 @@ from logferry.node.log import Log
 from logferry.node.members import read_peers
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult
+from logferry.node.ssb import feeds
+from logferry.node.ssb.addresses import looks_like_ssb_address
+from logferry.node.ssb.side import SsbSide
 from logferry.node.status import read_status
 from logferry.node.ticket import Ticket
 from logferry.replica.forgetting import forget
@@ -43,6 +47,9 @@ class Node:
     network, and any home remembers that peer. With `listen` ("HOST:PORT"; port 0 picks one), the node serves
     peers, and keeps live links to those that it remembers or finds by gossip. `advertise` is the address that its
     ticket gives, where that is another. `compression` is "auto", "on" or "off".
+
+    `ssb` ("HOST:PORT") also serves Scuttlebutt peers, of the network whose key is `ssb_cap` (base64; by default the
+    main one). `ssb_lan` announces that listener on the local network, and links to the peers heard there.
     """
 
     def __init__(
@@ -54,6 +61,9 @@ class Node:
         advertise: str | None = None,
         compression: str | None = None,
         create: bool = True,
+        ssb: str | None = None,
+        ssb_cap: str | None = None,
+        ssb_lan: bool = False,
     ) -> None:
         path, peer = Path(home), None if join is None else Ticket.parse(join)
         address = None if listen is None else Address.parse(listen)
@@ -65,7 +75,9 @@ class Node:
         self._background: Background | None = None
         self._lock = threading.Lock()
         self._bound: Address | None = None
+        self._ssb = SsbSide(self._home)
         try:
+            self._ssb.start(ssb, ssb_cap, ssb_lan, is_serving=address is not None)
             if peer:
                 self._home.remember(peer)
             if address:
@@ -86,6 +98,7 @@ class Node:
             background, self._background = self._background, None
         if background:
             background.close()
+        self._ssb.close()
         self._home.close()
 
     @property
@@ -97,6 +110,17 @@ class Node:
     def address(self) -> str | None:
         """Where this object listens, if it does."""
         return str(self._bound) if self._bound else None
+
+    @property
+    def ssb_id(self) -> str:
+        """The same key, as the id of this node's SSB feed."""
+        return feed_id(self._home.key.public)
+
+    @property
+    def ssb_address(self) -> str | None:
+        """Where this object listens for SSB peers, if it does: net:HOST:PORT~shs:KEY."""
+        bound = self._ssb.bound
+        return str(bound._replace(place=_reachable(bound.place))) if bound else None
 
     @property
     def ticket(self) -> str:
@@ -125,7 +149,7 @@ class Node:
     ) -> Iterator[Record]:
         """The records held, log by log and in order. With `follow`, it then waits for new ones."""
         return chain.from_iterable(
-            read_pages(self._home, scope_of(topic, author), *span_of(first, last), follow)
+            read_pages(self._home, selection_of(topic, author), *span_of(first, last), follow)
         )
 
     def follow(
@@ -136,12 +160,16 @@ class Node:
         everything: bool = False,
         tail: int | None = None,
         max_payload: int | None = None,
+        hops: int | None = None,
     ) -> None:
         """Store, and pass on, a topic, an author, one author's topic, or everything.
 
         `tail` takes only the newest entries of each log; `max_payload` leaves out larger payloads. In place of a
-        topic, a p2panda schema id follows that schema's documents, which go whole.
+        topic, a p2panda schema id follows that schema's documents, which go whole. An author may be an SSB feed id;
+        `hops` adds the feeds within that many follows of it or, without an author, of this node's own feed.
         """
+        if feeds.is_feed_follow(author, hops, topic, everything or None, tail, max_payload):
+            return feeds.follow(self._home, author, hops or 0)
         if topic and looks_like_schema_id(topic):
             _check_whole(author, everything or None, tail, max_payload)
             return documents.follow(self._home, topic)
@@ -158,6 +186,8 @@ class Node:
         self, topic: str | None = None, *, author: str | None = None, everything: bool = False
     ) -> bool:
         """Undo the same `follow`; False if there was none. What is held stays, and a topic's is still passed on."""
+        if author and feeds.is_feed_follow(author, None, topic, everything or None):
+            return feeds.unfollow(self._home, author)
         if topic and looks_like_schema_id(topic):
             _check_whole(author, everything or None)
             return documents.unfollow(self._home, topic)
@@ -188,8 +218,23 @@ class Node:
         """A schema's documents, in order of id. With `deleted`, those too."""
         return chain.from_iterable(documents.pages(self._home, documents.check_schema_id(schema_id), deleted))
 
+    def publish(self, content: dict[str, Any]) -> str:
+        """Sign a message onto this node's SSB feed, and return its id. `content` needs a "type"."""
+        return feeds.publish(self._home, [content])[0].id
+
+    def add_pub(self, address: str) -> str:
+        """Remember an SSB pub, to link to whenever this home is served. An invite code is redeemed first."""
+        return self._ssb.add_pub(address)
+
+    def remove_pub(self, address: str) -> bool:
+        """By its address or feed id; False if it was not remembered."""
+        return self._ssb.remove_pub(address)
+
     def connect(self, ticket: str) -> None:
         """Keep a live link to a peer until the node closes, redialling as needed. Returns at once."""
+        if looks_like_ssb_address(ticket):
+            self._ssb.connect(ticket)
+            return
         peer = Ticket.parse(ticket)
         self._network().submit(lambda network: network.stay_connected(peer)).result()
 
@@ -318,6 +363,8 @@ class Node:
             raise UsageError(f"logs are compared by 'sets' or by 'heights', not by {compare!r}")
         if not (deadline is None or deadline > 0):
             raise UsageError("a deadline is a number of seconds above 0")
+        if ticket and part is None and looks_like_ssb_address(ticket):
+            return self._ssb.start_sync(ticket, progress, deadline)
         tickets = self._home.config.peers if ticket is None else (Ticket.parse(ticket),)
         if not tickets:
             raise UsageError(
@@ -334,6 +381,15 @@ def scope_of(topic: str | None, author: str | None) -> Scope:
     return Scope(
         None if topic is None else check_topic(topic), None if author is None else parse_public_key(author)
     )
+
+
+def selection_of(topic: str | None, author: str | None) -> Scope | bytes:
+    """What to read: a scope, or the key of one SSB feed."""
+    if not (author and looks_like_feed_id(author)):
+        return scope_of(topic, author)
+    if topic is not None:
+        raise UsageError("an SSB feed has no topics")
+    return parse_feed_id(author)
 
 
 def span_of(first: int, last: int | None) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from logferry.formats.topics import LogName
 from logferry.node.bell import Bell
 from logferry.node.home import Home
 from logferry.node.results import Record
+from logferry.node.ssb import reading
 from logferry.store.entries import Presence, Stored
 from logferry.store.logs import Log
 
@@ -18,12 +19,20 @@ _WAIT_SECONDS = 0.5
 logger = logging.getLogger("logferry")
 
 
-def read_pages(home: Home, scope: Scope, first: int, last: int, follow: bool) -> Iterator[list[Record]]:
-    """What is held, in log order. Then with `follow`, what arrives; an empty page means nothing yet."""
+def read_pages(
+    home: Home, scope: Scope | bytes, first: int, last: int, follow: bool
+) -> Iterator[list[Record]]:
+    """What is held, in log order. Then with `follow`, what arrives; an empty page means nothing yet.
+
+    In place of a scope, a key means that SSB feed. The scope of everything includes all SSB feeds.
+    """
     with home.reading() as store:
-        logs, arrival = store.logs.within(scope), store.last_arrival()
+        logs = store.logs.within(scope) if isinstance(scope, Scope) else []
+        feeds, arrival = reading.feeds_within(store, scope), store.last_arrival()
     for log in logs:
         yield from _held(home, log, first, min(last, log.top), arrival if follow else None)
+    for feed in feeds:
+        yield from reading.held(home, feed, first, last)
     if follow:
         yield from _arriving(home, scope, range(first, last + 1), arrival)
 
@@ -44,8 +53,8 @@ def _held(home: Home, log: Log, first: int, last: int, through: int | None) -> I
         logger.warning("%s has forked, so its entries from %d on are withheld", log.name, log.fork)
 
 
-def _arriving(home: Home, scope: Scope, span: range, arrival: int) -> Iterator[list[Record]]:
-    scopes = frozenset([scope])
+def _arriving(home: Home, scope: Scope | bytes, span: range, arrival: int) -> Iterator[list[Record]]:
+    scopes = frozenset([scope] if isinstance(scope, Scope) else [])
     with closing(Bell(home.path)) as bell:
         while True:
             with home.reading() as store:
@@ -56,8 +65,9 @@ def _arriving(home: Home, scope: Scope, span: range, arrival: int) -> Iterator[l
                     for log_id, name in names.items()
                     if isinstance(name, LogName) and covers(scopes, name)
                 }
+                messages = reading.among(store, scope, names, [row for row in rows if row.seq in span])
             wanted = [row for row in rows if row.seq in span and row.log in logs]
-            yield [record for row in wanted for record in _records(logs[row.log], [row])]
+            yield [record for row in wanted for record in _records(logs[row.log], [row])] + messages
             if rows:
                 arrival = rows[-1].arrival
             else:

@@ -71,6 +71,8 @@ class SyncResult:
     """Forks that this node learned of."""
     problems: tuple[str, ...] = ()
     """Why it is not complete."""
+    method: str = "native"
+    """With an SSB peer, "ebt" or "createHistoryStream"; empty if the link ended before either."""
 
 
 class SyncError(PeerError):

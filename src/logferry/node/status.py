@@ -5,6 +5,7 @@ from typing import Any
 
 from logferry.formats.foreign import Format
 from logferry.formats.scopes import EVERYTHING
+from logferry.formats.ssb.ids import feed_id
 from logferry.store import Store
 from logferry.store.foreign import ForeignLog
 from logferry.store.logs import Log
@@ -14,10 +15,11 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
     held, delivered = store.logs.within(EVERYTHING), store.peers.best_holdings(owner)
     foreign = [log for logs in store.foreign.values() for log in logs.within(EVERYTHING)]
     logs = [_log(store, log) for log in held] + [_foreign_log(log) for log in foreign]
-    interests = [store.interests, *(logs.interests for logs in store.foreign.values())]
+    interests = [store.interests, store.p2panda.interests]
     own = [log for log in held if log.name.author == owner]
     return {
         "id": owner.hex(),
+        "ssb_id": feed_id(owner),
         "entries": sum(log["entries"] for log in logs),
         "undelivered": sum(max(0, log.served(log.top) - delivered.get(log.id, 0)) for log in own),
         "logs": logs,
@@ -32,6 +34,10 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
             }
             for each in interests
             for scope, tail, size in each.follows()
+        ]
+        + [
+            {"topic": None, "author": feed_id(feed), "tail": None, "max_payload": None, "hops": hops}
+            for feed, hops in store.ssb.roots().items()
         ],
         "peers": [
             {"id": key.hex(), "last_seen": _time(seen_us), "behind": behind, "ahead": ahead}
@@ -46,7 +52,8 @@ def _name(log: Log) -> dict[str, Any]:
 
 def _foreign_name(log: ForeignLog) -> dict[str, Any]:
     format, author, log_id, topic = log.name
-    return {"format": str(format), "author": author.hex(), "log_id": log_id, "topic": topic, "generation": 0}
+    shown = feed_id(author) if format == Format.SSB else author.hex()
+    return {"format": str(format), "author": shown, "log_id": log_id, "topic": topic, "generation": 0}
 
 
 def _foreign_log(log: ForeignLog) -> dict[str, Any]:

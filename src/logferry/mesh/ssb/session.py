@@ -76,7 +76,9 @@ class Session:
         return self._swarm.rise(self._seat, self._link.now)
 
     def _hear(self, notes: dict[bytes, Note | None]) -> None:
-        self.has_heard = True
+        self.has_heard, report, swarm = True, self._link.report, self._swarm
+        owed = sum(abs(n.seq - swarm.height(f)) for f, n in notes.items() if n and f in swarm.graph.wanted)
+        report.expected = max(report.expected, owed)
         for feed, note in notes.items():
             if note is None:
                 self._declined.pop(feed, None)

@@ -1,0 +1,1 @@
+"""A node as a Scuttlebutt peer: its sockets, addresses and calls."""

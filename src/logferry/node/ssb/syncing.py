@@ -1,0 +1,64 @@
+"""One-shot SSB links, judged as their user would."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from logferry.errors import PeerError
+from logferry.formats.ssb import ids
+from logferry.mesh.ssb.context import SsbReport
+from logferry.node.home import Home
+from logferry.node.results import Fork, SyncError, SyncResult
+from logferry.node.ssb import feeds
+from logferry.node.ssb.addresses import SsbAddress
+from logferry.node.ssb.network import SsbNetwork
+
+logger = logging.getLogger("logferry")
+
+
+async def sync(
+    home: Home,
+    address: SsbAddress,
+    cap: bytes,
+    progress: Callable[[SyncResult], None] | None,
+    seconds: float | None,
+    network: SsbNetwork,
+) -> SyncResult:
+    report = await network.sync(
+        address, cap, lambda now: progress(_result(now)) if progress else None, seconds
+    )
+    result, own = _result(report), ids.feed_id(home.key.public)
+    if any(fork.author == own for fork in result.forks):
+        problem = "this node's own SSB feed has forked: its key was used in two places"
+        result = replace(result, complete=False, problems=(*result.problems, problem))
+    if not result.complete:
+        raise SyncError(result)
+    if not report.is_own_feed_delivered:
+        logger.warning("the peer does not hold all of this node's own feed: it does not follow %s", own)
+        return replace(result, undelivered=(own,))
+    return result
+
+
+async def redeem(home: Home, address: SsbAddress, seed: bytes, network: SsbNetwork) -> None:
+    report = await network.redeem(address, seed)
+    if not report.is_complete:
+        raise PeerError(f"the invite was not accepted: {report.problems[-1]}")
+    await asyncio.to_thread(feeds.befriend, home, address.key)
+
+
+def _result(report: SsbReport) -> SyncResult:
+    return SyncResult(
+        received=report.received,
+        sent=report.sent,
+        expected=max(report.expected, report.received + report.sent),
+        bytes_in=report.bytes_in,
+        bytes_out=report.bytes_out,
+        complete=report.is_complete,
+        forks=tuple(
+            Fork(author=ids.feed_id(name.author), topic="", generation=0, seq=seq)
+            for name, seq in report.forks.items()
+        ),
+        problems=tuple(report.problems),
+        method=report.method,
+    )
