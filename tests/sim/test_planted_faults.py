@@ -1,7 +1,5 @@
 """A simulator that finds nothing must be shown able to. Each test breaks logferry in one way."""
 
-import sys
-
 import pytest
 from typer.testing import CliRunner
 
@@ -42,9 +40,7 @@ def test_acknowledging_before_the_commit(monkeypatch):
 
 
 def test_skipping_the_link_check(monkeypatch):
-    monkeypatch.setattr(
-        sys.modules["logferry.replica.ingest"]._Intake, "_rival", lambda self, entry, held: held
-    )
+    monkeypatch.setattr("logferry.replica.bamboo._Intake._rival", lambda self, entry, held: held)
     assert_caught("from different histories", faults="fork")
 
 

@@ -113,9 +113,8 @@ def _describe(plan: "Scenario", summary: dict[str, Any]) -> None:
         f"seed {plan.seed}: {plan.nodes} nodes, {speed / 125:,.0f} kbit/s, {delay * 1e3:g} ms, {loss:.0%} loss;",
         f"faults: {', '.join(plan.faults) or 'none'}",
     )
-    print(
-        f"{outcome} {summary['settle_seconds']:g} s after the writing stopped; {plural(len(summary['violations']), 'violation')}"
-    )
+    violations = plural(len(summary["violations"]), "violation")
+    print(f"{outcome} {summary['settle_seconds']:g} s after the writing stopped; {violations}")
     print(f"deliveries  {summary['deliveries']:,}" + (f": {times}" if times else ""))
     print(f"bytes       {summary['link_bytes']:,} on links, {summary['gossip_bytes']:,} of gossip")
     print(f"redundancy  {summary['redundancy']:g}\ntrace       {summary['trace']}")

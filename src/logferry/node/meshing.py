@@ -90,8 +90,10 @@ class Meshing:
             tasks = [keeping, *self._links.values()]
             for task in tasks:
                 task.cancel()
-            for resource in filter(None, (self._port, self._serving)):
-                resource.close()
+            if self._port:
+                self._port.close()
+            if self._serving:
+                self._serving.close()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _steer(self) -> None:

@@ -74,25 +74,26 @@ def stall(world: "World", host: "Host") -> None:
 
 
 def lie(world: "World", _: "Host") -> None:
-    """A new member takes everything, and then keeps damaging what it offers. It leaves when the faults stop."""
+    """A new member takes everything, damages half, and invites a newcomer. It leaves when the faults stop."""
     if not world.members():
         return
     liar = world.add_host(world.random.choice(world.members()), is_honest=False)
+    seen = 0
 
     def tamper() -> None:
-        rows = [row for row in liar.store.entries.page_after(0, 1 << 40) if isinstance(row.payload, bytes)]
-        for row in world.random.sample(rows, len(rows) // 3):
-            entry, payload = bamboo.decode(row.encoded), row.payload
-            assert isinstance(payload, bytes)
-            if world.random.random() < 0.5:
-                entry = entry._replace(encoded=row.encoded[:-64] + world.random.randbytes(64))
-            else:
-                payload = world.random.randbytes(len(payload))
-            _overwrite(liar, row.arrival, entry.encoded, payload)
-        if world.has_faults:
-            world.clock.after(1, tamper)
+        nonlocal seen
+        rows, seen = liar.store.entries.page_after(seen, 1 << 40), liar.store.last_arrival()
+        for row in rows:
+            if isinstance(row.payload, bytes) and (chance := world.random.random()) < 0.5:
+                entry = row.encoded[:-64] + world.random.randbytes(64) if chance < 0.25 else row.encoded
+                _overwrite(liar, row.arrival, entry, row.payload if chance < 0.25 else row.payload[::-1])
 
-    tamper()
+    def lure() -> None:
+        if world.has_faults and world.members():
+            world.add_host(liar, world.random.choice(world.members()))
+
+    liar.on_change = tamper
+    world.clock.after(3, lure)
 
 
 def _overwrite(host: "Host", arrival: int, entry: bytes, payload: bytes) -> None:

@@ -1,5 +1,6 @@
 """One machine: what outlives a crash."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,7 @@ class Host:
         self.backup: bytes | None = None
         self.restores = 0
         self.is_honest = True
+        self.on_change: Callable[[], None] = lambda: None
         self.has_left = False
         self.known_addresses: dict[str, None] = {}
         self.process: Process | None = None
@@ -76,6 +78,7 @@ class Host:
 
     def changed(self) -> None:
         self.world.watch.inspect(self)
+        self.on_change()
         if self.process:
             self.process.later(0.001, self.process.home_changed)
 

@@ -50,7 +50,7 @@ class World:
     def run(self, on_progress: Callable[[float], None] = lambda _: None) -> Result:
         scenario = self.scenario
         for _ in range(scenario.nodes):
-            self.add_host(self.hosts[0] if self.hosts else None)
+            self.add_host(*self.hosts[:1])
         for _ in range(scenario.appends):
             self.clock.at(self.random.uniform(0, scenario.seconds), self._write)
         for _ in range(round(scenario.seconds / _FAULT_EVERY_SECONDS) if scenario.faults else 0):
@@ -80,11 +80,11 @@ class World:
             self.watch.repeated / max(1, self.watch.stored),
         )
 
-    def add_host(self, inviter: Host | None, is_honest: bool = True) -> Host:
+    def add_host(self, *inviters: Host, is_honest: bool = True) -> Host:
         may_be_device = self.scenario.faults and self._has_hub and self.hosts and is_honest
         kind = self.random.choice([Kind.MEMBER] * 3 + list(Kind)) if may_be_device else Kind.MEMBER
         takes_all = not is_honest or (self._has_hub and not self.hosts) or not self.scenario.faults
-        hubs = [inviter if kind is Kind.MEMBER else self.hosts[0]] if inviter else []
+        hubs = list(inviters) if kind is Kind.MEMBER else self.hosts[:1]
         host = Host(self, len(self.hosts), kind, [Follow(EVERYTHING)] if takes_all else self._follows(), hubs)
         host.is_honest = is_honest
         self.hosts.append(host)
