@@ -1,7 +1,10 @@
 """SSB feeds for tests."""
 
-from logferry.formats.ssb import messages
+from contextlib import closing
+
+from logferry.formats.ssb import ids, messages
 from logferry.replica import ingest, ssb
+from logferry.store import Store
 
 from support.logs import key_of
 
@@ -24,3 +27,24 @@ def give(store, signed, network_key=None):
         return [
             outcome.verdict for outcome in ingest(store, key_of("owner").public, checked, 1_700_000_000.0)
         ]
+
+
+def id_of(name):
+    return ids.feed_id(key_of(name).public)
+
+
+def contact(name, **fields):
+    return {"type": "contact", "contact": id_of(name), **(fields or {"following": True})}
+
+
+def hold(node, *feeds):
+    """Put feeds into a node's home, and follow them."""
+    with closing(Store(node._home.path)) as store:
+        for signed in feeds:
+            assert set(give(store, signed)) <= {"stored", "duplicate"}
+    for signed in feeds:
+        node.follow(author=ids.feed_id(signed[0].author))
+
+
+def ids_in(node, feed_id):
+    return [record.hash for record in node.read(author=feed_id)]
