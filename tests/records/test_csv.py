@@ -127,7 +127,7 @@ def test_a_judgement_comes_with_a_note(read, content, rows, note):
     [
         ("temp\n1,5\n2,5\n", [{"temp": 1.5}, {"temp": 2.5}]),
         ("Title\n\ntemp\n1\n", [{"temp": 1}]),
-        ("Title\ntemp\n1\n2\n", [{"temp": 1}, {"temp": 2}]),
+        ("A title\ntemp\n1\n2\n", [{"temp": 1}, {"temp": 2}]),
         ("name\nAda\n", [{"name": "Ada"}]),
         ("name,tags\nx,a;b\ny,c;d\n", [{"name": "x", "tags": "a;b"}, {"name": "y", "tags": "c;d"}]),
         (",name,city\nq,Ada,Rome\n", [{"column_1": "q", "name": "Ada", "city": "Rome"}]),
@@ -256,3 +256,41 @@ def test_weather_matches_pandas_from_a_file_and_from_a_pipe(result):
 
     piped = read_pipe(LineByLine(), Options("csv"), lambda note: None)
     assert [payload for batch in piped for payload in batch] == got.payloads
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",a,b\nx,foo,bar\ny,baz,1\n",
+        "sensor,,temp\na1,x,ERR\na2,y,21.5\na3,z,22\n",
+        "temp\nERR\n3\n4\n",
+        "status\nOK\nFAIL\n3\n4\n",
+    ],
+)
+def test_a_first_row_of_words_is_not_taken_for_the_header(read, content):
+    with pytest.raises(InputError, match=r"could be the header.*--header-line"):
+        read(content)
+    assert len(read(content, header_line=1).rows) == content.count("\n") - 1
+
+
+def test_a_row_of_missing_values_is_no_rule_of_dashes(read):
+    assert read("temp\n1\n-\n3\n").rows == [{"temp": 1}, {"temp": None}, {"temp": 3}]
+    assert read("a,b\n-,---\n1,2\n--,-\n").rows == [{"a": 1, "b": 2}, {"a": None, "b": None}]
+
+
+@pytest.mark.parametrize("second", ["wind,temp,site", "site,WIND,temp", "site,temp,rain"])
+def test_a_header_that_changes_far_down_is_refused(read, second):
+    content = "site,temp,wind\n" + "x,1,2\n" * 200 + second + "\nx,2,1\n"
+    with pytest.raises(InputError, match="line 202: this is another header"):
+        read(content)
+    assert len(read(content, text_columns=("temp", "wind")).rows) == 202
+
+
+def test_years_can_come_first(read):
+    with pytest.raises(InputError, match="--date-order ymd"):
+        read("day,n\n24-01-25,1\n")
+    assert read("day,n\n24-01-25,1\n", date_order="ymd").rows == [{"day": "2024-01-25", "n": 1}]
+
+
+def test_repeated_names_make_one_note(read):
+    assert len(read("a,a,a,a\n1,2,3,4\n").notes.splitlines()) == 1

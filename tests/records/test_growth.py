@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 import os
 import shutil
 import tempfile
@@ -256,3 +258,22 @@ def test_every_row_arrives_once_whatever_the_order_of_events(events):
                 log.write("")
                 rotated = True
         assert taken == list(range(count))
+
+
+def test_a_logger_that_changes_its_columns_stops_the_run(log):
+    log.write("n,temp,wind\n1,2,3\n")
+    log.run()
+    log.write("n,wind,temp\n2,3,2\n")
+    with pytest.raises(InputError, match="line 3: this is another header"):
+        log.run()
+
+
+@pytest.mark.parametrize(("suffix", "module"), [(".xz", lzma), (".bz2", bz2)])
+def test_rotation_into_other_compressors(log, suffix, module):
+    log.write(HEADER + rows(0, 30))
+    log.run()
+    log.write(rows(30, 32))
+    log.write(module.compress(log.path.read_bytes()), log.path.with_name("data.csv.1" + suffix))
+    log.write("not compressed", log.path.with_name("data.csv.2" + suffix))
+    log.rewrite(HEADER + rows(32, 33))
+    assert log.numbers() == [30, 31, 32]

@@ -40,7 +40,7 @@ def append(
         list[str] | None, typer.Option(metavar="COLUMN", help="CSV: keep a column as text.")
     ] = None,
     date_order: Annotated[
-        str | None, typer.Option(metavar="dmy|mdy", help="CSV: how to read 01/02/2024.")
+        str | None, typer.Option(metavar="dmy|mdy|ymd", help="CSV: how to read 01/02/2024.")
     ] = None,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,

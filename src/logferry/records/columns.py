@@ -121,6 +121,7 @@ def resolve(columns: list[Column], delimiter: str) -> None:
 def question(column: Column, cell: str) -> str:
     found = readings(cell)
     choices = " or ".join(sorted({found[kind].strip('"') for kind in column.kinds}))
-    flags = "--decimal . or --decimal ," if column.kinds & NUMBERS else "--date-order dmy or --date-order mdy"
+    flag = "--decimal" if column.kinds & NUMBERS else "--date-order"
+    flags = " or ".join(f"{flag} {kind}" for kind in sorted(column.kinds, reverse=flag == "--decimal"))
     name = show(column.name)
     return f"{show(cell)} in column {name} could be {choices}; pass {flags} (or --text {name})"

@@ -173,6 +173,14 @@ def _labelled(row: Record, below: list[Record]) -> int:
     return sum(bool(cells) and all(map(is_value, cells)) for cells in columns)
 
 
+def _rivals(title: Record, header: Record, below: list[Record]) -> bool:
+    """Whether the line right above the header could be the header, over a first row of words."""
+    if len(header.fields) == 1:
+        return " " not in title.fields[0]
+    is_as_wide = extent(title.fields) == extent(header.fields) and not has_values(title)
+    return _filled(title) > 1 and _labelled(header, below[:1]) < (2 if is_as_wide else 1)
+
+
 def _check(above: list[Record], header: Record, below: list[Record], report: Report) -> None:
     """Refuse a header that is only a guess."""
     if has_values(header):
@@ -185,10 +193,8 @@ def _check(above: list[Record], header: Record, below: list[Record], report: Rep
     if not above:
         return
     title = above[-1]
-    stands_apart = (
-        _filled(title) == 1 or title.number + 1 < header.number or title.fields[0].startswith(REMARKS)
-    )
-    if not stands_apart and not _labelled(header, below[:1]):
+    stands_apart = title.number + 1 < header.number or title.fields[0].startswith(REMARKS)
+    if not stands_apart and _rivals(title, header, below):
         raise report.refusal(header.number, f"this or line {title.number} could be the header; {_NAME_IT}")
     first = show(next(filter(None, above[0].fields)))
     report.note(header.number, f"taken as the header; passed over what is above it, from {first} on")

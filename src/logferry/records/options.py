@@ -26,7 +26,7 @@ class Options:
     decimal: str | None = None
     header_line: int | None = None
     text_columns: tuple[str, ...] = ()
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
 
     def __post_init__(self) -> None:
         if self.delimiter in ("tab", "\\t"):  # a tab is hard to type in a shell
@@ -37,8 +37,8 @@ class Options:
             raise UsageError(f"--delimiter takes one character, or the word tab, not {self.delimiter!r}")
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"--decimal takes '.' or ',', not {self.decimal!r}")
-        if self.date_order not in (None, "dmy", "mdy"):
-            raise UsageError(f"--date-order takes dmy or mdy, not {self.date_order!r}")
+        if self.date_order not in (None, "dmy", "mdy", "ymd"):
+            raise UsageError(f"--date-order takes dmy, mdy or ymd, not {self.date_order!r}")
         if self.header_line is not None and self.header_line < 0:
             raise UsageError("--header-line counts from 1; 0 says that there is no header")
         try:

@@ -5,11 +5,15 @@ import re
 import stat
 import zlib
 from contextlib import ExitStack, suppress
+from importlib import import_module
 from pathlib import Path
+from typing import IO
 
 from logferry.records.position import Position
 from logferry.records.report import Report
 from logferry.records.source import Source, spool
+
+_COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
 
 class Siblings:
@@ -55,21 +59,25 @@ class Siblings:
 
     def _open(self, path: Path) -> Source | None:
         report = Report(path, self._notes.append)
-        with ExitStack() as stack, suppress(OSError, EOFError, zlib.error):
+        with ExitStack() as stack, suppress(OSError, EOFError, ImportError):
             file = stack.enter_context(path.open("rb"))
             status = os.fstat(file.fileno())
-            if path.suffix == ".gz":
-                import gzip
-
-                unpacked = stack.enter_context(gzip.GzipFile(fileobj=file))
-                if not self._position.opens_with(unpacked.read(self._position.head_end)):
+            if path.suffix in _COMPRESSORS:
+                if not (copy := self._unpack(file, _COMPRESSORS[path.suffix], stack)):
                     return None
-                unpacked.rewind()
-                source = Source(path, spool(unpacked, stack), report)
+                source = Source(path, copy, report)
                 source.stat = status
             else:
                 source = Source(path, file, report)
             if self._position.is_in(source):
                 self._stack.enter_context(stack.pop_all())
                 return source
+        return None
+
+    def _unpack(self, file: IO[bytes], module: str, stack: ExitStack) -> IO[bytes] | None:
+        compressor = import_module(module)  # only now, as some Pythons are built without it
+        with suppress(getattr(compressor, "LZMAError", zlib.error)), compressor.open(file) as unpacked:
+            if self._position.opens_with(unpacked.read(self._position.head_end)):
+                unpacked.seek(0)
+                return spool(unpacked, stack)
         return None

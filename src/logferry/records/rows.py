@@ -52,8 +52,11 @@ class Rows:
 
 
 def is_blank(row: Record) -> bool:
-    """Empty, or only a rule of dashes."""
-    return not any(cell.strip("-") for cell in row.fields)
+    """Empty, or only a rule of dashes. One or two dashes mark a missing value."""
+    return not any(cell.strip("-") for cell in row.fields) and max(map(len, row.fields), default=0) not in (
+        1,
+        2,
+    )
 
 
 def extent(cells: list[str]) -> int:

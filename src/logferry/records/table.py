@@ -32,6 +32,8 @@ class Table(Reader):
         self._layout: Layout | None = None
         self._columns: list[Column] = []
         self._named = 0
+        self._folded: set[str] = set()
+        self._other_header: int | None = None
         if memory and resumed:
             self._adopt(Layout(options.delimiter or memory["delimiter"], memory["header"], 0))
 
@@ -125,9 +127,10 @@ class Table(Reader):
         self._columns = [Column(name, kinds.get(name), self._options, self.report) for name in names]
         self._layout = layout
         self._named = extent(layout.header)
+        self._folded = {cell.casefold() for cell in layout.header if cell}
         for cell, name in zip(layout.header, names, strict=True):
             if cell and layout.body and not cell.endswith(name):
-                self.report.note(None, f"a second column named {show(cell)} becomes {show(name)}")
+                self.report.note(None, f"a second column named {show(cell)} becomes {show(name)}", cell)
 
     def _is_record(self, row: Record, header: list[str]) -> bool:
         line, cells = row
@@ -161,7 +164,17 @@ class Table(Reader):
         self.report.note(last.number, f"passed over a row of totals; --text {show(first.name)} keeps it")
         return True
 
+    def _is_other_header(self, row: Record) -> bool:
+        """Mostly the header's names, where values belong: the rows below it would get the wrong names."""
+        shared = len(self._folded.intersection(map(str.casefold, row.fields)))
+        if shared < 2 or 2 * shared <= len(self._folded) or has_values(row):
+            return False
+        return any(column.holds_values() or (column.fixed and column.kinds) for column in self._columns)
+
     def learn(self, record: Record) -> None:
+        if self._other_header or self._is_other_header(record):
+            self._other_header = self._other_header or record.number
+            return
         if _is_total(record):
             self.report.note(record.number, "this looks like a row of totals, and is a record", once="total")
         for column, cell in zip(self._columns, record.fields, strict=False):
@@ -181,6 +194,9 @@ class Table(Reader):
                 for c in self._columns
                 if c.comma and c.kinds
             ]
+        if self._other_header:
+            advice = "move it and the rows below it to a file of their own"
+            doubts.append((self._other_header, f"this is another header, unlike the first; {advice}"))
         if not doubts:
             return None
         line, message = min(doubts)
