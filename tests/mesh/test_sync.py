@@ -213,3 +213,16 @@ def test_a_handshake_cannot_hang(peer, wires):
     far.allowance = 70
     wires.wait(16)
     assert far.link.failure == "the handshake took over 15 seconds"
+
+
+def test_what_comes_after_a_forged_entry_is_not_acknowledged(peer, wires):
+    alice, hub = peer("alice"), peer("hub")
+    alice.append([bytes(100_000)] * 9)
+    alice.store._db.execute("UPDATE payloads SET data = randomblob(100000) WHERE arrival = 2")
+    hub.disk_is_paused = True
+    near, _ = wires.connect(alice, hub)
+    wires.run()
+    hub.disk_is_paused = False
+    wires.run()
+    assert "entry 2" in near.link.failure
+    assert near.link.report.sent <= hub.log().complete == 1

@@ -56,6 +56,13 @@ def test_every_logs_followers_reach_its_author_through_followers_alone(seed):
             assert hops_from(author, links, followers).keys() == followers | {author}
 
 
+def test_followers_of_an_author_and_of_its_topic_meet_after_it_has_gone():
+    by_author, by_topic = (
+        Role((Circle(scope, False),)) for scope in (Scope(None, b"c" * 32), Scope("readings"))
+    )
+    assert links_of({A: by_author, B: by_topic}) == {A: [B], B: []}
+
+
 def test_a_large_ring_has_short_paths_and_no_crowded_node():
     chance = Random(0)
     roles = {chance.randbytes(32): Role((Circle(EVERYTHING, False),)) for _ in range(500)}

@@ -212,10 +212,10 @@ class Intake:
         span, seq = download.request.span, arrival.entry.seq
         # Bytes from before this request may be the wrong ones, so this peer is not to blame.
         was_resumed = isinstance(arrival.payload, Piece) and seq == span.start and bool(span.offset)
-        if outcome.verdict is Verdict.INVALID and not was_resumed:
-            raise Violation("invalid-data", f"entry {seq} of {download.name} was refused: {outcome.reason}")
         download.trouble = outcome._replace(reason=f"entry {seq} was not stored: {outcome.reason}")
         self._link.session.cancel(download.request, proof or Reason.REFUSED)
+        if outcome.verdict is Verdict.INVALID and not was_resumed:
+            raise Violation("invalid-data", f"entry {seq} of {download.name} was refused: {outcome.reason}")
 
     def _tell_of_fork(self, name: LogName, result: _Ingested) -> None:
         if result.proof and result.is_new_proof:

@@ -42,6 +42,7 @@ class Process:
         self._held_back: list[Callable[[], None]] = []
         self._dialled: dict[bytes, Socket] = {}
         self._hubs = [Target(hub.key.public, NETWORK, (hub.address,)) for hub in host.hubs]
+        self.seeds = [*(hub.address for hub in host.hubs), *host.known_addresses]
         self._membership = Membership(
             host.key.public, NETWORK, self._own_random(), self._hubs, host.kind is Kind.LEAF
         )
@@ -117,7 +118,7 @@ class Process:
             next_generation(int.from_bytes(host.store.bookmark("generation") or b""), host.wall_time),
             self._own_random(),
             self._clock.now,
-            seeds=[*(hub.address for hub in host.hubs), *host.known_addresses],
+            seeds=self.seeds,
             key=host.key,
             dial_address=host.address,
             settings=Settings(host.world.scenario.gossip_seconds, secret=NETWORK),

@@ -129,6 +129,22 @@ class World:
     def _break_something(self) -> None:
         ACTIONS[self.random.choice(self.scenario.faults)](self, self.random.choice(self._staying()))
 
+    def _invite_the_lost(self) -> None:
+        """A node that knows only addresses which are no more needs a new ticket, in life too."""
+        members = self.members()
+        groups = {host.address: [host] for host in members}
+        for host in members:
+            for address in (*(host.process.seeds if host.process else ()), *host.known_addresses):
+                if (other := groups.get(address)) and other is not (group := groups[host.address]):
+                    small, large = sorted((group, other), key=len)
+                    large += small
+                    groups |= {each.address: large for each in small}
+        for host in members:
+            if groups[host.address][0] is host and members[0] not in groups[host.address]:
+                host.hubs.append(members[0])
+                host.crash(is_silent=False)
+                host.start()
+
     def _settle(self) -> str | None:
         self.network.cuts.clear()
         for host in self.hosts:
@@ -136,6 +152,7 @@ class World:
                 host.has_left = True
                 host.crash(is_silent=False)
             host.start()
+        self._invite_the_lost()
         step = 1.0
         while (unsettled := disagreement(self._staying())) and self.clock.now < self.calm_at + SETTLE_SECONDS:
             self.clock.run(step)

@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from heapq import nsmallest
 
-from logferry.mesh.topology.roles import Circle, Role
+from logferry.formats.scopes import EVERYTHING
+from logferry.mesh.topology.roles import BY_AUTHOR, BY_TOPIC, PARTIAL, Circle, Role
 
 MAX_CHOSEN = 12
 _SHORTCUTS = 2  # across a ring, so that paths stay short and one failure cuts nothing
+_CROSSING = {BY_AUTHOR: BY_TOPIC, BY_AUTHOR | PARTIAL: BY_TOPIC, BY_TOPIC | PARTIAL: BY_AUTHOR}
 _MASK = 2**64 - 1
 
 
@@ -43,6 +45,12 @@ def _attachments(role: Role, circles: dict[bytes, list[bytes]]) -> Iterator[list
     for circle in role.circles:
         if wider := [key for other in circle.wider() for key in circles[other.token]]:
             yield wider
+        # A topic and an author can share a log whose writer has gone, with nobody wider to join them.
+        crossing = _CROSSING.get(circle.token[0])
+        if crossing and not circles[Circle(EVERYTHING, False).token]:
+            yield from (
+                circles[token] for token in sorted(circles) if token[0] == crossing and circles[token]
+            )
     for scope in role.sources:
         narrowest = Circle(scope, True)
         present = [c for c in (narrowest, *narrowest.wider()) if c in role.circles or circles[c.token]]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from logferry.formats.scopes import Scope, in_order
 from logferry.store import Store
 
-TOKEN_BYTES = 4
+TOKEN_BYTES = 6
 MAX_CIRCLES = 252
+BY_TOPIC, BY_AUTHOR, PARTIAL = 1, 2, 4  # the bits of a token's first byte
 
 
 class Circle(NamedTuple):
@@ -21,8 +22,9 @@ class Circle(NamedTuple):
     @property
     def token(self) -> bytes:
         topic, author = self.scope
-        text = bytes([self.is_partial]) + (topic or "").encode() + b"\0" + (author or b"")
-        return blake2b(text, digest_size=TOKEN_BYTES).digest()
+        kind = BY_TOPIC * bool(topic) | BY_AUTHOR * bool(author) | PARTIAL * self.is_partial
+        text = (topic or "").encode() + b"\0" + (author or b"")
+        return bytes([kind]) + blake2b(text, digest_size=TOKEN_BYTES - 1).digest()
 
     def wider(self) -> Iterator["Circle"]:
         """Every other circle that stores all that this one does."""
