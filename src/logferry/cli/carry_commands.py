@@ -49,16 +49,19 @@ def bundle(
 def import_file(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="The file to read.")],
     file_format: Annotated[
-        str, typer.Option("--format", metavar="FORMAT", help="What the file is: bundle or p2panda.")
+        str, typer.Option("--format", metavar="FORMAT", help="What the file is: bundle, p2panda or ssb.")
     ] = "bundle",
+    follow: Annotated[bool, typer.Option("--follow", help="Follow the feeds of an SSB archive.")] = False,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
     """Check and store a file's entries, followed or not."""
-    with Node(home, create=False) as node, progress("importing") as update:
-        result = node.import_file(path, format=file_format, progress=update)
+    with Node(home, create=False) as node, progress("importing, in bytes") as update:
+        result = node.import_file(path, format=file_format.lower(), follow=follow, progress=update)
     stored = plural(result.stored, "entry", "entries")
-    report(as_json, result, f"stored {stored}; {result.duplicate:,} held already, {result.invalid:,} invalid")
+    rest = f"{result.duplicate:,} held already, {result.invalid:,} invalid"
+    skipped = f", {result.skipped:,} skipped" if result.skipped else ""
+    report(as_json, result, f"stored {stored}; {rest}{skipped}")
     if result.problems:
         raise typer.Exit(1)
 

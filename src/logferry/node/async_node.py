@@ -212,9 +212,16 @@ class AsyncNode:
         return await asyncio.to_thread(self._node.bundle, path, topics=topics, peer=peer, progress=progress)
 
     async def import_file(
-        self, path: str | os.PathLike[str], *, format: str = "bundle", progress: Progress | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str = "bundle",
+        follow: bool = False,
+        progress: Progress | None = None,
     ) -> ImportResult:
-        return await asyncio.to_thread(self._node.import_file, path, format=format, progress=progress)
+        return await asyncio.to_thread(
+            self._node.import_file, path, format=format, follow=follow, progress=progress
+        )
 
     async def prove(
         self,

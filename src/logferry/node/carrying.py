@@ -11,9 +11,9 @@ from logferry.formats.keys import parse_public_key
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
-from logferry.lake.bundles import files, proofs
-from logferry.lake.bundles.importing import store_all
-from logferry.lake.bundles.p2panda_import import stored_aside
+from logferry.lake.bundles import files, proofs, ssb_import
+from logferry.lake.bundles.importing import Cargo, store_all
+from logferry.lake.bundles.p2panda_import import Found, stored_aside
 from logferry.lake.bundles.p2panda_lines import read_lines
 from logferry.lake.bundles.packing import BundleResult, write_bundle
 from logferry.lake.bundles.proofs import Proof
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = ["BundleResult", "ImportResult", "Proof", "bundle", "import_file", "prove", "verify"]
 
-_READERS = {"bundle": unpack, "p2panda": read_lines}
+_FORMATS = ("bundle", "p2panda", "ssb")
 
 logger = logging.getLogger("logferry")
 
@@ -51,18 +51,30 @@ def bundle(
 
 
 def import_file(
-    home: "Home", path: str | os.PathLike[str], format: str, progress: Progress | None
+    home: "Home", path: str | os.PathLike[str], format: str, follow: bool, progress: Progress | None
 ) -> ImportResult:
-    if format not in _READERS:
-        raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_READERS)}")
+    if format not in _FORMATS:
+        raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_FORMATS)}")
+    if follow and format != "ssb":
+        raise UsageError("only the feeds of an SSB archive can be followed as they are imported")
     path, tally = Path(path).expanduser(), Tally()
+    target = ssb_import.Target(home.path, home.writing, home.key.public, tally)
     with files.reading(path) as file:
         if file.peek().startswith(proofs.MAGIC):
             raise InputError(f"{path} is a proof, which `logferry verify` reads; nothing was stored")
         size = os.fstat(file.fileno()).st_size
-        cargo = _READERS[format](path, file, tally, lambda done: progress(done, size) if progress else None)
-        native = stored_aside(cargo, home.path, home.writing, home.key.public, tally)
-        store_all(native, home.writing, home.key.public, tally)
+
+        def on_read(done: int) -> None:
+            if progress:
+                progress(done, max(done, size))  # a pipe has no size
+
+        if format == "ssb":
+            ssb_import.import_archive(path, file, target, follow, on_read)
+        else:
+            cargo = (unpack if format == "bundle" else read_lines)(path, file, tally, on_read)
+            others: Iterable[Cargo | Found] = ssb_import.stored_aside(cargo, target)
+            native = stored_aside(others, home.path, home.writing, home.key.public, tally)
+            store_all(native, home.writing, home.key.public, tally)
     with home.reading() as store:
         result = tally.result(store)
     for line in (*result.problems, *result.gaps, *result.forks):

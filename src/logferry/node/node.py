@@ -307,12 +307,20 @@ class Node:
         return carrying.bundle(self._home, path, topics, peer, progress)
 
     def import_file(
-        self, path: str | os.PathLike[str], *, format: str = "bundle", progress: Progress | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str = "bundle",
+        follow: bool = False,
+        progress: Progress | None = None,
     ) -> "ImportResult":
-        """Store a file's sound entries, followed or not. The result's `problems` name the rest."""
+        """Store a file's sound entries, followed or not. The result's `problems` name the rest.
+
+        `format` is "bundle", "p2panda" or "ssb". With `follow`, an SSB archive's feeds are followed too.
+        """
         from logferry.node import carrying
 
-        return carrying.import_file(self._home, path, format, progress)
+        return carrying.import_file(self._home, path, format, follow, progress)
 
     def prove(
         self,

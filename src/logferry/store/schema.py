@@ -116,5 +116,14 @@ TABLES = [
     # What an SSB peer said that it holds when it last left, and when it last heard our whole clock.
     "CREATE TABLE ssb_clocks (peer BLOB PRIMARY KEY, clock BLOB NOT NULL, full_us INTEGER NOT NULL)",
     "CREATE TABLE ssb_pubs (key BLOB PRIMARY KEY, address TEXT NOT NULL, network BLOB NOT NULL) WITHOUT ROWID",
+    # Messages that an unfinished import met before their predecessors.
+    """CREATE TABLE ssb_waiting (
+        job TEXT NOT NULL,
+        author BLOB NOT NULL,
+        seq INTEGER NOT NULL,
+        message BLOB NOT NULL,
+        optional INTEGER NOT NULL
+    )""",
+    "CREATE INDEX ssb_waiting_in_order ON ssb_waiting (job, author, seq)",
     "CREATE TABLE bookmarks (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
 ]

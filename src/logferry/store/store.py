@@ -20,6 +20,7 @@ from logferry.store.interests import Interests
 from logferry.store.logs import Logs
 from logferry.store.peers import Peers
 from logferry.store.ssb_peers import SsbPeers
+from logferry.store.waiting import Waiting
 
 DATABASE_NAME = "logferry.db"
 BUSY_SECONDS = 600  # a file is appended in one transaction, so another writer may have a long wait
@@ -51,6 +52,7 @@ class Store:
         self.ssb = Feeds(*shared)
         self.ssb_peers = SsbPeers(self._db)
         self.foreign: dict[Format, ForeignLogs[Any]] = {Format.P2PANDA: self.p2panda, Format.SSB: self.ssb}
+        self.ssb_waiting = Waiting(self._db)
         self.documents = Documents(self._db, self.p2panda)
         try:
             self._prepare()

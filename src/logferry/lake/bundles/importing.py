@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from logferry.formats.forks import ForkProof
 from logferry.formats.topics import LogName
@@ -19,6 +19,8 @@ _GROUP_BYTES = 1 << 20  # in one transaction
 _ENTRY_COST = 1024  # what a decoded entry takes in memory, roughly
 _MAX_CHECKERS = 8
 
+T = TypeVar("T")
+R = TypeVar("R")
 Writing = Callable[[], AbstractContextManager[Store]]
 
 
@@ -32,15 +34,21 @@ _CheckedGroup = list[tuple[list[Cargo], Checked]]
 
 
 def store_all(cargo: Iterable[Cargo], writing: Writing, owner: bytes, tally: Tally) -> None:
+    for group in in_parallel(_check, _groups(cargo)):
+        _commit(group, writing, owner, tally)
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """The results in order. It takes no more items ahead than it has threads."""
     checkers = min(os.cpu_count() or 1, _MAX_CHECKERS)
-    checking: deque[Future[_CheckedGroup]] = deque()
+    checking: deque[Future[R]] = deque()
     with ThreadPoolExecutor(checkers, "logferry-check") as pool:
-        for group in _groups(cargo):
-            checking.append(pool.submit(_check, group))
+        for item in items:
+            checking.append(pool.submit(work, item))
             if len(checking) > checkers:
-                _commit(checking.popleft().result(), writing, owner, tally)
+                yield checking.popleft().result()
         while checking:
-            _commit(checking.popleft().result(), writing, owner, tally)
+            yield checking.popleft().result()
 
 
 def _groups(cargo: Iterable[Cargo]) -> Iterator[list[Cargo]]:

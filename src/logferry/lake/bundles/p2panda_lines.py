@@ -1,8 +1,7 @@
 """Reading p2panda's records from JSON lines, each with a hex `entry` and `operation`."""
 
-import codecs
 from collections.abc import Callable, Iterator
-from io import BufferedReader, TextIOWrapper
+from io import BufferedReader
 from pathlib import Path
 
 import orjson
@@ -11,7 +10,7 @@ from logferry.errors import InputError
 from logferry.formats.p2panda import records
 from logferry.formats.p2panda.records import Record
 from logferry.formats.varu64 import Malformed
-from logferry.lake.bundles import frames
+from logferry.lake.bundles import lines
 from logferry.lake.bundles.p2panda_import import Found
 from logferry.lake.bundles.tally import Tally
 
@@ -21,13 +20,12 @@ MAX_LINE_CHARS = 16 << 20  # the largest record takes 2 MiB, and a line may have
 def read_lines(
     path: Path, file: BufferedReader, tally: Tally, on_read: Callable[[int], None]
 ) -> Iterator[Found]:
-    done, is_blank = 0, True
-    for number, line in enumerate(_lines(path, file), 1):
-        on_read(done := done + len(line))
-        if not (text := line.removeprefix("\ufeff").strip()):
+    lines.refuse_other_files(path, file.peek())
+    is_blank = True
+    for number, (line, end) in enumerate(lines.read(file, MAX_LINE_CHARS), 1):
+        on_read(end)
+        if not (text := lines.trimmed(line).decode(errors="replace")):
             continue
-        if is_blank and text.startswith("["):
-            raise InputError(f"{path} is a JSON array, where one object a line is needed; nothing was stored")
         is_blank = False
         try:
             if len(line) > MAX_LINE_CHARS:
@@ -37,23 +35,6 @@ def read_lines(
             tally.refuse(f"line {number}: {error}")
     if is_blank:
         raise InputError(f"{path} is empty; nothing was stored")
-
-
-def _lines(path: Path, file: BufferedReader) -> Iterator[str]:
-    """Of a line that is too long, only enough to show that."""
-    _refuse_other_files(path, file.peek())
-    with TextIOWrapper(file, "utf-8", errors="replace") as text:
-        while line := text.readline(MAX_LINE_CHARS + 1):
-            yield line
-            while line and not line.endswith("\n"):
-                line = text.readline(MAX_LINE_CHARS)
-
-
-def _refuse_other_files(path: Path, start: bytes) -> None:
-    if start.startswith(frames.FRAME_START):
-        raise InputError(f"{path} is a bundle, which needs no --format; nothing was stored")
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InputError(f"{path} is in UTF-16; save it as UTF-8. Nothing was stored")
 
 
 def _record(line: str) -> Record:

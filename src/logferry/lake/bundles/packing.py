@@ -7,10 +7,11 @@ from pathlib import Path
 
 from logferry.errors import HomeError, InputError
 from logferry.formats import bamboo
+from logferry.formats.foreign import Format
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import EVERYTHING, Scope
-from logferry.lake.bundles import files, frames, p2panda_packing, payloads, records
+from logferry.lake.bundles import files, frames, p2panda_packing, payloads, records, ssb_packing
 from logferry.lake.bundles.records import Carried, End, Forked, Listed, Payload, Spare, Start
 from logferry.store import Store
 from logferry.store.logs import Log
@@ -42,6 +43,7 @@ def write_bundle(
         schema_ids = None if topics is None else list(filter(looks_like_schema_id, topics))
         foreign = p2panda_packing.chosen_logs(store, schema_ids)
         logs = _chosen_logs(store, topics, {log.name.topic for log in foreign})
+        foreign += store.ssb.within(EVERYTHING) if topics is None else ()
         held_by_peer = {} if peer is None else _held_by(store, peer)
         runs = [(log, run) for log in logs for run in _runs(store, log, held_by_peer.get(log.id, 0) + 1)]
         forks = [Forked(log.name, proof) for log in logs if (proof := store.logs.proof(log))]
@@ -59,7 +61,8 @@ def write_bundle(
                     if progress:
                         progress(done, total)
         for other in foreign:
-            file.writelines(map(records.encode, p2panda_packing.pieces_of(store, other)))
+            pack = ssb_packing.records_of if other.name.format is Format.SSB else p2panda_packing.pieces_of
+            file.writelines(map(records.encode, pack(store, other)))
             done += other.served
             if progress:
                 progress(done, total)

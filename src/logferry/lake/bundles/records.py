@@ -28,6 +28,7 @@ class _Kind(IntEnum):
     SPARE = 6
     FORK = 7
     P2PANDA = 8
+    SSB = 9
 
 
 class Start(NamedTuple):
@@ -78,11 +79,17 @@ class Operation(NamedTuple):
     data: bytes
 
 
+class FeedMessage(NamedTuple):
+    """An SSB message, as compact JSON."""
+
+    encoded: bytes
+
+
 class Unknown(NamedTuple):
     is_optional: bool
 
 
-Known = Start | End | Listed | Carried | Payload | Spare | Forked | Operation
+Known = Start | End | Listed | Carried | Payload | Spare | Forked | Operation | FeedMessage
 
 
 def encode(record: Known) -> bytes:
@@ -102,6 +109,8 @@ def encode(record: Known) -> bytes:
             return frames.encode(
                 _Kind.P2PANDA, varu64.encode(len(encoded)) + encoded + bytes([is_last]) + data
             )
+        case FeedMessage(encoded):
+            return frames.encode(_Kind.SSB, varu64.encode(len(encoded)) + encoded)
         case Start(version):
             return frames.encode(_Kind.START, _TITLE + varu64.encode(version))
         case End():
@@ -127,6 +136,9 @@ def decode(kind: int, body: bytes) -> Known | Unknown:
             length, start = varu64.decode(body)
             is_last, at = varu64.decode(body, start + length)
             return Operation(body[start : start + length], bool(is_last), body[at:])
+        case _Kind.SSB:
+            length, start = varu64.decode(body)
+            return FeedMessage(body[start : start + length])
         case _Kind.START:
             return Start(varu64.decode(body, len(_TITLE))[0])
         case _Kind.END:

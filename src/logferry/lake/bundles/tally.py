@@ -23,6 +23,8 @@ class ImportResult:
     duplicate: int
     invalid: int
     """Entries that are damaged, cut off, forged or forked, or that cannot be verified without those."""
+    skipped: int = 0
+    """Records of an SSB archive that are deleted, in another feed format, or marked as fetched out of order."""
     problems: tuple[str, ...] = ()
     """What is wrong with the file, and which entries that cost. Empty for a sound one."""
     gaps: tuple[str, ...] = ()
@@ -46,6 +48,7 @@ class Tally:
         self._flaws_left_out = 0
         self._foreign: Counter[Verdict] = Counter()
         self._foreign_forks: dict[str, None] = {}
+        self._skipped = 0
 
     def flaw(self, text: str) -> None:
         """Of the file as a whole."""
@@ -62,6 +65,11 @@ class Tally:
         """A foreign entry was not stored."""
         self._foreign[Verdict.INVALID] += 1
         self.flaw(text)
+
+    def add_counts(self, stored: int, duplicate: int, invalid: int, skipped: int) -> None:
+        """Of foreign entries that were counted elsewhere."""
+        self._foreign.update({Verdict.STORED: stored, Verdict.DUPLICATE: duplicate, Verdict.INVALID: invalid})
+        self._skipped += skipped
 
     def note_fork(self, text: str) -> None:
         self._foreign_forks[text] = None
@@ -113,6 +121,7 @@ class Tally:
             stored=stored,
             duplicate=duplicate,
             invalid=invalid,
+            skipped=self._skipped,
             problems=(*flaws, *_capped(losses)),
             gaps=_capped(gaps),
             forks=_capped(forks),

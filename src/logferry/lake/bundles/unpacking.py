@@ -15,6 +15,7 @@ from logferry.lake.bundles.p2panda_packing import Assembler
 from logferry.lake.bundles.records import (
     Carried,
     End,
+    FeedMessage,
     Forked,
     Listed,
     Operation,
@@ -23,6 +24,7 @@ from logferry.lake.bundles.records import (
     Start,
     Unknown,
 )
+from logferry.lake.bundles.ssb_archives import Raw
 from logferry.lake.bundles.tally import Tally
 from logferry.replica import Arrival, Piece
 
@@ -31,10 +33,13 @@ _MAX_SPARES = 256  # two lower pools are fewer
 
 def unpack(
     path: Path, file: BinaryIO, tally: Tally, on_read: Callable[[int], None]
-) -> Iterator[Cargo | Found]:
+) -> Iterator[Cargo | Found | Raw]:
     unpacker, assembler = _Unpacker(tally), Assembler(tally)
     for record in _records(path, file, tally, on_read):
-        yield from assembler.take(record) if isinstance(record, Operation) else unpacker.take(record)
+        if isinstance(record, FeedMessage):
+            yield Raw("an SSB record", 0, record.encoded)
+        else:
+            yield from assembler.take(record) if isinstance(record, Operation) else unpacker.take(record)
     assembler.give_up()
     yield from unpacker.give_up_payload()
 

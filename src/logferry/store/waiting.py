@@ -1,0 +1,33 @@
+"""SSB messages that an import met before their predecessors. They are no part of any feed yet."""
+
+import sqlite3
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Early(NamedTuple):
+    author: bytes
+    seq: int
+    encoded: bytes
+    is_optional: bool  # its file does not promise what comes before it
+
+
+class Waiting:
+    """`job` keeps one import's messages apart from another's."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add(self, job: str, messages: Iterable[Early]) -> None:
+        query = "INSERT INTO ssb_waiting VALUES (?, ?, ?, ?, ?)"
+        self._db.executemany(query, ((job, *message) for message in messages))
+
+    def take(self, job: str, limit: int) -> list[Early]:
+        """Remove the first few, in the order of their feeds."""
+        query = "SELECT rowid, * FROM ssb_waiting WHERE job = ? ORDER BY author, seq, rowid LIMIT ?"
+        rows = self._db.execute(query, (job, limit)).fetchall()
+        self._db.executemany("DELETE FROM ssb_waiting WHERE rowid = ?", (row[:1] for row in rows))
+        return [Early(*row[2:]) for row in rows]
+
+    def clear(self, job: str) -> None:
+        self._db.execute("DELETE FROM ssb_waiting WHERE job = ?", (job,))
