@@ -22,7 +22,7 @@ LOGFERRY = [sys.executable, "-m", "logferry"]
 _SYNC = """
 import dataclasses, json, sys, time
 from logferry import Node
-import logferry.node.background, logferry.node.syncing
+import logferry.node.background, logferry.node.syncing, logferry.node.ssb.syncing
 
 with Node(sys.argv[1]) as node:
     started, cpu = time.perf_counter(), time.process_time()

@@ -131,6 +131,20 @@ def test_a_feed_followed_again_after_a_restart_arrives_without_a_reconnect(js, n
     assert [event["event"] for event in js.events].count("connected") == 1
 
 
+def test_a_feed_followed_again_on_the_same_link_is_sent_again(js, nodes):
+    """The peer asked for it before our unfollow, and does not ask twice."""
+    node, history = nodes("a"), feed("twice", 4)
+    js("request", feeds=[id_of("twice"), node.ssb_id])
+    hold(node, history[:2])
+    node.connect(js.address)
+    js("wait", feed=id_of("twice"), seq=2)
+    node.unfollow(author=id_of("twice"))
+    node.publish({"type": "post"})
+    js("wait", feed=node.ssb_id, seq=1)  # so the unfollow has been sent too
+    hold(node, history)
+    js("wait", feed=id_of("twice"), seq=4, timeout=10_000)
+
+
 def test_the_commands(js, tmp_path):
     cli = Cli(tmp_path / "home")
     cli("init")
@@ -140,8 +154,7 @@ def test_the_commands(js, tmp_path):
     cli("follow", "--author", js.id)
     published = cli.json("publish", '{"type": "post", "text": "hello"}')
     assert (
-        "sent 1 (" in (said := cli("sync", js.address, "--ssb-cap", CAP).stdout)
-        and f"by {js.method}" in said
+        "sent 1 (" in (said := cli("sync", js.address, "--ssb-cap", CAP).stdout) and f"by {js.method}" in said
     )
     assert js_ids(js, own) == [published["id"]]
     record = cli.json("cat", "--author", js.id, "--from", last["seq"])

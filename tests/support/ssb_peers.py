@@ -7,10 +7,15 @@ import struct
 import subprocess
 from base64 import b64decode, b64encode
 from contextlib import contextmanager
+from functools import partial
 
+from logferry.mesh.jobs import Commit, Read
+from logferry.mesh.ssb.link import SsbLink
+from logferry.mesh.ssb.replication import Replication
+from logferry.mesh.ssb.swarm import Swarm
 from logferry.node.ssb.addresses import SsbAddress
 from logferry.protocols.boxstream import BoxStream
-from logferry.protocols.handshake import ClientHandshake
+from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 
 from support.logs import key_of
 from support.node_js import PEERS, installed
@@ -115,3 +120,59 @@ class RawPeer:
 
     def until_goodbye(self):
         return list(iter(self.next, (0, 0, None)))
+
+
+class Scripted:
+    """A real link and store, on a clock that the test moves. The test plays the peer, frame by frame."""
+
+    def __init__(self, store, *, is_client=False, is_live=True, swarm=None, name="raw"):
+        self.store, self.now, self.wall = store, 0.0, 1_700_000_000.0
+        self.swarm = swarm or Swarm(key_of("owner").public)
+        self.is_disk_stuck = False
+        self._jobs, self._plain = [], bytearray()
+        cap, (dialler, listener) = b64decode(CAP), map(key_of, ["owner", name][:: 1 if is_client else -1])
+        pair = (
+            ClientHandshake(cap, dialler, listener.public, bytes(range(32))),
+            ServerHandshake(cap, listener, cap),
+        )
+        ours, theirs = pair if is_client else pair[::-1]
+        self.link = SsbLink(
+            ours, partial(Replication, self.swarm, is_client, is_live), self.swarm.refuses, 0.0
+        )
+        for _ in range(3):
+            self.link.receive(theirs.data_to_send(), 0.0)
+            theirs.receive(self.link.data_to_send())
+        self._box = BoxStream(theirs.keys)
+
+    def send(self, *frames):
+        """Returns what the link then sends."""
+        self.link.receive(self._box.seal(b"".join(frames)), self.now)
+        return self.wait(0)
+
+    def wait(self, seconds):
+        """Wakes the link only at its deadlines, as a driver would."""
+        end = self.now + seconds
+        self.link.tick(self.now)
+        self._work()
+        while self.link.deadline <= end:
+            self.now = max(self.now, self.link.deadline)
+            self.link.tick(self.now)
+            self._work()
+        self.now = end
+        return split_frames(self._plain)
+
+    def refresh(self):
+        self.swarm.apply(self.swarm.reader()(self.store), self.now)
+        return self.wait(0)
+
+    def _work(self):
+        self._jobs += self.link.jobs.take()
+        while job := next(
+            (j for j in self._jobs if not (self.is_disk_stuck and isinstance(j, Commit))), None
+        ):
+            self._jobs.remove(job)
+            with self.store.transaction():
+                result = job.work(*{Commit: (self.store, self.wall), Read: (self.store,)}.get(type(job), ()))
+            self.link.job_done(job, result, self.now)
+            self._jobs += self.link.jobs.take()
+        self._plain += self._box.open(self.link.data_to_send())

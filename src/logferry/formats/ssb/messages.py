@@ -46,9 +46,13 @@ class Message(NamedTuple):
 
 def decode(text: bytes) -> Message:
     """From a message's JSON text. Raises `Invalid`. Checks no signature."""
-    if len(text) > MAX_TEXT_BYTES:
-        raise Invalid("size", f"its text has {len(text)} bytes; the limit is {MAX_TEXT_BYTES}")
+    check_text_size(len(text))
     return from_value(canonical.parse(text))
+
+
+def check_text_size(size: int) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise Invalid("size", f"its text has {size} bytes; the limit is {MAX_TEXT_BYTES}")
 
 
 def from_value(value: Any) -> Message:

@@ -139,7 +139,7 @@ class HistoryClient:
             )
         self._server.came_from_peer(*position)
         if not 0 < position[1] <= self._swarm.height(feed):
-            self._intake.take(*position, value)
+            self._intake.take(*position, value, len(body))
 
     def end(self, stream: int, error: str | None) -> None:
         feed = self.streams.pop(stream)

@@ -44,10 +44,11 @@ class Intake:
     def has_room(self) -> bool:
         return self._unstored_bytes < MAX_UNSTORED_BYTES
 
-    def take(self, feed: bytes, seq: int, value: Any) -> None:
+    def take(self, feed: bytes, seq: int, value: Any, text_bytes: int) -> None:
         if feed in self.spoiled:
             return
         try:
+            messages.check_text_size(text_bytes)
             message = messages.from_value(value)
         except Invalid as error:
             self._spoil(feed, seq, Outcome(Verdict.INVALID, str(error)))

@@ -23,8 +23,8 @@ class Session:
         self._tree = swarm.tree
         self._intake = intake
         self._seat = swarm.sit(link.peer, stream > 0, saved_clock, link.now)
-        # JavaScript peers note a feed once a session, so what they said is kept in case we come to want it.
-        self._declined: dict[bytes, Note] = {}
+        # JavaScript peers note a feed once a session, so what they said is kept in case we want it later.
+        self._last_notes: dict[bytes, Note] = {}
 
     @property
     def is_settled(self) -> bool:
@@ -46,7 +46,7 @@ class Session:
             if self._tree.receive_message(self._seat, feed, seq, self._link.now) or (
                 not seq and self._swarm.shares(feed, self._link.peer)
             ):
-                self._intake.take(feed, seq, item)
+                self._intake.take(feed, seq, item, len(body))
         else:
             self._hear(calls.decode_notes(item))
 
@@ -61,7 +61,7 @@ class Session:
         return Parcel(self.stream, *due) if due else None
 
     def now_wanted(self, feeds: list[bytes]) -> None:
-        if notes := {feed: self._declined.pop(feed) for feed in feeds if feed in self._declined}:
+        if notes := {feed: self._last_notes[feed] for feed in feeds if feed in self._last_notes}:
             self._tree.receive_notes(self._seat, notes, self._link.now)
 
     def confirm(self, feed: bytes, seq: int) -> None:
@@ -81,8 +81,8 @@ class Session:
         report.expected = max(report.expected, owed)
         for feed, note in notes.items():
             if note is None:
-                self._declined.pop(feed, None)
-            elif not self._swarm.shares(feed, self._link.peer) and len(self._declined) < MAX_FEEDS:
-                self._declined[feed] = note
+                self._last_notes.pop(feed, None)
+            elif len(self._last_notes) < MAX_FEEDS or feed in self._last_notes:
+                self._last_notes[feed] = note
         self._tree.receive_notes(self._seat, notes, self._link.now)
         self._swarm.stir()
