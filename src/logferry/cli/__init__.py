@@ -15,6 +15,9 @@ class _Warnings(logging.Handler):
 
 
 def main() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # whoever started us has closed it
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     from logferry.cli.app import app
 
     logging.getLogger("logferry").addHandler(_Warnings())
@@ -23,8 +26,6 @@ def main() -> None:
     except LogferryError as error:
         warn(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         warn(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         sys.exit(1)

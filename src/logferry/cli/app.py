@@ -19,7 +19,7 @@ from logferry.cli import (
     ssb_commands,
     status,
 )
-from logferry.cli.options import HOME_VARIABLE
+from logferry.cli.options import HOME_VARIABLE, parse_home
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -37,7 +37,8 @@ def _print_version(is_asked: bool) -> None:
 @app.callback()
 def logferry(
     home: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The node's home. [default: ~/.logferry]")
+        Path | None,
+        typer.Option(parser=parse_home, metavar="DIR", help="The node's home. [default: ~/.logferry]"),
     ] = None,
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")

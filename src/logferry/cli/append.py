@@ -1,5 +1,7 @@
 """`logferry append`."""
 
+import os
+import stat
 import sys
 from collections.abc import Iterable
 from contextlib import closing
@@ -11,8 +13,8 @@ import typer
 
 from logferry import records
 from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption, TopicArgument
-from logferry.cli.output import plural, progress, report, warn, write_line
-from logferry.errors import InputError, UsageError
+from logferry.cli.output import dispensable, plural, progress, report, warn, write_line
+from logferry.errors import HomeError, InputError, UsageError
 from logferry.node.home import Home
 from logferry.node.log import Log, append_payloads, preview_file
 
@@ -61,14 +63,30 @@ def append(
     with closing(Home(home)) as opened:
         log = Log(opened, topic)
         if dry_run:
-            _preview(opened, topic, file, options, new, as_json)
+            with dispensable(sys.stdout):
+                _preview(opened, topic, file, options, new, as_json)
             return
-        if file is None:
+        if file is None and _is_redirected():
+            count = _append_redirected(opened, topic, options)
+        elif file is None:
             count = _append_pipe(opened, topic, options)
         else:
             with progress("appending") as update:
                 count = len(log.append_file(file, new=new, progress=update, **asdict(options)))
-    report(as_json, {"appended": count}, f"appended {plural(count, 'record')} to {topic}")
+    with dispensable(sys.stdout, OSError):  # exit code 1 would invite a retry, which doubles the records
+        report(as_json, {"appended": count}, f"appended {plural(count, 'record')} to {topic}")
+
+
+def _is_redirected() -> bool:
+    return stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
+
+
+def _append_redirected(home: Home, topic: str, options: records.Options) -> int:
+    with records.read_redirected(sys.stdin.buffer, options) as source:
+        count = len(append_payloads(home, topic, source))
+    for note in source.notes:
+        warn(note)
+    return count
 
 
 def _append_pipe(home: Home, topic: str, options: records.Options) -> int:
@@ -76,18 +94,25 @@ def _append_pipe(home: Home, topic: str, options: records.Options) -> int:
     try:
         for batch in records.read_pipe(sys.stdin.buffer, options, warn):
             count += len(append_payloads(home, topic, batch))
-    except InputError as error:
-        raise InputError(f"{error} ({plural(count, 'record')} before it went in)") from error
+    except (InputError, HomeError) as error:
+        raise type(error)(f"{error} ({plural(count, 'record')} before it went in)") from error
+    except KeyboardInterrupt:
+        warn(f"interrupted; {plural(count, 'record')} went in")
+        raise
     return count
 
 
 def _preview(
     home: Home, topic: str, file: Path | None, options: records.Options, new: bool, as_json: bool
 ) -> None:
-    if file is None:
+    if file is None and not _is_redirected():
         count = sum(_show(batch, as_json) for batch in records.read_pipe(sys.stdin.buffer, options, warn))
     else:
-        with preview_file(home, topic, file, options, new) as source:
+        stdin = sys.stdin.buffer
+        source = (
+            preview_file(home, topic, file, options, new) if file else records.read_redirected(stdin, options)
+        )
+        with source:
             count = _show(source, as_json)
         for note in source.notes:
             warn(note)

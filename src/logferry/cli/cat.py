@@ -10,7 +10,7 @@ import orjson
 import typer
 
 from logferry.cli.options import DEFAULT_HOME, AuthorOption, FromOption, HomeOption, ToOption
-from logferry.cli.output import warn, write_line
+from logferry.cli.output import dispensable, warn, write_line
 from logferry.errors import UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.p2panda.texts import for_json
@@ -39,11 +39,11 @@ def cat(
     if topic and looks_like_schema_id(topic):
         if author or first > 1 or last or follow or raw:
             raise UsageError("a schema's documents have no --author, --from, --to, --follow or --raw")
-        with closing(Home(home)) as opened:
+        with closing(Home(home)) as opened, dispensable(sys.stdout):
             _print_documents(opened, documents.check_schema_id(topic))
         return
     output = sys.stdout.buffer
-    with closing(Home(home)) as opened:
+    with closing(Home(home)) as opened, dispensable(sys.stdout):
         with opened.reading() as store:
             if topic is None and store.p2panda.interests.offers(limit=1):
                 warn("p2panda's logs are left out; `cat SCHEMA_ID` prints a schema's documents")

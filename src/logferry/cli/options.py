@@ -8,8 +8,16 @@ import typer
 HOME_VARIABLE = "LOGFERRY_HOME"
 DEFAULT_HOME = Path("~/.logferry")
 
+
+def parse_home(text: str) -> Path:
+    if text == "":  # as an unset shell variable leaves it; `Path` would make it the current folder
+        raise typer.BadParameter("it is empty")
+    return Path(text)
+
+
 HomeOption = Annotated[
-    Path, typer.Option("--home", envvar=HOME_VARIABLE, metavar="DIR", help="The node's home.")
+    Path,
+    typer.Option("--home", envvar=HOME_VARIABLE, parser=parse_home, metavar="DIR", help="The node's home."),
 ]
 UnusedHomeOption = Annotated[Path | None, typer.Option("--home", hidden=True)]  # every command takes --home
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -1,11 +1,12 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
+import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 import orjson
 
@@ -38,7 +39,17 @@ def report(as_json: bool, result: object, text: str) -> None:
 
 
 def warn(text: str) -> None:
-    print(f"logferry: {printable(text)}", file=sys.stderr, flush=True)
+    with dispensable(sys.stderr, OSError):
+        print(f"logferry: {printable(text)}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def dispensable(stream: TextIO, failure: type[OSError] = BrokenPipeError) -> Iterator[None]:
+    """For output whose loss is no failure, as when a reader such as `head` has had enough."""
+    try:
+        yield
+    except failure:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or the flush at exit fails too
 
 
 def plural(count: int, one: str, many: str = "") -> str:

@@ -15,6 +15,7 @@ from logferry.formats.topics import check_topic
 from logferry.node.home import Home
 from logferry.node.results import Progress
 from logferry.replica.authoring import Author
+from logferry.store import Store
 
 logger = logging.getLogger("logferry")
 
@@ -50,20 +51,23 @@ class Log:
 
         `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `text_columns` and `date_order`.
         """
-        path, settings = Path(path), records.Options(**options)
+        path, settings = Path(os.path.expanduser(path)), records.Options.of(options)
         with ExitStack() as stack:
             # Growth is read under the write lock, so that two runs at once cannot both take the same rows.
             source = None if new else stack.enter_context(records.read_file(path, settings))
             with self._home.writing() as store:
                 bookmark = _bookmark_name(self.topic, path)
                 if source is None:
-                    source = stack.enter_context(
-                        records.read_growth(path, settings, store.bookmark(bookmark))
-                    )
+                    former, position = _position(store, self.topic, path)
+                    source = stack.enter_context(records.read_growth(path, settings, position))
+                    if former:
+                        store.set_bookmark(_bookmark_prefix(self.topic) + os.fsencode(former).hex(), b"")
+                        source.notes.insert(0, f"{path} was {former}; going on after the rows taken there")
                 total = source.total
                 author = Author(store, self._home.key, self.topic, time.time())
                 appended = author.extend(source, (lambda done: progress(done, total)) if progress else None)
-                if source.position is not None:
+                # A whole file leaves a position too, but never over one that may still wait for a rotated file.
+                if source.position is not None and (new or not store.bookmark(bookmark)):
                     store.set_bookmark(bookmark, source.position)
         for note in source.notes:
             logger.warning("%s", note)
@@ -83,9 +87,22 @@ def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path]) ->
         return Author(store, home.key, topic, time.time()).extend(payloads)
 
 
+def _position(store: Store, topic: str, path: Path) -> tuple[Path | None, bytes | None]:
+    """Where the file was before, if it has moved, and how far it has been read."""
+    if position := store.bookmark(_bookmark_name(topic, path)):
+        return None, position
+    saved = store.bookmarks(_bookmark_prefix(topic))
+    known = ((Path(os.fsdecode(bytes.fromhex(name))), value) for name, value in saved.items() if value)
+    return records.find_former(path, known) or (None, None)
+
+
+def _bookmark_prefix(topic: str) -> str:
+    return f"append {topic} "
+
+
 def _bookmark_name(topic: str, path: Path) -> str:
     """The file's own name is not resolved: a link that is moved to a new file is a rotation."""
-    return f"append {topic} {os.fsencode(path.parent.resolve() / path.name).hex()}"
+    return _bookmark_prefix(topic) + os.fsencode(path.parent.resolve() / path.name).hex()
 
 
 def preview_file(home: Home, topic: str, path: Path, options: records.Options, new: bool) -> records.Records:
@@ -93,5 +110,5 @@ def preview_file(home: Home, topic: str, path: Path, options: records.Options, n
     if not new:
         return records.read_file(path, options)
     with home.reading() as store:
-        position = store.bookmark(_bookmark_name(topic, path))
+        _, position = _position(store, topic, path)
     return records.read_growth(path, options, position)

@@ -1,9 +1,18 @@
 """Users' files, pipes and Python values as payloads. The rules are in docs/append.md."""
 
-from logferry.records.files import Records, read_file
-from logferry.records.growth import read_growth
+from logferry.records.files import Records, read_file, read_redirected
+from logferry.records.growth import find_former, read_growth
 from logferry.records.options import Options
 from logferry.records.pipe import read_pipe
 from logferry.records.values import encode_record
 
-__all__ = ["Options", "Records", "encode_record", "read_file", "read_growth", "read_pipe"]
+__all__ = [
+    "Options",
+    "Records",
+    "encode_record",
+    "find_former",
+    "read_file",
+    "read_growth",
+    "read_pipe",
+    "read_redirected",
+]

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 from logferry.records.jsonl import JsonFile, JsonLines
 from logferry.records.lines import START, Line
 from logferry.records.options import EXTENSIONS, Format, Options
+from logferry.records.position import Position
 from logferry.records.reader import Reader, Record
 from logferry.records.report import Report
 from logferry.records.source import Source, spool
@@ -121,20 +122,46 @@ def read_file(path: Path, options: Options) -> Records:
         status = os.fstat(file.fileno())
         is_stream = not stat.S_ISREG(status.st_mode) or str(path).startswith(("/dev/stdin", "/dev/fd/"))
         form = format_of(path, options, report, "jsonl" if is_stream else None)
-        if is_stream or not status.st_blocks:  # files in /proc and /sys do not know their size
-            copy = spool(file, stack, named=form == "raw")
-            source = Source(Path(copy.name) if form == "raw" else path, copy, report)
-        else:
-            source = Source(path, file, report)
-        if form == "raw":
-            return Records([Whole(source)], notes, None, stack.pop_all())
-        if form == "jsonl":
-            reader: Reader = JsonFile(report, named_json=path.suffix.lower() == ".json")
-        else:
-            reader = make_reader(form, options, report)
-        part = Part(source, reader, options.encoding, START, growing=False)
-        if source.read(source.size, source.size + 1) and not reader.done.text.endswith(("\r", "\n")):
-            raise report.refusal(reader.done.number, "is still being written; --new reads a growing file")
-        if not part.total:
-            report.note(None, "holds no records")
+        is_sized = not is_stream and status.st_blocks  # files in /proc and /sys do not know their size
+        source = Source(path, file, report) if is_sized else _copy(path, file, form, report, stack)
+        part = _read(source, form, options)
+        position = None
+        if is_sized and isinstance(part, Part) and part.total and _ends_in_a_line_end(part):
+            position = Position.after(part, form, None).dump()
+        return Records([part], notes, position, stack.pop_all())
+
+
+def read_redirected(file: BinaryIO, options: Options) -> Records:
+    """What is left of standard input, where that is a file."""
+    notes: list[str] = []
+    path = Path("standard input")
+    report = Report(path, notes.append)
+    form = format_of(path, options, report, "jsonl")
+    with ExitStack() as stack, report.reading():
+        part = _read(_copy(path, file, form, report, stack), form, options)
         return Records([part], notes, None, stack.pop_all())
+
+
+def _copy(path: Path, file: BinaryIO, form: Format, report: Report, stack: ExitStack) -> Source:
+    copy = spool(file, stack, named=form == "raw")
+    return Source(Path(copy.name) if form == "raw" else path, copy, report)
+
+
+def _read(source: Source, form: Format, options: Options) -> Part | Whole:
+    report = source.report
+    if form == "raw":
+        return Whole(source)
+    if form == "jsonl":
+        reader: Reader = JsonFile(report, named_json=source.path.suffix.lower() == ".json")
+    else:
+        reader = make_reader(form, options, report)
+    part = Part(source, reader, options.encoding, START, growing=False)
+    if source.read(source.size, source.size + 1) and not _ends_in_a_line_end(part):
+        raise report.refusal(reader.done.number, "is still being written; --new reads a growing file")
+    if not part.total:
+        report.note(None, "holds no records")
+    return part
+
+
+def _ends_in_a_line_end(part: Part) -> bool:
+    return part.reader.done.text.endswith(("\r", "\n"))

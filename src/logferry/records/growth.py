@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,27 @@ def read_growth(path: Path, options: Options, position: bytes | None) -> Records
         with growth.report.reading():
             reached = growth.read(Position.load(position, growth.report) if position else None)
         return Records(growth.parts, growth.notes, reached.dump(), stack.pop_all())
+
+
+def find_former(path: Path, known: Iterable[tuple[Path, bytes]]) -> tuple[Path, bytes] | None:
+    """Among other paths and their positions, the one whose file has moved to `path`."""
+    report = Report(path, lambda _: None)
+
+    def holds(name: Path, position: Position) -> bool:
+        with suppress(OSError):
+            if name.is_file():
+                with name.open("rb") as file:
+                    return position.is_in(Source(name, file, report))
+        return False
+
+    moved = [
+        (position.offset, former, saved)
+        for former, saved in known
+        if (position := Position.load(saved, report)).is_distinctive
+        and holds(path, position)
+        and not holds(former, position)
+    ]
+    return max(moved)[1:] if moved else None
 
 
 class _Growth:

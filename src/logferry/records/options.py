@@ -1,7 +1,8 @@
 """The flags that settle how a file is read."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self, get_args
 
 from logferry.errors import UsageError
 
@@ -25,10 +26,12 @@ class Options:
     delimiter: str | None = None
     decimal: str | None = None
     header_line: int | None = None
-    text_columns: tuple[str, ...] = ()
+    text_columns: Sequence[str] = ()
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.text_columns, str):
+            object.__setattr__(self, "text_columns", (self.text_columns,))
         if self.delimiter in ("tab", "\\t"):  # a tab is hard to type in a shell
             object.__setattr__(self, "delimiter", "\t")
         if self.format not in (None, *get_args(Format)):
@@ -45,6 +48,13 @@ class Options:
             "\n".encode(self.encoding)
         except (LookupError, ValueError):
             raise UsageError(f"--encoding {self.encoding!r} is unknown; try cp1252 or utf-16") from None
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        if unknown := sorted(given.keys() - known):
+            raise UsageError(f"{unknown[0]!r} is no option; there are {', '.join(known)}")
+        return cls(**given)
 
     def choose_format(self, default: Format | None) -> Format | None:
         """The format to read, given the one that the input suggests."""

@@ -109,6 +109,11 @@ class Store:
         row = self._db.execute("SELECT value FROM bookmarks WHERE name = ?", (name,)).fetchone()
         return row[0] if row else None
 
+    def bookmarks(self, prefix: str) -> dict[str, bytes]:
+        """Those whose names begin so, by the rest of the name."""
+        rows = self._db.execute("SELECT * FROM bookmarks WHERE name BETWEEN ? AND ?", (prefix, prefix + "~"))
+        return {name.removeprefix(prefix): value for name, value in rows}
+
     def set_bookmark(self, name: str, value: bytes) -> None:
         self._db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", (name, value))
 
