@@ -4,12 +4,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from logferry.formats.scopes import EVERYTHING, Follow
-from logferry.sim.host import Host
+from logferry.sim.fleet import Fleet
+from logferry.sim.machine import Machine
 from logferry.sim.scenario import Kind, scenario
 from logferry.sim.world import World
 
 from support.commands import run
+from support.logs import key_of
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -61,14 +62,12 @@ def test_what_cannot_be_simulated_is_refused(flags, cause):
 
 
 def test_an_idle_leaf_uses_under_200_kb_a_day():
-    world = World(scenario(0, faults="none", loss=0))
-    hub = Host(world, 0, Kind.MEMBER, [Follow(EVERYTHING)], [])
-    leaf = Host(world, 1, Kind.LEAF, [], [hub])
-    hub.start()
-    leaf.start()
-    leaf.append("readings", [b"one"])
-    world.clock.run(86400)
-    [socket] = leaf.process.sockets
+    fleet = Fleet(scenario(0, faults="none", loss=0))
+    leaf = Machine(1, Kind.LEAF, [fleet.add_host()], key_of("leaf"), 0.01)
+    fleet.start(leaf)
+    fleet.append(leaf, [b"one"])
+    fleet.clock.run(86400)
+    [socket] = fleet.running[leaf].sockets
     assert socket.link.report.sent == 1
-    assert world.network.datagram_bytes == 0
-    assert 10_000 < world.network.stream_bytes < 60_000  # which leaves 140 kB for TCP and IP
+    assert fleet.network.datagram_bytes == 0
+    assert 10_000 < fleet.network.stream_bytes < 60_000  # which leaves 140 kB for TCP and IP

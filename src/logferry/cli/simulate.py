@@ -59,7 +59,8 @@ def simulate(
     with progress("simulated seconds") as update:
 
         def show(done: int, now: float) -> None:
-            update(round(done * seconds + now), round(runs * seconds))
+            remark = f"settling, {now - seconds:.0f} s so far" if now > seconds else ""
+            update(round(done * seconds + min(now, seconds)), round(runs * seconds), remark)
 
         for done, each in enumerate(range(seed, seed + runs)):
             plan = scenario(each, **choices)

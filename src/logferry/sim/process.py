@@ -1,9 +1,9 @@
 """One run of a node, from its start to its crash: all that is lost with its memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Catalog
@@ -15,11 +15,11 @@ from logferry.mesh.topology import Membership, Target, read_role
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.gossip import Gossiper, Settings, next_generation
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
+from logferry.sim.machine import Machine
+from logferry.sim.network import Network
 from logferry.sim.scenario import Kind
 from logferry.sim.sockets import Socket
-
-if TYPE_CHECKING:
-    from logferry.sim.host import Host
+from logferry.sim.watch import Watch
 
 NETWORK = bytes(32)
 
@@ -29,12 +29,20 @@ _CONNECT_SECONDS = 10.0
 
 
 class Process:
-    def __init__(self, host: "Host") -> None:
-        self.host = host
+    def __init__(
+        self,
+        host: Machine,
+        network: Network,
+        watch: Watch,
+        listeners: Mapping[str, "Process"],
+        gossip_seconds: float,
+    ) -> None:
+        self.host, self.network, self.watch = host, network, watch
+        self._listeners = listeners
         self.is_alive = True
         self.paused_until = 0.0
         self.sockets: dict[Socket, bool] = {}  # and whether it was accepted
-        self._clock, self._random = host.world.clock, host.world.random
+        self._clock, self._random = network.clock, network.random
         self._catalog = Catalog(host.key.public)
         self._suppliers: Suppliers[Any, LogName] = Suppliers()
         self._position = current_position(host.store)
@@ -48,7 +56,7 @@ class Process:
         )
         self._membership.set_role(read_role(host.key.public, host.store))
         if host.kind is Kind.MEMBER:
-            self._start_gossip()
+            self._start_gossip(gossip_seconds)
         self.later(self._random.random(), self._sync if host.kind is Kind.CRON else self._steer)
 
     def run(self, action: Callable[[], None]) -> None:
@@ -73,7 +81,12 @@ class Process:
             self.later(self._random.uniform(0.2, 1) * self.host.commit_seconds, self._commit)
         self._commits.append((socket, job))
 
-    def home_changed(self) -> None:
+    def changed(self) -> None:
+        self.watch.inspect(self.host)
+        self.host.on_change()
+        self.later(0.001, self._pass_on_changes)
+
+    def _pass_on_changes(self) -> None:
         store, has_more = self.host.store, True
         while has_more:
             changes = read_changes(self._position, store)
@@ -102,26 +115,30 @@ class Process:
             return
         group, self._commits, host = self._commits, [], self.host
         with host.store.transaction():
-            results = [job.work(host.store, host.wall_time) for _, job in group]
+            results = [job.work(host.store, host.wall_time(self._clock.now)) for _, job in group]
         for (socket, job), result in zip(group, results, strict=True):
-            host.world.watch.committed(socket, getattr(result, "outcomes", ()))
+            outcomes = getattr(result, "outcomes", ())
+            socket.committed += len(outcomes)
+            self.watch.committed(outcomes)
             self.later(0, partial(socket.job_done, job, result))
-        host.changed()
+        self.changed()
 
     def _own_random(self) -> Random:
         return Random(self._random.random())
 
-    def _start_gossip(self) -> None:
+    def _start_gossip(self, interval: float) -> None:
         host = self.host
         gossiper = Gossiper(
             host.address,
-            next_generation(int.from_bytes(host.store.bookmark("generation") or b""), host.wall_time),
+            next_generation(
+                int.from_bytes(host.store.bookmark("generation") or b""), host.wall_time(self._clock.now)
+            ),
             self._own_random(),
             self._clock.now,
             seeds=self.seeds,
             key=host.key,
             dial_address=host.address,
-            settings=Settings(host.world.scenario.gossip_seconds, secret=NETWORK),
+            settings=Settings(interval, secret=NETWORK),
         )
         self._membership.start_gossip(gossiper)
         self._gossip(gossiper)
@@ -142,9 +159,9 @@ class Process:
         if generation := self._membership.take_generation():
             host.store.set_bookmark("generation", generation.to_bytes(8))
         for address, data in gossiper.take_datagrams():
-            if far := host.world.listener_at(address):
+            if far := self._listeners.get(address):
                 deliver = partial(far.run, partial(far._hear_gossip, data, host.address))
-                host.world.network.send_datagram(host.number, far.host.number, data, deliver)
+                self.network.send_datagram(host.number, far.host.number, data, deliver)
 
     def _steer(self) -> None:
         inbound = {
@@ -166,7 +183,7 @@ class Process:
         self._membership.ended(key, self._clock.now)
 
     def _sync(self) -> None:
-        promise = self.host.world.watch.sync_promise(self.host)
+        promise = self.watch.sync_promise(self.host)
 
         def ended(socket: Socket | None) -> None:
             if socket and socket.link.report.is_complete:
@@ -176,12 +193,12 @@ class Process:
         self._dial(self._hubs[0], LinkOptions(is_live=False), ended)
 
     def _dial(self, target: Target, options: LinkOptions, on_end: Callable[[Socket | None], None]) -> None:
-        world, number = self.host.world, self.host.number
-        far = next(filter(None, map(world.listener_at, target.addresses)), None)
+        network, number = self.network, self.host.number
+        far = next(filter(None, map(self._listeners.get, target.addresses)), None)
         if far is None or not (
-            world.network.passes(number, far.host.number) and world.network.passes(far.host.number, number)
+            network.passes(number, far.host.number) and network.passes(far.host.number, number)
         ):
-            self.later(_CONNECT_SECONDS if far else world.network.conditions.delay, partial(on_end, None))
+            self.later(_CONNECT_SECONDS if far else network.conditions.delay, partial(on_end, None))
             return
         client = ClientHandshake(NETWORK, self.host.key, target.key, self._random.randbytes(32))
         server = ServerHandshake(NETWORK, far.host.key, self._random.randbytes(32))

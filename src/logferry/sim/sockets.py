@@ -2,28 +2,36 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from logferry.mesh.jobs import Job
 from logferry.mesh.link import Link
 from logferry.sim.clock import Alarm
-from logferry.sim.network import Pipe
-
-if TYPE_CHECKING:
-    from logferry.sim.process import Process
+from logferry.sim.machine import Machine
+from logferry.sim.network import Network, Pipe
+from logferry.sim.watch import Watch
 
 _SOCKET_BUFFER_BYTES = 256 << 10
+
+
+class Owner(Protocol):
+    host: Machine
+    network: Network
+    watch: Watch
+
+    def run(self, action: Callable[[], None]) -> None: ...
+    def submit(self, socket: "Socket", job: Job) -> None: ...
 
 
 class Socket:
     other: "Socket"
     _out: Pipe
 
-    def __init__(self, process: "Process", link: Link, on_finished: Callable[["Socket"], None]) -> None:
+    def __init__(self, process: Owner, link: Link, on_finished: Callable[["Socket"], None]) -> None:
         self.process, self.link = process, link
         self.committed = 0  # entries that came on this link, and have been through a commit
         self._on_finished = on_finished
-        self._clock = process.host.world.clock
+        self._clock = process.network.clock
         self._alarm = Alarm(self._clock, partial(self.drive, link.tick))
         self._is_writable = True
         self._has_ended = self._has_finished = False
@@ -36,7 +44,7 @@ class Socket:
     def join(self, other: "Socket") -> None:
         for near, far in ((self, other), (other, self)):
             numbers = near.process.host.number, far.process.host.number
-            near.other, near._out = far, Pipe(near.process.host.world.network, *numbers, far._receive)
+            near.other, near._out = far, Pipe(near.process.network, *numbers, far._receive)
         for socket in (self, other):
             socket.drive(lambda _: None)
 
@@ -63,7 +71,7 @@ class Socket:
             self.process.submit(self, job)
         link.warnings.clear()
         self._alarm.set(link.deadline)
-        self.process.host.world.watch.after_step(self)
+        self.process.watch.after_step(self.process.host, link, self.unsent, self.other.committed)
         if link.is_closed:
             self._end()
         if link.is_finished and not self._has_finished:

@@ -2,19 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from logferry.formats import bamboo
 from logferry.formats.scopes import EVERYTHING, Scope
 from logferry.formats.topics import LogName
+from logferry.mesh.link import Link
 from logferry.replica import Outcome, Verdict
 from logferry.sim.clock import Clock
+from logferry.sim.machine import Machine
 from logferry.store.entries import Stored
 from logferry.store.logs import Log
-
-if TYPE_CHECKING:
-    from logferry.sim.host import Host
-    from logferry.sim.sockets import Socket
 
 MAX_JOBS = 256  # of one link
 MAX_UNSENT_BYTES = 4 << 20
@@ -41,7 +38,7 @@ class Watch:
         if len(self.violations) < _MAX_VIOLATIONS:
             self.violations.append(f"at {self._clock.now:.3f} s, {text}")
 
-    def signed(self, host: "Host", name: LogName, seqs: range) -> None:
+    def signed(self, host: Machine, name: LogName, seqs: range) -> None:
         log = host.store.logs.get(name.key)
         for row in host.store.entries.page(log.id, seqs[0], seqs[-1], 1 << 40) if log else ():
             self._signed[row.encoded] = (
@@ -52,12 +49,12 @@ class Watch:
             if len(self._versions[name, row.seq]) > 1 and not host.restores:
                 self.violate(f"{host} forked {name} at {row.seq}, though it was never restored")
 
-    def restored(self, host: "Host") -> None:
+    def restored(self, host: Machine) -> None:
         self._inspected[host.number] = host.store.last_arrival()
         for key in [key for key in self._kept if key[0] == host.number]:
             del self._kept[key]
 
-    def inspect(self, host: "Host") -> None:
+    def inspect(self, host: Machine) -> None:
         """After every commit: nothing invalid has been stored, and no log has shrunk."""
         store, after = host.store, self._inspected[host.number]
         self._inspected[host.number] = store.last_arrival()
@@ -71,22 +68,21 @@ class Watch:
         for row in store.entries.page_after(after, 1 << 40) if host.is_honest else ():
             self._inspect_entry(host, store.logs.by_id(row.log), row)
 
-    def committed(self, socket: "Socket", outcomes: Sequence[Outcome]) -> None:
-        socket.committed += len(outcomes)
+    def committed(self, outcomes: Sequence[Outcome]) -> None:
         self.stored += sum(outcome.verdict in (Verdict.STORED, Verdict.FILLED) for outcome in outcomes)
         self.repeated += sum(outcome.verdict is Verdict.DUPLICATE for outcome in outcomes)
 
-    def after_step(self, socket: "Socket") -> None:
-        if socket.link.report.sent > socket.other.committed:
-            self.violate(f"{socket.other.process.host} acknowledged an entry before it had committed it")
-        if socket.link.jobs.outstanding > MAX_JOBS or socket.unsent > MAX_UNSENT_BYTES:
-            self.violate(f"a queue of {socket.process.host} has passed its bound")
+    def after_step(self, host: Machine, link: Link, unsent: int, committed_by_peer: int) -> None:
+        if link.report.sent > committed_by_peer:
+            self.violate(f"a peer of {host} acknowledged an entry before it had committed it")
+        if link.jobs.outstanding > MAX_JOBS or unsent > MAX_UNSENT_BYTES:
+            self.violate(f"a queue of {host} has passed its bound")
 
-    def sync_promise(self, host: "Host") -> Callable[["Host"], None]:
+    def sync_promise(self, host: Machine) -> Callable[[Machine], None]:
         """Call the result once the sync that starts now is complete."""
         own = host.store.logs.within(Scope(None, host.key.public))
 
-        def check(hub: "Host") -> None:
+        def check(hub: Machine) -> None:
             for log in own:
                 is_forked = any(len(self._versions[log.name, seq]) > 1 for seq in range(1, log.top + 1))
                 if not is_forked and self._held[hub.number, log.name] < log.complete:
@@ -94,7 +90,7 @@ class Watch:
 
         return check
 
-    def check_ledgers(self, hosts: list["Host"]) -> None:
+    def check_ledgers(self, hosts: list[Machine]) -> None:
         """No host believes that a peer holds what it never did."""
         by_key = {host.key.public: host for host in hosts}
         for host in (host for host in hosts if host.is_honest):
@@ -104,7 +100,7 @@ class Watch:
                     if peer.is_honest and holding.complete > self._held[peer.number, name]:
                         self.violate(f"{host} takes more of {name} for delivered than {peer} ever held")
 
-    def _inspect_entry(self, host: "Host", log: Log, row: Stored) -> None:
+    def _inspect_entry(self, host: Machine, log: Log, row: Stored) -> None:
         signed_at, payload = self._signed.get(row.encoded, (None, None))
         if signed_at is None or row.payload not in (None, payload):
             self.violate(f"{host} stored entry {row.seq} of {log.name}, which its author never signed")
@@ -122,7 +118,7 @@ class Watch:
             self.delivery_seconds.append(self._clock.now - signed_at)
 
 
-def disagreement(hosts: list["Host"]) -> str | None:
+def disagreement(hosts: list[Machine]) -> str | None:
     """None once every follower of each log is level with the best copy, below any fork, and holds the proof."""
     held = [{log.name: log for log in host.store.logs.within(EVERYTHING)} for host in hosts]
     for name in dict.fromkeys(name for logs in held for name in logs):
