@@ -13,8 +13,9 @@ from support.needs import lacking, program
 from support.ssb import id_of, ids_in
 from support.ssb_peers import CAP
 
-NETWORK = """ip link set lo up && ip link add lan0 type veth peer name lan1 && ip link set lan0 up && ip link set lan1 up
-    ip address add 10.77.0.1/24 dev lan0 && ip address add 10.77.0.2/24 dev lan0 && ip route add default dev lan0"""
+NETWORK = """ip link add lan0 type veth peer name lan1
+    ip link set lo up; ip link set lan0 up; ip link set lan1 up
+    ip address add 10.77.0.1/24 dev lan0; ip address add 10.77.0.2/24 dev lan0; ip route add default dev lan0"""
 
 
 def test_announced_nodes_find_each_other(tmp_path):

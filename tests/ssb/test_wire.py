@@ -184,6 +184,17 @@ def test_scenario_1_the_client_falls_back_when_refused(store):
     assert (peer.link.report.received, peer.link.report.method) == (3, "createHistoryStream")
 
 
+def test_a_client_that_gets_no_answer_falls_back(store):
+    peer = Scripted(store, is_client=True)
+    assert (histories(peer.wait(9.9)), set(histories(peer.wait(0.2)))) == ({}, {OWN, A, B})
+
+
+def test_a_session_that_the_peer_replaced_is_reopened_later(store):
+    peer = Scripted(store, is_client=True)
+    peer.wait(0), peer.send(frame(-1, {})), peer.send(frame(-1, {"message": "reconnected to peer"}, 14))
+    assert (peer.wait(29), peer.wait(2)) == ([], [(2, 10, EBT_REQUEST)])
+
+
 def test_scenario_2_the_server_falls_back_on_a_history_call(store):
     peer = Scripted(store)
     assert set(histories(peer.send(frame(1, history_request(B, live=True))))) == {OWN, A, B}
