@@ -5,15 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from logferry.errors import HomeError, LakeError
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
+from logferry.formats.foreign import Format
 from logferry.formats.keys import KeyPair
+from logferry.formats.ssb.messages import Message
 from logferry.formats.topics import LogName
-from logferry.lake import marker, p2panda, published, segments  # marker first: it says which extra is missing
+from logferry.lake import feeds, marker, p2panda, published, segments  # marker says which extra is missing
 from logferry.lake.folder import Folder, Location
 from logferry.lake.manifests import Span
 from logferry.lake.published import ForeignRows, Writer
@@ -21,10 +24,12 @@ from logferry.lake.segments import Row
 from logferry.store import Store
 from logferry.store.entries import Stored
 from logferry.store.files import read_piece
+from logferry.store.foreign import Conflict
 from logferry.store.logs import StoredProof
 
 ROUND_BYTES = 16 << 20  # of entries and payloads, for one manifest
 ROUND_MARKS = 4096  # of fork proofs, and of tombstones
+ROUND_CONFLICTS = 256  # of SSB's fork proofs, which hold whole messages
 
 
 class _Round(NamedTuple):
@@ -74,6 +79,7 @@ def _has_news(store: Store, arrival: int) -> bool:
         store.entries.page_after(arrival, 1)
         or logs.proofs_after(arrival, 1)
         or logs.tombstones_after(arrival, 1)
+        or list(store.ssb.forked_after(arrival))
     )
 
 
@@ -100,6 +106,8 @@ def _read_round(store: Store, after: int) -> _Round:
     tombstones = store.logs.tombstones_after(after, ROUND_MARKS)
     ends = [store.last_arrival()]
     ends += [marks[-1].arrival for marks in (proofs, tombstones) if len(marks) == ROUND_MARKS]
+    conflicts = list(islice(store.ssb.proofs_between(after, ends[0]), ROUND_CONFLICTS))
+    ends += [conflicts[-1][0]] if len(conflicts) == ROUND_CONFLICTS else []
     if page and store.entries.page_after(page[-1].arrival, 1):
         ends.append(page[-1].arrival)
     through = min(ends)
@@ -114,10 +122,26 @@ def _read_round(store: Store, after: int) -> _Round:
         name = name_of(proof.log)
         for entry in _known_only_from(store, proof):
             batch.rows[name.topic].append(Row(name.generation, entry, proof.received_us, None))
+    if messages := list(_feed_rows(store, batch.stored, [each for each in conflicts if each[0] <= through])):
+        batch.rows[feeds.TOPIC] = messages
     for mark in (mark for mark in tombstones if mark.arrival <= through):
         name = name_of(mark.log)
         batch.tombstones[name.topic].append(Span(name.author.hex(), name.generation, mark.first, mark.last))
     return batch
+
+
+def _feed_rows(
+    store: Store, page: list[Stored], conflicts: list[tuple[int, int, Conflict[Message], int]]
+) -> Iterator[Row]:
+    """A message is all in its entry, so its payload is empty."""
+    is_feed = cache(lambda log: getattr(store.logs.name_of(log), "format", None) is Format.SSB)
+    for stored in page:
+        if is_feed(stored.log):
+            yield Row(0, feeds.decode(stored.encoded), stored.received_us, b"")
+    for _, log, proof, received_us in conflicts:
+        for message in (proof.first, proof.second):
+            if store.entries.encoded(log, message.seq) != message.encoded:
+                yield Row(0, feeds.entry_of(message), received_us, b"")
 
 
 def _known_only_from(store: Store, stored: StoredProof) -> list[Entry]:

@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 from logferry.errors import LakeError
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
+from logferry.formats.ssb.canonical import Invalid
 from logferry.formats.topics import log_id
 from logferry.formats.varu64 import Malformed
-from logferry.lake import packs, ranges, segments
+from logferry.lake import feeds, packs, ranges, segments
 from logferry.lake.erasures import Erasures
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder, Outage
@@ -127,6 +128,9 @@ class Inspection:
     def copies(self) -> Iterator[Copy]:
         """Damaged rows too, if their entry can be read, since it may still link others."""
         topic, may_be_erased = self._segment.topic, self._erasures is not None
+        if topic == feeds.TOPIC:
+            yield from filter(None, map(self._message_copy, self._rows))
+            return
         for cells in self._rows:
             entry = _decoded(cells)
             if entry and not may_be_erased and _is_plainly_sound(cells, entry, topic):
@@ -136,6 +140,11 @@ class Inspection:
 
     def entries(self) -> Iterator[tuple[int, Entry]]:
         """The generation and entry of each of `copies`, without a look at any payload."""
+        if self._segment.topic == feeds.TOPIC:
+            for cells in self._rows:
+                with suppress(Invalid):
+                    yield 0, feeds.decode(cells.entry or b"")
+            return
         for cells in self._rows:
             if (entry := _decoded(cells)) and (generation := self._generation(cells, entry)) is not None:
                 yield generation, entry
@@ -172,6 +181,23 @@ class Inspection:
         if self._erasures and self.is_erased(generation, entry):
             return generation, entry, received_us, State.ABSENT, None
         return generation, entry, received_us, *self._payload(cells, entry)
+
+    def _message_copy(self, cells: Cells) -> Copy | None:
+        """An SSB message is its own payload."""
+        try:
+            entry = feeds.decode(cells.entry or b"")
+        except Invalid as error:
+            self._find_damage(f"its message is not valid: {error}", cells, None)
+            return None
+        received_us = cells.received_at
+        if received_us is None or not 0 <= received_us <= LAST_MOMENT_US:
+            self._find_damage("its time of arrival is impossible", cells, entry)
+            return 0, entry, LAST_MOMENT_US, State.DAMAGED, None
+        signed = ("ssb", feeds.TOPIC, entry.author.hex(), 0, 0, entry.seq, entry.hash)
+        if cells[:7] != signed or cells.payload != b"":
+            self._find_damage("its columns and its signed bytes disagree", cells, entry)
+            return 0, entry, received_us, State.DAMAGED, None
+        return 0, entry, received_us, _INLINE, entry.encoded
 
     def _generation(self, cells: Cells, entry: Entry) -> int | None:
         for generation in (cells.generation or 0, 0):

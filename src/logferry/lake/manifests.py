@@ -10,6 +10,7 @@ from logferry.errors import LakeError
 from logferry.formats.keys import KeyPair, is_signed_by
 from logferry.formats.topics import MAX_GENERATION, is_topic
 from logferry.formats.varu64 import MAX
+from logferry.lake import feeds
 from logferry.lake.folder import File, Folder, Outage
 
 VERSION = 1
@@ -131,12 +132,12 @@ def _parse(body: Any) -> Manifest:
 
 
 def _format_of(topic: str) -> str:
-    return "p2panda" if topic == DOCUMENTS else "bamboo"
+    return "p2panda" if topic == DOCUMENTS else feeds.format_of(topic)
 
 
 def _segment(fields: Any) -> Segment:
     return Segment(
-        DOCUMENTS if fields["topic"] == DOCUMENTS else _topic(fields["topic"]),
+        fields["topic"] if fields["topic"] in (DOCUMENTS, feeds.TOPIC) else _topic(fields["topic"]),
         _hex(fields["digest"], 64),
         _number(fields["rows"], 1, MAX_SEGMENT_ROWS),
         _number(fields["payload_files"], 0, MAX_SEGMENT_ROWS),

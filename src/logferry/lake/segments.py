@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logferry.formats.bamboo import Entry
-from logferry.lake import ranges
+from logferry.lake import feeds, ranges
 from logferry.lake.folder import Folder
 from logferry.lake.manifests import Segment, Span
 from logferry.store.files import pieces_of
@@ -120,5 +120,5 @@ def encode(table: pa.Table, metadata: dict[bytes, bytes] | None = None) -> bytes
 
 def _cells(topic: str, row: Row) -> tuple[Any, ...]:
     entry, payload = row.entry, row.payload if isinstance(row.payload, bytes) else None
-    position = ("bamboo", topic, entry.author.hex(), entry.log_id, row.generation, entry.seq)
+    position = (feeds.format_of(topic), topic, entry.author.hex(), entry.log_id, row.generation, entry.seq)
     return (*position, entry.hash, row.received_us, row.presence, entry.encoded, payload)

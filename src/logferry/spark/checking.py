@@ -4,15 +4,17 @@ Pieces come sorted by log and number. Their entries are written as if verified; 
 beyond a fork or a gap are moved afterwards, before any version lists their file.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from logferry.lake import ranges
+from logferry.formats.bamboo import Entry
+from logferry.lake import feeds, ranges
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
@@ -36,6 +38,7 @@ class _Copies(NamedTuple):
 class Checker:
     folder: Folder
     meters: Folder | None
+    ssb_signing_key: bytes | None = None
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return wire.batched(self._notes(map(Piece._make, wire.rows_in(batches))), wire.NOTES, "note")
@@ -46,7 +49,7 @@ class Checker:
             if number < 0:
                 yield from ((log, number, piece.data) for piece in group)
                 continue
-            block = _Block(log, writer)
+            block = _Block(log, writer, self.ssb_signing_key)
             for copies in _complete_sets(group):
                 block.take(copies)
                 meter.add(sum(len(records) for segment, records in copies if segment))
@@ -72,10 +75,14 @@ def _complete_sets(pieces: Iterable[Piece]) -> Iterator[list[_Copies]]:
 
 
 class _Block:
-    def __init__(self, log: str, writer: TableWriter) -> None:
+    def __init__(self, log: str, writer: TableWriter, ssb_signing_key: bytes | None) -> None:
         self._log = log
         self._writer = writer
-        self.outline = Outline()
+        self._is_feed = log.partition("/")[0] == feeds.TOPIC
+        self._is_signed: Callable[[Entry], bool] = (
+            partial(feeds.is_signed, network_key=ssb_signing_key) if self._is_feed else Entry.is_signed
+        )
+        self.outline = Outline(is_chain=self._is_feed)
 
     def take(self, copies: list[_Copies]) -> None:
         best: dict[bytes, Record] = {}
@@ -84,7 +91,8 @@ class _Block:
                 if (other := best.setdefault(record[0].hash, record)) is not record:
                     best[record[0].hash] = _merged(other, record)
         carried = {r[0].hash: r[0].seq for segment, records in copies if not segment for r in records}
-        forged = {key for key, record in best.items() if key not in carried and not record[0].is_signed()}
+        is_signed = self._is_signed
+        forged = {key for key, record in best.items() if key not in carried and not is_signed(record[0])}
         for segment, records in copies:
             if segment:
                 self._note_arrival(self._without_forgeries(segment, records, forged) if forged else records)
@@ -92,7 +100,8 @@ class _Block:
         signed = sorted((r for key, r in best.items() if key not in forged), key=lambda r: r[0].seq)
         sound = [record for record in signed if record[2] >= _ABSENT]
         outline = self.outline
-        outline.add([record[0] for record in signed])
+        entries = [record[0] for record in signed]
+        outline.add(list(map(feeds.as_linked, entries)) if self._is_feed else entries)
         outline.carried += ranges.of(carried.values())
         outline.sound += ranges.of([record[0].seq for record in sound])
         outline.filled += ranges.of([record[0].seq for record in sound if record[2] > _ABSENT])

@@ -36,6 +36,7 @@ class Outline:
     invalid: int | None = None  # the first entry that misstates its payload's size
     heard: tuple[int, int] = (0, 0)  # the top entry, and minus the time at which it first arrived
     highest: int = 0  # the top that earlier audits saw
+    is_chain: bool = False  # each entry links to the one before it alone, as in an SSB feed
 
     def encode(self) -> bytes:
         return cbor2.dumps(vars(self))
@@ -65,6 +66,7 @@ class Outline:
         self._claim(other.claims.items())
         self.heard = max(self.heard, other.heard)
         self.highest = max(self.highest, other.highest)
+        self.is_chain |= other.is_chain
 
     def settle(self) -> None:
         """Join ranges, and drop the claims that no further entry can contradict."""
@@ -107,6 +109,8 @@ class Outline:
 
     def _linked(self) -> Ranges:
         """Below a fork all claims agree, so which entries are held decides which have a path to entry 1."""
+        if self.is_chain:
+            return [span for span in self.held[:1] if span[0] == 1]
         linked: Ranges = []
         for first, last in self.held:
             # Only the entries on this path link to one before `first`; backlinks then carry the rest.

@@ -19,7 +19,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from logferry.lake.erasures import Erasures, Log
 from logferry.lake.folder import Folder
 from logferry.lake.ranges import Ranges
-from logferry.spark import reading, tables, wire
+from logferry.spark import feeds, reading, tables, wire
 from logferry.spark.checking import Checker
 from logferry.spark.dealing import TASK_BYTES, Item, deal, task_count
 from logferry.spark.inventory import Source
@@ -66,11 +66,12 @@ class Pipeline:
         reader = Reader(self.lake, self.folder, routing, self.meters, self.erasures, forgotten)
         expected = sum(file.rows for file in outlines + heights)
         expected += sum(source.span_count + (source.rows >> tables.BLOCK_BITS) for source in sources)
+        signing_key = feeds.signing_key(self.spark) if feeds.MESSAGES in topics else None
         notes = (
             deal(self.spark, self.lake, items, reader, wire.PIECES)
             .repartitionById(reader.routing.tasks, "task")
             .sortWithinPartitions("log", "block", "offset")
-            .mapInArrow(Checker(self.folder, self.meters), from_arrow_schema(wire.NOTES))
+            .mapInArrow(Checker(self.folder, self.meters, signing_key), from_arrow_schema(wire.NOTES))
             .repartition(1 + expected // TASK_OUTLINES, "log")
             .sortWithinPartitions("log", "block")
             .mapInArrow(Resolver(self.folder, hubs), from_arrow_schema(wire.NOTES))

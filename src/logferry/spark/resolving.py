@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from logferry.errors import LakeError
 from logferry.formats.topics import log_id
-from logferry.lake import ranges
+from logferry.lake import feeds, ranges
 from logferry.lake.findings import Finding
 from logferry.lake.folder import Folder
 from logferry.lake.ranges import Ranges
@@ -57,7 +57,8 @@ class Resolver:
 
     def _describe(self, log: str, outline: Outline, served: Ranges, writer: TableWriter) -> None:
         topic, author, generation = tables.parse_log(log)
-        name = (topic, author, log_id(topic, generation), generation)
+        number = 0 if topic == feeds.TOPIC else log_id(topic, generation)
+        name = (topic, feeds.shown_author(topic, author), number, generation)
         for kind, detail, *span in outline.flaws():
             writer.add(tables.LOG_FINDINGS, Finding(kind, detail, topic, author, generation, *span))  # type: ignore[arg-type]
         for hub in self.hubs_by_topic.get(topic, ()):
@@ -67,7 +68,9 @@ class Resolver:
         height = served[0][1] if served and served[0][0] == 1 else 0
         ended = outline.end is not None and outline.fork is None
         standing = (height, outline.top, height == outline.highest, ended, outline.fork)
-        writer.add(tables.LOGS, ("bamboo", *name, *counts, *standing, -outline.heard[1] or None))
+        writer.add(
+            tables.LOGS, (feeds.format_of(topic), *name, *counts, *standing, -outline.heard[1] or None)
+        )
 
 
 def _advance(log: str, outline: Outline, new: Outline, was_served: Ranges, writer: TableWriter) -> Ranges:

@@ -19,7 +19,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.streaming.datasource import SupportsTriggerAvailableNow
 from pyspark.sql.types import StructType
 
-from logferry.lake import ranges
+from logferry.lake import feeds, ranges
 from logferry.lake.folder import Folder
 from logferry.lake.ranges import Ranges
 from logferry.spark import tables, versions
@@ -111,7 +111,7 @@ class EntryReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         for name, wanted in partition.value:
             table = tables.read_entries(self._folder, name)
             is_wanted = [
-                ranges.holds(wanted.get(f"{topic}/{author}/{generation}", []), seq)
+                ranges.holds(wanted.get(f"{topic}/{feeds.hex_author(author)}/{generation}", []), seq)
                 for topic, author, generation, seq in tables.rows_of(
                     table.select(["topic", "author", "generation", "seq"])
                 )

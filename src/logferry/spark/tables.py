@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from logferry.errors import LakeError
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
-from logferry.lake import ranges
+from logferry.lake import feeds, ranges
 from logferry.lake.erasures import Log
+from logferry.lake.findings import Finding
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
 from logferry.lake.segments import MOMENT, U64, to_arrow, to_parquet, to_python
@@ -143,10 +144,11 @@ def read_records(folder: Folder, file: Written) -> dict[str, list[Record]]:
     """By log."""
     columns = ["generation", "entry", "received_at", "content", "payload", "payload_file", "hub"]
     records: dict[str, list[Record]] = defaultdict(list)
+    decode = feeds.decode if file.topic == feeds.TOPIC else bamboo.decode
     for generation, encoded, received_us, content, payload, payload_file, hub in rows_of(
         read_table(folder, file.name, columns)
     ):
-        entry, state = bamboo.decode(encoded), _STATE.get(content, State.INLINE)
+        entry, state = decode(encoded or payload), _STATE.get(content, State.INLINE)
         record = (entry, received_us, state, payload_file.encode() if payload_file else payload, hub)
         records[log_name(file.topic, entry.author, generation)].append(record)
     return records
@@ -164,20 +166,29 @@ class _Part:
     def add(self, log: str, records: list[Record]) -> int:
         """Returns about how many bytes they take."""
         entries, times, states, payloads, hubs = zip(*records, strict=True)
-        _, author, generation = parse_log(log)
-        numbers, count, survey = [entry.seq for entry in entries], len(records), self.survey.add
+        topic, author, generation = parse_log(log)
+        numbers, count = [entry.seq for entry in entries], len(records)
+        survey: Callable[[bytes], str] = self.survey.add
         pairs = list(zip(states, payloads, strict=True))
+        if topic == feeds.TOPIC:  # a message is its own payload, and is kept once
+            hashes, survey = list(map(feeds.id_of, entries)), lambda _: shapes.OBJECT
+            encoded = [
+                b"" if payload else entry.encoded for entry, payload in zip(entries, payloads, strict=True)
+            ]
+        else:
+            hashes, encoded = [entry.hash.hex() for entry in entries], [entry.encoded for entry in entries]
+        name = (feeds.format_of(topic), feeds.shown_author(topic, author), entries[0].log_id, generation)
         columns = (
-            *([value] * count for value in ("bamboo", author, entries[0].log_id, generation)),
+            *([value] * count for value in name),
             numbers,
-            [entry.hash.hex() for entry in entries],
+            hashes,
             times,
             hubs,
             [entry.size for entry in entries],
             [survey(payload) if state == _INLINE else _CONTENT[state] for state, payload in pairs],
             [payload if state == _INLINE else None for state, payload in pairs],
             [payload.decode() if state == _FILE else None for state, payload in pairs],
-            [entry.encoded for entry in entries],
+            encoded,
         )
         for column, values in zip(self.columns, columns, strict=True):
             column += values
@@ -198,6 +209,8 @@ class TableWriter:
         self._written: list[Written] = []
 
     def add(self, table: str, row: Sequence[Any]) -> None:
+        if isinstance(row, Finding) and row.author:
+            row = row._replace(author=feeds.shown_author(row.topic, row.author))
         self._rows[table].append(row)
         if len(self._rows[table]) >= _BUFFER_ROWS:
             self._write_rows(table)

@@ -17,7 +17,7 @@ from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.topics import check_topic
 from logferry.lake.folder import Folder, Location
 from logferry.lake.manifests import DOCUMENTS
-from logferry.spark import auditing, data, shapes, streaming
+from logferry.spark import auditing, data, feeds, shapes, streaming
 from logferry.spark.auditing import Audited
 from logferry.spark.dealing import Hand, Item, deal
 from logferry.spark.failures import explained
@@ -43,8 +43,12 @@ def read(
     """The verified entries, after auditing whatever is new. With a topic, its rows and their `data`.
 
     `schema` is the type of `data`, in place of the one that is worked out from the records. With
-    "documents" or a p2panda schema id in place of a topic, the rows are documents.
+    "documents" or a p2panda schema id in place of a topic, the rows are documents. "ssb_messages" and
+    "ssb_follows" give those views.
     """
+    if topic in feeds.VIEWS:
+        _check_untyped(topic, schema)
+        return _table(spark, auditing.run(lambda: spark, lake, tables=tables), topic)
     if topic is not None and (topic == DOCUMENTS or looks_like_schema_id(topic)):
         if schema is not None:
             raise InputError("documents are typed by their own schemas, so they take no other")
@@ -69,6 +73,10 @@ def read_stream(
     It audits when it is called. Later entries come as `follow`, or any other audit, verifies them. With
     `await_payloads`, an entry that reached the lake without its payload is held back until that arrives.
     """
+    if topic == feeds.MESSAGES:
+        _check_untyped(topic, schema)
+        folder = auditing.run(lambda: spark, lake, tables=tables).folder
+        return feeds.messages(streaming.entries(spark, folder, topic, False))
     _check_arguments(topic, schema)
     audited = auditing.run(lambda: spark, lake, tables=tables)
     entries = streaming.entries(spark, audited.folder, topic, await_payloads)
@@ -92,10 +100,10 @@ def sql(
 
 
 def run_query(spark: SparkSession, audited: Audited, query: str, schemas: Schemas) -> DataFrame:
-    topics = audited.version.inventory.hubs_by_topic().keys()
+    topics = audited.version.inventory.hubs_by_topic().keys() - {feeds.MESSAGES}
     if unknown := schemas.keys() - topics:
         raise InputError(f"a schema was given for {min(unknown)!r}, but the lake has no such topic")
-    names = [*_STORED, *sorted(topics)]
+    names = [*_STORED, *feeds.VIEWS, *sorted(topics)]
     words = {*re.findall(r"[\w-]+", query.lower()), *re.findall(r"\w+", query.lower())}
     wanted = {name for name in names if name in words or "show" in words}
     for name in _registered.get(spark, set()) - wanted:  # they may be of another lake
@@ -104,7 +112,7 @@ def run_query(spark: SparkSession, audited: Audited, query: str, schemas: Schema
     for name in wanted:
         view = (
             _table(spark, audited, name)
-            if name in _STORED
+            if name not in topics
             else _topic_view(spark, audited, name, schemas.get(name))
         )
         view.createOrReplaceTempView(f"`{name}`")
@@ -124,6 +132,9 @@ def _table(spark: SparkSession, audited: Audited, view: str) -> DataFrame:
     """With the rows of every format."""
     if view == DOCUMENTS:
         return _documents(spark, audited, None)
+    if view in feeds.VIEWS:
+        messages = feeds.messages(_view(spark, audited, ENTRIES, _files_of(audited, feeds.MESSAGES)))
+        return messages if view == feeds.MESSAGES else feeds.follows(messages)
     native, foreign = _view(spark, audited, view), _p2panda_part(audited)
     return native.union(_view(spark, foreign, view)) if foreign.version.of(*VIEWS[view][1]) else native
 
@@ -180,6 +191,11 @@ def _with_data(
             return entries.withColumn("data", data.declared(schema))
     shape = shapes.merged(map(shapes.decode, {file.shape for file in _files_of(audited, topic)}))
     return entries.withColumn("data", data.inferred(shape, may_be_outgrown=entries.isStreaming))
+
+
+def _check_untyped(view: str, schema: StructType | str | None) -> None:
+    if schema is not None:
+        raise InputError(f"{view} has columns of its own, so it takes no schema")
 
 
 def _check_arguments(topic: str | None, schema: StructType | str | None) -> None:
