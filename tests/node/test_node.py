@@ -12,8 +12,10 @@ from contextlib import closing
 import pytest
 
 from logferry import AsyncNode, HomeError, InputError, Node, SyncError, UsageError
+from logferry.formats.scopes import Scope
 from logferry.node import bell
 from logferry.node.address import Address
+from logferry.replica.forgetting import forget
 
 from support.commands import eventually
 from support.proxy import cutting
@@ -179,3 +181,28 @@ def test_importing_loads_neither_spark_nor_arrow():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "logferry.node.node" in loaded
     assert not {"pyspark", "pyarrow", "pandas"} & set(loaded)
+
+
+def test_a_sync_tells_absent_payloads_from_a_topic_that_is_not_followed(edge, caplog):
+    edge.log("readings").extend([b"a", b"b", b"c"])
+    edge.forget("readings", last=1)
+    assert edge.sync().undelivered == ("readings",)
+    assert (
+        "holds all 3 of this node's entries in readings, but not every payload, from entry 1" in caplog.text
+    )
+
+
+def test_an_append_costs_the_same_however_often_its_log_was_forgotten(tmp_path):
+    def steps_to_append():
+        steps = []
+        node._home._writer._db.set_progress_handler(lambda: steps.append(1), 1)
+        node.log("readings").append(b"new")
+        return len(steps)
+
+    with Node(tmp_path) as node:
+        node.log("readings").append(b"old")
+        before = steps_to_append()
+        with node._home.writing() as store:
+            for _ in range(1000):
+                forget(store, Scope("readings"), 1, 1)
+        assert steps_to_append() < 2 * before

@@ -32,9 +32,9 @@ async def sync(
     problems: tuple[str, ...] = ()
     for ticket in tickets:
         report = await network.sync(
-            ticket, options, lambda report: progress(_result(report)) if progress else None, deadline
+            ticket, options, lambda report: progress(result_of(report)) if progress else None, deadline
         )
-        result = _result(report)
+        result = result_of(report)
         if result.complete and options.fetch:
             result = await asyncio.to_thread(_judge_fetch, home, options.fetch, result)
         elif result.complete:
@@ -46,7 +46,7 @@ async def sync(
     raise SyncError(replace(result, problems=problems))
 
 
-def _result(report: Report) -> SyncResult:
+def result_of(report: Report) -> SyncResult:
     forks = report.forks.items()
     return SyncResult(
         received=report.received,
@@ -89,11 +89,19 @@ def _judge_delivery(home: Home, ticket: Ticket, before: list[Log], result: SyncR
             )
         elif held < now.served(then.top):
             undelivered[now.name.topic] = None
-            logger.warning(
-                "the peer holds %d of this node's %d entries in %s: it follows that topic in part or not at all",
-                *(held, now.served(then.top), now.name.topic),
-            )
+            height = holdings[now.id].height if now.id in holdings else 0
+            logger.warning("%s", _shortfall(now.name.topic, now.served(then.top), height, held))
     return replace(result, undelivered=tuple(undelivered), problems=tuple(problems), complete=not problems)
+
+
+def _shortfall(topic: str, ours: int, height: int, complete: int) -> str:
+    if height < ours:
+        held = f"{complete} of this node's {ours} entries in {topic}"
+        return f"the peer holds {held}: it follows that topic in part or not at all"
+    return (
+        f"the peer holds all {ours} of this node's entries in {topic}, but not every payload, from entry "
+        f"{complete + 1} on: they were forgotten here before it had them, or it follows that topic in part"
+    )
 
 
 def _judge_schemas(home: Home, shared: tuple[str, ...], result: SyncResult) -> SyncResult:

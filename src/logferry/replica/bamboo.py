@@ -24,7 +24,8 @@ def store_batch(store: Store, owner: bytes, checked: Checked, now: float) -> lis
     if not (is_wanted or batch.asked_for or (log and not batch.arrivals)):
         return [Outcome(Verdict.REFUSED, "its log is not followed")] * len(batch.arrivals)
 
-    intake = _Intake(store, log or Log(0, name), batch.source, round(now * 1e6))
+    lowest = min((min(arrival.entry.seq, MAX_SEQ) for arrival in batch.arrivals), default=MAX_SEQ)
+    intake = _Intake(store, log or Log(0, name), batch.source, round(now * 1e6), lowest)
     if batch.proof is not None:
         intake.keep_proof(batch.proof)
     outcomes = [
@@ -55,14 +56,14 @@ def settle(store: Store, log: Log) -> None:
 class _Intake:
     """One batch on its way into one log. New rows are gathered, and written together."""
 
-    def __init__(self, store: Store, log: Log, source: bytes, now_us: int) -> None:
+    def __init__(self, store: Store, log: Log, source: bytes, now_us: int, lowest: int) -> None:
         self._store = store
         self._log = log  # its id is 0 until something of it is kept
         self._source = source
         self._now_us = now_us
         self._known: dict[int, Entry] = {}
         self._unwritten: list[tuple[Entry, Presence, bytes | None]] = []
-        self._tombstones = store.logs.tombstones(log)
+        self._tombstones = store.logs.tombstones(log, lowest)
         self._changed = False
 
     def take(self, arrival: Arrival) -> Outcome:
