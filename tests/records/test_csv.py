@@ -294,3 +294,9 @@ def test_years_can_come_first(read):
 
 def test_repeated_names_make_one_note(read):
     assert len(read("a,a,a,a\n1,2,3,4\n").notes.splitlines()) == 1
+
+
+def test_two_rows_that_a_power_cut_joined_are_refused(read):
+    with pytest.raises(InputError, match="line 3: NUL bytes"):
+        read("site,n\nx,1\nEW\0\0\0JFK,3\n")
+    assert read("site,n\nx\0\0,1\n").rows == [{"site": "x\0\0", "n": 1}]

@@ -18,6 +18,7 @@ from logferry.records.rows import Rows, extent, is_blank
 
 _SAMPLE_LINES = 100
 _SAMPLE_BYTES = 2**20
+_TORN = re.compile("\0[^\0\n]")  # at a cell's end they are a C string's padding
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.I)
 
 
@@ -136,6 +137,9 @@ class Table(Reader):
         line, cells = row
         if is_blank(row):
             return False
+        if _TORN.search("\n".join(cells)):
+            advice = "as where a power cut has joined two rows; correct or remove the line"
+            raise self.report.refusal(line, f"NUL bytes stand inside a cell, {advice}")
         if cells == header:
             self.report.note(line, "passed over the header, here and wherever it is repeated", once="header")
             return False
