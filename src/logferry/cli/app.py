@@ -66,6 +66,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "serve": link_commands.serve,
     "sync": link_commands.sync,
     "fetch": link_commands.fetch,
+    "recover": link_commands.recover,
     "status": status.status,
     "peers": status.peers,
     "publish": ssb_commands.publish,

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,6 +21,7 @@ from logferry.errors import InputError, UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Scope
 from logferry.formats.ssb.ids import looks_like_feed_id
+from logferry.node import keyfiles
 from logferry.node.home import Home
 from logferry.node.node import Node, scope_of, span_of
 from logferry.node.ticket import Ticket
@@ -40,13 +42,20 @@ def init(
     leaf: Annotated[
         bool, typer.Option("--leaf", help="For a paid link: no gossip, and one hub at a time.")
     ] = False,
+    key: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Go on with an earlier home's `key`, or an SSB `secret`."),
+    ] = None,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
-    """Make a home, with a new key."""
-    with closing(Home.create(home, tuple(map(Ticket.parse, join or ())), leaf)) as made:
+    """Make a home, with a new key or a restored one."""
+    restored = None if key is None else keyfiles.read_any(key)
+    with closing(Home.create(home, tuple(map(Ticket.parse, join or ())), leaf, restored)) as made:
         node_id = made.key.public.hex()
         report(as_json, {"id": node_id}, f"made {made.path} with the id {node_id}")
+    if restored:
+        warn("this home writes nothing until `logferry recover` has fetched what its key wrote before")
 
 
 def print_id(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:

@@ -31,7 +31,8 @@ from logferry.node.ticket import Ticket
 TicketArgument = Annotated[
     str | None,
     typer.Argument(
-        metavar="[TICKET]", help="Without it, the joined peer. `sync` also takes net:HOST:PORT~shs:KEY."
+        metavar="[TICKET]",
+        help="Without it, the joined peer. `sync` and `recover` also take net:HOST:PORT~shs:KEY.",
     ),
 ]
 CompressionOption = Annotated[
@@ -140,6 +141,23 @@ def fetch(
     """Get part of a log, with just enough to verify it."""
     with Node(home, create=False, compression=compression) as node:
         _transfer(partial(node.fetch, topic, ticket, author=author, first=first, last=last), as_json)
+
+
+def recover(
+    ticket: TicketArgument = None,
+    accept_risk: Annotated[
+        bool,
+        typer.Option(
+            "--accept-risk", help="Write again despite doubts: the key never wrote, or a peer is gone."
+        ),
+    ] = False,
+    ssb_cap: SsbCapOption = None,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Fetch what this key wrote from every known peer, so that a home made with --key may write again."""
+    with Node(home, create=False, ssb_cap=ssb_cap) as node:
+        _transfer(partial(node.recover, ticket, accept_risk=accept_risk), as_json)
 
 
 def _export(node: Node, lake: str | None) -> None:

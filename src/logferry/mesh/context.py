@@ -32,6 +32,9 @@ class LinkOptions(NamedTuple):
     fetch: Fetch | None = None
     reconciles: bool = True  # otherwise both sides list every shared log
     is_quiet: bool = False  # its bytes are paid for, so both sides ping rarely
+    recovers: bool = (
+        False  # with `fetch`: also take every schema that the peer has, as ours may be among them
+    )
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Report:
     is_complete: bool = False
     forks: dict[AnyName, int] = field(default_factory=dict)  # learned on this link
     schemas: tuple[str, ...] = ()  # p2panda's, that both sides replicate
+    peer_follows: frozenset[Scope] = frozenset()
     problems: list[str] = field(default_factory=list)
 
 

@@ -125,10 +125,11 @@ class Exchange:
                 self._p2panda.logs_changed()
 
     def reread_interests(self) -> None:
-        owner, fetch = self._link.owner, self._link.options.fetch
+        owner, fetch, recovers = self._link.owner, self._link.options.fetch, self._link.options.recovers
 
         def read(store: Store) -> tuple[Interests, Schemas]:
-            return read_interests(store, owner, fetch), Schemas() if fetch else read_schemas(store)
+            schemas = Schemas(takes_any=recovers) if fetch else read_schemas(store)
+            return read_interests(store, owner, fetch), schemas
 
         self._link.jobs.read(read, lambda both: self._state_interests(*both))
 
@@ -230,6 +231,7 @@ class Exchange:
         match message:
             case Hello(is_live, interests, _, features):
                 self._heard_hello, link.theirs = True, interests
+                link.report.peer_follows = interests.wants
                 self._reconciles &= RECONCILES in features
                 self._compare()
                 if not self._is_dialler:

@@ -49,6 +49,7 @@ class AsyncNode:
         home: str | os.PathLike[str],
         *,
         join: str | None = None,
+        key: str | os.PathLike[str] | None = None,
         listen: str | None = None,
         advertise: str | None = None,
         compression: str | None = None,
@@ -58,7 +59,14 @@ class AsyncNode:
         ssb_lan: bool = False,
     ) -> None:
         self._open = partial(
-            Node, home, join=join, listen=listen, advertise=advertise, compression=compression, create=create
+            Node,
+            home,
+            join=join,
+            key=key,
+            listen=listen,
+            advertise=advertise,
+            compression=compression,
+            create=create,
         )
         self._open = partial(self._open, ssb=ssb, ssb_cap=ssb_cap, ssb_lan=ssb_lan)
         self._opened: Node | None = None
@@ -186,6 +194,15 @@ class AsyncNode:
     ) -> SyncResult:
         part = (scope_of(topic, author), *span_of(first, last))
         return await asyncio.wrap_future(self._node._start_sync(ticket, progress, part))
+
+    async def recover(
+        self,
+        ticket: str | None = None,
+        *,
+        accept_risk: bool = False,
+        progress: Callable[[SyncResult], None] | None = None,
+    ) -> SyncResult:
+        return await asyncio.to_thread(self._node.recover, ticket, accept_risk=accept_risk, progress=progress)
 
     async def forget(
         self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None

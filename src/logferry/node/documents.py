@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from logferry.formats.scopes import Follow, Scope
 from logferry.formats.varu64 import Malformed
 from logferry.node.home import Home
 from logferry.replica import Verdict, ingest, p2panda
+from logferry.replica.restoring import Side, check_recovered
 from logferry.store import Store
 
 _PAGE_DOCUMENTS = 256
@@ -52,14 +54,14 @@ def unfollow(home: Home, schema_id: str) -> bool:
 
 
 def define_schema(home: Home, name: str, fields: Mapping[str, str], description: str) -> str:
-    with home.writing() as store:
+    with _authoring(home) as store:
         schema = authoring.define_schema(name, description, fields, partial(_publish, home, store))
         store.p2panda.interests.follow(Follow(Scope(schema.id)))
     return schema.id
 
 
 def create(home: Home, schema_id: str, fields: Mapping[str, Any]) -> Document:
-    with home.writing() as store:
+    with _authoring(home) as store:
         schema = _schema(store, check_schema_id(schema_id))
         document_id = _publish(home, store, authoring.create(schema, from_text(schema, fields)))
         return _public(_view(store, document_id), schema)
@@ -67,7 +69,7 @@ def create(home: Home, schema_id: str, fields: Mapping[str, Any]) -> Document:
 
 def change(home: Home, document_id: str, fields: Mapping[str, Any] | None) -> Document:
     """Without fields, delete it."""
-    with home.writing() as store:
+    with _authoring(home) as store:
         document = _view(store, parse_id(document_id))
         if fields is None:
             schema, operation = None, authoring.delete(document)
@@ -101,6 +103,13 @@ def pages(home: Home, schema_id: str, with_deleted: bool) -> Iterator[list[Docum
         if len(views) < _PAGE_DOCUMENTS:
             return
         after = max(views)
+
+
+@contextmanager
+def _authoring(home: Home) -> Iterator[Store]:
+    with home.writing() as store:
+        check_recovered(store, Side.NATIVE)
+        yield store
 
 
 def _publish(home: Home, store: Store, operation: Operation) -> bytes:

@@ -2,27 +2,26 @@
 
 import fcntl
 import os
-import re
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from logferry.errors import HomeError, UsageError
 from logferry.formats.keys import KeyPair
-from logferry.node import bell
+from logferry.node import bell, keyfiles
 from logferry.node.config import Config
 from logferry.node.ticket import Ticket
+from logferry.replica.restoring import Side, set_unrecovered
 from logferry.store import Store
 from logferry.store.files import sync_to_disk
 from logferry.store.store import DATABASE_NAME
 
 _KEY_FILE = "key"
 _CONFIG_FILE = "config.toml"
-_KEY_PREFIX = "logferry-secret-key-1"
 
 
 class Home:
@@ -45,7 +44,9 @@ class Home:
         return (path.expanduser() / _KEY_FILE).exists()
 
     @classmethod
-    def create(cls, path: Path, peers: tuple[Ticket, ...] = (), leaf: bool = False) -> Self:
+    def create(
+        cls, path: Path, peers: tuple[Ticket, ...] = (), leaf: bool = False, key: KeyPair | None = None
+    ) -> Self:
         """The key is written last, so a home that was cut short is no home, and can be made again."""
         path = path.expanduser()
         try:
@@ -54,9 +55,10 @@ class Home:
                 if cls.exists(path):
                     raise HomeError(f"{path} is a home already; its key stays as it is")
                 config = Config(peers[0].network if peers else os.urandom(32), peers, leaf=leaf)
-                Store(path).close()
+                with closing(Store(path)) as store, store.transaction():
+                    set_unrecovered(store, Side if key else ())
                 _write_secret(path / _CONFIG_FILE, config.encode())
-                _write_secret(path / _KEY_FILE, f"{_KEY_PREFIX} {os.urandom(32).hex()}\n".encode())
+                _write_secret(path / _KEY_FILE, keyfiles.encode(key.seed if key else os.urandom(32)))
                 sync_to_disk(path.absolute().parent)
         except OSError as error:
             raise HomeError(f"cannot make a home at {path}: {error.strerror}") from error
@@ -129,12 +131,12 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _read_key(path: Path) -> KeyPair:
     try:
-        match = re.fullmatch(rf"{_KEY_PREFIX} ([0-9a-f]{{64}})\s*".encode(), path.read_bytes())
+        key = keyfiles.decode(path.read_bytes())
     except OSError as error:
         raise HomeError(f"cannot read {path}: {error.strerror}") from error
-    if not match:
+    if not key:
         raise HomeError(f"{path} is damaged, or is not a key that this logferry can read")
-    return KeyPair(bytes.fromhex(match[1].decode()))
+    return key
 
 
 def _write_secret(path: Path, content: bytes) -> None:

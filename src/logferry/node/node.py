@@ -16,7 +16,7 @@ from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Follow, Scope
 from logferry.formats.ssb.ids import feed_id, looks_like_feed_id, parse_feed_id
 from logferry.formats.topics import check_topic
-from logferry.node import documents
+from logferry.node import documents, keyfiles
 from logferry.node.address import Address
 from logferry.node.config import check_compression
 from logferry.node.documents import Document
@@ -24,7 +24,7 @@ from logferry.node.home import Home
 from logferry.node.log import Log
 from logferry.node.members import read_peers
 from logferry.node.reading import read_pages
-from logferry.node.results import Progress, Record, SyncResult
+from logferry.node.results import Progress, Record, SyncResult, wait_for
 from logferry.node.ssb import feeds
 from logferry.node.ssb.addresses import looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
@@ -48,6 +48,8 @@ class Node:
     peers, and keeps live links to those that it remembers or finds by gossip. `advertise` is the address that its
     ticket gives, where that is another. `compression` is "auto", "on" or "off".
 
+    `key` is a file, an earlier home's `key` or an SSB `secret`, for a new home to go on with after `recover`.
+
     `ssb` ("HOST:PORT") also serves Scuttlebutt peers, of the network whose key is `ssb_cap` (base64; by default the
     main one). `ssb_lan` announces that listener on the local network, and links to the peers heard there.
     """
@@ -57,6 +59,7 @@ class Node:
         home: str | os.PathLike[str],
         *,
         join: str | None = None,
+        key: str | os.PathLike[str] | None = None,
         listen: str | None = None,
         advertise: str | None = None,
         compression: str | None = None,
@@ -69,14 +72,16 @@ class Node:
         address = None if listen is None else Address.parse(listen)
         self._advertise = None if advertise is None else Address.parse(advertise)
         self._compression = None if compression is None else check_compression(compression)
-        self._home = (
-            Home.create(path, (peer,) if peer else ()) if create and not Home.exists(path) else Home(path)
-        )
+        restored = None if key is None else keyfiles.read_any(Path(key))
+        is_new = create and not Home.exists(path)
+        self._home = Home.create(path, (peer,) if peer else (), key=restored) if is_new else Home(path)
         self._background: Background | None = None
         self._lock = threading.Lock()
         self._bound: Address | None = None
         self._ssb = SsbSide(self._home)
         try:
+            if restored and restored.public != self._home.key.public:
+                raise UsageError(f"{path} is a home already, and has another key")
             self._ssb.start(ssb, ssb_cap, ssb_lan, is_serving=address is not None)
             if peer:
                 self._home.remember(peer)
@@ -251,7 +256,7 @@ class Node:
         `compare` is "sets", whose cost follows the difference, or "heights", which lists every shared log.
         After `deadline` seconds it gives up, and keeps what has arrived.
         """
-        return _wait(self._start_sync(ticket, progress, compare=compare, deadline=deadline))
+        return wait_for(self._start_sync(ticket, progress, compare=compare, deadline=deadline))
 
     def fetch(
         self,
@@ -264,7 +269,23 @@ class Node:
         progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
         """Get part of one author's log, with just enough to verify it. Raises `SyncError` if it is not all there."""
-        return _wait(self._start_sync(ticket, progress, (scope_of(topic, author), *span_of(first, last))))
+        return wait_for(self._start_sync(ticket, progress, (scope_of(topic, author), *span_of(first, last))))
+
+    def recover(
+        self,
+        ticket: str | None = None,
+        *,
+        accept_risk: bool = False,
+        progress: Callable[[SyncResult], None] | None = None,
+    ) -> SyncResult:
+        """Fetch what this key wrote from every known peer, and from `ticket`, which may be an SSB address.
+
+        A home made from an existing key writes nothing until then. Raises `SyncError` if a peer did not answer,
+        or the answers leave a doubt, unless `accept_risk` is set.
+        """
+        from logferry.node.recovery import Recovery
+
+        return Recovery(self._home, self._network, self._ssb, progress).run(ticket, accept_risk)
 
     def forget(
         self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
@@ -421,10 +442,3 @@ def _check_whole(*narrowings: object) -> None:
 
 def _reachable(address: Address) -> Address:
     return address._replace(host=socket.gethostname()) if address.host in ("0.0.0.0", "::") else address
-
-
-def _wait(future: Future[SyncResult]) -> SyncResult:
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # on Ctrl-C

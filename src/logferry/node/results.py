@@ -1,14 +1,17 @@
 """What the public calls return."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import orjson
 
 from logferry.errors import PeerError
+
+T = TypeVar("T")
 
 Progress = Callable[[int, int], None]
 """Hears how much is done, and the total."""
@@ -84,3 +87,10 @@ class SyncError(PeerError):
 
     def __str__(self) -> str:
         return "; ".join(self.result.problems[:3])
+
+
+def wait_for(future: Future[T]) -> T:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # on Ctrl-C

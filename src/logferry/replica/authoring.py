@@ -11,6 +11,7 @@ from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
 from logferry.replica.batch import Arrival, Batch, Checked, Piece, Verdict
 from logferry.replica.ingest import ingest
+from logferry.replica.restoring import Side, check_recovered
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
 from logferry.store.files import pieces_of
@@ -22,6 +23,7 @@ class Author:
     """Appends to one topic. It lives inside one transaction, whose lock keeps every other writer away."""
 
     def __init__(self, store: Store, key: KeyPair, topic: str, now: float) -> None:
+        check_recovered(store, Side.NATIVE)
         self._store, self._key, self._now = store, key, now
         log = next(reversed(store.logs.within(Scope(topic, key.public))), None)
         self.name = log.name if log else LogName(key.public, topic)

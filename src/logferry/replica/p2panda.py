@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     records: Sequence[Record]
     asked_for: bool = False  # the user's own act, which makes the node follow their schemas
     preceding: Record | None = None  # the last of the batch before
+    takes_any: bool = False  # stored even if not followed
 
 
 class Checked(NamedTuple):
@@ -45,7 +46,7 @@ def follows_everything(store: Store) -> bool:
 
 def store_batch(store: Store, checked: Checked, now: float) -> list[Outcome]:
     batch = checked.batch
-    intake = _Intake(store, batch.asked_for, round(now * 1e6))
+    intake = _Intake(store, batch, round(now * 1e6))
     outcomes, preceding = [], batch.preceding
     for index, record in enumerate(batch.records):
         is_signed = index not in checked.forged
@@ -59,10 +60,10 @@ def name_of(record: Record) -> ForeignName:
 
 
 class _Intake:
-    def __init__(self, store: Store, asked_for: bool, now_us: int) -> None:
+    def __init__(self, store: Store, batch: Batch, now_us: int) -> None:
         self._store = store
         self._logs = store.p2panda
-        self._asked_for = asked_for
+        self._asked_for, self._takes_any = batch.asked_for, batch.takes_any
         self._now_us = now_us
         self._is_wanted = cache(self._wants)
         self._note_held = cache(self._offer)
@@ -73,7 +74,7 @@ class _Intake:
 
     def take(self, record: Record, preceding: Record | None) -> Outcome:
         entry, schema_id = record.entry, record.operation.schema_id
-        if not (self._asked_for or self._is_wanted(schema_id)):
+        if not (self._asked_for or self._takes_any or self._is_wanted(schema_id)):
             return Outcome(Verdict.REFUSED, "its schema is not followed")
         log = self._logs.get(entry.log)
         verdict = validation.judge(record, self, is_signed=True)

@@ -9,11 +9,13 @@ from logferry.formats.ssb import messages
 from logferry.formats.ssb.canonical import Invalid
 from logferry.replica import ssb
 from logferry.replica.ingest import ingest
+from logferry.replica.restoring import Side, check_recovered
 from logferry.store import Store
 
 
 def publish(store: Store, key: KeyPair, contents: Iterable[Any], now: float) -> list[messages.Message]:
     """Inside the caller's transaction, whose lock keeps every other writer away."""
+    check_recovered(store, Side.SSB)
     log = store.ssb.feed(key.public)
     if log and log.fork is not None:
         raise InputError(

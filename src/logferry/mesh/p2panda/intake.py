@@ -72,7 +72,9 @@ class Intake:
         chunk, self._filling = self._filling, None
         if chunk:
             self._checking.append(chunk)
-            batch = p2panda.Batch(chunk.records, preceding=chunk.preceding)
+            batch = p2panda.Batch(
+                chunk.records, preceding=chunk.preceding, takes_any=self._link.options.recovers
+            )
             self._link.jobs.compute(partial(p2panda.check, batch), partial(self._commit_in_order, chunk))
 
     def _commit_in_order(self, chunk: _Chunk, checked: p2panda.Checked) -> None:

@@ -10,6 +10,7 @@ from logferry.formats.ssb.graph import MAX_HOPS, Stance
 from logferry.formats.ssb.messages import Message
 from logferry.node.home import Home
 from logferry.replica import publishing
+from logferry.replica.restoring import Side, unrecovered
 
 
 def publish(home: Home, contents: Iterable[Any]) -> list[Message]:
@@ -44,7 +45,8 @@ def befriend(home: Home, pub: bytes) -> None:
     with home.writing() as store:
         store.ssb.follow(pub, store.ssb.roots().get(pub, 0))
         is_said = (pub, Stance.FOLLOW) in store.ssb.edges(home.key.public)
-    if not is_said:
+        may_publish = Side.SSB not in unrecovered(store)  # the invite is spent, and the pub may hold our feed
+    if may_publish and not is_said:
         publish(
             home, [{"type": "contact", "contact": ids.feed_id(pub), "following": True, "autofollow": True}]
         )

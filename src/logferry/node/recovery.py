@@ -1,0 +1,163 @@
+"""Taking a restored key's own logs back from every known peer, and judging whether it may write again."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from logferry.errors import UsageError
+from logferry.formats.p2panda.ids import DEFINITIONS
+from logferry.formats.scopes import Follow, Scope, covers
+from logferry.formats.ssb import ids
+from logferry.mesh.context import Fetch, Report
+from logferry.node import members
+from logferry.node.address import Address
+from logferry.node.background import Background
+from logferry.node.home import Home
+from logferry.node.results import SyncError, SyncResult, wait_for
+from logferry.node.ssb.addresses import SsbAddress, looks_like_ssb_address
+from logferry.node.ssb.side import SsbSide
+from logferry.node.syncing import result_of
+from logferry.node.ticket import Ticket
+from logferry.replica.restoring import Side, set_unrecovered, unrecovered
+from logferry.store import Store
+from logferry.store.logs import MAX_SEQ
+
+_NOTHING = SyncResult(received=0, sent=0, expected=0, bytes_in=0, bytes_out=0, complete=False)
+_WRITES = {Side.NATIVE: "append or edit documents", Side.SSB: "publish on SSB"}
+_ASKS = {Side.NATIVE: "a ticket", Side.SSB: "an SSB peer's address"}
+
+logger = logging.getLogger("logferry")
+
+
+class Recovery:
+    """Peers are asked one after another, so that each sends only what those before it lacked."""
+
+    def __init__(
+        self,
+        home: Home,
+        native: Callable[[], Background],
+        ssb: SsbSide,
+        progress: Callable[[SyncResult], None] | None,
+    ) -> None:
+        self._home, self._native, self._ssb, self._progress = home, native, ssb, progress
+        self._owner = home.key.public
+        self._total = _NOTHING
+        self._followed: set[Scope] = set()  # by the peers that answered
+        self._doubts: dict[Side, list[str]] = {}  # of each side that was asked
+
+    def run(self, given: str | None, accept_risk: bool) -> SyncResult:
+        tickets, addresses = self._known_peers(given)
+        if not (tickets or addresses or accept_risk):
+            raise UsageError(
+                "this node knows no peer to recover from: give a ticket, or an SSB peer's address. "
+                "For a key that never wrote anything, pass --accept-risk"
+            )
+        for ticket in tickets:
+            self._note(Side.NATIVE, ticket.key.hex(), self._ask_native(ticket))
+        for address in addresses:
+            self._note(Side.SSB, ids.feed_id(address.key), self._ask_ssb(address))
+        with self._home.writing() as store:
+            result = self._conclude(store, accept_risk)
+        if not result.complete:
+            raise SyncError(result)
+        return result
+
+    def _known_peers(self, given: str | None) -> tuple[list[Ticket], list[SsbAddress]]:
+        config, is_ssb = self._home.config, looks_like_ssb_address(given)
+        with self._home.reading() as store:
+            known, pubs = members.load(store), store.ssb_peers.pubs()
+        named = [Ticket.parse(given)] if given is not None and not is_ssb else []
+        listed = [Ticket(bytes.fromhex(m.id), config.network, (Address.parse(m.address),)) for m in known]
+        tickets: dict[bytes, Ticket] = {}
+        for ticket in (*named, *config.peers, *listed):
+            first = tickets.get(ticket.key, ticket)
+            places = tuple(dict.fromkeys(first.addresses + ticket.addresses))
+            tickets[ticket.key] = first._replace(addresses=places)
+        texts = [pub.address for pub in pubs] + ([given] if given and is_ssb else [])
+        addresses = {address.key: address for address in map(SsbAddress.parse, texts)}
+        return list(tickets.values()), list(addresses.values())
+
+    def _ask_native(self, ticket: Ticket) -> SyncResult:
+        background = self._native()
+        everything = Fetch(Scope(None, self._owner), 1, MAX_SEQ)
+        options = background.options._replace(is_live=False, fetch=everything, recovers=True)
+        report: Report = wait_for(
+            background.submit(
+                lambda network: network.sync(ticket, options, lambda now: self._show(result_of(now)))
+            )
+        )
+        if report.is_complete:
+            self._followed |= report.peer_follows
+        return result_of(report)
+
+    def _ask_ssb(self, address: SsbAddress) -> SyncResult:
+        try:
+            return wait_for(self._ssb.start_sync(str(address), self._show, None))
+        except SyncError as error:
+            return error.result
+
+    def _show(self, result: SyncResult) -> None:
+        if self._progress:
+            self._progress(_sum(self._total, result))
+
+    def _note(self, side: Side, peer: str, result: SyncResult) -> None:
+        self._total = _sum(self._total, result)
+        doubts = self._doubts.setdefault(side, [])
+        if not result.complete:
+            cause = "; ".join(result.problems[:3]) or "the link did not complete"
+            doubts.append(f"the peer {peer} may hold more of what this key wrote: {cause}")
+
+    def _conclude(self, store: Store, accept_risk: bool) -> SyncResult:
+        for schema_id in set(store.p2panda.topics_of(self._owner)) - DEFINITIONS:
+            store.p2panda.interests.follow(Follow(Scope(schema_id)))  # as a node does when it writes
+        refused = unrecovered(store)
+        for side, doubts in self._doubts.items():
+            if side in refused:
+                doubts += self._native_doubts(store) if side is Side.NATIVE else self._ssb_doubts(store)
+        problems = [doubt for doubts in self._doubts.values() for doubt in doubts]
+        if accept_risk:
+            # The user has seen the doubts about the sides that were asked, so the others take a run of their own.
+            lifted = refused & self._doubts.keys() or refused
+        else:
+            lifted = {side for side, doubts in self._doubts.items() if not doubts}
+        set_unrecovered(store, refused - lifted)
+        for side in sorted(refused - lifted):
+            if side in self._doubts:
+                problems.append(
+                    f"this node still refuses to {_WRITES[side]}; recover again, or pass --accept-risk if the key "
+                    "never wrote more than is here now"
+                )
+            else:
+                logger.warning("before this node can %s, `recover` needs %s too", _WRITES[side], _ASKS[side])
+        if accept_risk:
+            for problem in problems:
+                logger.warning("accepted: %s", problem)
+            for side in sorted(lifted):
+                logger.warning("at your risk, this node will now %s", _WRITES[side])
+            problems = []
+        return replace(self._total, complete=not problems, problems=tuple(problems))
+
+    def _native_doubts(self, store: Store) -> Iterator[str]:
+        logs, followed = store.logs.within(Scope(None, self._owner)), frozenset(self._followed)
+        documents = [log.name.log_id for log in store.p2panda.within(Scope(None, self._owner))]
+        if not (logs or documents):
+            yield "no peer that answered holds a log of this key"
+        for log in logs:
+            if log.fork is not None or log.ended:
+                continue  # the next entry starts a new generation
+            if log.height < log.top:
+                yield f"the peers hold only part of {log.name}: entry {log.height + 1} is missing"
+            elif not covers(followed, log.name):
+                yield f"no peer that answered follows {log.name}, so it may go on past entry {log.top}"
+        if documents and max(documents) >= len(documents):
+            yield "this key's p2panda logs are numbered in a row, and the peers lack some of them"
+
+    def _ssb_doubts(self, store: Store) -> Iterator[str]:
+        if store.ssb.feed(self._owner) is None:
+            yield f"no peer that answered holds the feed {ids.feed_id(self._owner)}"
+
+
+def _sum(one: SyncResult, other: SyncResult) -> SyncResult:
+    counts = ("received", "sent", "expected", "bytes_in", "bytes_out")
+    sums = {name: getattr(one, name) + getattr(other, name) for name in counts}
+    return replace(one, **sums, forks=one.forks + other.forks, method=other.method or one.method)
