@@ -61,6 +61,7 @@ def test_followers_of_an_author_and_of_its_topic_meet_after_it_has_gone():
         Role((Circle(scope, False),)) for scope in (Scope(None, b"c" * 32), Scope("readings"))
     )
     assert links_of({A: by_author, B: by_topic}) == {A: [B], B: []}
+    assert links_of({A: Role((Circle(EVERYTHING, True),)), B: by_topic}) == {A: [B], B: []}
 
 
 def test_a_large_ring_has_short_paths_and_no_crowded_node():

@@ -91,7 +91,7 @@ def serve(
         ssb_cap=ssb_cap,
         ssb_lan=ssb_lan,
     ) as node:
-        if lake:
+        if lake is not None:
             node.export(lake)  # a lake that cannot work should stop the start, not fail in the background
         for ticket in peers:
             node.connect(ticket)

@@ -57,7 +57,12 @@ def jump_clock(fleet: Fleet, host: Machine) -> None:
 def churn(fleet: Fleet, host: Machine) -> None:
     """One leaves for good, if others do not depend on it and it is not the last way in, and another joins."""
     inviters = [other for other in fleet.members() if other is not host]
-    if inviters and not any(host in other.hubs and not other.known_addresses for other in fleet.hosts):
+    is_hub = fleet.has_hub and not host.number
+    if (
+        inviters
+        and not is_hub
+        and not any(host in other.hubs and not other.known_addresses for other in fleet.hosts)
+    ):
         host.has_left = True
         fleet.crash(host, is_silent=True)
     if inviters:

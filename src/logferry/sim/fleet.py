@@ -27,7 +27,7 @@ class Fleet:
         self.calm_at = scenario.seconds
         self._listeners: dict[str, Process] = {}
         # Devices that do not gossip need a hub. Without one, members must find their topic's followers.
-        self._has_hub = not scenario.faults or self.random.random() < 0.5
+        self.has_hub = not scenario.faults or self.random.random() < 0.5
 
     @property
     def has_faults(self) -> bool:
@@ -35,9 +35,9 @@ class Fleet:
 
     def add_host(self, *inviters: Machine, is_honest: bool = True) -> Machine:
         is_varied = bool(self.scenario.faults)
-        may_be_device = is_varied and self._has_hub and self.hosts and is_honest
+        may_be_device = is_varied and self.has_hub and self.hosts and is_honest
         kind = self.random.choice([Kind.MEMBER] * 3 + list(Kind)) if may_be_device else Kind.MEMBER
-        takes_all = not is_honest or (self._has_hub and not self.hosts) or not is_varied
+        takes_all = not is_honest or (self.has_hub and not self.hosts) or not is_varied
         follows = [Follow(EVERYTHING)] if takes_all else self._follows()
         hubs = list(inviters) if kind is Kind.MEMBER else self.hosts[:1]
         key = KeyPair(self.random.randbytes(32))

@@ -13,7 +13,12 @@ from logferry.mesh.topology.roles import BY_AUTHOR, BY_TOPIC, PARTIAL, Circle, R
 
 MAX_CHOSEN = 12
 _SHORTCUTS = 2  # across a ring, so that paths stay short and one failure cuts nothing
-_CROSSING = {BY_AUTHOR: BY_TOPIC, BY_AUTHOR | PARTIAL: BY_TOPIC, BY_TOPIC | PARTIAL: BY_AUTHOR}
+_CROSSING = {  # for each kind of circle, the kinds that may hold its logs though neither lies within the other
+    BY_AUTHOR: [BY_TOPIC],
+    BY_AUTHOR | PARTIAL: [BY_TOPIC, BY_TOPIC | BY_AUTHOR],
+    BY_TOPIC | PARTIAL: [BY_AUTHOR, BY_TOPIC | BY_AUTHOR],
+    PARTIAL: [BY_TOPIC, BY_AUTHOR, BY_TOPIC | BY_AUTHOR],
+}
 _MASK = 2**64 - 1
 
 
@@ -45,11 +50,11 @@ def _attachments(role: Role, circles: dict[bytes, list[bytes]]) -> Iterator[list
     for circle in role.circles:
         if wider := [key for other in circle.wider() for key in circles[other.token]]:
             yield wider
-        # A topic and an author can share a log whose writer has gone, with nobody wider to join them.
+        # Two such circles can share a log whose writer has gone, with nobody wider to join them.
         crossing = _CROSSING.get(circle.token[0])
         if crossing and not circles[Circle(EVERYTHING, False).token]:
             yield from (
-                circles[token] for token in sorted(circles) if token[0] == crossing and circles[token]
+                circles[token] for token in sorted(circles) if token[0] in crossing and circles[token]
             )
     for scope in role.sources:
         narrowest = Circle(scope, True)
