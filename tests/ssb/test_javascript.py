@@ -8,7 +8,7 @@ from logferry import Node, PeerError, SyncError
 
 from support.commands import Cli, eventually
 from support.ssb import contact, feed, hold, id_of, ids_in
-from support.ssb_peers import CAP, STACKS, js_peer
+from support.ssb_peers import CAP, STACKS, RawPeer, frame, history_request, js_peer
 
 AWKWARD = {
     "type": "post",
@@ -80,6 +80,18 @@ def test_both_directions_converge_and_stay_live(js, nodes, dialler):
     assert js_ids(js, node.ssb_id) == published
 
 
+def test_the_peer_relays_between_two_nodes(js, nodes):
+    author, reader = nodes("author"), nodes("reader")
+    js("request", feed=author.ssb_id)
+    reader.follow(author=author.ssb_id)
+    reader.connect(js.address)
+    published = []
+    for _ in range(3):
+        published.append(author.publish({"type": "post"}))
+        assert author.sync(js.address).sent == 1
+        eventually(lambda: ids_in(reader, author.ssb_id) == published, 20)
+
+
 def test_the_graph_brings_feeds_within_one_sync(js, nodes, tmp_path):
     """The JavaScript peer has noted each feed before we come to want it, and does not note it again."""
     node = nodes("a")
@@ -143,6 +155,20 @@ def test_a_feed_followed_again_on_the_same_link_is_sent_again(js, nodes):
     js("wait", feed=node.ssb_id, seq=1)  # so the unfollow has been sent too
     hold(node, history)
     js("wait", feed=id_of("twice"), seq=4, timeout=10_000)
+
+
+def test_the_peer_completes_while_others_meet_limits(js, nodes):
+    node, wanted = nodes("a"), history_request(id_of("big"), live=True, keys=False)
+    hold(node, feed("big", [{"type": "post", "text": "x" * 4000}] * 200))
+    js("request", feed=id_of("big"))
+    with RawPeer(node.ssb_address, "greedy") as greedy, RawPeer(node.ssb_address, "late") as late:
+        greedy.send(*(frame(number, wanted) for number in range(1, 10_001)))
+        late.send(frame(1, wanted), frame(1, True, 14), *[frame(1, {})] * 1000)
+        js("connect", address=node.ssb_address)
+        js("wait", feed=id_of("big"), seq=200)
+        late.send(frame(1, {}))
+        late.until_goodbye()
+        assert greedy.until_end(10_000)[-1]["message"] == "too many open streams; the limit is 8192"
 
 
 def test_the_commands(js, tmp_path):

@@ -159,14 +159,11 @@ def test_ten_thousand_live_streams_and_a_slow_reader_meet_a_limit(nodes):
     with RawPeer(hub.ssb_address) as peer:
         peer.send(*(frame(n, history_request(id_of("f"), live=True, keys=False)) for n in range(1, 10_001)))
         assert another_peer_completes(nodes, hub, 250)
-        before, refused = 0, {}
-        while len(refused) < 10_000 - 8192:
-            number, flags, value = peer.next()
-            if flags & 4:
-                refused[-number] = value["message"]
-            before += not refused
+        peer.send(frame(10_001, {"name": "whoami"}, 2))
+        queued = list(iter(peer.next, (-10_001, 2, {"id": hub.ssb_id})))
+        refused = {-number: value["message"] for number, flags, value in queued if flags & 4}
         assert refused == dict.fromkeys(range(8193, 10_001), "too many open streams; the limit is 8192")
-        assert before < 5000  # what was queued for it: the sockets' buffers, and two batches
+        assert len(queued) - len(refused) < 3500  # what the sockets' buffers hold, and two batches
 
 
 def test_a_locked_database_stops_the_sender(nodes, tmp_path):
