@@ -242,3 +242,11 @@ def test_a_bundle_carries_feeds_and_their_forks(node, tmp_path):
         assert other.import_file(tmp_path / "all").forks
         assert held(other) == ids_of(ANN + BOB[:20]) and len(list(other.read("readings"))) == 1
         assert other.status()["forks"] == node.status()["forks"] != []
+
+
+def test_a_hub_with_a_restored_key_exports_only_the_messages_that_its_lake_lacks(node, tmp_path):
+    imported(node, tmp_path, as_lines(ANN))
+    assert node.export(tmp_path / "lake") == 40
+    with Node(tmp_path / "restored", key=tmp_path / "home/key") as restored:
+        imported(restored, tmp_path, as_lines(BOTH[:-2] + ANN))
+        assert restored.export(tmp_path / "lake") == 39

@@ -12,6 +12,7 @@ from logferry.node import members
 
 from support.commands import Cli
 from support.logs import key_of
+from support.ssb import feed
 from support.ssb_peers import CAP, STACKS, js_peer
 
 POST = {"type": "post", "text": "hi"}
@@ -226,3 +227,12 @@ def test_a_bad_key_file_makes_no_home(tmp_path, text):
     with pytest.raises(InputError, match=r"is damaged|is not a home's"):
         Node(tmp_path / "home", key=tmp_path / "secret")
     assert not (tmp_path / "home").exists()
+
+
+def test_an_old_archive_of_the_feed_justifies_nothing(make, tmp_path):
+    (tmp_path / "secret").write_text(secret_of(key_of("ann").secret))
+    (tmp_path / "archive").write_bytes(feed("ann", 1)[0].encoded)
+    node = make("home", key=tmp_path / "secret", ssb_cap=CAP)
+    assert node.import_file(tmp_path / "archive", format="ssb").stored == 1
+    with pytest.raises(SyncError, match="holds the feed"):
+        node.recover(make("stranger", ssb="127.0.0.1:0", ssb_cap=CAP).ssb_address)

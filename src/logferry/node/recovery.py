@@ -43,6 +43,7 @@ class Recovery:
         self._owner = home.key.public
         self._total = _NOTHING
         self._followed: set[Scope] = set()  # by the peers that answered
+        self._is_feed_replicated = False  # by one of them
         self._doubts: dict[Side, list[str]] = {}  # of each side that was asked
 
     def run(self, given: str | None, accept_risk: bool) -> SyncResult:
@@ -92,9 +93,11 @@ class Recovery:
 
     def _ask_ssb(self, address: SsbAddress) -> SyncResult:
         try:
-            return wait_for(self._ssb.start_sync(str(address), self._show, None))
+            result = wait_for(self._ssb.start_sync(str(address), self._show, None))
         except SyncError as error:
             return error.result
+        self._is_feed_replicated |= not result.undelivered
+        return result
 
     def _show(self, result: SyncResult) -> None:
         if self._progress:
@@ -153,7 +156,7 @@ class Recovery:
             yield "this key's p2panda logs are numbered in a row, and the peers lack some of them"
 
     def _ssb_doubts(self, store: Store) -> Iterator[str]:
-        if store.ssb.feed(self._owner) is None:
+        if store.ssb.feed(self._owner) is None or not self._is_feed_replicated:
             yield f"no peer that answered holds the feed {ids.feed_id(self._owner)}"
 
 

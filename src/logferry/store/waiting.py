@@ -29,5 +29,8 @@ class Waiting:
         self._db.executemany("DELETE FROM ssb_waiting WHERE rowid = ?", (row[:1] for row in rows))
         return [Early(*row[2:]) for row in rows]
 
+    def count(self, job: str) -> int:
+        return int(self._db.execute("SELECT count(*) FROM ssb_waiting WHERE job = ?", (job,)).fetchone()[0])
+
     def clear(self, job: str) -> None:
         self._db.execute("DELETE FROM ssb_waiting WHERE job = ?", (job,))

@@ -9,7 +9,6 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from hashlib import blake2b
 from io import BufferedReader
 from itertools import islice
@@ -24,6 +23,7 @@ from logferry.formats.ssb.canonical import Invalid
 from logferry.formats.ssb.messages import Message
 from logferry.lake.bundles import ssb_archives
 from logferry.lake.bundles.importing import Writing, in_parallel
+from logferry.lake.bundles.ssb_account import Account
 from logferry.lake.bundles.ssb_archives import Raw
 from logferry.lake.bundles.tally import MAX_LINES, Tally
 from logferry.replica import Outcome, Verdict, ingest, ssb
@@ -33,6 +33,7 @@ from logferry.store.waiting import Early
 _GROUP_BYTES = 1 << 20  # in one transaction
 _RECORD_COST = 512
 _EARLY_AT_ONCE = 512
+_QUIET_EARLY = 50_000  # more take long enough to deserve a word
 
 T = TypeVar("T")
 
@@ -44,48 +45,6 @@ class Target(NamedTuple):
     writing: Writing
     owner: bytes
     tally: Tally
-
-
-@dataclass
-class _Account:
-    """All that an import has to remember, but for the messages that wait."""
-
-    follows: bool
-    records: int = 0
-    digest: str = ""
-    stored: int = 0
-    duplicate: int = 0
-    invalid: int = 0
-    skipped: int = 0
-    flaws: list[str] = field(default_factory=list)
-    losses: dict[str, int] = field(default_factory=dict)  # messages, by feed and cause
-    unnamed: int = 0  # invalid records for which neither list had room
-    forks: dict[str, None] = field(default_factory=dict)
-
-    def refuse(self, text: str) -> None:
-        self.invalid += 1
-        if len(self.flaws) < MAX_LINES // 2:
-            self.flaws.append(text.encode(errors="backslashreplace").decode())
-        else:
-            self.unnamed += 1
-
-    def lose(self, cause: str) -> None:
-        self.invalid += 1
-        if cause in self.losses or len(self.losses) < MAX_LINES // 2 - 1:
-            self.losses[cause] = self.losses.get(cause, 0) + 1
-        else:
-            self.unnamed += 1
-
-    def report(self, tally: Tally) -> None:
-        tally.add_counts(self.stored, self.duplicate, self.invalid, self.skipped)
-        for text in self.flaws:
-            tally.flaw(text)
-        for cause, count in self.losses.items():
-            tally.flaw(f"{count:,} {'message' if count == 1 else 'messages'} of {cause}")
-        if self.unnamed:
-            tally.flaw(f"and {self.unnamed:,} more invalid records")
-        for feed in self.forks:
-            tally.note_fork(f"{feed} has forked, and is withheld from there on")
 
 
 class _Group(NamedTuple):
@@ -143,7 +102,7 @@ class _Importer:
     def __init__(self, job: str, target: Target, follows: bool) -> None:
         self._job, self._bookmark = job, f"ssb import {job}"
         self._target = target
-        self._account = _Account(follows)
+        self._account = Account(follows)
         self._hasher = blake2b()
         self._followed: set[bytes] | None = None
 
@@ -166,7 +125,7 @@ class _Importer:
         """Pass the records that an unfinished import dealt with. False if these are others."""
         with self._target.writing() as store:
             saved = store.bookmark(self._bookmark)
-        if not saved or (account := _Account(**orjson.loads(saved))).follows != self._account.follows:
+        if not saved or (account := Account(**orjson.loads(saved))).follows != self._account.follows:
             return True
         hasher = blake2b()
         for raw in islice(records, account.records):
@@ -204,6 +163,9 @@ class _Importer:
 
     def finish(self) -> None:
         account, has_more = self._account, True
+        with self._target.writing() as store:
+            if (count := store.ssb_waiting.count(self._job)) > _QUIET_EARLY:
+                logger.warning("sorting out %s messages that came before their predecessors", f"{count:,}")
         while has_more:
             with self._target.writing() as store:
                 early = store.ssb_waiting.take(self._job, _EARLY_AT_ONCE)
