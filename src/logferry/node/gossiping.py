@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
@@ -37,8 +37,42 @@ def settings_for(secret: bytes, own: Address, networks: Sequence[IPv4Network | I
     )
 
 
-def is_loopback(host: str) -> bool:
-    return _ip(host).is_loopback
+class OwnHost:
+    """Which of the machine's addresses to gossip, for a node that listens on all of them."""
+
+    def __init__(self, family: socket.AddressFamily) -> None:
+        self._family = family
+        self._host: str | None = None
+        self._is_guess = True
+
+    def reconsider(self, linked_from: Iterable[str], remembered: Iterable[str]) -> str | None:
+        """Give our ends of the live links, and peers' addresses from the last run. Returns a new host, if any."""
+        host, before = self._best(linked_from), self._host
+        is_open = before is None or _ip(before).is_loopback
+        if host and not _ip(host).is_loopback:
+            if is_open or self._is_guess or not (before == host or self._is_local(before or "")):
+                self._host, self._is_guess = host, False
+        elif is_open:  # with its inviter gone, a node has no link until it has gossiped
+            self._host = self._best([before or host or "", *map(self._route_to, remembered)])
+        return None if self._host == before else self._host
+
+    def _best(self, hosts: Iterable[str]) -> str | None:
+        usable = (host for host in hosts if host and (":" in host) == (self._family == socket.AF_INET6))
+        return min(usable, key=lambda host: (_ip(host).is_loopback, host != self._host), default=None)
+
+    def _is_local(self, host: str) -> bool:
+        with suppress(OSError), socket.socket(self._family, socket.SOCK_DGRAM) as probe:
+            probe.bind((host, 0))
+            return True
+        return False
+
+    def _route_to(self, address: str) -> str:
+        """Empty if there is none. Nothing is sent, and no name is looked up."""
+        with suppress(OSError, ValueError), socket.socket(self._family, socket.SOCK_DGRAM) as probe:
+            host, port = Address.parse(address)
+            probe.connect((str(ip_address(host)), port))
+            return str(probe.getsockname()[0])
+        return ""
 
 
 class GossipPort:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection
+from itertools import islice
 from random import SystemRandom
 from typing import BinaryIO
 
@@ -11,19 +12,24 @@ from logferry.errors import HomeError, PeerError
 from logferry.formats.topics import LogName
 from logferry.mesh.changes import Changes
 from logferry.mesh.topology import Membership, Role, Target, read_role
+from logferry.mesh.topology.dialler import LONGEST_RETRY_SECONDS
 from logferry.mesh.topology.membership import STEER_SECONDS
-from logferry.node import members
+from logferry.node import members, tasks
 from logferry.node.address import Address
 from logferry.node.connection import Connection
-from logferry.node.gossiping import GossipPort, is_loopback, settings_for
+from logferry.node.gossiping import GossipPort, OwnHost, settings_for
 from logferry.node.home import Home
 from logferry.node.members import Known
+from logferry.node.roster import Roster
 from logferry.node.ticket import Ticket
-from logferry.protocols.gossip import Gossiper, Status, next_generation
+from logferry.protocols.gossip import Gossiper, next_generation
 
 _GENERATION = "gossip generation"
 _MAX_STORED_SEEDS = 16
+_MAX_FAILURES_KEPT = 1024
+_SUSPICIOUS_GENERATIONS = 4  # at one address in one run; a restored home needs two
 _SAVE_SECONDS = 1.0, 300.0  # at the soonest after a change; and to bring the times of last contact up to date
+_RETRY_SECONDS = 30.0  # a full disk should not fill the log
 
 logger = logging.getLogger("logferry")
 
@@ -43,12 +49,11 @@ class Meshing:
         self._serving: BinaryIO | None = None  # the lock that says so
         self._port: GossipPort | None = None
         self._own: Address | None = None  # as we gossip it
-        self._learns_address: int | None = (
-            None  # the port, where we listen on every address and advertise none
-        )
+        self._learns_address: tuple[OwnHost, int] | None = None  # if we listen on all, and advertise none
+        self._generations = 0
         self._role: Role | None = None  # None when it must be read again
         with home.reading() as store:
-            self._known = {peer.id: peer._replace(is_up=False) for peer in members.load(store)}
+            self._roster = Roster(members.load(store))
             self._generation = int.from_bytes(store.bookmark(_GENERATION) or b"")
 
     def pin(self, ticket: Ticket) -> None:
@@ -66,7 +71,7 @@ class Meshing:
                 found = await self._loop.getaddrinfo(*advertised, family=self._port.family)
                 self._gossip_as(Address(str(found[0][4][0]), advertised.port))
             elif bound.host in ("0.0.0.0", "::"):
-                self._learns_address = bound.port
+                self._learns_address = OwnHost(self._port.family), bound.port
             else:
                 self._gossip_as(bound)
         except (OSError, UnicodeError) as error:
@@ -81,25 +86,27 @@ class Meshing:
             self._role = None
 
     async def run(self) -> None:
-        keeping = asyncio.create_task(self._keep_home_current())
+        keeping = tasks.start(self._keep_home_current())
         try:
             while True:
                 self._steer()
                 await asyncio.sleep(STEER_SECONDS)
         finally:
-            tasks = [keeping, *self._links.values()]
-            for task in tasks:
+            running = [keeping, *self._links.values()]
+            for task in running:
                 task.cancel()
             if self._port:
                 self._port.close()
             if self._serving:
                 self._serving.close()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*running, return_exceptions=True)
 
     def _steer(self) -> None:
+        if self._learns_address:
+            self._learn_address(*self._learns_address)
+        if gossiper := self._membership.gossiper:
+            gossiper.add_seeds(self._given_addresses())
         inbound = {c.link.peer for c in self._accepted if c.link.peer and c.link.is_live}
-        if self._learns_address and not (self._own and not is_loopback(self._own.host)):
-            self._learn_address(self._learns_address)
         dials, hangups = self._membership.steer(inbound, self._loop.time())
         for target in dials:
             self._links[target.key] = asyncio.create_task(self._keep_link(target))
@@ -107,25 +114,34 @@ class Meshing:
             if connection := self._dialled.get(key):
                 connection.close(None)
 
-    def _learn_address(self, port: int) -> None:
-        """Ours is the one on which a member has reached us, or we it."""
-        for connection in (*self._accepted, *self._dialled.values()):
-            host = connection.local_host
-            if connection.link.peer and not (self._own and is_loopback(host)):
-                self._gossip_as(Address(host, port))
-                return
+    def _live_links(self) -> list[Connection]:
+        return [each for each in (*self._accepted, *self._dialled.values()) if each.link.is_live]
+
+    def _told(self) -> dict[bytes, Target]:
+        return {hub.key: hub for hub in self._membership.joined} | self._membership.pinned
+
+    def _given_addresses(self) -> list[str]:
+        """Where the tickets of our own network have led."""
+        ours = (key for key, target in self._told().items() if target.network == self._home.config.network)
+        return [each.address for each in map(self._dialled.get, ours) if each and each.link.is_live]
+
+    def _learn_address(self, own_host: OwnHost, port: int) -> None:
+        local_hosts = (connection.local_host for connection in self._live_links())
+        if host := own_host.reconsider(
+            local_hosts, islice(self._roster.gossip_addresses(), _MAX_STORED_SEEDS)
+        ):
+            self._gossip_as(Address(host, port))
 
     def _gossip_as(self, own: Address) -> None:
         assert self._port
-        config, self._own = self._home.config, own
+        config, self._own, self._generations = self._home.config, own, 0
         settings = settings_for(config.network, own, config.networks)
-        recent = sorted(self._known.values(), key=lambda peer: -(peer.last_contact or 0))
         gossiper = Gossiper(
             str(own),
             next_generation(self._generation, time.time()),
             SystemRandom(),
             self._loop.time(),
-            seeds=[peer.address for peer in recent if peer.gossips][:_MAX_STORED_SEEDS],
+            seeds=islice(filter(settings.may_send_to, self._roster.gossip_addresses()), _MAX_STORED_SEEDS),
             key=self._home.key,
             dial_address=str(own),
             settings=settings,
@@ -134,91 +150,71 @@ class Meshing:
         self._port.carry(gossiper)
 
     def _after_gossip(self) -> None:
-        self._generation = self._membership.take_generation() or self._generation
+        if generation := self._membership.take_generation():
+            self._generation, self._generations = generation, self._generations + 1
+            if self._generations == _SUSPICIOUS_GENERATIONS:
+                logger.warning(
+                    "another node gossips as %s too, so neither can be found by others: "
+                    "give each its own --advertise, or set `gossip = false`",
+                    self._own,
+                )
 
     async def _keep_link(self, target: Target) -> None:
-        failure = None
+        failure, began = None, self._loop.time()
         try:
             connection = await self._dial(
                 Ticket(target.key, target.network, tuple(map(Address.parse, target.addresses)))
             )
             self._dialled[target.key] = connection
-            if self._is_told(target.key) and target.network == self._home.config.network:
-                await self._seed_from(connection)
             await asyncio.shield(connection.finished)
             failure = connection.link.failure and f"{connection}: {connection.link.failure}"
+            if self._loop.time() > began + LONGEST_RETRY_SECONDS:  # it worked, so its end is news
+                self._last_failures.pop(target.key, None)
         except PeerError as error:
             failure = str(error)
         finally:
             del self._links[target.key]
             self._dialled.pop(target.key, None)
             self._membership.ended(target.key, self._loop.time())
-        if failure and not self._is_told(target.key):
-            logger.info("%s", failure)
-        elif failure and failure != self._last_failures.get(target.key):
-            self._last_failures[target.key] = failure
+        if failure and failure != self._last_failures.get(target.key):
+            self._report(target.key, failure)
+
+    def _report(self, key: bytes, failure: str) -> None:
+        if len(self._last_failures) >= _MAX_FAILURES_KEPT:
+            self._last_failures.clear()
+        self._last_failures[key] = failure
+        if key in self._told():
             logger.warning("%s; trying again", failure)
-
-    async def _seed_from(self, connection: Connection) -> None:
-        while self._port and not connection.link.is_closed:
-            if self._membership.gossiper and connection.link.peer:
-                self._membership.gossiper.add_seeds([connection.address])
-                return
-            await asyncio.sleep(STEER_SECONDS / 4)
-
-    def _is_told(self, key: bytes) -> bool:
-        return key in self._membership.pinned or any(hub.key == key for hub in self._membership.joined)
+        else:
+            logger.info("%s", failure)
 
     async def _keep_home_current(self) -> None:
         soonest, latest = _SAVE_SECONDS
         saved, saved_at = None, self._loop.time()
         while True:
-            linked = {key for key, connection in self._dialled.items() if connection.link.is_live}
-            state = (self._membership.revision, self._generation, linked, len(self._membership.pinned))
+            told = self._told()
+            linked = told.keys() & {connection.link.peer for connection in self._live_links()}
+            state = (self._membership.revision, self._generation, linked, told)
+            is_stale = bool(self._own or linked) and self._loop.time() > saved_at + latest
             try:
                 if self._role is None:
                     self._role = Role()  # a change meanwhile clears it again
                     role = await asyncio.to_thread(self._read_role)
                     self._role = None if self._role is None else role
                     self._membership.set_role(role)
-                if self._serving and (
-                    state != saved or (self._own and self._loop.time() > saved_at + latest)
-                ):
+                if self._serving and (state != saved or is_stale):
+                    self._roster.update(self._membership.gossiper, told.values(), linked)
+                    await asyncio.to_thread(self._save, list(self._roster.known.values()), self._generation)
                     saved, saved_at = state, self._loop.time()
-                    self._update_known(linked)
-                    await asyncio.to_thread(self._save, list(self._known.values()), self._generation)
             except HomeError as error:
                 logger.warning("%s", error)
+                self._role = None
+                await asyncio.sleep(_RETRY_SECONDS)
             await asyncio.sleep(soonest)
 
     def _read_role(self) -> Role:
         with self._home.reading() as store:
             return read_role(self._home.key.public, store)
-
-    def _update_known(self, linked: set[bytes]) -> None:
-        earlier, gossiped = self._known, {peer.id: peer for peer in self._gossiped()}
-        # Until gossip has found someone, the peers of the last run are our only way back in.
-        is_alone = not any(peer.is_up for peer in gossiped.values())
-        self._known = {
-            key: peer._replace(is_up=False) for key, peer in earlier.items() if is_alone and peer.gossips
-        }
-        for target in (*self._membership.joined, *self._membership.pinned.values()):
-            key, is_up = target.key.hex(), target.key in linked
-            before = earlier.get(key)
-            contact = time.time() if is_up or (before and before.is_up) else before and before.last_contact
-            self._known[key] = Known(key, target.addresses[0], is_up, contact or None, False)
-        self._known |= {
-            key: peer for key, peer in gossiped.items() if peer.is_up or bytes.fromhex(key) not in linked
-        }
-
-    def _gossiped(self) -> Iterator[Known]:
-        gossiper = self._membership.gossiper
-        for member in gossiper.members.values() if gossiper else ():
-            if gossiper and member.identity and member.status is not Status.CANDIDATE:
-                contact = time.time() - gossiper.silence(member)
-                yield Known(
-                    member.identity.key.hex(), member.address, member.status is Status.UP, contact, True
-                )
 
     def _save(self, known: list[Known], generation: int) -> None:
         with self._home.writing() as store:

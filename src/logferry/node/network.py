@@ -13,7 +13,7 @@ from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import Changes, Position, current_position, read_changes
 from logferry.mesh.context import LinkOptions, Report
 from logferry.mesh.link import Link
-from logferry.node import bell
+from logferry.node import bell, tasks
 from logferry.node.address import Address
 from logferry.node.connection import Connection
 from logferry.node.home import Home
@@ -105,7 +105,7 @@ class Network:
 
     def _start(self, name: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         if name not in self._tasks:
-            self._tasks[name] = asyncio.create_task(work())
+            self._tasks[name] = tasks.start(work())
 
     def _connection(self, handshake: ClientHandshake | ServerHandshake, options: LinkOptions) -> Connection:
         connection = Connection(

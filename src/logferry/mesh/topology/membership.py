@@ -1,5 +1,6 @@
 """Which peers a node wants links to: those that it was told to, and those that it picks from gossip."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
 from math import inf
 from random import Random
@@ -40,6 +41,7 @@ class Membership:
         self._role = Role()
         self._may_dial: Callable[[str], bool] = lambda _: True
         self._hub_turn = 0
+        self._ends: Counter[bytes] = Counter()  # of the dials and links to each peer that we were told of
         self._chosen: list[Target] = []
         self._up: dict[bytes, Member] = {}
         self._grounds: object = None  # what the choice was made on
@@ -76,6 +78,8 @@ class Membership:
 
     def ended(self, key: bytes, now: float) -> None:
         self._dialler.ended(key, now)
+        if key in self.pinned or any(hub.key == key for hub in self.joined):
+            self._ends[key] += 1
         if self._is_leaf and self.joined and self.joined[self._hub_turn].key == key:
             self._hub_turn = (self._hub_turn + 1) % len(self.joined)
 
@@ -106,10 +110,10 @@ class Membership:
         return Target(key, self._network, addresses)
 
     def _with_gossiped_address(self, target: Target) -> Target:
-        """It may have moved since its ticket was made."""
-        return target._replace(
-            addresses=tuple(dict.fromkeys((*target.addresses, *self._target(target.key).addresses)))
-        )
+        """It may have moved, and left its port to a stranger, so its addresses take turns at being first."""
+        addresses = tuple(dict.fromkeys((*target.addresses, *self._target(target.key).addresses)))
+        first = self._ends[target.key] % len(addresses)
+        return target._replace(addresses=addresses[first:] + addresses[:first])
 
 
 def _tokens(member: Member) -> frozenset[bytes]:
