@@ -1,6 +1,6 @@
 """The follow graph: what contact messages say, and which feeds that brings within reach."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from enum import IntEnum
 from typing import Any
 
@@ -30,18 +30,18 @@ def contact_of(content: dict[str, Any] | str) -> tuple[bytes, Stance] | None:
     return target, Stance.FOLLOW if content.get("following") is True else Stance.UNFOLLOW
 
 
-def reach(root: bytes, hops: int, edges: Edges, shunned: Iterable[bytes] = ()) -> dict[bytes, int]:
+def reach(root: bytes, hops: int, edges: Edges, shunned: Container[bytes] = ()) -> dict[bytes, int]:
     """The feeds within `hops` follows of `root`, nearest first, with their distances.
 
     The nearest opinion wins, and a follow wins a tie. An unfollow counts as a block from one hop further out.
     """
-    excluded = set(shunned)
-    distances = {} if root in excluded else {root: 0}
+    excluded = set[bytes]()
+    distances = {} if root in shunned else {root: 0}
     ring, unfollowed = list(distances), set[bytes]()
     for distance in range(1, hops + 1):
         opinions = [edge for author in ring for edge in edges(author)]
         followed = dict.fromkeys(target for target, stance in opinions if stance == Stance.FOLLOW)
-        ring = [target for target in followed if target not in distances and target not in excluded]
+        ring = [each for each in followed if not (each in distances or each in excluded or each in shunned)]
         distances |= dict.fromkeys(ring, distance)
         excluded |= unfollowed | {target for target, stance in opinions if stance == Stance.BLOCK}
         unfollowed = {target for target, stance in opinions if stance == Stance.UNFOLLOW}

@@ -19,7 +19,9 @@ class Graph(NamedTuple):
     revision: int
     wanted: dict[bytes, None]  # nearest first
     blocks: set[tuple[bytes, bytes]]
-    left_out: int = 0
+    left_out: int
+    roots: dict[bytes, int]
+    consulted: set[bytes]  # the authors whose contacts decided `wanted`
 
 
 class View(NamedTuple):
@@ -43,19 +45,36 @@ class Member(Protocol):
 
 
 def read_graph(store: Store, own: bytes) -> Graph:
-    feeds = store.ssb
-    shunned = [target for target, stance in feeds.edges(own) if stance == Stance.BLOCK and target != own]
-    distances = {own: -1}
-    for root, hops in feeds.roots().items():
-        for feed, distance in reach(root, hops, feeds.edges, shunned).items():
+    feeds, consulted = store.ssb, set[bytes]()
+
+    def edges(author: bytes) -> list[tuple[bytes, Stance]]:
+        consulted.add(author)
+        return feeds.edges(author)
+
+    shunned = {target for target, stance in edges(own) if stance == Stance.BLOCK and target != own}
+    distances, roots = {own: -1}, feeds.roots()
+    for root, hops in roots.items():
+        for feed, distance in reach(root, hops, edges, shunned).items():
             distances[feed] = min(distance, distances.get(feed, distance))
     wanted = dict.fromkeys(islice(sorted(distances, key=distances.__getitem__), MAX_FEEDS))
-    return Graph(feeds.graph_revision(), wanted, feeds.blocks(), len(distances) - len(wanted))
+    left_out = len(distances) - len(wanted)
+    return Graph(feeds.graph_revision(), wanted, feeds.blocks(), left_out, roots, consulted)
 
 
-def _read_view(own: bytes, arrival: int, revision: int, store: Store) -> View:
-    graph = read_graph(store, own) if store.ssb.graph_revision() > revision else None
-    return View(store.last_arrival(), list(store.ssb.changed_after("", arrival)), graph)
+def _read_view(own: bytes, arrival: int, known: Graph, store: Store) -> View:
+    changed, revision = list(store.ssb.changed_after("", arrival)), store.ssb.graph_revision()
+    if revision <= known.revision:
+        graph = None
+    elif (
+        known.wanted
+        and known.consulted.isdisjoint(log.name.author for log in changed)
+        and known.roots == store.ssb.roots()
+    ):
+        # Most feeds lie on the graph's rim, where only their blocks matter.
+        graph = known._replace(revision=revision, blocks=store.ssb.blocks())
+    else:
+        graph = read_graph(store, own)
+    return View(store.last_arrival(), changed, graph)
 
 
 class Swarm:
@@ -64,7 +83,7 @@ class Swarm:
     def __init__(self, own: bytes) -> None:
         self.own = own
         self.tree: Tree[bytes] = Tree(own)
-        self.graph = Graph(-1, {}, set())
+        self.graph = Graph(-1, {}, set(), 0, {}, set())
         self.deadline = inf
         self._arrival = 0
         self._logs: dict[bytes, ForeignLog] = {}
@@ -89,7 +108,7 @@ class Swarm:
         return feed in self.graph.wanted and not self.hides(feed, peer)
 
     def reader(self) -> Callable[[Store], View]:
-        return partial(_read_view, self.own, self._arrival, self.graph.revision)
+        return partial(_read_view, self.own, self._arrival, self.graph)
 
     def apply(self, view: View, now: float) -> None:
         grown = []
@@ -149,9 +168,10 @@ class Swarm:
         for seat in self._seats:
             self._block(seat, made, True, now)
             self._block(seat, lifted, False, now)
-        newly_wanted = [feed for feed in graph.wanted if feed not in old.wanted]
-        for feed in old.wanted:
-            if feed not in graph.wanted:
+        before, after = ({}, {}) if graph.wanted is old.wanted else (old.wanted, graph.wanted)
+        newly_wanted = [feed for feed in after if feed not in before]
+        for feed in before:
+            if feed not in after:
                 self.tree.request(feed, False, now)
         for feed in newly_wanted:
             self.tree.request(feed, True, now)
