@@ -1,6 +1,6 @@
 """`createHistoryStream`, the older way to replicate: one stream for each feed, in each direction."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ class HistoryServer:
         self._swarm = swarm
         self._cursors: dict[int, _Cursor] = {}
         self._live: defaultdict[bytes, dict[int, None]] = defaultdict(dict)
-        self._ready: dict[int, None] = {}  # in turn
+        self._ready: OrderedDict[int, None] = OrderedDict()  # in turn
 
     @property
     def is_idle(self) -> bool:
@@ -106,7 +106,8 @@ class HistoryClient:
         self._intake = intake
         self._server = server
         self._is_live = is_live
-        self._waiting = dict.fromkeys(swarm.graph.wanted)  # never empty, and old peers wait for a first call
+        # Never empty, and old peers wait for a first call.
+        self._waiting = OrderedDict.fromkeys(swarm.graph.wanted)
         self._has_warned = False
 
     @property

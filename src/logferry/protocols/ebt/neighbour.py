@@ -1,5 +1,6 @@
 """What a tree knows of one connected peer, and what it has yet to tell it."""
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
@@ -34,7 +35,8 @@ class Neighbour(Generic[F]):
         self.channels = {feed: Channel(theirs=seq) for feed, seq in saved_clock.items() if seq >= 0}
         self.distrusted: set[F] = set()
         self.unsettled: set[F] = set()
-        self.hungry: dict[F, None] = {}  # feeds with messages to send, in turn
+        # Feeds with messages to send, in turn. A plain dict's first key gets slower with each that is deleted.
+        self.hungry: OrderedDict[F, None] = OrderedDict()
         self.urgent: dict[F, None] = {}  # feeds to note now
         self.lazy: dict[F, None] = {}  # feeds to note at `deadline`, if that is still news
         self.deadline = inf
