@@ -4,6 +4,7 @@ import pytest
 
 from logferry.formats.ssb import messages
 from logferry.mesh.ssb import intake, swarm
+from logferry.protocols.ebt import tree
 from logferry.protocols.ssb import muxrpc
 from logferry.protocols.ssb.muxrpc import Call, Data, End, Rpc
 
@@ -317,7 +318,8 @@ def test_a_sync_ends_only_when_the_peer_shows_that_it_holds_what_was_sent(store)
     assert values(peer.wait(1))[0]["name"] == ["ebt", "clock"]
     assert peer.send(frame(-2, {A: 2}, 2)) == [] and peer.wait(1)
     assert histories(peer.send(frame(-3, REFUSAL, 6)) + peer.wait(1))[A]["seq"] == 3
-    assert peer.send(*of(-4, FEED_A[2:])) == [GOODBYE]
+    assert list(histories(peer.send(*of(-4, FEED_A[2:])))) == [OWN]
+    assert peer.send(frame(-5, REFUSAL, 14)) == [(5, 14, True), GOODBYE]
     assert (peer.link.report.is_complete, peer.link.report.sent) == (True, 3)
 
 
@@ -330,7 +332,8 @@ def test_a_sync_fails_when_the_peer_drops_what_was_sent(store):
 
 def test_a_sync_fails_when_the_peer_turns_down_what_was_sent(store):
     peer = syncing(store)
-    assert peer.send(frame(-1, {A: -1})) == [GOODBYE]
+    peer.send(frame(-1, {A: -1}))
+    assert peer.send(frame(-2, True, 14))[-1] == GOODBYE
     assert not peer.link.report.is_complete and "would not store" in peer.link.report.problems[0]
 
 
@@ -369,3 +372,43 @@ def test_the_furthest_feeds_are_left_out_of_too_large_a_graph(store, monkeypatch
         store.ssb.follow(key_of("b").public, 2)
     graph = swarm.read_graph(store, key_of("owner").public)
     assert (set(graph.wanted), graph.left_out) == ({key_of(name).public for name in ("owner", *"abc")}, 1)
+
+
+def test_a_peer_cannot_open_sessions_without_end(store):
+    """Each costs the whole node a pass over every feed."""
+    peer = Scripted(store)
+    for minute in range(2):
+        peer.send(*(frame(10 * minute + n, EBT_REQUEST) for n in range(1, 11)))
+        peer.wait(30 if minute else 61)
+        assert not peer.link.is_closed
+    assert peer.send(frame(21, EBT_REQUEST)) == [GOODBYE]
+    assert "over 10 EBT sessions" in peer.link.failure
+
+
+def test_a_peers_error_text_cannot_steer_a_terminal(store):
+    peer = syncing(store)
+    peer.send(frame(-1, {"message": "no\x1b[2J\r\nmore"}, 14))
+    assert peer.link.failure.endswith("no?[2J??more")
+
+
+def test_a_peer_at_a_limit_does_not_break_the_reading_of_the_home(store, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_UNREAD_REFUSALS", 0)
+    peer = in_session(store)
+    peer.link.set_writable(False, 0)
+    peer.send(frame(1, {id_of(name): 0 for name in "cde"}))
+    with store.transaction():
+        store.ssb.unfollow(key_of("a").public)
+        store.ssb.follow(key_of("c").public)
+    assert peer.refresh() == [GOODBYE] and "keeps naming feeds" in peer.link.failure
+
+
+def test_the_graph_is_walked_again_only_for_a_feed_that_can_change_it(store, monkeypatch):
+    give(store, of_b := feed("b", [contact("c")]))
+    with store.transaction():
+        store.ssb.follow(key_of("b").public, 1)
+    peer, walked, edges = in_session(store), [], store.ssb.edges
+    monkeypatch.setattr(store.ssb, "edges", lambda author: walked.append(author) or edges(author))
+    give(store, feed("c", [contact("d"), contact("raw", blocking=True)]))
+    assert (values(peer.refresh()), walked) == ([{id_of("c"): -1}], [])
+    give(store, feed("b", [contact("e")], after=of_b[-1]))
+    assert values(peer.refresh())[0][id_of("e")] == 1

@@ -96,7 +96,8 @@ class Recovery:
             result = wait_for(self._ssb.start_sync(str(address), self._show, None))
         except SyncError as error:
             return error.result
-        self._is_feed_replicated |= not result.undelivered
+        with self._home.reading() as store:  # of an empty feed, nothing is undelivered to any peer
+            self._is_feed_replicated |= not result.undelivered and store.ssb.feed(self._owner) is not None
         return result
 
     def _show(self, result: SyncResult) -> None:

@@ -1,26 +1,29 @@
 """The role of a link that replicates: it answers calls, and chooses between EBT and its fallback."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from math import inf
 
+from logferry.errors import Violation
 from logferry.formats.ssb import ids
 from logferry.mesh.ssb.context import Context
+from logferry.mesh.ssb.ending import Ending
 from logferry.mesh.ssb.history import HistoryClient, HistoryServer
 from logferry.mesh.ssb.intake import Intake
-from logferry.mesh.ssb.receipts import Receipts
 from logferry.mesh.ssb.session import Session
 from logferry.mesh.ssb.supply import Supply
 from logferry.mesh.ssb.swarm import Swarm, View
 from logferry.protocols.ssb import calls
 from logferry.protocols.ssb.muxrpc import Call, Data, End, Event
+from logferry.replica.restoring import Side, unrecovered
 from logferry.store import Store
 from logferry.store.ssb_peers import SavedClock
 
 OFFER_SECONDS = 5.0  # then a server asks for EBT itself
 CLIENT_PATIENCE_SECONDS, SERVER_PATIENCE_SECONDS = 10.0, 2.0  # for an answer to our request for EBT
 REOPEN_SECONDS = 30.0
-STALL_SECONDS = 30.0
+MAX_SESSIONS_A_MINUTE = 10  # each costs the whole node a pass over its feeds
 FULL_CLOCK_SECONDS = 24 * 3600
 
 
@@ -37,20 +40,20 @@ class Replication:
         self._intake = Intake(link, swarm, self._spoiled)
         self._supply = Supply(link, swarm)
         self._server = HistoryServer(link, swarm)
-        self._receipts = Receipts(link, swarm, self._confirmed)
+        self._ending = Ending(link, swarm, self._intake, self._supply, self._server, self._confirmed)
         self._session: Session | None = None
         self._client: HistoryClient | None = None
         self._saved = SavedClock({}, 0)
         self._early: list[Event] | None = []  # until the home has been read
         self._is_finished = False
-        self._request_at = self._fall_back_at = self._stall_at = inf
-        self._moved = -1
+        self._request_at = self._fall_back_at = inf
+        self._accepted_at = deque([-inf], MAX_SESSIONS_A_MINUTE)
         swarm.join(self)
         link.jobs.commit(partial(_load, swarm.reader(), link.peer), lambda loaded: self._start(*loaded))
 
     @property
     def deadline(self) -> float:
-        own = min(self._request_at, self._fall_back_at, self._stall_at, self._receipts.deadline)
+        own = min(self._request_at, self._fall_back_at, self._ending.deadline)
         return inf if self._early is not None else min(own, self._swarm.deadline)
 
     @property
@@ -83,18 +86,13 @@ class Replication:
             self._session.send_notes()
         self._supply.advance(self._server.take_due, *([self._session.take_due] if self._session else []))
         if not self._is_live:
-            self._judge()
+            self._ending.judge(self._session, self._client)
 
     def finish(self) -> None:
         self._is_finished, self._client = True, None
         self._intake.flush()
         self._swarm.leave(self)
-        held, report, own = self._held_by_peer(), self._link.report, self._swarm.own
-        report.sent = sum(
-            max(0, min(last, held.get(feed, 0)) + 1 - first)
-            for feed, (first, last) in self._supply.spans.items()
-        )
-        report.is_own_feed_delivered = held.get(own, 0) >= self._swarm.height(own)
+        self._ending.count_deliveries(self._session)
         self._end_session()
 
     def dismiss(self, reason: str) -> None:
@@ -105,17 +103,22 @@ class Replication:
         self._server.feeds_grew(feeds)
 
     def graph_changed(self, newly_wanted: list[bytes]) -> None:
-        if self._session:
-            self._session.now_wanted(newly_wanted)
-        if self._client:
-            self._client.review(newly_wanted)
+        try:
+            if self._session:
+                self._session.now_wanted(newly_wanted)
+            if self._client:
+                self._client.review(newly_wanted)
+        except Violation as error:  # the caller is another link, or the home's watcher
+            self.dismiss(str(error))
 
-    def _start(self, view: View, saved: SavedClock) -> None:
+    def _start(self, view: View, saved: SavedClock, is_restored: bool) -> None:
         self._swarm.apply(view, self._link.now)
         if self._is_finished:
             return
         if not self._is_live:
-            saved.clock.pop(self._swarm.own, None)  # that our own feed is there is never taken on trust
+            is_stranger, height = not saved.clock, self._swarm.height(self._swarm.own)
+            seen = saved.clock.pop(self._swarm.own, height)  # that it is there is never taken on trust
+            self._ending.checks_own_feed = is_restored or is_stranger or seen != height
         early, self._early, self._saved = self._early or [], None, saved
         if self._is_client:
             self._request_session()
@@ -148,17 +151,16 @@ class Replication:
             self._session.receive(body)
         elif self._client and stream in self._client.streams:
             self._client.receive(stream, body)
-        elif stream in self._receipts.calls:
-            self._receipts.receive(stream, body)
+        else:
+            self._ending.receive(stream, body)
 
     def _on_end(self, stream: int, error: str | None) -> None:
         if self._session and stream == self._session.stream:
             self._session_ended(self._session, error)
         elif self._client and stream in self._client.streams:
             self._client.end(stream, error)
-        elif stream in self._receipts.calls:
-            self._receipts.end(stream)
         else:
+            self._ending.end(stream)
             self._server.forget(stream)
 
     def _request_session(self) -> None:
@@ -173,11 +175,19 @@ class Replication:
         if refusal:
             self._link.rpc.end(call.id, refusal)
             return
+        self._count_session()
         if self._session:
             self._link.rpc.end(self._session.stream, "reconnected to peer")
             self._end_session()
         self._open_session(call.id)
         self._use_ebt()
+
+    def _count_session(self) -> None:
+        if self._link.now < self._accepted_at[0] + 60:
+            raise Violation(
+                "ebt-session-rate", f"the peer opened over {MAX_SESSIONS_A_MINUTE} EBT sessions in a minute"
+            )
+        self._accepted_at.append(self._link.now)
 
     def _open_session(self, stream: int) -> None:
         self._request_at = inf
@@ -207,13 +217,13 @@ class Replication:
                 self._link.jobs.commit(lambda store, _: store.ssb_peers.save_clock(self.peer, *saved))
 
     def _use_ebt(self) -> None:
-        self._link.report.method, self._fall_back_at, self._receipts.has_clock = "ebt", inf, True
+        self._link.report.method, self._fall_back_at, self._ending.receipts.has_clock = "ebt", inf, True
         if self._client:
             self._client.stop()
             self._client = None
 
     def _fall_back(self) -> None:
-        self._link.report.method, self._receipts.has_clock = calls.HISTORY, False
+        self._link.report.method, self._ending.receipts.has_clock = calls.HISTORY, False
         self._request_at = self._fall_back_at = inf
         self._client = self._client or HistoryClient(
             self._link, self._swarm, self._intake, self._server, self._is_live
@@ -229,57 +239,12 @@ class Replication:
         if self._session:
             self._session.confirm(feed, seq)
 
-    def _held_by_peer(self) -> dict[bytes, int]:
-        held = dict(self._server.stated)
-        for clock in (self._receipts.held, self._session.clock() if self._session else {}):
-            held |= {feed: seq for feed, seq in clock.items() if seq > held.get(feed, 0)}
-        return held
-
-    def _unconfirmed(self) -> list[bytes]:
-        held = self._held_by_peer()
-        return [
-            feed
-            for feed, (_, last) in self._supply.spans.items()
-            if held.get(feed, 0) < last and feed not in self._intake.spoiled
-        ]
-
-    def _in_doubt(self) -> list[bytes]:
-        return self._session.unsettled() if self._session and not self._client else self._unconfirmed()
-
-    def _judge(self) -> None:
-        link, client, intake, supply = self._link, self._client, self._intake, self._supply
-        link.report.sent = supply.written
-        moved = intake.taken + supply.written + self._receipts.gains + (client.ended if client else 0)
-        if moved != self._moved or not (intake.is_idle and link.is_writable):
-            self._moved, self._stall_at = moved, link.now + STALL_SECONDS
-        is_asking = not client.is_idle if client else not (self._session and self._session.has_heard)
-        if (
-            is_asking
-            or supply.is_reading
-            or not (intake.is_idle and self._server.is_idle and link.is_writable)
-        ):
-            self._receipts.postpone()
-        elif not self._unconfirmed() if client else self._session and self._session.is_settled:
-            for feed in self._unconfirmed():
-                link.problem(
-                    f"the peer would not store {ids.feed_id(feed)}; its copy may have forked from ours"
-                )
-            link.report.is_complete = not link.report.problems
-            link.close(None)
-            return
-        else:
-            self._receipts.inquire(self._in_doubt)
-        if link.now >= self._stall_at:
-            names = ", ".join(map(ids.feed_id, self._in_doubt()[:3])) or "its feeds"
-            link.close(
-                f"nothing has moved for {STALL_SECONDS:.0f} seconds, and the peer is not level on {names}"
-            )
-
 
 def _load(
     read_view: Callable[[Store], View], peer: bytes, store: Store, now: float
-) -> tuple[View, SavedClock]:
+) -> tuple[View, SavedClock, bool]:
     """Run as a commit, so that it comes after the last link's saving of this clock."""
     saved = store.ssb_peers.clock(peer)
     is_fresh = saved and 0 <= now - saved.full_us / 1e6 < FULL_CLOCK_SECONDS
-    return read_view(store), saved if saved and is_fresh else SavedClock({}, int(now * 1e6))
+    clock = saved if saved and is_fresh else SavedClock({}, int(now * 1e6))
+    return read_view(store), clock, Side.SSB in unrecovered(store)

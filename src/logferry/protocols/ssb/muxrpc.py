@@ -190,5 +190,5 @@ def _error_of(body: bytes) -> str | None:
         case True:
             return None
         case {"message": str(message)}:
-            return message[:200]
+            return "".join(char if char.isprintable() else "?" for char in message[:200])  # it will be logged
     return "an error without a message"
