@@ -263,3 +263,44 @@ def test_addresses_as_pasted(text, place, has_seed):
 def test_wrong_usage_is_named(tmp_path, call, message):
     with Node(tmp_path) as node, pytest.raises(UsageError, match=message):
         call(node)
+
+
+def test_a_restored_home_that_has_published_as_far_as_its_peer_learns_of_the_fork(nodes, tmp_path):
+    hub, edge = nodes("hub"), nodes("edge")
+    hub.follow(author=edge.ssb_id)
+    edge.publish(POST)
+    edge.close()
+    shutil.copytree(tmp_path / "edge", tmp_path / "backup")
+    edge, restored = nodes("edge"), nodes("backup")
+    edge.publish(POST)
+    edge.sync(hub.ssb_address)
+    restored.publish({"type": "vote"})
+    with pytest.raises(SyncError, match="own SSB feed has forked"):
+        restored.sync(hub.ssb_address)
+
+
+def test_recovery_takes_the_feed_from_a_peer_that_no_longer_follows_it(nodes, tmp_path):
+    old, stranger, behind, former = map(nodes, ["old", "stranger", "behind", "former"])
+    for hub in (behind, former):
+        hub.follow(author=old.ssb_id)
+        old.publish(POST)
+        old.sync(hub.ssb_address)
+    former.unfollow(author=old.ssb_id)
+    with Node(tmp_path / "new", key=tmp_path / "old/key", ssb_cap=CAP) as new:
+        new.add_pub(stranger.ssb_address)
+        with pytest.raises(SyncError, match="still refuses"):
+            new.recover(former.ssb_address)
+        assert ids_in(new, old.ssb_id) == ids_in(old, old.ssb_id)
+        assert new.recover(behind.ssb_address).complete
+
+
+def test_a_node_that_serves_only_native_peers_takes_up_a_new_pub(nodes, tmp_path):
+    pub = nodes("pub")
+    published = pub.publish(POST)
+    with (
+        Node(tmp_path / "home", listen="127.0.0.1:0") as served,
+        Node(tmp_path / "home", ssb_cap=CAP) as other,
+    ):
+        other.follow(author=pub.ssb_id)
+        other.add_pub(pub.ssb_address)
+        eventually(lambda: ids_in(served, pub.ssb_id) == [published], 10)

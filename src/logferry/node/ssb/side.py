@@ -1,14 +1,16 @@
 """What `Node` does as an SSB peer. Its links have a thread of their own, started on first use."""
 
 import ipaddress
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING
 
-from logferry.errors import UsageError
+from logferry.errors import HomeError, UsageError
 from logferry.formats.ssb import ids
+from logferry.node import bell
 from logferry.node.address import Address
 from logferry.node.home import Home
 from logferry.node.results import SyncResult
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from logferry.node.background import NetworkThread
     from logferry.node.ssb.network import SsbNetwork
 
+logger = logging.getLogger("logferry")
+
 
 class SsbSide:
     def __init__(self, home: Home) -> None:
@@ -29,6 +33,8 @@ class SsbSide:
         self._is_cap_given = self._is_serving = False
         self._thread: NetworkThread[SsbNetwork] | None = None
         self._lock = threading.Lock()
+        self._lookout: threading.Thread | None = None
+        self._closing = threading.Event()
 
     def start(self, listen: str | None, cap: str | None, announces: bool, is_serving: bool) -> None:
         self._cap, self._is_cap_given = parse_cap(cap), cap is not None
@@ -41,9 +47,15 @@ class SsbSide:
         if address:
             self.bound = self._network().submit(lambda network: network.listen(address, announces)).result()
         if self._is_serving and (address or self.pubs()):
-            self._network().submit(lambda network: network.serve()).result()
+            self._serve()
+        elif self._is_serving:
+            self._lookout = threading.Thread(target=self._await_a_pub, name="logferry-pubs", daemon=True)
+            self._lookout.start()
 
     def close(self) -> None:
+        self._closing.set()
+        if self._lookout:
+            self._lookout.join()
         with self._lock:
             thread, self._thread = self._thread, None
         if thread:
@@ -76,13 +88,26 @@ class SsbSide:
         with self._home.writing() as store:
             store.ssb_peers.add_pub(Pub(address.key, str(address), self._cap))
         if self._is_serving:
-            self._network().submit(lambda network: network.serve()).result()
+            self._serve()
         return str(address)
 
     def remove_pub(self, text: str) -> bool:
         key = ids.parse_feed_id(text) if ids.looks_like_feed_id(text) else parse_invite(text)[0].key
         with self._home.writing() as store:
             return store.ssb_peers.remove_pub(key)
+
+    def _serve(self) -> None:
+        self._network().submit(lambda network: network.serve()).result()
+
+    def _await_a_pub(self) -> None:
+        """By polling, so that a hub without SSB pays nothing for each of its commits."""
+        while not self._closing.wait(bell.POLL_SECONDS):
+            try:
+                if self.pubs():
+                    self._serve()
+                    return
+            except HomeError as error:
+                logger.warning("%s", error)
 
     def _network(self) -> "NetworkThread[SsbNetwork]":
         from logferry.node.background import NetworkThread
