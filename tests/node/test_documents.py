@@ -4,13 +4,15 @@ import asyncio
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from logferry import AsyncNode, InputError, Node, UsageError
 from logferry.formats.p2panda import authoring, entries, operations, records
 from logferry.lake.bundles import p2panda_import
+from logferry.node import documents
+from logferry.store import Store
 
 from support.commands import Cli, eventually, json_lines
 from support.p2panda import Replica, expected_fields, line_of, vectors
@@ -57,6 +59,41 @@ def test_a_document_is_created_updated_listed_and_deleted(node):
     assert list(alice.documents(notes, deleted=True)) == sorted([updated, gone], key=lambda each: each.id)
     assert alice.document("0020" + "00" * 32) is None
     assert [follow["topic"] for follow in alice.status()["follows"]] == [notes]
+
+
+def test_an_edit_does_not_read_the_whole_history_again(node, monkeypatch):
+    alice = node()
+    note = alice.create_document(alice.define_schema("note", NOTE), {"title": "", "n": 0})
+    for n in range(100):
+        alice.update_document(note.id, {"n": n})
+    alice.document(note.id)
+    decoded, decode = [], records.decode
+    monkeypatch.setattr(records, "decode", lambda *both: decoded.append(both) or decode(*both))
+    assert alice.update_document(note.id, {"title": "new"}) == alice.document(note.id)
+    assert len(decoded) < 10
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_kept_view_equals_a_fresh_one_through_merges_rollbacks_and_forks(node, load, monkeypatch, seed):
+    monkeypatch.setattr("logferry.store.views._SHORTEST_KEPT", 1)
+    chance, holder, first = random.Random(seed), node(), Replica("first")
+    note = first.create(first.define(), title="", n=0)
+    writers = [first, Replica("second", first.records()), Replica("first", first.records())]
+    for step in range(24):
+        writer = chance.choice(writers[: 2 if step < 20 else 3])  # the last forks the first's log
+        for record in chance.choice(writers[:2]).records() if step < 20 and chance.random() < 0.7 else ():
+            writer.add(record)
+        writer.update(note, **chance.choice([{"n": step}, {"title": str(step)}]))
+        load(holder, map(line_of, writer.records()))
+        with suppress(KeyError), holder._home.writing() as store:
+            if view := store.documents.view(note):
+                documents._publish(
+                    holder._home, store, authoring.update(first.schema(view.schema_id), view, {"n": -1})
+                )
+                store.documents.view(note)
+            raise KeyError
+        with holder._home.writing() as store, closing(Store(store.home)) as fresh:
+            assert store.documents.view(note) == fresh.documents.view(note)
 
 
 def test_relations_are_written_and_read_as_text(node):

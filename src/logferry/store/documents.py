@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from logferry.formats.bamboo import Entry, LogKey
 from logferry.formats.p2panda import operations, records
 from logferry.formats.p2panda.definitions import find_schema
-from logferry.formats.p2panda.documents import Document, reduce
+from logferry.formats.p2panda.documents import Document, extend, reduce
 from logferry.formats.p2panda.operations import Operation
 from logferry.formats.p2panda.records import Record
 from logferry.formats.p2panda.schemas import Schema
 from logferry.formats.p2panda.validation import Place
 from logferry.store.foreign import ForeignLog, ForeignLogs
 from logferry.store.logs import unsigned
+from logferry.store.views import KeptView, KeptViews
 
 _OPERATIONS = "operations CROSS JOIN logs ON logs.id = operations.log"
 _CONTENT = "CROSS JOIN entries ON entries.log = logs.id CROSS JOIN payloads USING (arrival)"
@@ -23,6 +24,7 @@ class Documents:
     def __init__(self, db: sqlite3.Connection, logs: ForeignLogs[Entry]) -> None:
         self._db = db
         self._logs = logs
+        self._kept = KeptViews()
 
     def add(self, log: ForeignLog, record: Record, document_id: bytes) -> None:
         self._db.execute(
@@ -55,7 +57,15 @@ class Documents:
 
     def view(self, document_id: bytes) -> Document | None:
         """None if it is not held, if its create does not fit its schema, or if a fork withholds that."""
-        return next(iter(reduce(self._operations(document_id), self.schema)), None)
+        query = f"SELECT logs.id FROM {_OPERATIONS} WHERE document = ? AND seq = 1"
+        logs = [self._logs.by_id(log) for (log,) in self._db.execute(query, (document_id,)).fetchall()]
+        schema = self.schema(logs[0].name.topic) if logs else None
+        kept, is_whole = self._kept.take(document_id), all(log.fork is None for log in logs)
+        document = self._extended(kept, logs) if kept and is_whole and kept.schema == schema else None
+        document = document or next(iter(reduce(self._operations(document_id), lambda _: schema)), None)
+        if document and is_whole:
+            self._kept.keep(KeptView(document, schema, {log.name.key: log.height for log in logs}))
+        return document
 
     def views(self, schema: str, after: bytes, limit: int) -> Iterator[tuple[bytes, Document | None]]:
         """A schema's documents, in order of id."""
@@ -66,6 +76,18 @@ class Documents:
 
     def note_created(self, record: Record) -> None:
         self._db.execute("INSERT INTO documents VALUES (?, ?)", (record.operation.schema_id, record.id))
+
+    def _extended(self, kept: KeptView, logs: list[ForeignLog]) -> Document | None:
+        if not all(map(self.place_of, kept.document.view_id)):  # it was rolled back
+            return None
+        query = "SELECT arrival, entry, data FROM entries CROSS JOIN payloads USING (arrival) WHERE log = ? AND seq > ?"
+        rows = (
+            row
+            for log in logs
+            for row in self._db.execute(query, (log.id, kept.heights.get(log.name.key, 0)))
+        )
+        later = (records.decode(entry, payload) for _, entry, payload in sorted(rows))
+        return extend(kept.document, {record.id: record.operation for record in later}, kept.schema)
 
     def _operations(self, document_id: bytes) -> dict[bytes, Operation]:
         rows = self._db.execute(

@@ -47,6 +47,20 @@ def reduce(
     return [_apply(order, operations) for order in orders if order]
 
 
+def extend(document: Document, later: Mapping[bytes, Operation], schema: Schema | None) -> Document | None:
+    """What `reduce` would now give, if `later` are, in order, updates that each build on all before. Else None."""
+    if document.fields is None:
+        return None
+    view_id, fields = document.view_id, dict(document.fields)
+    for own_id, operation in later.items():
+        is_next = (operation.action, operation.schema_id) == (Action.UPDATE, document.schema_id)
+        if not is_next or operation.previous != view_id or (schema and schema.objection(operation)):
+            return None
+        view_id = (own_id,)
+        fields.update(operation.fields)
+    return document._replace(view_id=view_id, fields=fields, order=document.order + tuple(later))
+
+
 def view_at(view_id: ViewId, lookup: Lookup, schema_of: Callable[[str], Schema | None]) -> Document | None:
     """A document as it was at `view_id`. None if some of its history is not held, or is not one document's."""
     history: dict[bytes, Operation] = {}
