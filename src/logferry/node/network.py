@@ -3,53 +3,43 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from logferry.errors import HomeError, PeerError, SetupError
+from logferry.errors import HomeError, PeerError
 from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import Changes, Position, current_position, read_changes
 from logferry.mesh.context import LinkOptions, Report
 from logferry.mesh.link import Link
-from logferry.node import bell, tasks
+from logferry.node import bell
 from logferry.node.address import Address
 from logferry.node.connection import Connection
+from logferry.node.endpoint import CONNECT_SECONDS, Endpoint, cause_of
 from logferry.node.home import Home
 from logferry.node.meshing import Meshing
 from logferry.node.ticket import Ticket
-from logferry.node.workers import Workers
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 
 MAX_CONNECTIONS = 900  # under the usual limit of 1,024 open files
-CONNECT_SECONDS = 10.0
 
 logger = logging.getLogger("logferry")
 
 
-class Network:
+class Network(Endpoint[Connection]):
     def __init__(self, home: Home, options: LinkOptions) -> None:
-        self._home = home
+        super().__init__(home)
         self._options = options
-        self._loop = asyncio.get_running_loop()
-        self._workers = Workers(home)
         self._catalog = Catalog(home.key.public)
         self._suppliers: Suppliers[Any, LogName] = Suppliers()
-        self._connections: set[Connection] = set()
         self._accepted: set[Connection] = set()
         self._meshing: Meshing | None = None
-        self._server: asyncio.Server | None = None
-        self._tasks: dict[object, asyncio.Task[None]] = {}
 
     async def listen(self, address: Address, advertised: Address | None) -> Address:
         meshing = self._mesh()
-        try:
-            self._server = await self._loop.create_server(self._accept, *address, backlog=MAX_CONNECTIONS)
-        except (OSError, UnicodeError) as error:
-            raise SetupError(f"cannot listen on {address}: {cause_of(error)}") from error
-        bound = Address(*self._server.sockets[0].getsockname()[:2])
+        bound = await self._listen(self._accept, address, MAX_CONNECTIONS)
         await meshing.serve(bound, advertised)
         return bound
 
@@ -85,16 +75,7 @@ class Network:
         return link.report
 
     async def close(self) -> None:
-        if self._server:
-            self._server.close()
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
-        while self._connections:
-            for connection in self._connections:
-                connection.close("its node is shutting down")
-            await asyncio.wait([connection.finished for connection in self._connections])
-        await asyncio.to_thread(self._workers.close)
+        await self._shut_down("its node is shutting down")
 
     def _mesh(self) -> Meshing:
         if self._meshing is None:
@@ -103,17 +84,9 @@ class Network:
             self._start(Meshing, self._meshing.run)
         return self._meshing
 
-    def _start(self, name: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        if name not in self._tasks:
-            self._tasks[name] = tasks.start(work())
-
     def _connection(self, handshake: ClientHandshake | ServerHandshake, options: LinkOptions) -> Connection:
-        connection = Connection(
-            Link(self._catalog, self._suppliers, handshake, options, self._loop.time()), self._workers
-        )
-        self._connections.add(connection)
-        connection.finished.add_done_callback(lambda _: self._connections.discard(connection))
-        return connection
+        link = Link(self._catalog, self._suppliers, handshake, options, self._loop.time())
+        return self._keep(Connection(link, self._workers))
 
     def _accept(self) -> Connection:
         handshake = ServerHandshake(self._home.config.network, self._home.key, os.urandom(32))
@@ -188,13 +161,6 @@ class Network:
                 connection.drive(connection.link.interests_changed)
             if changes.logs:
                 connection.drive(partial(connection.link.logs_changed, changes.logs))
-
-
-def cause_of(error: OSError | UnicodeError) -> str:
-    if isinstance(error, TimeoutError):
-        return f"no answer in {CONNECT_SECONDS:.0f} seconds"
-    number = getattr(error, "errno", None) or 0
-    return os.strerror(number).lower() if number > 0 else str(error)
 
 
 def _log_end(connection: Connection) -> None:

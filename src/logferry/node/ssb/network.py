@@ -4,10 +4,9 @@ import asyncio
 import logging
 import os
 import random
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any
 
 from logferry.errors import HomeError, PeerError, SetupError
 from logferry.formats.keys import KeyPair
@@ -20,12 +19,11 @@ from logferry.mesh.ssb.swarm import MAX_FEEDS, Swarm, View
 from logferry.node import bell
 from logferry.node.address import Address
 from logferry.node.connection import Driver
+from logferry.node.endpoint import CONNECT_SECONDS, Endpoint, cause_of
 from logferry.node.home import Home
-from logferry.node.network import CONNECT_SECONDS, cause_of
 from logferry.node.ssb import restarts
 from logferry.node.ssb.addresses import SsbAddress
 from logferry.node.ssb.lan import Lan
-from logferry.node.workers import Workers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 from logferry.store import Store
 from logferry.store.ssb_peers import Pub
@@ -48,27 +46,18 @@ class SsbConnection(Driver[SsbLink]):
             (self._transport.resume_reading if self.link.wants_input else self._transport.pause_reading)()
 
 
-class SsbNetwork:
+class SsbNetwork(Endpoint[SsbConnection]):
     def __init__(self, home: Home, cap: bytes) -> None:
-        self._home = home
+        super().__init__(home)
         self._cap = cap
-        self._loop = asyncio.get_running_loop()
-        self._workers = Workers(home)
         self._swarm = Swarm(home.key.public)
-        self._connections: dict[SsbConnection, None] = {}  # oldest first
-        self._server: asyncio.Server | None = None
-        self._tasks: dict[object, asyncio.Task[None]] = {}
         self._pubs: set[Pub] | None = None  # those being dialled, once the node serves
         self._neighbours: set[str] = set()
         self._has_warned = False
 
     async def listen(self, address: Address, announces: bool) -> SsbAddress:
         await self._refresh()  # so that the first handshake knows whom we block
-        try:
-            self._server = await self._loop.create_server(self._accept, *address)
-            bound = SsbAddress(Address(*self._server.sockets[0].getsockname()[:2]), self._swarm.own)
-        except (OSError, UnicodeError) as error:
-            raise SetupError(f"cannot listen on {address}: {cause_of(error)}") from error
+        bound = SsbAddress(await self._listen(self._accept, address, MAX_CONNECTIONS), self._swarm.own)
         if announces:
             try:
                 self._start(Lan, Lan(bound, self._heard_on_lan).run)
@@ -97,17 +86,7 @@ class SsbNetwork:
         return await self._run(address, self._cap, KeyPair(seed), role, lambda _: None, None)
 
     async def close(self) -> None:
-        if self._server:
-            self._server.close()
-        tasks = list(self._tasks.values())
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        while self._connections:
-            for connection in self._connections:
-                connection.close(None)
-            await asyncio.wait([connection.finished for connection in self._connections])
-        await asyncio.to_thread(self._workers.close)
+        await self._shut_down(None)
         with suppress(HomeError):
             await asyncio.to_thread(restarts.note_clean_stop, self._home)
 
@@ -139,29 +118,19 @@ class SsbNetwork:
             link.report.problems.append(f"{connection}: {link.failure or 'the peer closed the connection'}")
         return link.report
 
-    def _start(self, name: object, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        if name not in self._tasks or self._tasks[name].done() or self._tasks[name].cancelling():
-            self._tasks[name] = asyncio.create_task(work())
-
     def _connection(
         self, handshake: ClientHandshake | ServerHandshake, role: Callable[[Context], Role]
     ) -> SsbConnection:
-        connection = SsbConnection(
-            SsbLink(handshake, role, self._swarm.refuses, self._loop.time()), self._workers
-        )
-        self._connections[connection] = None
-        connection.finished.add_done_callback(lambda _: self._connections.pop(connection))
-        return connection
+        link = SsbLink(handshake, role, self._swarm.refuses, self._loop.time())
+        return self._keep(SsbConnection(link, self._workers))
 
     def _accept(self) -> SsbConnection:
         handshake = ServerHandshake(self._cap, self._home.key, os.urandom(32))
         connection = self._connection(handshake, partial(Replication, self._swarm, False, True))
         connection.on_progress = _MethodLog(connection)
         connection.finished.add_done_callback(lambda _: _log_end(connection))
-        if (
-            len(others := [other for other in self._connections if not other.link.is_closed])
-            > MAX_CONNECTIONS
-        ):
+        others = [other for other in self._connections if not other.link.is_closed]
+        if len(others) > MAX_CONNECTIONS:
             oldest_stranger = next(other for other in others if not other.link.peer)  # at worst, the new one
             oldest_stranger.close(f"there are over {MAX_CONNECTIONS} SSB connections")
         return connection

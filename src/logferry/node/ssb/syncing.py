@@ -9,10 +9,11 @@ from logferry.errors import PeerError
 from logferry.formats.ssb import ids
 from logferry.mesh.ssb.context import SsbReport
 from logferry.node.home import Home
-from logferry.node.results import Fork, SyncError, SyncResult
+from logferry.node.results import SyncError, SyncResult
 from logferry.node.ssb import feeds
 from logferry.node.ssb.addresses import SsbAddress
 from logferry.node.ssb.network import SsbNetwork
+from logferry.node.syncing import result_of
 
 logger = logging.getLogger("logferry")
 
@@ -48,17 +49,6 @@ async def redeem(home: Home, address: SsbAddress, seed: bytes, network: SsbNetwo
 
 
 def _result(report: SsbReport) -> SyncResult:
-    return SyncResult(
-        received=report.received,
-        sent=report.sent,
-        expected=max(report.expected, report.received + report.sent),
-        bytes_in=report.bytes_in,
-        bytes_out=report.bytes_out,
-        complete=report.is_complete,
-        forks=tuple(
-            Fork(author=ids.feed_id(name.author), topic="", generation=0, seq=seq)
-            for name, seq in report.forks.items()
-        ),
-        problems=tuple(report.problems),
-        method=report.method,
-    )
+    result = result_of(report)
+    forks = tuple(replace(fork, author=ids.feed_id(bytes.fromhex(fork.author))) for fork in result.forks)
+    return replace(result, forks=forks, method=report.method)
