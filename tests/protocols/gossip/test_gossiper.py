@@ -1,6 +1,7 @@
 """One gossiper, spoken to by hand."""
 
 from random import Random
+from zlib import crc32
 
 import pytest
 from hypothesis import given
@@ -67,7 +68,7 @@ def test_a_request_gets_a_delta_even_if_empty_and_a_digest_that_starts_with_what
 
 
 def test_a_response_gets_a_delta_and_no_digest():
-    assert Probe().digest({"us": 0}, RESPONSE) == [codec.Delta([("us", b"hb", b"\0", 1)])]
+    assert Probe().digest({"us": 0}, RESPONSE) == [codec.Delta([("us", b"hb", b"\xec\xbb", 1)])]
 
 
 def test_digests_are_shuffled_and_cut_to_the_limit():
@@ -139,6 +140,14 @@ def test_a_silent_peer_is_asked_when_critical_then_down_unlisted_removed_and_not
     assert probe.node.members["x"].status is Status.UP
 
 
+def test_a_late_delta_that_skips_entries_is_noticed():
+    probe, checksum = Probe(), crc32((5).to_bytes(16)).to_bytes(4)[:2]
+    probe.learn(("x", b"hb", checksum, 9))
+    assert probe.node.members["x"].version == 0
+    probe.delta(("x", b"k", b"v", 5), ("x", b"hb", checksum, 9))
+    assert (probe.node.members["x"].version, probe.changes()) == (9, [("x", b"k", b"v")])
+
+
 def test_our_own_pause_convicts_nobody():
     probe = Probe()
     probe.digest({"a": 1})
@@ -149,7 +158,7 @@ def test_our_own_pause_convicts_nobody():
 def test_a_digest_that_is_ahead_of_us_starts_a_new_generation():
     probe = Probe()
     probe.node.set(b"k", b"v")
-    assert probe.digest({"us": 50})[0].updates[-1] == ("us", b"k", b"v", 50 + 2**32 + 2)
+    assert probe.digest({"us": 50})[0].updates[-1] == ("us", b"k", b"v", 50 + 2**32 + 1)
     assert probe.node.take_events() == [events.NewGeneration("us", 50 + 2**32)]
     probe.digest({"us": 2**64 - 1})
     assert probe.node.take_events() == []

@@ -121,7 +121,7 @@ class Gossiper:
         members, interval = self._members, self._settings.interval
         self.deadline = max(self.deadline + interval, now + interval / 2)
         members.round += 1
-        members.own.put(HEARTBEAT, b"\0", members.own.version + 1)
+        members.own.put(HEARTBEAT, members.own.checksum(), members.own.version + 1)
         self._replies.clear()
         living = [member for member in members.others.values() if member.status is not Status.DOWN]
         oldest_news = members.round - (len(living) + 1).bit_length()
@@ -212,7 +212,9 @@ class Gossiper:
 
     def _begin_generation(self, generation: int) -> None:
         own = self._members.own
-        values = {key: value for key, (value, _) in own.entries.items() if value and key != ID}
+        values = {
+            key: value for key, (value, _) in own.entries.items() if value and key not in (ID, HEARTBEAT)
+        }
         own.entries, own.version = {}, generation
         if self._key:
             own.put(ID, claim(self._key, own.address, generation, self._dial_address), generation)

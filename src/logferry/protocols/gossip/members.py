@@ -1,6 +1,7 @@
 """All that a node knows of its cluster, and the rules by which that changes."""
 
 from enum import StrEnum
+from zlib import crc32
 
 from logferry.protocols.gossip import events
 from logferry.protocols.gossip.codec import Update
@@ -44,6 +45,11 @@ class Member:
     def get(self, key: bytes) -> bytes:
         """Empty if it is absent or deleted."""
         return self.entries.get(key, (b"", 0))[0]
+
+    def checksum(self) -> bytes:
+        """Of all that a heartbeat comes after, and so the heartbeat's value."""
+        total = sum(version for key, (_, version) in self.entries.items() if key != HEARTBEAT)
+        return crc32(total.to_bytes(16)).to_bytes(4)[:2]
 
     def put(self, key: bytes, value: bytes, version: int) -> None:
         self.entries.pop(key, None)
@@ -98,6 +104,9 @@ class Members:
             self.mark_news(address)
             if value != old_value:
                 self.events.append(events.Changed(address, key, value))
+        elif len(value) == 2 and version == member.version and value != member.checksum():
+            # A delta does not say where it starts, so one meant for our last run can skip entries for good.
+            member.entries, member.version = {}, 0
         if key == ID:
             self._identify(member, read_claim(address, value))
 
