@@ -121,6 +121,20 @@ def test_each_feed_times_out_by_itself_and_suppliers_take_turns():
     assert suppliers == ["c", "c", "a"]
 
 
+def test_peers_that_claim_much_and_send_nothing_cost_a_proven_supplier_one_timeout():
+    tree = tree_with("abcd")
+    for peer, seq in zip("abcd", (1, 99, 99, 99), strict=True):
+        say(tree, peer, seq)
+    for seq, start in [(1, 0), (2, 500), (3, 1000)]:
+        say(tree, "a", seq, now=start)
+        tree.tick(start + 3 * (seq > 1))
+        assert tree.supplier("feed") == "a"
+        tree.receive_message("a", "feed", seq, start + 3)
+        tree.appended("feed", seq, start + 3)
+        while tree.deadline < start + 500:
+            tree.tick(tree.deadline)
+
+
 def test_a_quiet_supplier_is_kept():
     tree = tree_with("ab")
     say(tree, "a", 1)

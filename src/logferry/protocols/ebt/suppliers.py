@@ -27,6 +27,8 @@ class _Branch(Generic[P]):
     deadline: float = inf
     timer: float = inf  # when its earliest timer fires
     stalls: int = 0  # since the last delivery
+    proven: P | None = None  # who made that delivery
+    is_proven_level: bool = False  # it has sent all that it had
 
 
 class Suppliers(Generic[P, F]):
@@ -52,28 +54,37 @@ class Suppliers(Generic[P, F]):
     def ahead(self, peer: P, feed: F, now: float) -> bool:
         """The peer has something that we lack. True if it is the supplier; otherwise a `Switch` may follow."""
         branch = self._branches.setdefault(feed, _Branch(peer))
+        is_back = branch.is_proven_level and branch.proven == peer
+        branch.is_proven_level &= not is_back
         if branch.supplier != peer:
             branch.rivals[peer] = None
             if branch.deadline == inf:
                 self._restart_timer(feed, branch, now)
+            if is_back:  # or it would wait its turn behind every peer that claims much and sends nothing
+                branch.rivals = {peer: None} | branch.rivals
+                branch.deadline = min(branch.deadline, now + self.timeout)
+                self._set_timer(feed, branch)
         return branch.supplier == peer
 
     def level(self, peer: P, feed: F) -> None:
         """We now hold all that the peer has. A supplier stays one."""
         if branch := self._branches.get(feed):
             branch.rivals.pop(peer, None)
+            branch.is_proven_level |= branch.proven == peer
             if not branch.rivals:
                 branch.deadline = inf
 
     def delivered(self, peer: P, feed: F, now: float) -> None:
         if (branch := self._branches.get(feed)) and branch.supplier == peer:
-            branch.stalls = 0
+            branch.stalls, branch.proven, branch.is_proven_level = 0, peer, False
             self._restart_timer(feed, branch, now)
 
     def leave(self, peer: P, feed: F, now: float) -> None:
         """The peer has gone, or is no longer asked for this feed. A rival takes its place at once."""
         self.level(peer, feed)
-        if (branch := self._branches.get(feed)) and branch.supplier == peer:
+        if (branch := self._branches.get(feed)) and branch.proven == peer:
+            branch.proven, branch.is_proven_level = None, False
+        if branch and branch.supplier == peer:
             if branch.rivals:
                 self._promote(feed, branch, now)
             else:
