@@ -69,7 +69,8 @@ class HistoryServer:
             self._ready.update(self._live.get(feed, {}))
 
     def came_from_peer(self, feed: bytes, seq: int) -> None:
-        """So it is not sent back."""
+        """So it is not sent back, and the peer is known to hold it."""
+        self.stated[feed] = max(seq, self.stated.get(feed, 0))
         for stream in self._live.get(feed, ()):
             if (cursor := self._cursors[stream]).next == seq < cursor.last:
                 cursor.next += 1
