@@ -54,6 +54,11 @@ def test_a_slower_link_shows_in_the_delivery_times_and_the_plot(tmp_path):
     assert "20 deliveries" in "".join(ElementTree.parse(tmp_path / "p.svg").getroot().itertext())
 
 
+def test_an_entry_crosses_a_link_that_takes_minutes_over_it():
+    plan = scenario(0, nodes=2, faults="none", seconds=2, appends=1, entry_bytes=100_000, link_kbps=8, loss=0)
+    assert World(plan).run().converged
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"), [(["--nodes", 5000], "2 to 1,024"), (["--faults", "flood"], "not a fault")]
 )

@@ -150,7 +150,8 @@ class Exchange:
         if is_writable and not self._comparison.is_running:
             self._announcer.advance()
         self._p2panda.advance(is_writable)
-        if self._puller.has_room and self._p2panda.has_room and self._their_notes_credit <= NOTES_WINDOW // 2:
+        is_credit_due = session.owes_word or self._their_notes_credit <= NOTES_WINDOW // 2
+        if self._puller.has_room and self._p2panda.has_room and is_credit_due:
             session.mux.grant(NOTES, NOTES_WINDOW - self._their_notes_credit)
             self._their_notes_credit = NOTES_WINDOW
         if not link.options.is_live and not self._we_settled:

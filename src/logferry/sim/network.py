@@ -11,6 +11,7 @@ from logferry.sim.clock import Clock
 _SEGMENT_BYTES = 1400
 _RESEND_SECONDS = 0.2
 _LARGEST_READ = 64 << 10
+_LONGEST_READ_SECONDS = 2
 
 
 class Conditions(NamedTuple):
@@ -60,9 +61,13 @@ class Pipe:
         network = self._network
         network.stream_bytes += len(data)
         network.record(*self._ends, data)
-        start = 0
+        # On a slow link bytes trickle in. One late lump would look like silence.
+        start, most = (
+            0,
+            min(_LARGEST_READ, round(_LONGEST_READ_SECONDS * network.conditions.bytes_per_second)),
+        )
         while True:
-            size = network.random.choice([_LARGEST_READ, _LARGEST_READ, network.random.randrange(1, 3000)])
+            size = min(most, network.random.choice([most, most, network.random.randrange(1, 3000)]))
             self._queue(data[start : start + size])
             if (start := start + size) >= len(data):
                 return

@@ -67,11 +67,11 @@ def scenario(
         ("appends", appends, 0, MAX_APPENDS),
         ("entry bytes", entry_bytes, 0, MAX_INLINE_BYTES),
         ("delay", delay_ms, 0, 2000),
-        ("link speed", link_kbps, 1, 1e8),
+        ("link speed", link_kbps, 1, 10**8),
         ("loss", loss, 0, 0.5),
     ]:
         if value is not None and not low <= value <= high:
-            raise UsageError(f"{what} must be from {low:,g} to {high:,g}")
+            raise UsageError(f"{what} must be from {low:,} to {high:,}")
     conditions = Conditions(
         (picked[1] if delay_ms is None else delay_ms) / 1000,
         (picked[2] if link_kbps is None else link_kbps) * 125,

@@ -11,6 +11,7 @@ from logferry.protocols.bamboo.terms import Setup
 CONTROL, DATA = 0, 1
 DATA_WINDOW = 1 << 20
 PING_SECONDS = 30.0  # of silence, before a ping; as long again, and the peer is taken for dead
+_MUTE_SECONDS = 10.0
 
 
 class Session(Endpoint):
@@ -36,11 +37,17 @@ class Session(Endpoint):
         self._their_data_credit = 0
         self._heard_at = now
         self._has_pinged = False
+        self._mute_since: float | None = None  # when the first bytes came since we last sent any
         self._awaiting_control_since: float | None = None
 
     @property
     def deadline(self) -> float:
         return self._heard_at + self.ping_seconds * (1 + self._has_pinged)
+
+    @property
+    def owes_word(self) -> bool:
+        """Bytes have long been trickling in. The peer's pings wait behind them, so credit must show that we live."""
+        return self._mute_since is not None and self._heard_at >= self._mute_since + _MUTE_SECONDS
 
     @property
     def backlog(self) -> int:
@@ -50,6 +57,7 @@ class Session(Endpoint):
     def receive(self, data: bytes, now: float) -> list[bymux.Event]:
         """Returns what bymux reports beyond the bytes of the two channels."""
         self._heard_at, self._has_pinged = now, False
+        self._mute_since = now if self._mute_since is None else self._mute_since
         self._check_wait_for_control(now)
         others = []
         for event in self.mux.receive(self._after_setup(data)):
@@ -76,13 +84,15 @@ class Session(Endpoint):
     def data_to_send(self) -> bytes:
         undecoded = 0 if self.receiver.is_starved else self.receiver.buffered
         room = DATA_WINDOW - self._their_data_credit - undecoded
-        if room >= DATA_WINDOW // 4:
+        if room >= (1 if self.owes_word else DATA_WINDOW // 4):
             self._their_data_credit += room
             self.mux.grant(DATA, room)
         for stream, data in ((CONTROL, self.control_to_send()), (DATA, self.sender.writer.take())):
             if data:
                 self.mux.write(stream, data)
         data, self._setup_out = self._setup_out + self.mux.data_to_send(), b""
+        if data:
+            self._mute_since = None
         return data
 
     def _after_setup(self, data: bytes) -> bytes:
