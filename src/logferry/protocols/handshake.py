@@ -49,7 +49,18 @@ def _unbox(key: bytes, box: bytes, rule: str, detail: str) -> bytes:
         raise Violation(rule, detail) from None
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What a user calls these things, for errors."""
+
+    address: str = "ticket"
+    network: str = "network secret"
+    peer: str = "a logferry node"
+
+
 class _Handshake:
+    terms = Terms()
+
     def __init__(self, network_key: bytes, identity: KeyPair, ephemeral_seed: bytes) -> None:
         self.keys: SessionKeys | None = None
         self._network_key = _checked("network key", network_key)
@@ -93,7 +104,8 @@ class _Handshake:
         mac, ephemeral = hello[:32], hello[32:]
         if not hmac.compare_digest(mac, self._mac(ephemeral)):
             raise Violation(
-                "handshake-wrong-network", "the peer has another network secret, or is not a logferry node"
+                "handshake-wrong-network",
+                f"the peer has another {self.terms.network}, or is not {self.terms.peer}",
             )
         self._ab = bindings.crypto_scalarmult(self._ephemeral_scalar, ephemeral)
         self._peer_ephemeral = ephemeral
@@ -143,11 +155,11 @@ class ClientHandshake(_Handshake):
         if self._proof:
             return (
                 "the node hung up during the handshake: "
-                "it has another key than the ticket names, or it refused our key"
+                f"it has another key than the {self.terms.address} names, or it refused our key"
             )
         return (
             "the other end hung up at the start of the handshake: "
-            "the ticket has the wrong network secret, or that is not a logferry node"
+            f"the {self.terms.address} has the wrong {self.terms.network}, or that is not {self.terms.peer}"
         )
 
     def _on_hello(self, hello: bytes) -> None:
@@ -158,7 +170,7 @@ class ClientHandshake(_Handshake):
         self._outgoing += bindings.crypto_secretbox_easy(self._proof, _ZERO_NONCE, _hash(secrets))
 
     def _on_proof(self, box: bytes) -> None:
-        detail = "the node could not prove that it has the key that the ticket names"
+        detail = f"the node could not prove that it has the key that the {self.terms.address} names"
         signature = _unbox(self._final_key, box, "handshake-bad-server-proof", detail)
         self._check_signature(self._server_key, self._proof, signature)
         self._finish(self._server_key, self._final_key)
@@ -180,7 +192,7 @@ class ServerHandshake(_Handshake):
         if self.keys:
             return "the peer closed the connection"
         if self._peer_ephemeral:
-            return "the peer knows the network secret, but hung up before it said who it is"
+            return f"the peer knows the {self.terms.network}, but hung up before it said who it is"
         return "the other end hung up without a handshake: it may be a port scan or a health check"
 
     def _on_hello(self, hello: bytes) -> None:
@@ -189,7 +201,7 @@ class ServerHandshake(_Handshake):
 
     def _on_proof(self, box: bytes) -> None:
         secrets = self._network_key + self._ab + self._with_own_identity()
-        detail = "the peer dialled another key than this node's: its ticket may be out of date"
+        detail = f"the peer dialled another key than this node's: its {self.terms.address} may be out of date"
         proof = _unbox(_hash(secrets), box, "handshake-wrong-server", detail)
         signature, client = proof[:SIGNATURE_BYTES], proof[SIGNATURE_BYTES:]
         self._check_signature(client, self._identity.public, signature)

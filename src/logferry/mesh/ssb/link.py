@@ -8,12 +8,14 @@ from logferry.errors import LogferryError, PeerError
 from logferry.mesh.jobs import Job
 from logferry.mesh.ssb.context import Context
 from logferry.protocols.boxstream import BoxStream
-from logferry.protocols.handshake import ClientHandshake, ServerHandshake, SessionKeys
+from logferry.protocols.handshake import ClientHandshake, ServerHandshake, SessionKeys, Terms
 from logferry.protocols.ssb.muxrpc import Event
 
 HANDSHAKE_SECONDS = 15.0
 PING_SECONDS = 60.0
 SILENCE_SECONDS = 120.0  # for a peer that says nothing, or reads nothing
+
+_TERMS = Terms("address", "network (see --ssb-cap)", "an SSB peer")
 
 
 class Role(Protocol):
@@ -46,7 +48,7 @@ class SsbLink:
         self.peer: bytes | None = None
         self.is_closed = False
         self.failure: str | None = None
-        self._handshake = handshake
+        self._handshake, handshake.terms = handshake, _TERMS
         self._make_role = make_role
         self._refuses = refuses
         self._secured: tuple[BoxStream, Role] | None = None
