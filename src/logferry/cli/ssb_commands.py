@@ -2,8 +2,10 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -77,8 +79,16 @@ def _piped() -> Iterator[Any]:
             yield _content(line, f"line {number}")
 
 
+def _object(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"nothing was published: {name} has the key {key[:80]!r} twice")
+    return fields
+
+
 def _content(text: str | bytes, name: str) -> Any:
     try:
-        return json.loads(text.decode("utf-8-sig") if isinstance(text, bytes) else text)
+        decoded = text.decode("utf-8-sig") if isinstance(text, bytes) else text
+        return json.loads(decoded, object_pairs_hook=partial(_object, name))
     except (ValueError, RecursionError) as error:
         raise InputError(f"nothing was published: {name} is not JSON in UTF-8: {error}") from error
