@@ -73,6 +73,17 @@ def test_a_killed_node_sends_its_whole_clock(nodes, tmp_path):
             assert [noted(served.ssb_address), noted(served.ssb_address)] == [True, False]
 
 
+def test_a_clean_stop_beside_a_running_node_does_not_hide_its_crash(nodes, tmp_path):
+    hub = nodes("hub")
+    hold(hub, *(feed(f"f{n}", 1) for n in range(20)))
+    with Node(tmp_path / "edge") as edge:
+        hold(edge, *(feed(f"f{n}", 1) for n in range(20)))
+    serving = Cli(tmp_path / "edge").serving("--ssb", "127.0.0.1:0", "--ssb-cap", CAP)
+    with serving, Node(tmp_path / "edge", ssb_cap=CAP) as beside:
+        beside.sync(hub.ssb_address)
+    assert nodes("edge").sync(hub.ssb_address).bytes_out > 1500
+
+
 def test_messages_flow_round_a_ring(nodes):
     ring = [nodes(name) for name in "abc"]
     for node, neighbour in zip(ring, ring[1:] + ring[:1], strict=True):
@@ -130,7 +141,7 @@ def test_a_fork_is_reported_and_withheld(nodes):
 
 
 def test_another_network_fails_clearly(nodes, tmp_path):
-    with Node(tmp_path / "main") as node, pytest.raises(SyncError, match="network"):
+    with Node(tmp_path / "main") as node, pytest.raises(SyncError, match=r"--ssb-cap.*not an SSB peer"):
         node.sync(nodes("hub").ssb_address)
 
 
@@ -207,6 +218,7 @@ def test_publishing_following_and_showing(tmp_path):
     assert cli.json("publish", input=lines)["seq"] == 2
     assert "line 2 is not JSON" in cli("publish", input='{"type": "post"}\nhello', expect=1).stderr
     assert '"type" of 3 to 52' in cli("publish", '{"text": "x"}', expect=1).stderr
+    assert "'a' twice" in cli("publish", '{"type": "post", "a": 1, "a": 2}', expect=1).stderr
     shown = json_lines(cli("cat", "--json").stdout)
     assert [line["data"]["content"] for line in shown] == [{"type": "post", "text": "é"}, {"type": "vote"}]
     own = cli.json("follow", "--hops", 2)["author"]

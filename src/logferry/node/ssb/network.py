@@ -47,9 +47,10 @@ class SsbConnection(Driver[SsbLink]):
 
 
 class SsbNetwork(Endpoint[SsbConnection]):
-    def __init__(self, home: Home, cap: bytes) -> None:
+    def __init__(self, home: Home, cap: bytes, process: restarts.Run) -> None:
         super().__init__(home)
         self._cap = cap
+        self._process = process
         self._swarm = Swarm(home.key.public)
         self._pubs: set[Pub] | None = None  # those being dialled, once the node serves
         self._neighbours: set[str] = set()
@@ -87,8 +88,7 @@ class SsbNetwork(Endpoint[SsbConnection]):
 
     async def close(self) -> None:
         await self._shut_down(None)
-        with suppress(HomeError):
-            await asyncio.to_thread(restarts.note_clean_stop, self._home)
+        await asyncio.to_thread(self._process.stop_cleanly)
 
     async def _run(
         self,

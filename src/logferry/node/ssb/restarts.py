@@ -1,27 +1,38 @@
 """Whether saved clocks can be believed. After a crash, a copy or a restore, peers may know more than the home.
 
 A clean stop leaves a file, and notes in the database when the file system made it. No copy keeps that time.
+Each process locks that file while it runs, so that only the last to stop does this.
 """
 
+import fcntl
 from contextlib import suppress
 from pathlib import Path
 
+from logferry.errors import HomeError
 from logferry.node.home import Home
 
 _NAME = "ssb-stopped"
 
 
-def note_start(home: Home) -> None:
-    with home.writing() as store:
-        if store.bookmark(_NAME) != _stamp(home.path / _NAME):
-            store.ssb_peers.forget_clocks()
-        store.set_bookmark(_NAME, b"running")
+class Run:
+    def __init__(self, home: Home) -> None:
+        self._home, self._path = home, home.path / _NAME
+        with home.writing() as store:
+            if store.bookmark(_NAME) != _stamp(self._path):
+                store.ssb_peers.forget_clocks()
+            store.set_bookmark(_NAME, b"running")
+            try:
+                self._lock = self._path.open("ab")
+            except OSError as error:
+                raise HomeError(f"cannot use the home {home.path}: {error.strerror}") from error
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
 
-
-def note_clean_stop(home: Home) -> None:
-    with suppress(OSError), home.writing() as store:  # without it, the next start only sends more
-        (home.path / _NAME).touch()
-        store.set_bookmark(_NAME, _stamp(home.path / _NAME))
+    def stop_cleanly(self) -> None:
+        # Without the note, the next start only sends more.
+        with self._lock, suppress(OSError, HomeError), self._home.writing() as store:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._path.touch()
+            store.set_bookmark(_NAME, _stamp(self._path))
 
 
 def _stamp(path: Path) -> bytes:

@@ -116,8 +116,8 @@ class SsbSide:
         with self._lock:
             self._home.check_open()
             if self._thread is None:
-                restarts.note_start(self._home)
-                self._thread = NetworkThread(partial(SsbNetwork, self._home, self._cap))
+                run = restarts.Run(self._home)
+                self._thread = NetworkThread(partial(SsbNetwork, self._home, self._cap, run))
             return self._thread
 
 
