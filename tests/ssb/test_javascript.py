@@ -120,6 +120,19 @@ def test_a_node_wiped_but_for_its_key_gets_its_feed_back(js, nodes, tmp_path):
     assert js_ids(js, wiped.ssb_id) == published
 
 
+def test_a_fork_of_our_feed_at_equal_lengths_fails_the_sync(js, nodes, tmp_path):
+    node = nodes("a")
+    js("request", feed=node.ssb_id)
+    node.publish({"type": "post"})
+    node.sync(js.address)
+    Node(tmp_path / "twin").close()
+    shutil.copy(tmp_path / "a/key", tmp_path / "twin/key")
+    twin = nodes("twin")
+    twin.publish({"type": "vote"})
+    with pytest.raises(SyncError, match="own SSB feed has forked"):
+        twin.sync(js.address)
+
+
 def test_a_feed_followed_again_after_a_restart_arrives_without_a_reconnect(js, nodes, tmp_path):
     node, history = nodes("a"), feed("again", 9)
     js.load(history[:3], tmp_path)
