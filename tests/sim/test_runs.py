@@ -59,6 +59,12 @@ def test_an_entry_crosses_a_link_that_takes_minutes_over_it():
     assert World(plan).run().converged
 
 
+def test_switching_suppliers_does_not_choke_slow_links(monkeypatch):
+    monkeypatch.setattr("logferry.sim.world.SETTLE_SECONDS", 300)
+    plan = scenario(0, nodes=5, faults="none", seconds=5, appends=20, entry_bytes=8000, link_kbps=6, loss=0)
+    assert World(plan).run().converged
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"), [(["--nodes", 5000], "2 to 1,024"), (["--faults", "flood"], "not a fault")]
 )

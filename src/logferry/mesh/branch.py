@@ -9,11 +9,13 @@ from logferry.protocols.ebt import Suppliers
 
 
 class Branch:
-    def __init__(self, link: Context, on_switch: Callable[[LogName, bool], None]) -> None:
+    def __init__(self, link: Context, on_switch: Callable[[LogName, bool, bool], None]) -> None:
+        """`on_switch` hears whether this link now supplies a log, and whether bytes are still coming in on it."""
         self._link = link
         self._suppliers: Suppliers[Branch, LogName] = link.suppliers
         self._on_switch = on_switch
         self._is_closed = False
+        self._bytes_in, self._heard_at = 0, link.now
 
     @property
     def deadline(self) -> float:
@@ -37,6 +39,8 @@ class Branch:
         self._pass_on_switches()
 
     def advance(self) -> None:
+        if self._link.report.bytes_in > self._bytes_in:
+            self._bytes_in, self._heard_at = self._link.report.bytes_in, self._link.now
         self._suppliers.tick(self._link.now)
         self._pass_on_switches()
 
@@ -47,5 +51,6 @@ class Branch:
 
     def _pass_on_switches(self) -> None:
         for branch, name, is_on in self._suppliers.take_switches():
-            branch._on_switch(name, is_on)
+            is_busy = branch._heard_at > self._link.now - self._suppliers.timeout
+            branch._on_switch(name, is_on, is_busy)
             branch._link.wake()

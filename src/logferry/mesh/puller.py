@@ -14,6 +14,7 @@ from logferry.mesh.ledger import Ledger
 from logferry.mesh.messages import MAX_HEADS, Head
 from logferry.mesh.planning import Plan, Purpose, Round, Step, plan
 from logferry.protocols.bamboo import Held, Reason, Request, events
+from logferry.protocols.bamboo.session import DATA_WINDOW
 from logferry.replica import Verdict
 from logferry.store import Store
 
@@ -46,6 +47,7 @@ class _Pull:
     step: Step
     download: Download
     brings_all: bool  # whatever the peer gains below its top, we hold already or it comes on this request
+    drains_until: int = 0  # once pruned, it goes on until so many bytes have come on the link
 
 
 class Puller:
@@ -153,14 +155,26 @@ class Puller:
         self._branch.delivered(download.name)
         self._touch(download.request)
 
-    def _graft_or_prune(self, name: LogName, is_grafted: bool) -> None:
+    def _graft_or_prune(self, name: LogName, is_grafted: bool, is_busy: bool) -> None:
         self.reconsider(name)
         if not is_grafted:
             self._passes[name].is_pruned = True
             for pull in self._pulls.values():
                 if pull.download.name == name:
-                    self._link.session.cancel(pull.download.request)
+                    if is_busy and not pull.drains_until:
+                        pull.drains_until = self._link.report.bytes_in + DATA_WINDOW
+                    if not self._is_draining(pull):
+                        self._link.session.cancel(pull.download.request)
                     self._touch(pull.download.request)
+
+    def _is_draining(self, pull: _Pull) -> bool:
+        """On a slow line, to drop what is already under way at each switch would leave no room for anything else."""
+        request = pull.download.request
+        if self._link.report.bytes_in >= pull.drains_until or pull.step.purpose is not Purpose.TRANSFER:
+            return False
+        if request.ending or (request.is_open and request.theirs.is_idle):
+            return False
+        return (item := request.next_to_receive) is not None and item.seq <= pull.of.head.top
 
     def _touch(self, request: Request) -> None:
         self._touched[request] = None
@@ -237,7 +251,7 @@ class Puller:
             if trouble.verdict is Verdict.FORK:
                 current.round = current.round._replace(agreed=current.round.agreed or 0)
             self._set_back(pull, trouble.reason, may_retry=trouble.verdict is not Verdict.REFUSED)
-        elif current.is_pruned:
+        elif current.is_pruned and not self._is_draining(pull):
             self._replan(pull)
         elif request.is_released or (request.is_open and pull.step.purpose is not Purpose.TRANSFER):
             self._finish(pull)
