@@ -8,9 +8,12 @@ from logferry.formats.bamboo import Entry
 from logferry.mesh.announcer import Announcer
 from logferry.mesh.intake import Intake
 from logferry.mesh.topology import membership
-from logferry.sim.scenario import scenario
+from logferry.sim.faults import ACTIONS
+from logferry.sim.scenario import Fault, scenario
 from logferry.sim.world import World
+from logferry.store import Store
 from logferry.store.logs import Logs
+from logferry.store.peers import Peers
 
 
 def assert_caught(symptom, **options):
@@ -73,3 +76,35 @@ def test_announcing_no_news_and_the_command_that_replays_it(monkeypatch):
     assert first.exit_code == 1 and "has not converged" in first.stderr
     replay = first.stderr.split("to replay it: logferry ")[1].split()
     assert CliRunner().invoke(app, replay).stdout == first.stdout
+
+
+def test_taking_the_unsent_for_delivered(monkeypatch):
+    record = Peers.record
+    monkeypatch.setattr(
+        Peers,
+        "record",
+        lambda self, key, held, at: record(
+            self, key, [h._replace(complete=h.complete + 9) for h in held], at
+        ),
+    )
+    assert_caught("for delivered than", faults="none", nodes=2, seconds=3, appends=4)
+
+
+def test_a_queue_past_its_bound(monkeypatch):
+    monkeypatch.setattr("logferry.sim.watch.MAX_UNSENT_BYTES", 1000)
+    assert_caught("has passed its bound", faults="none", nodes=2, seconds=3, appends=2, entry_bytes=5000)
+
+
+def test_a_crash_that_loses_commits(monkeypatch):
+    def lose_all(fleet, host):
+        fleet.crash(host)
+        follows = host.store.interests.follows()
+        host.store.close()
+        host.store = Store(host.store.home, b"")
+        for follow in follows:
+            host.store.interests.follow(follow)
+        fleet.start(host)
+
+    monkeypatch.setitem(ACTIONS, Fault.CRASH, lose_all)
+    for symptom in ("lost entries", "though it was never restored"):
+        assert_caught(symptom, faults="crash", nodes=2, seconds=9, appends=12, entry_bytes=9)
