@@ -105,10 +105,12 @@ def run(
         except Disturbed:
             if not attempts_left:
                 raise
-    pinned = p2panda.joined(version.inventory, p2panda.latest(folder)[1].inventory)
-    if pinned.heads != version.inventory.heads:
-        digests.keep_receipt_once(receipts, pinned)
     checked = operations + sum(source.rows for source in plan.sources)
+    try:
+        _mend_companions(receipts, folder, version)
+    except LakeError:
+        if checked:  # or else this may be a reader who has no right to write
+            raise
     report = report_on(lake, folder, version, expect, trusted)
     return Audited(lake, folder, version, replace(report, checked=checked, rebuilt_because=plan.because))
 
@@ -228,9 +230,16 @@ def _switch_to(folder: Folder, version: Version) -> None:
     versions.commit(folder, version, present)
     if versions.is_superseded(folder, version):
         return
-    duckdb.write_script(folder, version)
     with suppress(LakeError):  # the next audit tries again
         versions.sweep(folder, version, present)
+
+
+def _mend_companions(receipts: Folder, folder: Folder, version: Version) -> None:
+    """After every audit, since the one that switched the tables may have been killed before this."""
+    other_folder, other = p2panda.latest(folder)
+    digests.mend_receipt(receipts, p2panda.joined(version.inventory, other.inventory))
+    if not versions.is_superseded(folder, version):
+        duckdb.mend_script(folder, [(folder, version), (other_folder, other)])
 
 
 def _some_findings(folder: Folder, version: Version) -> list[Finding]:

@@ -24,8 +24,8 @@ def keep_receipt(folder: Folder, inventory: Inventory) -> None:
     folder.write(_name(digest_of(inventory)), _receipt(inventory))
 
 
-def keep_receipt_once(folder: Folder, inventory: Inventory) -> None:
-    if folder.file(_name(digest_of(inventory))) is None:
+def mend_receipt(folder: Folder, inventory: Inventory) -> None:
+    if folder.read(_name(digest_of(inventory)), _MAX_BYTES) != _receipt(inventory):
         keep_receipt(folder, inventory)
 
 

@@ -19,19 +19,21 @@ _TYPES = {
     U64: "DECIMAL(20, 0)",
     MOMENT: "TIMESTAMPTZ",
 }
+_LITERAL = str.maketrans({"*": "[*]", "?": "[?]", "[": "[[]", "'": "''"})  # DuckDB takes a path for a pattern
 _PARTITIONED = "hive_partitioning = true, hive_types = {'topic': VARCHAR, 'received_on': DATE}"
 
 
-def write_script(folder: Folder, version: Version) -> None:
-    views = (_view(folder, version, view) for view in tables.VIEWS)
-    folder.write(NAME, "".join(views).encode())
+def mend_script(folder: Folder, current: list[tuple[Folder, Version]]) -> None:
+    """`current` has the tables of each format."""
+    script = "".join(_view(current, view) for view in tables.VIEWS).encode()
+    if folder.read(NAME) != script:
+        folder.write(NAME, script)
 
 
-def _view(folder: Folder, version: Version, view: str) -> str:
+def _view(current: list[tuple[Folder, Version]], view: str) -> str:
     schema, parts = tables.VIEWS[view]
-    if files := version.of(*parts):
-        root = "".join(f"[{letter}]" if letter in "*?[" else letter for letter in folder.address)
-        paths = ",\n".join("  '{}'".format(f"{root}/{file.name}".replace("'", "''")) for file in files)
+    if files := [f"{place}/{file.name}" for place, version in current for file in version.of(*parts)]:
+        paths = ",\n".join(f"  '{file.translate(_LITERAL)}'" for file in files)
         options = _PARTITIONED if tables.ENTRIES in parts else "hive_partitioning = false"
         columns = ", ".join(f'"{name}"' for name in schema.names)
         query = f"SELECT {columns} FROM read_parquet([\n{paths}\n], {options})"

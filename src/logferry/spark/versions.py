@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
@@ -18,6 +19,10 @@ FOLDER = "versions"
 GRACE_SECONDS = 6 * 3600  # how long a query, or another audit, may go on using replaced files
 
 _NAME = re.compile(rf"{FOLDER}/[0-9]{{10}}-[0-9a-f]{{32}}\.json")
+# `--tables` may name a folder that has a `logs` or a `work` of its own, so nothing else is ever removed.
+_OURS = re.compile(
+    rf"{_NAME.pattern}|.*/([0-9a-f]{{24}}\.parquet|\.[0-9a-f]{{16}}\.draft)|work/[0-9a-f]{{16}}/[a-z]+-[0-9]+"
+)
 _SWEPT = sorted({table.partition("/")[0] for table in SCHEMAS})
 
 
@@ -47,8 +52,8 @@ class Disturbed(LakeError):
     """A compaction changed the lake under an audit."""
 
 
-def derived_files(folder: Folder) -> dict[str, File]:
-    return {name: file for under in _SWEPT for name, file in folder.files(under).items()}
+def derived_files(folder: Folder, places: Iterable[str] = _SWEPT) -> dict[str, File]:
+    return {name: f for under in places for name, f in folder.files(under).items() if _OURS.fullmatch(name)}
 
 
 def latest(folder: Folder) -> Version:
@@ -85,7 +90,8 @@ def commit(folder: Folder, version: Version, present: dict[str, File]) -> None:
 def sweep(folder: Folder, current: Version, present: dict[str, File]) -> None:
     """Remove what no version of the last GRACE_SECONDS lists, and no audit still running can have written."""
     horizon = time.time() - GRACE_SECONDS
-    old = sorted((f.modified, f.name) for f in folder.files(FOLDER).values() if f.modified < horizon)
+    kept = derived_files(folder, [FOLDER]).values()
+    old = sorted((file.modified, file.name) for file in kept if file.modified < horizon)
     if not old or (oldest_in_use := _load(folder, old[-1][1])) is None:
         return
     for _, name in old[:-1]:

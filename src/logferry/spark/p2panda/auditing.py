@@ -70,7 +70,7 @@ def joined(native: Inventory, own: Inventory) -> Inventory:
 
 
 def _derived_files(folder: Folder) -> dict[str, File]:
-    return versions.derived_files(folder) | folder.files(DOCUMENTS)
+    return versions.derived_files(folder) | versions.derived_files(folder, [DOCUMENTS])
 
 
 def _run(spark: SparkSession, lake: Folder, folder: Folder, sources: list[Source]) -> list[Written]:
