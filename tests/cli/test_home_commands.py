@@ -108,6 +108,7 @@ def test_unfollow_names_a_wider_follow(home):
         (["follow"], "name a topic"),
         (["follow", "--author", "abc"], "64 hex digits"),
         (["cat", "--from", 5, "--to", 2], "no range"),
+        (["init", "--leaf"], "needs --join"),
         (["sync"], "knows no peer"),
         (["serve", "--listen", "nowhere"], "HOST:PORT"),
     ],

@@ -23,7 +23,8 @@ from logferry.formats.scopes import Scope
 from logferry.formats.ssb.ids import looks_like_feed_id
 from logferry.node import keyfiles
 from logferry.node.home import Home
-from logferry.node.node import Node, scope_of, span_of
+from logferry.node.node import Node
+from logferry.node.selecting import scope_of, span_of
 from logferry.node.ticket import Ticket
 from logferry.replica.forgetting import count_forgettable
 
@@ -50,6 +51,8 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Make a home, with a new key or a restored one."""
+    if leaf and not join:
+        raise UsageError("a leaf links only to the hubs that it is given, so --leaf needs --join TICKET")
     restored = None if key is None else keyfiles.read_any(key)
     with closing(Home.create(home, tuple(map(Ticket.parse, join or ())), leaf, restored)) as made:
         node_id = made.key.public.hex()

@@ -47,6 +47,8 @@ def simulate(
 
     if plot and plot.suffix.lower() != ".svg":
         raise UsageError("--plot writes SVG, so give it a name that ends in .svg")
+    if plot:
+        plot.touch()  # a path that cannot be written should not cost a whole run
     choices: dict[str, Any] = {
         "nodes": nodes,
         "seconds": seconds,

@@ -11,9 +11,10 @@ from logferry.node import documents
 from logferry.node.carrying import BundleResult, ImportResult, Proof
 from logferry.node.documents import Document
 from logferry.node.log import Log
-from logferry.node.node import Node, scope_of, selection_of, span_of
+from logferry.node.node import Node
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult
+from logferry.node.selecting import scope_of, selection_of, span_of
 
 
 class AsyncLog:

@@ -11,12 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from logferry.errors import UsageError
-from logferry.formats.keys import parse_public_key
-from logferry.formats.p2panda.ids import looks_like_schema_id
-from logferry.formats.scopes import Follow, Scope
-from logferry.formats.ssb.ids import feed_id, looks_like_feed_id, parse_feed_id
+from logferry.formats.scopes import Scope
+from logferry.formats.ssb.ids import feed_id
 from logferry.formats.topics import check_topic
-from logferry.node import documents, keyfiles
+from logferry.node import documents, following, keyfiles
 from logferry.node.address import Address
 from logferry.node.config import check_compression
 from logferry.node.documents import Document
@@ -25,13 +23,13 @@ from logferry.node.log import Log
 from logferry.node.members import read_peers
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult, wait_for
+from logferry.node.selecting import scope_of, selection_of, span_of
 from logferry.node.ssb import feeds
 from logferry.node.ssb.addresses import looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
 from logferry.node.status import read_status
 from logferry.node.ticket import Ticket
 from logferry.replica.forgetting import forget
-from logferry.store.logs import MAX_SEQ
 
 if TYPE_CHECKING:  # a device that only appends should not pay for importing the network
     from logferry.node.background import Background
@@ -173,31 +171,13 @@ class Node:
         topic, a p2panda schema id follows that schema's documents, which go whole. An author may be an SSB feed id;
         `hops` adds the feeds within that many follows of it or, without an author, of this node's own feed.
         """
-        if feeds.is_feed_follow(author, hops, topic, everything or None, tail, max_payload):
-            return feeds.follow(self._home, author, hops or 0)
-        if topic and looks_like_schema_id(topic):
-            _check_whole(author, everything or None, tail, max_payload)
-            return documents.follow(self._home, topic)
-        if not (tail is None or 1 <= tail <= MAX_SEQ) or not (
-            max_payload is None or 0 <= max_payload <= MAX_SEQ
-        ):
-            raise UsageError(
-                "a tail is at least 1 entry, and a payload limit at least 0 bytes; both are below 2**63"
-            )
-        with self._home.writing() as store:
-            return store.interests.follow(Follow(_chosen_scope(topic, author, everything), tail, max_payload))
+        following.follow(self._home, topic, author, everything, tail, max_payload, hops)
 
     def unfollow(
         self, topic: str | None = None, *, author: str | None = None, everything: bool = False
     ) -> bool:
         """Undo the same `follow`; False if there was none. What is held stays, and a topic's is still passed on."""
-        if author and feeds.is_feed_follow(author, None, topic, everything or None):
-            return feeds.unfollow(self._home, author)
-        if topic and looks_like_schema_id(topic):
-            _check_whole(author, everything or None)
-            return documents.unfollow(self._home, topic)
-        with self._home.writing() as store:
-            return store.interests.unfollow(_chosen_scope(topic, author, everything))
+        return following.unfollow(self._home, topic, author, everything)
 
     def define_schema(self, name: str, fields: Mapping[str, str], *, description: str = "") -> str:
         """Publish and follow a p2panda schema, and return its id. `fields` maps names to types, such as "int"."""
@@ -404,40 +384,6 @@ class Node:
             is_live=False, fetch=Fetch(*part) if part else None, reconciles=compare == "sets"
         )
         return background.submit(partial(sync, self._home, tickets, options, progress, deadline))
-
-
-def scope_of(topic: str | None, author: str | None) -> Scope:
-    return Scope(
-        None if topic is None else check_topic(topic), None if author is None else parse_public_key(author)
-    )
-
-
-def selection_of(topic: str | None, author: str | None) -> Scope | bytes:
-    """What to read: a scope, or the key of one SSB feed."""
-    if not (author and looks_like_feed_id(author)):
-        return scope_of(topic, author)
-    if topic is not None:
-        raise UsageError("an SSB feed has no topics")
-    return parse_feed_id(author)
-
-
-def span_of(first: int, last: int | None) -> tuple[int, int]:
-    if not 1 <= first <= MAX_SEQ or (last is not None and last < first):
-        raise UsageError(
-            f"entries {first} to {last} are no range: numbers start at 1, and the first comes first"
-        )
-    return first, MAX_SEQ if last is None else min(last, MAX_SEQ)
-
-
-def _chosen_scope(topic: str | None, author: str | None, everything: bool) -> Scope:
-    if everything == (topic is not None or author is not None):
-        raise UsageError("name a topic, an author or both, or else ask for everything")
-    return scope_of(topic, author)
-
-
-def _check_whole(*narrowings: object) -> None:
-    if any(narrowing is not None for narrowing in narrowings):
-        raise UsageError("a schema is followed whole: with no author, tail or payload limit, and by itself")
 
 
 def _reachable(address: Address) -> Address:

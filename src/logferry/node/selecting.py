@@ -1,0 +1,31 @@
+"""Which logs and entries a caller means, from the arguments that the public calls share."""
+
+from logferry.errors import UsageError
+from logferry.formats.keys import parse_public_key
+from logferry.formats.scopes import Scope
+from logferry.formats.ssb.ids import looks_like_feed_id, parse_feed_id
+from logferry.formats.topics import check_topic
+from logferry.store.logs import MAX_SEQ
+
+
+def scope_of(topic: str | None, author: str | None) -> Scope:
+    return Scope(
+        None if topic is None else check_topic(topic), None if author is None else parse_public_key(author)
+    )
+
+
+def selection_of(topic: str | None, author: str | None) -> Scope | bytes:
+    """What to read: a scope, or the key of one SSB feed."""
+    if not (author and looks_like_feed_id(author)):
+        return scope_of(topic, author)
+    if topic is not None:
+        raise UsageError("an SSB feed has no topics")
+    return parse_feed_id(author)
+
+
+def span_of(first: int, last: int | None) -> tuple[int, int]:
+    if not 1 <= first <= MAX_SEQ or (last is not None and last < first):
+        raise UsageError(
+            f"entries {first} to {last} are no range: numbers start at 1, and the first comes first"
+        )
+    return first, MAX_SEQ if last is None else min(last, MAX_SEQ)
