@@ -91,6 +91,15 @@ def test_a_forgotten_payload_leaves_every_file_and_stays_out(spark, tmp_path):
     assert holders(lake, b"SECRET") == []
 
 
+def test_a_large_payload_that_has_lost_its_segment_is_named(spark, tmp_path):
+    lake, hub = tmp_path / "lake", Hub(tmp_path / "lake", "hub")
+    (large := tmp_path / "large").write_bytes(SECRETS[2])
+    hub.publish(signed_log(SECRETS[2:3]), [large]).unlink()
+    hub.forget("alice", 1, 1)
+    done = compact(spark, lake, trust=hub.id)
+    assert done.unreadable == holders(lake, b"SECRET") != []
+
+
 def test_an_untrusted_hub_erases_its_own_copies_only(spark, tmp_path):
     north, south = Hub(tmp_path, "north"), Hub(tmp_path, "south")
     north.publish(LOG, PAYLOADS)
@@ -178,5 +187,5 @@ def test_a_file_too_damaged_to_rewrite_is_named_and_left_alone(spark, tmp_path):
     hub.forget("alice", 6, 7)
     result = CliRunner().invoke(app, ["compact", str(tmp_path)])
     assert (result.exit_code, result.stdout) == (1, "merged 0 small files; erased 1 payload\n")
-    assert f"{cut.name} is too damaged" in result.stderr and f"--trust {hub.id}" in result.stderr
+    assert f"{cut.name} may hold" in result.stderr and f"--trust {hub.id}" in result.stderr
     assert cut.read_bytes() == remains and b"record 7" not in whole.read_bytes()

@@ -121,7 +121,7 @@ def compact(
         output.warn(f"a hub's tombstones erased only its own copies; to erase everyone's, add --trust {hub}")
     for name in done.unreadable:
         output.warn(
-            f"{name} is too damaged to rewrite, and may hold forgotten payloads; restore or delete it"
+            f"{name} may hold forgotten payloads, but its rows cannot be read; restore them, or delete it"
         )
     _warn_of_findings(done.audit)
     files, copies = output.plural(done.merged, "small file"), output.plural(done.erased, "payload")

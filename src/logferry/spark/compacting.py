@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from logferry.errors import LakeError
 from logferry.lake import erasures, marker, packs, ranges
 from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder, Location, is_draft
+from logferry.lake.inspection import SegmentFile
 from logferry.lake.rewriting import Outcome, Rewriter, Stray
 from logferry.spark import auditing, tables, versions, wire
 from logferry.spark.auditing import Audited, Progress, Report
@@ -76,10 +77,11 @@ def run(
     for place, earlier in drafts.items():
         for draft in earlier & _drafts(place):  # not written to all this while, so its writer is dead
             place.remove(draft.name)
+    unreadable = [name for o in outcomes for name in o.unreadable if name.split("/")[1] in erasing.topics]
     return Compaction(
         sum(outcome.merged for outcome in outcomes),
         sum(outcome.erased for outcome in outcomes),
-        sorted(name for o in outcomes for name in o.unreadable if name.split("/")[1] in erasing.topics),
+        sorted([*unreadable, *_orphans(after, erasing)]),
         untrusted,
         after.report,
     )
@@ -141,6 +143,15 @@ def _strays(lake: Folder, audited: Audited, erasing: Erasures) -> dict[str, list
             if folder not in published:
                 strays[entry_hash].append(Stray(name, file.modified < horizon))
     return dict(strays)
+
+
+def _orphans(audited: Audited, erasing: Erasures) -> Iterator[str]:
+    """Large payloads whose rows are lost, so that nothing says whether they are the forgotten ones."""
+    lake, inventory, flawed = audited.lake, audited.version.inventory, audited.version.flawed(audited.folder)
+    suspects = [source for source in inventory.sources if source.payload_files and source.file in flawed]
+    for source in replace(inventory, sources=suspects).touching(lake, erasing.anywhere()):
+        named = {(cells.hash or b"").hex() for cells in SegmentFile(lake, source.file).rows}
+        yield from (n for n in lake.files(source.segment.payload_folder) if n.rpartition("/")[2] not in named)
 
 
 def _rewrite(rewriter: Rewriter, hand: Hand) -> Iterator[pa.RecordBatch]:
