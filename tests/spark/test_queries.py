@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import random
 import re
 from decimal import Decimal
 
@@ -18,7 +19,7 @@ from logferry.errors import InputError, LakeError, UsageError
 from logferry.lake import marker
 from logferry.spark import audit, read, sql
 
-from support.lakes import DAY_US, NOON_US, Hub
+from support.lakes import DAY_US, NOON_US, Hub, flip
 from support.logs import key_of, signed_log
 
 TOPICS = {
@@ -45,7 +46,7 @@ TOPICS = {
 
 @pytest.fixture(scope="module")
 def lake(spark, tmp_path_factory):
-    lake = tmp_path_factory.mktemp("queries") / "it's a=[lake] {1} 100%20"
+    lake = tmp_path_factory.mktemp("queries") / "it's a=[lake] {1} 100%20 12:00"
     hub = Hub(lake, "hub")
     for topic, payloads in TOPICS.items():
         log = signed_log([payload or b"" for payload in payloads], topic=topic)
@@ -126,6 +127,29 @@ def test_a_topic_or_a_day_reads_only_its_files(spark, lake, condition, files):
     result.collect()
     scan = result._jdf.queryExecution().executedPlan().collectLeaves().head()
     assert scan.metrics().apply("numFiles").value() == files
+
+
+def test_json_past_the_limits_of_sparks_parser_is_text_and_not_nulls(spark, tmp_path):
+    payloads = [
+        b'{"a": 1, "n": 0.5, "digits": "%b"}' % (b"1" * 1200),
+        b'{"a": 2, "n": 0.%b, "digits": ""}' % (b"1" * 1200),
+        b'{"a": 3, "%b": 0}' % (b"k" * 60_000),
+        b'{"a": 4, "n": %b}' % (b"[" * 1010 + b"]" * 1010),
+    ]
+    Hub(tmp_path, "hub").publish(signed_log(payloads), payloads)
+    first, *others = data_of(spark, tmp_path, "readings")
+    assert first["a"] == 1
+    assert [present(record) for record in others] == [{"_text": p.decode()} for p in payloads[1:]]
+
+
+def test_a_table_file_that_rots_fails_the_query_and_no_topic_hides_a_table(spark, tmp_path):
+    payloads = [random.Random(1).randbytes(3000)]  # stored as they are, since they do not compress
+    Hub(tmp_path, "hub").publish(signed_log(payloads, topic="documents"), payloads, topic="documents")
+    assert sql(spark, tmp_path, "select document_id from documents").collect() == []
+    entries = read(spark, tmp_path)
+    flip(*tmp_path.glob("tables/entries/*/*/*"), payloads[0][100:130])
+    with pytest.raises(Exception, match="FAILED_READ_FILE"):
+        entries.collect()
 
 
 def test_duckdb_reads_the_same_tables(spark, lake):

@@ -14,6 +14,10 @@ import orjson
 MAX_DEPTH = 16  # deeper values stay JSON text
 MAX_PATHS_IN_FIELD = 500  # beyond this, a top-level field is read as a map, or as JSON text
 MAX_PATHS = 5000  # beyond this, the whole record is read as a map
+# Spark's parser gives nulls for a whole record not far past any of these, so such a record counts as text.
+MAX_NESTING = 500
+MAX_KEY_CHARACTERS = 10_000
+MAX_NUMBER_CHARACTERS = 1000
 
 Path = tuple[str | None, ...]  # None stands for the elements of an array
 Shape = frozenset[tuple[Path, str]]
@@ -27,6 +31,7 @@ TEXT, BINARY = "text", "binary"  # whole payloads that are not JSON objects
 _KINDS = {type(None): NULL, bool: BOOLEAN, float: DOUBLE, str: STRING, dict: OBJECT, list: ARRAY}
 _MAX_LAYOUTS = 4096
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_LONG_RUN = b"0" * (MAX_NUMBER_CHARACTERS // 4)  # a number has at most three runs of digits
 _LONG_INTEGER = re.compile(rb"[:,\[]\s*-?0{16}")
 
 
@@ -43,9 +48,9 @@ class Survey:
         try:
             record = orjson.loads(payload)
             zeroed = payload.translate(_ZEROS)
-            is_exact = b"0" * 16 not in zeroed or not _LONG_INTEGER.search(zeroed)
-            if not is_exact:
-                record = json.loads(payload)  # orjson rounds integers beyond 64 bits
+            is_exact = b"0" * 16 not in zeroed or not (_LONG_INTEGER.search(zeroed) or _LONG_RUN in zeroed)
+            if not is_exact:  # orjson rounds integers beyond 64 bits
+                record = json.loads(payload, parse_float=_short_float)
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
@@ -54,6 +59,8 @@ class Survey:
         layout = (tuple(record), types)
         if is_exact and layout in self._flat_layouts:
             return OBJECT
+        if len(payload) > 2 * MAX_NESTING and _is_past_limits(record, payload):
+            return self._add_other(payload)
         if is_exact and dict not in types and list not in types and len(self._flat_layouts) < _MAX_LAYOUTS:
             self._flat_layouts.add(layout)
         self._paths.update(_paths(record, ()))
@@ -105,6 +112,25 @@ def _paths(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
     elif kind == ARRAY:
         for member in value:
             yield from _paths(member, (*path, None))
+
+
+def _short_float(text: str) -> float:
+    if len(text) > MAX_NUMBER_CHARACTERS:
+        raise ValueError("the number is too long")
+    return float(text)
+
+
+def _is_past_limits(record: dict[str, Any], payload: bytes) -> bool:
+    if len(payload) <= MAX_KEY_CHARACTERS and payload.count(b"[") + payload.count(b"{") <= MAX_NESTING:
+        return False
+    level: list[Any] = [record]
+    for _ in range(MAX_NESTING):
+        if any(len(key) > MAX_KEY_CHARACTERS for value in level if type(value) is dict for key in value):
+            return True
+        members = (each for value in level for each in (value.values() if type(value) is dict else value))
+        if not (level := [member for member in members if type(member) in (dict, list)]):
+            return False
+    return True
 
 
 def _integer_kind(value: int) -> str:

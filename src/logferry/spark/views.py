@@ -28,6 +28,10 @@ from logferry.spark.tables import ENTRIES, VIEWS, Written, read_entries, read_ta
 Schemas = Mapping[str, StructType | str]
 
 _STORED = VIEWS | {DOCUMENTS: (reducing.STORED, (DOCUMENTS,))}
+_READER_OPTIONS = {
+    "parquet.page.verify-checksum.enabled": "true",
+    "__globPaths__": "false",  # escaping will not do: Hadoop cannot match a pattern that has a colon
+}
 _MAX_NAMES_SHOWN = 20
 _registered: WeakKeyDictionary[SparkSession, set[str]] = WeakKeyDictionary()
 
@@ -100,7 +104,7 @@ def sql(
 
 
 def run_query(spark: SparkSession, audited: Audited, query: str, schemas: Schemas) -> DataFrame:
-    topics = audited.version.inventory.hubs_by_topic().keys() - {feeds.MESSAGES}
+    topics = audited.version.inventory.hubs_by_topic().keys() - {feeds.MESSAGES, DOCUMENTS}
     if unknown := schemas.keys() - topics:
         raise InputError(f"a schema was given for {min(unknown)!r}, but the lake has no such topic")
     names = [*_STORED, *feeds.VIEWS, *sorted(topics)]
@@ -160,12 +164,11 @@ def _view(spark: SparkSession, audited: Audited, view: str, files: list[Written]
         items = [Item(view, [file.name], sizes[file.name]) for file in files]
         return deal(spark, audited.lake, items, partial(_read_files, folder, view), _STORED[view][0])
     root = f"file:{folder}" if folder.is_local else folder.address
-    reader = spark.read.schema(schema)
+    reader = spark.read.schema(schema).options(**_READER_OPTIONS)
     if view == ENTRIES:
         reader = reader.option("basePath", f"{root}/{ENTRIES}")
-    literal_root = re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", root)  # Spark takes each path for a pattern
     with explained(LakeError, f"Spark cannot read {folder}"):
-        return reader.parquet(*(f"{literal_root}/{file.name}" for file in files)).select(*schema.names)
+        return reader.parquet(*(f"{root}/{file.name}" for file in files)).select(*schema.names)
 
 
 def _read_files(folder: Folder, view: str, hand: Hand) -> Iterator[pa.RecordBatch]:
