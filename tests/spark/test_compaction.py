@@ -61,7 +61,7 @@ def test_a_forgotten_payload_leaves_every_file_and_stays_out(spark, tmp_path):
     (large := tmp_path / "large").write_bytes(SECRETS[2])
     unpublished = [Row(0, log[1], NOON_US, SECRETS[1]), Row(0, log[2], NOON_US, large)]
     segments.write(Folder(lake), key_of("killed").public.hex(), "readings", unpublished)
-    (lake / "segments/readings/.0123.draft").write_bytes(SECRETS[1])
+    (lake / "segments/readings/.0123456789abcdef.draft").write_bytes(SECRETS[1])
     Folder(lake).write(f"payloads/readings/{'0' * 64}/{log[2].hash.hex()}", SECRETS[2])
     assert {name.split("/")[0] for name in holders(lake, b"SECRET")} == {"segments", "payloads", "tables"}
 

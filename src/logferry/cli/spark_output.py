@@ -3,6 +3,7 @@
 import csv
 import math
 import os
+import re
 import sys
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,8 @@ from logferry.errors import InputError
 MAX_TABLE_ROWS = 1000
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+# Where the list separator is a semicolon, a spreadsheet starts a new cell at each one, quoted or not.
+_INNER_FORMULA = re.compile(r'([;\t\n])(?=[ "]{0,99}(?:[=@]|[+-](?![0-9.]{0,99}(?:[;\t\n]|$))))')
 
 
 def as_table(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
@@ -76,7 +79,7 @@ def _rows(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
 def _inert(value: str | bytes) -> str:
     """A spreadsheet runs a cell that looks like a formula, unless an apostrophe comes first."""
     text = _cell(value)
-    shown = "\n".join(map(printable, text.split("\n")))
+    shown = _INNER_FORMULA.sub(r"\1'", "\n".join(map(printable, text.split("\n"))))
     return f"'{shown}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith("\t") else shown
 
 

@@ -21,6 +21,9 @@ except ImportError as error:
 Location = str | os.PathLike[str]
 
 _DRAFT = ".draft"
+_DRAFT_NAME = re.compile(
+    r"(^|/)\.[0-9a-f]{16}\.draft$"
+)  # exact, since a folder of tables may hold users' files
 _SCHEMES = {"file": "file", "s3": "s3", "s3a": "s3"}  # the last is Hadoop's name for S3
 
 
@@ -37,7 +40,7 @@ class File(NamedTuple):
 
 def is_draft(name: str) -> bool:
     """Whether this is a file that is being written, or was when its writer died."""
-    return name.endswith(_DRAFT)
+    return _DRAFT_NAME.search(name) is not None
 
 
 class Folder:
