@@ -1,4 +1,5 @@
 from collections import namedtuple
+
 import orjson
 import pytest
 from hypothesis import given
@@ -19,6 +20,7 @@ ALICE = ENTRIES[0].author.hex()
 @pytest.fixture
 def file(tmp_path):
     return Hub(tmp_path, "hub").publish(ENTRIES, PAYLOADS)
+
 
 Copy = namedtuple("Copy", "generation entry received_us state payload")
 
