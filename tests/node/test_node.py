@@ -206,3 +206,20 @@ def test_an_append_costs_the_same_however_often_its_log_was_forgotten(tmp_path):
             for _ in range(1000):
                 forget(store, Scope("readings"), 1, 1)
         assert steps_to_append() < 2 * before
+
+
+def test_forget_waits_for_a_checkpoint_of_another_process(tmp_path):
+    hold_checkpoint_lock = """
+import fcntl, sys, time
+with open(sys.argv[1], "r+b") as index:
+    fcntl.lockf(index, fcntl.LOCK_EX, 1, 121)  # where SQLite's WAL format puts it
+    print(flush=True)
+    time.sleep(0.5)
+"""
+    with Node(tmp_path) as node:
+        node.log("readings").append("a secret")
+        command = [sys.executable, "-c", hold_checkpoint_lock, tmp_path / "logferry.db-shm"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as other:
+            other.stdout.readline()
+            assert node.forget("readings") == 1
+        assert not any(b"a secret" in path.read_bytes() for path in tmp_path.glob("logferry.db*"))

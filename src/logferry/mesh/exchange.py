@@ -67,6 +67,11 @@ class Exchange:
         return self._heard_hello and self._link.options.is_live
 
     @property
+    def has_more_to_say(self) -> bool:
+        """As soon as a quick read is done."""
+        return not self._said_hello or self._puller.is_planning or self._supplier.is_reading
+
+    @property
     def is_settled(self) -> bool:
         """Both sides of a one-shot link have committed all that they will."""
         return self._we_settled and self._they_settled

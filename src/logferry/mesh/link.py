@@ -18,6 +18,7 @@ from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake, SessionKeys
 
 HANDSHAKE_SECONDS = 15.0
+_SHORT_LINK_BYTES = 8 << 10  # up to here framing is much of the cost, so messages wait to share a box
 
 
 class Link:
@@ -127,7 +128,8 @@ class Link:
 
     def data_to_send(self) -> bytes:
         data = self._handshake.data_to_send()
-        if self._secured:
+        is_short = self.report.bytes_in + self.report.bytes_out < _SHORT_LINK_BYTES
+        if self._secured and not (is_short and self._secured[2].has_more_to_say):
             box, link, _ = self._secured
             while not self.is_closed and (plain := link.session.data_to_send()):
                 data += box.seal(plain)

@@ -72,6 +72,10 @@ class Puller:
         return len(self._passes) == len(self._lingering) + len(self._lazy) and self.intake.is_idle
 
     @property
+    def is_planning(self) -> bool:
+        return self._is_planning
+
+    @property
     def has_room(self) -> bool:
         return len(self._passes) < _MAX_WAITING
 

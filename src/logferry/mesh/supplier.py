@@ -38,6 +38,10 @@ class Supplier:
         self._rate_mark = (link.now, 0)
         link.session.sender.writer.compress = link.options.compression != "off"
 
+    @property
+    def is_reading(self) -> bool:
+        return self._is_reading
+
     def handle(self, event: events.Event) -> None:
         request = event.request
         if isinstance(event, events.Proposed):

@@ -1,6 +1,7 @@
 """One connection to a home's database, and its transactions."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -123,8 +124,14 @@ class Store:
             self.files.sweep()
         with self._explained():
             self._db.execute("VACUUM")
-            if self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise HomeError(f"another program keeps {self._home} open for reading; try again after it")
+            # SQLite waits for readers and writers here, but fails at once while another checkpoint runs.
+            deadline = time.monotonic() + BUSY_SECONDS
+            while self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise HomeError(
+                        f"another program keeps {self._home} open for reading; try again after it"
+                    )
+                time.sleep(0.05)
 
     def _prepare(self) -> None:
         with self._explained():
