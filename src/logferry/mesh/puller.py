@@ -59,7 +59,7 @@ class Puller:
         self._ledger = ledger
         self._passes: dict[LogName, _Pass] = {}
         self._unplanned: deque[_Pass] = deque()
-        self._is_planning = False
+        self.is_planning = False
         self._ready: deque[tuple[_Pass, Step]] = deque()
         self._pulls: dict[Request, _Pull] = {}
         self._touched: dict[Request, None] = {}
@@ -70,10 +70,6 @@ class Puller:
     @property
     def is_idle(self) -> bool:
         return len(self._passes) == len(self._lingering) + len(self._lazy) and self.intake.is_idle
-
-    @property
-    def is_planning(self) -> bool:
-        return self._is_planning
 
     @property
     def has_room(self) -> bool:
@@ -184,7 +180,7 @@ class Puller:
         self._touched[request] = None
 
     def _plan(self) -> None:
-        if self._is_planning or not self._unplanned:
+        if self.is_planning or not self._unplanned:
             return
         room = _MAX_PLANNED_ENTRIES - sum(len(step.held) for _, step in self._ready)
         if room <= 0:
@@ -195,12 +191,12 @@ class Puller:
             if current.starts_over:
                 current.round, current.starts_over = Round(agreed=current.round.agreed), False
         questions = [(current.head, current.round) for current in passes]
-        self._is_planning = True
+        self.is_planning = True
         work = partial(_plan_all, self._link.owner, self._link.options, questions, room)
         self._link.jobs.read(work, partial(self._planned, passes, [head for head, _ in questions]))
 
     def _planned(self, passes: list[_Pass], heads: list[Head], plans: list[Plan]) -> None:
-        self._is_planning = False
+        self.is_planning = False
         self._unplanned.extendleft(reversed(passes[len(plans) :]))
         report = self._link.report
         for current, head, planned in zip(passes, heads, plans, strict=False):

@@ -34,13 +34,9 @@ class Supplier:
         self._is_answering = False
         self._feeds: dict[LogKey, dict[Request, _Feed]] = {}
         self._hungry: dict[Request, _Feed] = {}  # in turn: one that was just fed goes to the back
-        self._is_reading = False
+        self.is_reading = False
         self._rate_mark = (link.now, 0)
         link.session.sender.writer.compress = link.options.compression != "off"
-
-    @property
-    def is_reading(self) -> bool:
-        return self._is_reading
 
     def handle(self, event: events.Event) -> None:
         request = event.request
@@ -73,10 +69,10 @@ class Supplier:
             self._is_answering = True
             work = partial(read_answers, [(request.log, request.span) for request in requests])
             link.jobs.read(work, partial(self._answer, requests))
-        if self._hungry and is_writable and not self._is_reading and link.session.backlog < 2 * PAGE_BYTES:
+        if self._hungry and is_writable and not self.is_reading and link.session.backlog < 2 * PAGE_BYTES:
             taken = [self._hungry.pop(request) for request in list(islice(self._hungry, _FEEDS_PER_READ))]
             feeds = [feed for feed in taken if feed.request.is_open]
-            self._is_reading = True
+            self.is_reading = True
             link.jobs.read(
                 partial(read_pages, [self._query(feed) for feed in feeds]), partial(self._feed, feeds)
             )
@@ -105,7 +101,7 @@ class Supplier:
         return PageQuery(feed.log, runs, cursor.offset, request.their_interest, is_greedy, feed.part)
 
     def _feed(self, feeds: list[_Feed], pages: list[Page]) -> None:
-        self._is_reading = False
+        self.is_reading = False
         self._hungry = {feed.request: feed for feed in feeds[len(pages) :]} | self._hungry
         self._choose_compression()
         for feed, page in zip(feeds, pages, strict=False):

@@ -68,8 +68,10 @@ class AsyncNode:
             advertise=advertise,
             compression=compression,
             create=create,
+            ssb=ssb,
+            ssb_cap=ssb_cap,
+            ssb_lan=ssb_lan,
         )
-        self._open = partial(self._open, ssb=ssb, ssb_cap=ssb_cap, ssb_lan=ssb_lan)
         self._opened: Node | None = None
 
     async def __aenter__(self) -> Self:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from logferry.formats import bamboo
-from logferry.formats.scopes import EVERYTHING
+from logferry.formats.scopes import Scope
 from logferry.replica import Arrival, Batch, check, ingest
 from logferry.sim.fleet import Fleet
 from logferry.sim.machine import Machine
@@ -121,7 +121,7 @@ def fork(fleet: Fleet, host: Machine) -> None:
 
 
 def _carry(fleet: Fleet, source: Machine, destination: Machine) -> None:
-    for log in source.store.logs.within(EVERYTHING._replace(author=source.key.public)):
+    for log in source.store.logs.within(Scope(None, source.key.public)):
         rows = source.store.entries.page(
             log.id, max(1, log.top - fleet.random.randrange(3)), log.top, 1 << 40
         )

@@ -14,6 +14,8 @@ from logferry.formats.topics import LogName
 
 MAX_SEQ = 2**63 - 2  # SQLite's integers are signed
 
+SERVED = "min({0}, coalesce(fork - 1, {0}))"  # `Log.served`, in SQL
+
 _STATE = ("held", "height", "complete", "tail_start", "top", "head", "ended", "fork", "refills", "changed")
 _SELECT = f"SELECT id, author, topic, generation, {', '.join(_STATE)} FROM logs WHERE format = 'bamboo'"
 
@@ -95,8 +97,8 @@ class Logs:
                 "ORDER BY author, log_id",
             )
         return self._db.execute(
-            f"""SELECT author, log_id, min(height, coalesce(fork - 1, height)), coalesce(fork, 0), head,
-                complete >= min(top, coalesce(fork - 1, top))
+            f"""SELECT author, log_id, {SERVED.format("height")}, coalesce(fork, 0), head,
+                complete >= {SERVED.format("top")}
             FROM {source} WHERE format = 'bamboo' AND {condition} {rest}""",
             values,
         )

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import Scope
+from logferry.store.logs import SERVED
 
-_SERVED = "min({0}, coalesce(fork - 1, {0}))"
 # A log that was equal was whole, so the peer holds the entries that had arrived here by then.
-_HELD_THEN = _SERVED.format(
+_HELD_THEN = SERVED.format(
     """CASE WHEN changed <= as_of THEN complete ELSE coalesce(
         (SELECT seq FROM entries WHERE log = logs.id AND arrival <= as_of ORDER BY seq DESC LIMIT 1), 0) END"""
 )
@@ -82,12 +82,12 @@ class Peers:
         return dict(self._db.execute(query, {"author": author}))
 
     def lags(self) -> list[PeerLag]:
-        ours = _SERVED.format("logs.complete")
+        ours = SERVED.format("logs.complete")
         rows = self._db.execute(
             f"""
             SELECT key, seen_us, coalesce(behind, 0), coalesce(ahead, 0) FROM peers LEFT JOIN (
                 SELECT peer, total(max(0, {ours} - k.complete)) AS behind,
-                    total(max(0, {_SERVED.format("k.complete")} - {ours})) AS ahead
+                    total(max(0, {SERVED.format("k.complete")} - {ours})) AS ahead
                 FROM ({_known("1")}) AS k JOIN logs ON logs.id = k.log GROUP BY peer
             ) ON peer = peers.id ORDER BY key"""
         )
