@@ -1,0 +1,101 @@
+"""What a node says of itself, as JSON entries in its topic `checkpoints`: its heads, and whom it blocks."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+import orjson
+
+from logferry.formats.foreign import Format
+
+TOPIC = "checkpoints"
+MAX_STATEMENT_BYTES = 16 << 20  # about 60,000 heads
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Head(NamedTuple):
+    """The newest entry of one of an author's logs."""
+
+    format: Format
+    log_id: int
+    topic: str  # p2panda's schema id; empty for SSB
+    seq: int
+    hash: bytes
+
+
+class Checkpoint(NamedTuple):
+    """At this time by my clock, these were the heads of all my other logs."""
+
+    time_us: int
+    heads: tuple[Head, ...]
+
+
+class Block(NamedTuple):
+    """Of `key`'s logs, only what leads up to these heads stands."""
+
+    time_us: int
+    key: bytes
+    heads: tuple[Head, ...]
+
+
+class Unblock(NamedTuple):
+    time_us: int
+    key: bytes
+
+
+Statement = Checkpoint | Block | Unblock
+
+
+def encode(statement: Statement) -> bytes:
+    time = (_EPOCH + statement.time_us * _MICROSECOND).isoformat(timespec="microseconds")
+    record: dict[str, object] = {"kind": type(statement).__name__.lower(), "time": time}
+    if not isinstance(statement, Checkpoint):
+        record["key"] = statement.key.hex()
+    if not isinstance(statement, Unblock):
+        # A log id has 64 bits, which many JSON readers would round.
+        record["heads"] = [
+            head._asdict() | {"log_id": str(head.log_id), "hash": head.hash.hex()} for head in statement.heads
+        ]
+    return orjson.dumps(record)
+
+
+def decode(payload: bytes) -> Statement | None:
+    """None for anything else, such as a kind that a later release adds."""
+    if len(payload) > MAX_STATEMENT_BYTES:
+        return None
+    try:
+        record = orjson.loads(payload)
+        time_us = (datetime.fromisoformat(record["time"]) - _EPOCH) // _MICROSECOND
+        match record["kind"]:
+            case "checkpoint":
+                return Checkpoint(time_us, _heads(record["heads"]))
+            case "block":
+                return Block(time_us, _key(record["key"]), _heads(record["heads"]))
+            case "unblock":
+                return Unblock(time_us, _key(record["key"]))
+    except (KeyError, TypeError, ValueError):
+        pass
+    return None
+
+
+def _key(text: str) -> bytes:
+    if len(key := bytes.fromhex(text)) != 32:
+        raise ValueError
+    return key
+
+
+def _heads(records: Iterable[Any]) -> tuple[Head, ...]:
+    heads = tuple(
+        Head(Format(r["format"]), int(r["log_id"], 10), r["topic"], r["seq"], bytes.fromhex(r["hash"]))
+        for r in records
+    )
+    if not all(_is_sound(head) for head in heads):
+        raise ValueError
+    return heads
+
+
+def _is_sound(head: Head) -> bool:
+    is_typed = type(head.seq) is int and isinstance(head.topic, str)
+    return is_typed and 0 < head.seq < 2**63 and 0 <= head.log_id < 2**64
