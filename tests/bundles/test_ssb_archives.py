@@ -83,7 +83,10 @@ def test_the_logs_of_both_javascript_stores(node, tmp_path, name, stored):
 
 @pytest.mark.parametrize(("stack", "log"), [("flume", "flume/log.offset"), ("db2", "db2/log.bipf")])
 def test_a_log_that_javascript_has_just_written(node, tmp_path, stack, log):
-    odd = feed("cat", [{"type": "odd", "n": [0.5, -1, 2**31, 1e21, None, True], "7": {}, "é": "🌱" * 900}])
+    numbers = {
+        "n": [0.5, -1, 2**31, 1e21, None, True]
+    }  # nested: ssb-db's link index dies on a null higher up
+    odd = feed("cat", [{"type": "odd", "deep": numbers, "7": {}, "é": "🌱" * 900}])
     with js_peer(tmp_path / "js", stack) as peer:
         peer.load([*BOTH, *odd], tmp_path)
         peer("wait", total=81)
