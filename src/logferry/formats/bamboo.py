@@ -1,6 +1,6 @@
 """Bamboo entries: the signed metadata of one record. Payloads live apart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from logferry.formats.varu64 import Malformed, Truncated
 
 HASH_PREFIX = b"\x00\x40"  # yamf-hash: function 0 (BLAKE2b-512), 64 bytes
 HASH_BYTES = 64
+HASH_AND_SIGNATURE_BYTES = len(HASH_PREFIX) + HASH_BYTES + SIGNATURE_BYTES
 MAX_ENTRY_BYTES = 322
 
 
@@ -63,6 +64,11 @@ def digest(data: bytes) -> bytes:
 def hasher() -> blake2b:
     """For payloads too large to hash in one piece."""
     return blake2b()
+
+
+def tail_of(encoded: bytes, size: int) -> bytes:
+    """What a native entry has after its links: its payload's size and hash, and its signature."""
+    return encoded[-len(varu64.encode(size)) - HASH_AND_SIGNATURE_BYTES :]
 
 
 def has_lipmaa_link(seq: int) -> bool:
@@ -188,3 +194,31 @@ class LinkTargets:
         while hashes and next(reversed(hashes)) > floor:
             hashes.popitem()
         hashes[entry.seq] = entry.hash
+
+    def extend(
+        self, log: LogKey, seq: int, parts: Iterable[tuple[bytes, bytes]]
+    ) -> list[tuple[Entry, bytes]]:
+        """`assemble` and `add` for a run from `seq`, above 1, at half the cost. A part is a `tail` and its payload."""
+        author, log_id = log
+        start, hashes, records = b"\x00" + author + varu64.encode(log_id), self._hashes, []
+        backlink, link = None, None
+        for tail, payload in parts:
+            backlink, target = backlink or self.hash_of(seq - 1), lipmaa(seq)
+            if target == seq - 1:
+                link, encoded = None, b"".join((start, varu64.encode(seq), HASH_PREFIX, backlink, tail))
+            else:
+                link = self.hash_of(target)
+                encoded = b"".join(
+                    (start, varu64.encode(seq), HASH_PREFIX, link, HASH_PREFIX, backlink, tail)
+                )
+                while hashes and next(reversed(hashes)) > target:
+                    hashes.popitem()
+            own, payload_hash = (
+                blake2b(encoded).digest(),
+                tail[-HASH_BYTES - SIGNATURE_BYTES : -SIGNATURE_BYTES],
+            )
+            fields = author, log_id, seq, False, link, backlink, len(payload), payload_hash, encoded, own
+            records.append((Entry._make(fields), payload))
+            hashes[seq] = backlink = own
+            seq += 1
+        return records

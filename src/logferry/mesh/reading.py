@@ -1,14 +1,14 @@
 """What the supplier reads from the store, off the link's thread."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
-from logferry.formats import bamboo
-from logferry.formats.bamboo import Entry, LogKey
+from logferry.formats.bamboo import LogKey
 from logferry.formats.forks import ForkProof
 from logferry.protocols.bamboo import Held, Interest, Range
 from logferry.store import Store
-from logferry.store.entries import Presence, Stored
+from logferry.store.entries import Stored
 from logferry.store.files import PIECE_BYTES, read_piece
 from logferry.store.logs import Log
 
@@ -31,9 +31,10 @@ class PageQuery(NamedTuple):
 
 
 class Row(NamedTuple):
-    entry: Entry
+    seq: int
+    size: int
+    encoded: bytes
     payload: bytes | None  # as `Sender.offer` takes it
-    part: int | None = None  # set where the bytes are not verified yet
 
 
 class Page(NamedTuple):
@@ -42,6 +43,7 @@ class Page(NamedTuple):
     top: int
     proof: ForkProof | None
     part_was_discarded: bool = False
+    part: int | None = None  # where the last row's bytes come from, if they are not verified yet
 
 
 def read_answers(proposals: list[tuple[LogKey, Range]], store: Store) -> list[Answer | None]:
@@ -80,15 +82,19 @@ def _page(store: Store, query: PageQuery, room: int) -> tuple[Page, int]:
     if query.part and query.part not in (part.id for part in store.files.parts(log.id, query.runs[0][0])):
         return page._replace(part_was_discarded=True), room
     for stored in _unbroken(store, log, query.runs, room):
-        offset = 0 if page.rows else query.offset
-        row = _row(store, log, stored, offset, query._replace(part=None) if page.rows else query)
-        page.rows.append(row)
-        room -= len(stored.encoded) + (
-            stored.size if stored.presence == Presence.INLINE else len(row.payload or b"")
-        )
-        if row.part and not row.payload:
+        offset, data = 0 if page.rows else query.offset, stored.payload
+        if isinstance(data, bytes):
+            data, room = data[offset:], room - stored.size
+        else:
+            data, part = _from_file(
+                store, log, stored, offset, query._replace(part=None) if page.rows else query
+            )
+            page, room = page._replace(part=part), room - len(data or b"")
+        page.rows.append(Row(stored.seq, stored.size, stored.encoded, data))
+        room -= len(stored.encoded)
+        if page.part and not data:
             break  # nothing more until the part grows
-        if room <= 0 or (row.payload and offset + len(row.payload) < stored.size):
+        if room <= 0 or (data and offset + len(data) < stored.size):
             return page._replace(has_more=True), room
     return page, room
 
@@ -107,17 +113,18 @@ def _unbroken(store: Store, log: Log, runs: list[tuple[int, int]], room: int) ->
                 first += 1
 
 
-def _row(store: Store, log: Log, stored: Stored, offset: int, query: PageQuery) -> Row:
-    entry, payload, interest = bamboo.decode(stored.encoded), stored.payload, query.interest
-    if isinstance(payload, bytes):
-        return Row(entry, payload[offset:])
-    if not interest.min_size <= entry.size <= min(interest.max_size, interest.eagerness):
-        return Row(entry, None if payload is None else b"")
-    if payload is not None:
-        return Row(entry, read_piece(payload, offset, min(PIECE_BYTES, entry.size - offset)))
+def _from_file(
+    store: Store, log: Log, stored: Stored, offset: int, query: PageQuery
+) -> tuple[bytes | None, int | None]:
+    """The next bytes of a payload that is not in the database, and the unverified part that they are from."""
+    size, payload, interest = stored.size, stored.payload, query.interest
+    if not interest.min_size <= size <= min(interest.max_size, interest.eagerness):
+        return None if payload is None else b"", None
+    if isinstance(payload, Path):
+        return read_piece(payload, offset, min(PIECE_BYTES, size - offset)), None
     # A part is forwarded only at the top of its log, where waiting for the rest holds nothing else back.
-    parts = store.files.parts(log.id, entry.seq) if query.is_greedy and entry.seq == log.top else []
+    parts = store.files.parts(log.id, stored.seq) if query.is_greedy and stored.seq == log.top else []
     part = next((part for part in parts if query.part in (None, part.id)), None)
-    if part is None or offset == entry.size:
-        return Row(entry, None)
-    return Row(entry, read_piece(part.path, offset, max(0, min(PIECE_BYTES, part.length - offset))), part.id)
+    if part is None or offset == size:
+        return None, None
+    return read_piece(part.path, offset, max(0, min(PIECE_BYTES, part.length - offset))), part.id

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
+from logferry.formats import bamboo
 from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import covers
 from logferry.formats.topics import LogName
@@ -121,17 +122,22 @@ class Supplier:
             session.sender.apologize(request)
             feed.part = None
             return True
-        for entry, payload, part in page.rows:
-            item = request.next_to_send
-            if item is None or item.seq != entry.seq:
-                return item is not None  # the peer has changed the range since we read
-            if session.sender.offer(request, entry, payload):
-                feed.part = None
+        rows, at = page.rows, 0
+        while at < len(rows):
+            if sent := session.sender.offer_run(request, map(rows.__getitem__, range(at, len(rows)))):
+                at, feed.part = at + sent, None
                 continue
-            if payload is None and page.top > entry.seq:
+            seq, _, encoded, payload = rows[at]
+            item = request.next_to_send
+            if item is None or item.seq != seq:
+                return item is not None  # the peer has changed the range since we read
+            if session.sender.offer(request, bamboo.decode(encoded), payload):
+                at, feed.part = at + 1, None
+                continue
+            if payload is None and page.top > seq:
                 session.cancel(request, Reason.PAYLOAD_MISSING)
-            elif payload and part:
-                feed.part = part
+            elif payload and page.part and seq == page.top:
+                feed.part = page.part
             return bool(payload)
         return page.has_more
 

@@ -79,23 +79,10 @@ class Inbound:
         sizes = range(max(1, wanted.min_size), min(wanted.max_size, wanted.eagerness) + 1)
         return request.items.plain_entries_from(self._cursor.index), sizes
 
-    def run(self, parts: Iterable[tuple[bytes, bytes, bytes]]) -> Run | None:
-        """Each part is a payload's hash, its entry's signature, and the payload."""
-        request, records = self._request, []
-        log, targets, seq = request.log, self._link_targets(), self._expect(is_payload=False)
-        for payload_hash, signature, payload in parts:
-            entry = bamboo.assemble(
-                log,
-                seq,
-                targets.hash_of,
-                len(payload),
-                payload_hash,
-                False,
-                lambda _: signature,  # noqa: B023
-            )
-            targets.add(entry)
-            records.append((entry, payload))
-            seq += 1
+    def run(self, parts: Iterable[tuple[bytes, bytes]]) -> Run | None:
+        """Each part is an entry's tail and its payload."""
+        request = self._request
+        records = self._link_targets().extend(request.log, self._expect(is_payload=False), parts)
         if not records:
             return None
         request.last_received = records[-1][0]

@@ -14,7 +14,6 @@ from logferry.protocols.bamboo.request import Ending, Request
 from logferry.protocols.bamboo.table import AwaitingControl, RequestTable
 
 _RUN_BYTES = 128 << 10  # a run ends once it has passed this
-_HASH_AND_SIGNATURE_BYTES = len(bamboo.HASH_PREFIX) + bamboo.HASH_BYTES + SIGNATURE_BYTES
 
 
 class Receiver:
@@ -128,21 +127,21 @@ class Receiver:
         count, sizes = inbound.room_for_run()
         return inbound.run(self._whole_entries(count, sizes)) if count else None
 
-    def _whole_entries(self, count: int, sizes: range) -> Iterator[tuple[bytes, bytes, bytes]]:
+    def _whole_entries(self, count: int, sizes: range) -> Iterator[tuple[bytes, bytes]]:
         buffer, room = self._buffer, _RUN_BYTES
         while count and room > 0 and buffer and buffer[0] == packets.METADATA:
             try:
                 size, at = varu64.decode(buffer, 1, canonical=True)
-                end = at + _HASH_AND_SIGNATURE_BYTES
-                metadata = bytes(buffer[at:end])
-                if size not in sizes or not metadata.startswith(bamboo.HASH_PREFIX):
+                end = at + bamboo.HASH_AND_SIGNATURE_BYTES
+                if size not in sizes or not buffer.startswith(bamboo.HASH_PREFIX, at):
                     return
+                tail = bytes(buffer[1:end])
                 payload = self._take_whole_payload(end, size)
             except Malformed:
                 return
             if payload is None:
                 return
-            yield metadata[2:-SIGNATURE_BYTES], metadata[-SIGNATURE_BYTES:], payload
+            yield tail, payload
             count, room = count - 1, room - size - bamboo.MAX_ENTRY_BYTES
 
     def _take_whole_payload(self, start: int, size: int) -> bytes | None:

@@ -1,12 +1,16 @@
 """Moving our cursor: for each item that the application offers, send it, notify of it, or skip it."""
 
+from collections.abc import Iterable
+
 from logferry.errors import UsageError
 from logferry.formats import bamboo, varu64
 from logferry.formats.bamboo import Entry
 from logferry.protocols.bamboo import packets
 from logferry.protocols.bamboo.request import Request
-from logferry.protocols.bamboo.terms import NOTIFY
+from logferry.protocols.bamboo.terms import ALL, NOTIFY
 from logferry.protocols.bamboo.writer import PacketWriter
+
+_METADATA = bytes([packets.METADATA])
 
 
 class Sender:
@@ -34,6 +38,30 @@ class Sender:
             if item is None or not item.is_payload:
                 return True
         return self._offer_payload(request, entry, payload)
+
+    def offer_run(self, request: Request, records: Iterable[tuple[int, int, bytes, bytes | None]]) -> int:
+        """`offer` for the common case, at a third of the cost: entries that go out whole, with their payloads.
+
+        A record is an entry's number, its payload's size, its bytes and its payload. Returns how many were taken.
+        """
+        _check_open(request)
+        cursor, interest, item = request.ours, request.their_interest, request.next_to_send
+        is_ahead = (cursor.index, 0) >= (request.theirs.index, request.theirs.offset)
+        if item is None or not is_ahead or interest.eagerness == NOTIFY or request.log_end != ALL:
+            return 0
+        sizes = range(max(1, interest.min_size), min(interest.max_size, interest.eagerness) + 1)
+        due = range(item.seq, item.seq + request.items.plain_entries_from(cursor.index))
+        taken = 0
+        for expected, (seq, size, encoded, payload) in zip(due, records, strict=False):
+            if seq != expected or encoded[0] or size not in sizes or not payload or len(payload) != size:
+                break
+            self.writer.packet(request.number, _METADATA + bamboo.tail_of(encoded, size))
+            self.writer.payload(request.number, payload)
+            taken += 1
+        if taken:
+            request.their_eagerness, cursor.is_after_data = interest.eagerness, True
+            cursor.advance(2 * taken)
+        return taken
 
     def acknowledge(self, request: Request, entries: int) -> None:
         """Say that we now hold the next entries of a `Run`, with their payloads. Quicker than offering each."""
