@@ -13,12 +13,14 @@ from logferry.mesh.exchange import NOTES_WINDOW, Exchange
 from logferry.mesh.jobs import Job, Jobs
 from logferry.mesh.messages import Failed
 from logferry.protocols.bamboo import Session, Setup
-from logferry.protocols.boxstream import BoxStream
+from logferry.protocols.boxstream import MAX_CHUNK, BoxStream
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake, SessionKeys
 
 HANDSHAKE_SECONDS = 15.0
 _SHORT_LINK_BYTES = 8 << 10  # up to here framing is much of the cost, so messages wait to share a box
+_LARGE_CHUNK = 32 << 10
+_FAST_BYTES = 2 << 20  # in a second; twice the credit window, so buffers cannot account for it
 
 
 class Link:
@@ -50,6 +52,7 @@ class Link:
         self._secured: tuple[BoxStream, Context, Exchange] | None = None
         self._is_writable = True
         self._last_words = b""
+        self._second = (now, 0)  # when it began, and the bytes sent before it
 
     @property
     def is_live(self) -> bool:
@@ -132,12 +135,18 @@ class Link:
         if self._secured and not (is_short and self._secured[2].has_more_to_say):
             box, link, _ = self._secured
             while not self.is_closed and (plain := link.session.data_to_send()):
-                data += box.seal(plain)
+                data += box.seal(plain, self._chunk_bytes(link.now))
                 self._step(link.now, lambda *_: None)  # work may have been waiting for the queues to empty
         if self.is_closed:
             data, self._last_words = data + self._last_words, b""
         self.report.bytes_out += len(data)
         return data
+
+    def _chunk_bytes(self, now: float) -> int:
+        """Large boxes cost less, but on a slow line nothing could be read until a whole one had come."""
+        if now > self._second[0] + 1:
+            self._second = (now, self.report.bytes_out)
+        return _LARGE_CHUNK if self.report.bytes_out - self._second[1] > _FAST_BYTES else MAX_CHUNK
 
     def _secure(self, keys: SessionKeys, now: float) -> None:
         options, is_dialler = self._options, isinstance(self._handshake, ClientHandshake)
@@ -157,7 +166,7 @@ class Link:
             self.on_wake,
         )
         self.peer = keys.peer
-        self._secured = (BoxStream(keys), link, Exchange(link, self._catalog, is_dialler))
+        self._secured = (BoxStream(keys, _LARGE_CHUNK), link, Exchange(link, self._catalog, is_dialler))
 
     def _step(self, now: float, action: Callable[[BoxStream, Exchange], object]) -> None:
         if self.is_closed or self._secured is None:

@@ -6,7 +6,7 @@ from nacl.exceptions import CryptoError
 from logferry.errors import UsageError, Violation
 from logferry.protocols.handshake import NONCE_BYTES, SessionKeys
 
-MAX_CHUNK = 4096
+MAX_CHUNK = 4096  # what every peer takes
 
 _TAG_BYTES = 16
 _HEADER_BYTES = 34
@@ -21,7 +21,8 @@ def _nonce(counter: int) -> bytes:
 class BoxStream:
     """Both directions of one connection. `ended` says that the peer's goodbye has arrived."""
 
-    def __init__(self, keys: SessionKeys) -> None:
+    def __init__(self, keys: SessionKeys, max_chunk: int = MAX_CHUNK) -> None:
+        self._max_chunk = max_chunk
         self.ended = False
         self._keys = keys
         self._send_counter = int.from_bytes(keys.send_nonce)
@@ -31,12 +32,12 @@ class BoxStream:
         self._body_size = 0  # of the chunk whose header has been opened; 0 between chunks
         self._body_tag = b""
 
-    def seal(self, data: bytes) -> bytes:
+    def seal(self, data: bytes, chunk_bytes: int = MAX_CHUNK) -> bytes:
         if data and self._said_goodbye:
             raise UsageError("nothing can be sent after the goodbye")
         key, parts = self._keys.send_key, []
-        for start in range(0, len(data), MAX_CHUNK):
-            chunk = bytes(data[start : start + MAX_CHUNK])
+        for start in range(0, len(data), chunk_bytes):
+            chunk = bytes(data[start : start + chunk_bytes])
             box = crypto_secretbox_easy(chunk, _nonce(self._send_counter + 1), key)
             header = len(chunk).to_bytes(2) + box[:_TAG_BYTES]
             parts += [crypto_secretbox_easy(header, _nonce(self._send_counter), key), box[_TAG_BYTES:]]
@@ -76,9 +77,9 @@ class BoxStream:
         size = int.from_bytes(header[:2])
         if header == _GOODBYE:
             self.ended = True
-        elif 1 <= size <= MAX_CHUNK:
+        elif 1 <= size <= self._max_chunk:
             self._body_size, self._body_tag = size, header[2:]
         else:
             raise Violation(
-                "box-bad-length", f"the peer announced a chunk of {size} bytes, not 1 to {MAX_CHUNK}"
+                "box-bad-length", f"the peer announced a chunk of {size} bytes, not 1 to {self._max_chunk}"
             )
