@@ -11,7 +11,9 @@ from logferry.formats.p2panda.ids import SYSTEM_SCHEMA_IDS, looks_like_schema_id
 MAX_GENERATION = 2**31 - 1
 
 # A topic becomes a SQL view, so it may not take a table's name.
-_TABLE_NAMES = frozenset({"entries", "logs", "findings", "documents", "ssb_messages", "ssb_follows"})
+_TABLE_NAMES = frozenset(
+    {"entries", "logs", "findings", "roster", "documents", "ssb_messages", "ssb_follows"}
+)
 _TABLE_PREFIX = "logferry_"
 _PATTERN = re.compile(r"[a-z][a-z0-9_-]{0,62}")
 
