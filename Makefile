@@ -16,7 +16,7 @@ lint: .venv/.installed
 	$(BIN)/lint-imports
 
 bench: .venv/.installed
-	$(BIN)/python benchmarks/replication.py
+	$(BIN)/python benchmarks/speed.py
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -3,15 +3,22 @@
 import json
 import os
 import random
+import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
+import tomllib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
+from statistics import median
+
+import tomli_w
 
 from logferry import Node
+from logferry.formats.bamboo import digest
 from logferry.formats.keys import KeyPair, is_signed_by
 from logferry.replica.authoring import Author
 from logferry.store import Store
@@ -37,9 +44,11 @@ def author_key(number: int) -> KeyPair:
     return KeyPair(random.Random(number).randbytes(32))
 
 
-def follower(home: Path) -> Path:
+def follower(home: Path, **settings: object) -> Path:
     with Node(home) as node:
         node.follow(TOPIC)
+    config = home / "config.toml"
+    config.write_text(tomli_w.dumps(tomllib.loads(config.read_text()) | settings))
     return home
 
 
@@ -75,8 +84,12 @@ def timed_sync(home: Path, ticket: str) -> dict[str, float]:
     return dict(result, peak_mib=_peak_mib(result.pop("status")))
 
 
-def peak_mib(process: subprocess.Popen[bytes]) -> float:
-    return _peak_mib(Path(f"/proc/{process.pid}/status").read_text())
+def peak_mib(process: subprocess.Popen[bytes] | None = None) -> float:
+    return _peak_mib(Path(f"/proc/{process.pid if process else 'self'}/status").read_text())
+
+
+def medians(runs: list[dict[str, float]], *keys: str) -> dict[str, float]:
+    return {key: median(run[key] for run in runs) for key in keys}
 
 
 def _peak_mib(status: str) -> float:
@@ -98,11 +111,33 @@ def signature_rate(count: int = 10_000) -> float:
     return cores * count / (time.perf_counter() - started)
 
 
+def store_rate(size: int) -> float:
+    """Entries a second that one thread can hash and put into SQLite, flushing each megabyte, and nothing else."""
+    payload, group = os.urandom(size), max(1, (1 << 20) // (size + 250))
+    with tempfile.TemporaryDirectory() as folder, closing(sqlite3.connect(Path(folder, "db"))) as db:
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (a, b)")
+        started = time.perf_counter()
+        for _ in range(50):
+            rows = ((digest(digest(payload) * 4) * 4, payload) for _ in range(group))
+            db.executemany("INSERT INTO t VALUES (?, ?)", rows)
+            db.commit()
+        return 50 * group / (time.perf_counter() - started)
+
+
+def print_share(what: str, rate: float, ceiling_name: str, ceiling: float) -> None:
+    print(f"  {what} reaches {rate / ceiling:.0%} of {ceiling_name}, {ceiling:,.0f} a second")
+
+
 class Verdicts:
     """Prints each figure beside its target."""
 
     def __init__(self) -> None:
         self.missed = 0
+        self.speedups: list[tuple[str, float, float]] = []
+
+    def faster(self, what: str, than: str, multiple: float, target: float) -> None:
+        self.speedups.append((f"{what}, against {than}", multiple, target))
+        self.at_least(f"{what}: rate, as a multiple of {than}'s", multiple, target)
 
     def at_least(self, what: str, figure: float, target: float) -> None:
         self._print(what, figure, f"at least {target:,g}", figure >= target)
@@ -115,4 +150,4 @@ class Verdicts:
 
     def _print(self, what: str, figure: float, target: str, is_met: bool) -> None:
         self.missed += not is_met
-        print(f"{what:<62} {figure:>12,.2f}   {target:<16} {'met' if is_met else 'MISSED'}", flush=True)
+        print(f"{what:<66} {figure:>12,.2f}   {target:<16} {'met' if is_met else 'MISSED'}", flush=True)

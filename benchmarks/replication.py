@@ -1,15 +1,24 @@
 """A first sync over loopback TCP, beside Hypercore: the same work and span, runs interleaved, medians."""
 
-import argparse
 import json
 import shutil
 import subprocess
-import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from harness import Verdicts, filled, follower, serving, signature_rate, timed_sync
+from harness import (
+    Verdicts,
+    filled,
+    follower,
+    medians,
+    print_share,
+    serving,
+    signature_rate,
+    store_rate,
+    timed_sync,
+)
 
 WORKLOADS = {"many": (100, 1000, 200), "long": (1, 100_000, 200), "bulk": (1, 4096, 65_536)}
 HYPERCORE = Path(__file__).parent / "hypercore"
@@ -32,16 +41,16 @@ def run_hypercore(workload: str) -> dict[str, float]:
     }
 
 
-def run_logferry(source: Path, count: int) -> dict[str, float]:
+def run_logferry(source: Path, count: int, verify: str = "all") -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, serving(source) as (ticket, _):
-        result = timed_sync(follower(Path(folder, "copy")), ticket)
+        result = timed_sync(follower(Path(folder, "copy"), verify=verify), ticket)
     assert result["received"] == count
     wire = (result["bytes_in"] + result["bytes_out"]) / count
     return result | {"rate": count / result["seconds"], "wire": wire}
 
 
 def summary(name: str, runs: list[dict[str, float]], size: int) -> dict[str, float]:
-    middle = {key: median(run[key] for run in runs) for key in ("rate", "wire", "cpu_seconds", "peak_mib")}
+    middle = medians(runs, "rate", "wire", "cpu_seconds", "peak_mib")
     print(
         f"  {name:<10} {middle['rate']:>7,.0f} entries/s  {middle['rate'] * size / 1e6:>6.1f} MB/s"
         f"  {middle['wire']:>7,.0f} bytes an entry"
@@ -50,36 +59,30 @@ def summary(name: str, runs: list[dict[str, float]], size: int) -> dict[str, flo
     return middle
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["many"], help=f"of {', '.join(WORKLOADS)}")
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--alone", action="store_true", help="without Hypercore")
-    arguments, verdicts = parser.parse_args(), Verdicts()
-    compares = not arguments.alone and has_hypercore()
-    if not compares:
-        print("Hypercore is left out; it needs Node.js and npm")
-    for workload in arguments.workloads:
-        logs, entries, size = WORKLOADS[workload]
-        ours, theirs, ceilings = [], [], []
-        with tempfile.TemporaryDirectory() as folder:
-            source = filled(Path(folder, "source"), logs, entries, size)
-            for _ in range(arguments.runs):
-                ceilings.append(signature_rate())
-                ours.append(run_logferry(source, logs * entries))
-                if compares:
-                    theirs.append(run_hypercore(workload))
-        print(f"{workload}: {logs} x {entries:,} entries of {size:,} bytes")
-        print(f"  signatures alone, on all cores: {median(ceilings):,.0f}/s")
-        we = summary("logferry", ours, size)
-        if compares:
-            they = summary("Hypercore", theirs, size)
-            verdicts.at_least(
-                f"{workload}: rate, as a multiple of Hypercore's", we["rate"] / they["rate"], 1.5
-            )
-        verdicts.under(f"{workload}: receiver's peak memory, MiB", we["peak_mib"], 150)
-    return bool(verdicts.missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def measure(workload: str, verdicts: Verdicts, runs: int, with_peers: bool) -> None:
+    logs, entries, size = WORKLOADS[workload]
+    is_bulk, results, signatures, stores = workload == "bulk", defaultdict(list), [], []
+    with tempfile.TemporaryDirectory() as folder:
+        source = filled(Path(folder, "source"), logs, entries, size)
+        for _ in range(runs):
+            signatures.append(signature_rate())
+            stores.append(store_rate(size))
+            results["logferry"].append(run_logferry(source, logs * entries))
+            if not is_bulk:
+                results["chain"].append(run_logferry(source, logs * entries, "chain"))
+            if with_peers and has_hypercore():
+                results["Hypercore"].append(run_hypercore(workload))
+    print(f"{workload}: {logs} x {entries:,} entries of {size:,} bytes")
+    middle = {name: summary(name, each, size) for name, each in results.items()}
+    if not is_bulk:
+        print_share("logferry", middle["logferry"]["rate"], "the signature rate", median(signatures))
+    unbound = "logferry" if is_bulk else "chain"
+    print_share(unbound, middle[unbound]["rate"], "the store rate", median(stores))
+    if not (they := middle.get("Hypercore")):
+        print("  Hypercore is left out; it needs Node.js and npm")
+        return
+    verdicts.faster(workload, "Hypercore", middle["logferry"]["rate"] / they["rate"], 1.5 if is_bulk else 2.5)
+    if not is_bulk:
+        verdicts.faster(f"{workload} by chain", "Hypercore", middle["chain"]["rate"] / they["rate"], 6)
+    share = middle["logferry"]["peak_mib"] / they["peak_mib"]
+    verdicts.under(f"{workload}: receiver's peak memory, as a share of Hypercore's", share, 0.5)

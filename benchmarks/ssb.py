@@ -1,18 +1,19 @@
 """A first sync of SSB feeds between two nodes, beside JavaScript to JavaScript: runs interleaved, medians."""
 
-import argparse
 import json
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-from harness import LOGFERRY, Verdicts, peak_mib, timed_sync
+from harness import LOGFERRY, Verdicts, medians, peak_mib, print_share, signature_rate, timed_sync
 
 from logferry import Node
 from logferry.formats.ssb import ids, messages
@@ -22,6 +23,9 @@ from logferry.store import Store
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from support.node_js import PEERS, installed
+
+FEEDS, MESSAGES = 100, 1000
+STACKS = {"ssb-db2": [], "ssb-db": ["--flume"]}
 
 
 def follower(home: Path, feeds: list[str]) -> Path:
@@ -69,8 +73,22 @@ def run_logferry(source: Path, feeds: list[str], count: int) -> dict[str, float]
     return first | {"rate": count / first["seconds"], "reconnect": reconnect, "sender_mib": sender_mib}
 
 
-def run_javascript(peers: Path, work: Path, corpus: Path, flags: list[str]) -> dict[str, float]:
-    output = subprocess.check_output(["node", peers / "baseline.js", work, corpus, *flags])
+def has_javascript() -> bool:
+    return bool(shutil.which("npm"))
+
+
+def write_corpus(path: Path, feeds: int, messages: int) -> Path:
+    with path.open("wb") as file:
+        script = installed(PEERS / "ssb") / "corpus.js"
+        subprocess.run(["node", script, str(feeds), str(messages)], stdout=file, check=True)
+    return path
+
+
+def run_javascript(corpus: Path, stack: str, live_messages: int = 0) -> dict[str, Any]:
+    script = installed(PEERS / "ssb") / "baseline.js"
+    output = subprocess.check_output(
+        ["node", script, corpus.parent, corpus, str(live_messages), *STACKS[stack]]
+    )
     result = {key: value for line in output.splitlines() for key, value in json.loads(line).items()}
     return {
         "rate": result["msgsPerS"],
@@ -78,12 +96,12 @@ def run_javascript(peers: Path, work: Path, corpus: Path, flags: list[str]) -> d
         "peak_mib": result["receiver"]["peakRssMiB"],
         "sender_mib": result["sender"]["peakRssMiB"],
         "reconnect": result["reconnectBytes"][-1],
+        "live_ms": result["liveMs"],
     }
 
 
 def summary(name: str, runs: list[dict[str, float]]) -> dict[str, float]:
-    keys = ("rate", "cpu_seconds", "peak_mib", "sender_mib", "reconnect")
-    middle = {key: median(run[key] for run in runs) for key in keys}
+    middle = medians(runs, "rate", "cpu_seconds", "peak_mib", "sender_mib", "reconnect")
     print(
         f"  {name:<10} {middle['rate']:>7,.0f} messages/s"
         f"  receiver: {middle['cpu_seconds']:.1f} s of CPU, {middle['peak_mib']:.0f} MiB"
@@ -92,36 +110,24 @@ def summary(name: str, runs: list[dict[str, float]]) -> dict[str, float]:
     return middle
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--feeds", type=int, default=100)
-    parser.add_argument("--messages", type=int, default=1000, help="in each feed")
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--flume", action="store_true", help="compare with ssb-db, and not ssb-db2")
-    parser.add_argument("--alone", action="store_true", help="without the JavaScript runs")
-    arguments, verdicts, peers = parser.parse_args(), Verdicts(), installed(PEERS / "ssb")
-    ours, theirs = [], []
+def measure(verdicts: Verdicts, runs: int, with_peers: bool) -> None:
+    if not has_javascript():
+        print("SSB is left out: its corpus and its peers need Node.js and npm")
+        return
+    results, signatures = defaultdict(list), []
     with tempfile.TemporaryDirectory() as folder:
-        work, corpus = Path(folder), Path(folder, "corpus.jsonl")
-        with corpus.open("wb") as file:
-            sizes = str(arguments.feeds), str(arguments.messages)
-            subprocess.run(["node", peers / "corpus.js", *sizes], stdout=file, check=True)
-        feeds = fill(work / "source", corpus)
-        for _ in range(arguments.runs):
-            ours.append(run_logferry(work / "source", feeds, arguments.feeds * arguments.messages))
-            if not arguments.alone:
-                theirs.append(run_javascript(peers, work, corpus, ["--flume"] * arguments.flume))
-    print(f"{arguments.feeds} feeds of {arguments.messages:,} messages")
-    we = summary("logferry", ours)
-    if theirs:
-        they = summary("JavaScript", theirs)
-        verdicts.at_least(
-            "SSB first sync: rate, as a multiple of JavaScript's", we["rate"] / they["rate"], 1.5
-        )
-    verdicts.under("SSB first sync: receiver's peak memory, MiB", we["peak_mib"], 150)
-    verdicts.under("SSB settled reconnect: bytes, with handshake and goodbyes", we["reconnect"], 1000)
-    return bool(verdicts.missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        corpus = write_corpus(Path(folder, "corpus.jsonl"), FEEDS, MESSAGES)
+        feeds = fill(source := Path(folder, "source"), corpus)
+        for _ in range(runs):
+            signatures.append(signature_rate())
+            results["logferry"].append(run_logferry(source, feeds, FEEDS * MESSAGES))
+            for stack in STACKS if with_peers else ():
+                results[stack].append(run_javascript(corpus, stack))
+    print(f"SSB: {FEEDS} feeds of {MESSAGES:,} messages")
+    we, *others = [summary(name, each) for name, each in results.items()]
+    print_share("logferry", we["rate"], "the signature rate", median(signatures))
+    verdicts.under("SSB: bytes of a settled reconnect, with its goodbyes", we["reconnect"], 1000)
+    if others:
+        verdicts.faster("SSB", "the faster JavaScript", we["rate"] / max(they["rate"] for they in others), 2)
+        share = we["peak_mib"] / min(they["peak_mib"] for they in others)
+        verdicts.under("SSB: receiver's peak memory, as a share of the leaner JavaScript's", share, 0.5)
