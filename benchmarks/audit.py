@@ -12,7 +12,7 @@ from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
 
-from harness import TOPIC, Verdicts, author_key, signature_rate
+from harness import TOPIC, Verdicts, author_key, peak_mib, signature_rate
 from pyspark.sql import SparkSession
 
 import logferry.spark
@@ -93,11 +93,8 @@ def driver_memory(spark: SparkSession) -> float:
         jvm.System.gc()
         time.sleep(0.5)
     heap = jvm.java.lang.management.ManagementFactory.getMemoryMXBean().getHeapMemoryUsage().getUsed()
-    peak_kib = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    print(
-        f"    the driver: Python's peak {peak_kib / 1024:.0f} MiB, the JVM's live heap {heap / 2**20:.0f} MiB"
-    )
-    return peak_kib / 1024 + heap / 2**20
+    print(f"    the driver: Python's peak {peak_mib():.0f} MiB, the JVM's live heap {heap / 2**20:.0f} MiB")
+    return peak_mib() + heap / 2**20
 
 
 def measure(folder: Path, entries: int) -> int:
