@@ -14,6 +14,8 @@ HASH_BYTES = 64
 HASH_AND_SIGNATURE_BYTES = len(HASH_PREFIX) + HASH_BYTES + SIGNATURE_BYTES
 MAX_ENTRY_BYTES = 322
 
+_PAYLOAD_HASH = slice(-HASH_BYTES - SIGNATURE_BYTES, -SIGNATURE_BYTES)
+
 
 class LogKey(NamedTuple):
     author: bytes
@@ -69,6 +71,10 @@ def hasher() -> blake2b:
 def tail_of(encoded: bytes, size: int) -> bytes:
     """What a native entry has after its links: its payload's size and hash, and its signature."""
     return encoded[-len(varu64.encode(size)) - HASH_AND_SIGNATURE_BYTES :]
+
+
+def unsigned_tail(payload: bytes) -> bytes:
+    return varu64.encode(len(payload)) + HASH_PREFIX + blake2b(payload).digest()
 
 
 def has_lipmaa_link(seq: int) -> bool:
@@ -196,9 +202,16 @@ class LinkTargets:
         hashes[entry.seq] = entry.hash
 
     def extend(
-        self, log: LogKey, seq: int, parts: Iterable[tuple[bytes, bytes]]
+        self,
+        log: LogKey,
+        seq: int,
+        parts: Iterable[tuple[bytes, bytes]],
+        sign: Callable[[bytes], bytes] | None = None,
     ) -> list[tuple[Entry, bytes]]:
-        """`assemble` and `add` for a run from `seq`, above 1, at half the cost. A part is a `tail` and its payload."""
+        """`assemble` and `add` for a run from `seq`, above 1, at half the cost.
+
+        A part is an entry's tail, which with `sign` lacks its signature, and the payload.
+        """
         author, log_id = log
         start, hashes, records = b"\x00" + author + varu64.encode(log_id), self._hashes, []
         backlink, link = None, None
@@ -213,10 +226,9 @@ class LinkTargets:
                 )
                 while hashes and next(reversed(hashes)) > target:
                     hashes.popitem()
-            own, payload_hash = (
-                blake2b(encoded).digest(),
-                tail[-HASH_BYTES - SIGNATURE_BYTES : -SIGNATURE_BYTES],
-            )
+            if sign:
+                encoded += sign(encoded)
+            own, payload_hash = blake2b(encoded).digest(), encoded[_PAYLOAD_HASH]
             fields = author, log_id, seq, False, link, backlink, len(payload), payload_hash, encoded, own
             records.append((Entry._make(fields), payload))
             hashes[seq] = backlink = own

@@ -68,6 +68,7 @@ class Part:
         return filter(None, self.reader.scan(lines, growing=self._growing))
 
     def __iter__(self) -> Iterator[bytes]:
+        self.reader.is_second_pass = True
         return map(self.reader.encode, islice(self._records(), self.total)) if self.total else iter(())
 
 

@@ -21,6 +21,8 @@ _UNPACK = "`jq -c '.[]'` turns an array into one record a line"
 class JsonLines(Reader):
     def check(self, line: Line) -> str:
         text = line.text.strip(_SPACE)
+        if self.is_second_pass:
+            return text
         try:
             value = orjson.loads(text)
         except orjson.JSONDecodeError as error:

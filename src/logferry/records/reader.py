@@ -23,6 +23,7 @@ class Reader:
         self.report = report
         self.start = 0  # offset at which records begin
         self.done: Line = START  # the last line that needs no second look
+        self.is_second_pass = False  # over the same bytes, which have been checked
         self.waiting: str | None = None  # why lines after `done` were left
 
     def scan(self, lines: Lines, *, growing: bool) -> Iterator[Record | None]:

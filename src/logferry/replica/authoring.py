@@ -1,6 +1,6 @@
 """Signing new entries onto the node's own logs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from logferry.errors import HomeError, InputError
@@ -40,14 +40,14 @@ class Author:
     ) -> range:
         """Return the new sequence numbers. `on_stored` hears how many are done so far."""
         first = self.seq + 1
-        for payload in payloads:
-            if isinstance(payload, Path):
-                self._append_file(payload)
+        for run in _in_runs(payloads):
+            if isinstance(run, Path):
+                self._append_file(run)
             else:
-                self._queue(Arrival(self._sign(len(payload), bamboo.digest(payload)), payload), len(payload))
-            if on_stored and not self._unstored:
+                self._append_run(run)
+            self._flush()
+            if on_stored:
                 on_stored(self.seq + 1 - first)
-        self._flush()
         return range(first, self.seq + 1)
 
     def end(self) -> int:
@@ -55,6 +55,16 @@ class Author:
         self._queue(Arrival(self._sign(0, bamboo.digest(b""), is_end=True), b""), 0)
         self._flush()
         return self.seq
+
+    def _append_run(self, payloads: list[bytes]) -> None:
+        if not self.seq:
+            first = payloads.pop(0)
+            self._unstored.append(Arrival(self._sign(len(first), bamboo.digest(first)), first))
+        parts = zip(map(bamboo.unsigned_tail, payloads), payloads, strict=True)
+        self._unstored += map(
+            Arrival._make, self._targets.extend(self._log, self.seq + 1, parts, self._key.sign)
+        )
+        self.seq += len(payloads)
 
     def _append_file(self, path: Path) -> None:
         running, size = bamboo.hasher(), 0
@@ -103,3 +113,21 @@ class Author:
         for (entry, _), outcome in zip(batch.arrivals, outcomes, strict=True):
             if outcome.verdict not in (Verdict.STORED, Verdict.PART, Verdict.FILLED):
                 raise InputError(f"nothing was appended: entry {entry.seq} was refused, as {outcome.reason}")
+
+
+def _in_runs(payloads: Iterable[bytes | Path]) -> Iterator[list[bytes] | Path]:
+    run: list[bytes] = []
+    size = 0
+    for payload in payloads:
+        if isinstance(payload, Path):
+            if run:
+                yield run
+            yield payload
+            run, size = [], 0
+        else:
+            run.append(payload)
+            if (size := size + len(payload) + bamboo.MAX_ENTRY_BYTES) >= _BATCH_BYTES:
+                yield run
+                run, size = [], 0
+    if run:
+        yield run
