@@ -7,7 +7,8 @@ demo: .venv/.installed
 	$(BIN)/logferry demo
 
 test: .venv/.installed
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
