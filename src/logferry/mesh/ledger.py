@@ -53,6 +53,7 @@ def _record(peer: bytes, heads: list[Head], starts_over: bool, store: Store, now
     if starts_over:
         store.peers.clear(peer)
     store.peers.record(peer, holdings, round(now * 1e6))
+    store.access.note_link(peer, round(now * 1e6))
 
 
 def _record_equal(

@@ -49,6 +49,7 @@ class Plan(NamedTuple):
     ours: int = 0  # our top
     to_receive: int = 0
     lacking: int = 0  # wanted payloads that are absent; counted only where there is no step
+    is_pinned: bool = False  # we block its author
 
 
 class _Goal(NamedTuple):
@@ -69,6 +70,8 @@ def plan(store: Store, owner: bytes, options: LinkOptions, head: Head, so_far: R
     goal = _goal(store, owner, options, head, log)
     if goal is None and not log.id:
         return Plan(None, so_far)
+    if store.access.is_blocked(owner, head.name.author):
+        return _plan_pinned(store, log, head, goal, options, so_far)
     if so_far.agreed is None and contradicts(store, log, head):
         so_far = so_far._replace(agreed=0)
     step = _fork_step(store, log, head, so_far)
@@ -81,6 +84,17 @@ def plan(store: Store, owner: bytes, options: LinkOptions, head: Head, so_far: R
         lacking = store.entries.count_absent(log.id, *goal) if log.complete < log.top else 0
         return Plan(None, so_far, log.top, lacking=lacking)
     return Plan(step, so_far, log.top, max(0, goal.last - max(goal.first - 1, log.height)))
+
+
+def _plan_pinned(
+    store: Store, log: Log, head: Head, goal: _Goal | None, options: LinkOptions, so_far: Round
+) -> Plan:
+    """Only what is missing below our top, and no forks."""
+    step = None
+    if goal and log.id and not contradicts(store, log, head):
+        goal = goal._replace(first=max(goal.first, so_far.after + 1), last=min(goal.last, log.top))
+        step = _transfer_step(store, log, head, goal, options._replace(is_live=False))
+    return Plan(step, so_far, log.top, is_pinned=True)
 
 
 def _goal(store: Store, owner: bytes, options: LinkOptions, head: Head, log: Log) -> _Goal | None:

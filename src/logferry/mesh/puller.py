@@ -37,6 +37,7 @@ class _Pass:
     is_counted: bool = False
     is_outdated: bool = False  # since it was last planned, our log or its supplier has changed
     is_pruned: bool = False
+    is_pinned: bool = False
     setbacks: int = 0
     receipt: Head | None = None  # a later head, which is recorded and not chased
 
@@ -200,7 +201,7 @@ class Puller:
         self._unplanned.extendleft(reversed(passes[len(plans) :]))
         report = self._link.report
         for current, head, planned in zip(passes, heads, plans, strict=False):
-            current.round = planned.round
+            current.round, current.is_pinned = planned.round, planned.is_pinned
             if not current.is_counted:
                 current.is_counted = True
                 they_hold = min(head.top, planned.ours) if covers(self._link.theirs.wants, head.name) else 0
@@ -313,7 +314,13 @@ class Puller:
 
     def _set_back(self, pull: _Pull, reason: str, may_retry: bool = True) -> None:
         pull.of.setbacks += 1
-        if may_retry and pull.of.setbacks <= _MAX_SETBACKS:
+        if pull.of.is_pinned:  # the peer may well hold the thief's branch, so that stretch is left as it is
+            pull.of.round = pull.of.round._replace(after=pull.step.last)
+            self._link.warnings.append(
+                f"left a gap in {pull.of.head.name}, whose author is blocked: {reason}"
+            )
+            self._replan(pull)
+        elif may_retry and pull.of.setbacks <= _MAX_SETBACKS:
             self._replan(pull)
         else:
             self._close(pull)

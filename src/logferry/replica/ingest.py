@@ -3,7 +3,8 @@
 Each format has a module here, with its own kind of batch, a `check` that needs no store, and a `store_batch`.
 """
 
-from logferry.replica import bamboo, p2panda, ssb
+from logferry.formats import statements
+from logferry.replica import bamboo, blocking, p2panda, ssb
 from logferry.replica.batch import Checked, Outcome
 from logferry.store import Store
 
@@ -16,9 +17,25 @@ def ingest(
     Nothing may be acknowledged or forwarded until that transaction has committed.
     """
     match checked:
-        case Checked():
-            return bamboo.store_batch(store, owner, checked, now)
+        case Checked(batch):
+            is_blocked = store.access.is_blocked(owner, batch.name.author)
+            outcomes = (_store_pinned if is_blocked else bamboo.store_batch)(store, owner, checked, now)
+            if batch.name.topic == statements.TOPIC:
+                blocking.note_statements(store, owner, batch, outcomes)
+            return outcomes
         case p2panda.Checked():
-            return p2panda.store_batch(store, checked, now)
+            authors = (record.entry.log.author for record in checked.batch.records)
+            return p2panda.store_batch(store, checked, now, blocking.blocked_among(store, owner, authors))
         case ssb.Checked():
-            return ssb.store_batch(store, checked, now)
+            authors = (message.author for message in checked.batch.messages)
+            return ssb.store_batch(store, checked, now, blocking.blocked_among(store, owner, authors))
+
+
+def _store_pinned(store: Store, owner: bytes, checked: Checked, now: float) -> list[Outcome]:
+    (batch, flaws), kept = checked, blocking.pinned_history(store, checked)
+    history = Checked(
+        batch._replace(arrivals=[batch.arrivals[index] for index in kept], proof=None),
+        {place: flaws[index] for place, index in enumerate(kept) if index in flaws},
+    )
+    outcomes = dict(zip(kept, bamboo.store_batch(store, owner, history, now), strict=True))
+    return [outcomes.get(index, blocking.BLOCKED) for index in range(len(batch.arrivals))]

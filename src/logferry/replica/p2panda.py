@@ -1,6 +1,6 @@
 """The rules for p2panda's logs. A batch may span logs, since an operation builds on other authors'."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.p2panda.records import Record
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.replica.batch import Outcome, Verdict
+from logferry.replica.blocking import BLOCKED
 from logferry.store import Store
 from logferry.store.foreign import Conflict, ForeignLog
 
@@ -44,13 +45,16 @@ def follows_everything(store: Store) -> bool:
     return store.interests.wants(EVERYTHING)
 
 
-def store_batch(store: Store, checked: Checked, now: float) -> list[Outcome]:
+def store_batch(store: Store, checked: Checked, now: float, blocked: Set[bytes]) -> list[Outcome]:
     batch = checked.batch
     intake = _Intake(store, batch, round(now * 1e6))
     outcomes, preceding = [], batch.preceding
     for index, record in enumerate(batch.records):
         is_signed = index not in checked.forged
-        outcomes.append(intake.take(record, preceding) if is_signed else FORGED)
+        if is_signed and record.entry.log.author in blocked:
+            outcomes.append(Outcome(Verdict.DUPLICATE) if store.documents.place_of(record.id) else BLOCKED)
+        else:
+            outcomes.append(intake.take(record, preceding) if is_signed else FORGED)
         preceding = record if is_signed else None
     return outcomes
 

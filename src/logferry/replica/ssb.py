@@ -1,10 +1,11 @@
 """The rules for SSB feeds. Which feeds are wanted is for the caller to say: a link asks the follow graph."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from logferry.formats.ssb.messages import Message, fork_position
 from logferry.replica.batch import Outcome, Verdict
+from logferry.replica.blocking import BLOCKED
 from logferry.store import Store
 from logferry.store.feeds import Feeds, feed_name
 from logferry.store.foreign import Conflict
@@ -33,7 +34,7 @@ def check(batch: Batch) -> Checked:
     return Checked(batch, frozenset(n for n, each in enumerate(batch.messages) if not each.is_signed(key)))
 
 
-def store_batch(store: Store, checked: Checked, now: float) -> list[Outcome]:
+def store_batch(store: Store, checked: Checked, now: float, blocked: Set[bytes]) -> list[Outcome]:
     feeds: dict[bytes, _Feed] = {}
     outcomes = []
     for index, message in enumerate(checked.batch.messages):
@@ -42,7 +43,11 @@ def store_batch(store: Store, checked: Checked, now: float) -> list[Outcome]:
             continue
         if message.author not in feeds:
             feeds[message.author] = _Feed(store.ssb, message.author, round(now * 1e6))
-        outcomes.append(feeds[message.author].take(message))
+        feed = feeds[message.author]
+        if message.author in blocked:
+            outcomes.append(_DUPLICATE if feed.holds(message) else BLOCKED)
+        else:
+            outcomes.append(feed.take(message))
     for feed in feeds.values():
         feed.flush()
     return outcomes
@@ -55,6 +60,10 @@ class _Feed:
         self._log = log = feeds.feed(author)
         self._height, self._head, self._fork = (log.height, log.head, log.fork) if log else (0, b"", None)
         self._unstored: list[Message] = []
+
+    def holds(self, message: Message) -> bool:
+        held = self._feeds.entry(self._log, message.seq) if self._log else None
+        return held is not None and held.encoded == message.encoded
 
     def take(self, message: Message) -> Outcome:
         is_withheld = self._fork is not None and message.seq >= self._fork

@@ -19,17 +19,17 @@ class Interests:
             "INSERT OR REPLACE INTO scopes VALUES (?, ?, ?, 1, ?, ?)",
             (*self._columns(follow.scope), follow.tail, follow.max_payload),
         )
-        self._count_change()
+        self.count_change()
 
     def unfollow(self, scope: Scope) -> bool:
         query = "UPDATE scopes SET wanted = 0 WHERE format = ? AND topic = ? AND author = ? AND wanted"
-        self._count_change()
+        self.count_change()
         return self._db.execute(query, self._columns(scope)).rowcount > 0
 
     def offer(self, scope: Scope) -> None:
         query = "INSERT OR IGNORE INTO scopes (format, topic, author, wanted) VALUES (?, ?, ?, 0)"
         if self._db.execute(query, self._columns(scope)).rowcount:
-            self._count_change()
+            self.count_change()
 
     def follows(self, limit: int = -1) -> list[Follow]:
         return [_follow(*row) for row in self._db.execute(f"{_SELECT} LIMIT ?", (self._format, limit))]
@@ -59,7 +59,7 @@ class Interests:
         row = self._db.execute("SELECT value FROM counters WHERE name = 'interests'").fetchone()
         return int(row[0]) if row else 0
 
-    def _count_change(self) -> None:
+    def count_change(self) -> None:
         self._db.execute("INSERT OR REPLACE INTO counters VALUES ('interests', ?)", (self.revision() + 1,))
 
     def _columns(self, scope: Scope) -> tuple[str, str, bytes]:

@@ -125,5 +125,25 @@ TABLES = [
         optional INTEGER NOT NULL
     )""",
     "CREATE INDEX ssb_waiting_in_order ON ssb_waiting (job, author, seq)",
+    # Each signer's last statement on each key.
+    """CREATE TABLE blocks (
+        signer BLOB NOT NULL,
+        key BLOB NOT NULL,
+        generation INTEGER NOT NULL,
+        seq INTEGER NOT NULL,
+        is_block INTEGER NOT NULL,
+        PRIMARY KEY (signer, key)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE allowed (key BLOB NOT NULL, name TEXT, from_us INTEGER, until_us INTEGER)",
+    """CREATE TABLE retired_secrets (
+        secret BLOB NOT NULL,
+        successor BLOB NOT NULL,
+        serial INTEGER NOT NULL,
+        since_us INTEGER NOT NULL,
+        until_us INTEGER NOT NULL
+    )""",
+    "CREATE TABLE hub_secrets (hub BLOB PRIMARY KEY, secret BLOB NOT NULL) WITHOUT ROWID",
+    "CREATE TABLE barred (hub BLOB NOT NULL, key BLOB NOT NULL, PRIMARY KEY (hub, key)) WITHOUT ROWID",
+    "CREATE TABLE first_links (key BLOB PRIMARY KEY, time_us INTEGER NOT NULL) WITHOUT ROWID",
     "CREATE TABLE bookmarks (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
 ]

@@ -12,6 +12,7 @@ from logferry.formats.foreign import Format
 from logferry.formats.p2panda import entries as p2panda_entries
 from logferry.formats.varu64 import Malformed
 from logferry.store import schema
+from logferry.store.access import Access
 from logferry.store.documents import Documents
 from logferry.store.entries import Entries
 from logferry.store.feeds import Feeds
@@ -47,6 +48,7 @@ class Store:
         self.entries = Entries(self._db, self.files)
         self.interests = Interests(self._db, Format.BAMBOO)
         self.peers = Peers(self._db)
+        self.access = Access(self._db)
         # `logs` and `interests` see native logs only. Each foreign format has its own, with its decoder.
         shared = self._db, self.entries, self.reserve_arrivals
         self.p2panda = ForeignLogs(*shared, Format.P2PANDA, p2panda_entries.decode)

@@ -13,6 +13,7 @@ from logferry.formats.forks import ForkProof
 from logferry.formats.topics import LogName
 from logferry.lake.bundles.tally import Tally
 from logferry.replica import Arrival, Batch, Checked, Piece, Verdict, check, ingest
+from logferry.replica.blocking import BLOCKED, blocked_among
 from logferry.store import Store
 
 _GROUP_BYTES = 1 << 20  # in one transaction
@@ -80,10 +81,13 @@ def _batch_of(item: Cargo) -> tuple[LogName, ForkProof | None]:
 def _commit(group: _CheckedGroup, writing: Writing, owner: bytes, tally: Tally) -> None:
     with writing() as store:
         results = [ingest(store, owner, checked, time.time()) for _, checked in group]
+        blocked = blocked_among(store, owner, (batch.name.author for _, (batch, _) in group if batch.proof))
     for (items, (batch, _)), outcomes in zip(group, results, strict=True):
         tally.mention(batch.name)
         if not batch.arrivals and batch.proof is None:
             tally.flaw(f"a fork proof against {batch.name} is forged")
+        elif batch.proof and batch.name.author in blocked:
+            tally.flaw(f"a fork proof against {batch.name} was refused: {BLOCKED.reason}")
         for item, (entry, _), outcome in zip(items, batch.arrivals, outcomes, strict=False):
             if not item.is_spare:
                 tally.count(batch.name, entry.seq, outcome)

@@ -13,6 +13,7 @@ from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
 from logferry.mesh.messages import Committed
 from logferry.protocols.p2panda import Session
 from logferry.replica import Outcome, Verdict, ingest, p2panda
+from logferry.replica.blocking import BLOCKED
 from logferry.store import Store
 
 _RECORD_COST = 2048  # what a decoded record takes in memory beside its payload, roughly
@@ -106,8 +107,9 @@ class Intake:
         """An honest peer may hold an unfit operation, stored before it knew the schema, and what builds on it."""
         if outcome == p2panda.FORGED:
             raise Violation("invalid-data", text)
-        if outcome.verdict is Verdict.INVALID:
+        if outcome.verdict is Verdict.INVALID or outcome == BLOCKED:
             self._flawed_schemas.add(record.operation.schema_id)
+            return Verdict.INVALID
         is_excused = outcome.verdict is Verdict.GAP and record.operation.schema_id in self._flawed_schemas
         return Verdict.INVALID if is_excused else outcome.verdict
 

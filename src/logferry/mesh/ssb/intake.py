@@ -12,6 +12,7 @@ from logferry.formats.ssb.messages import Message
 from logferry.mesh.ssb.context import Context
 from logferry.mesh.ssb.swarm import Swarm, View
 from logferry.replica import Outcome, Verdict, ingest, ssb
+from logferry.replica.blocking import BLOCKED
 from logferry.store import Store
 from logferry.store.feeds import feed_name
 
@@ -103,5 +104,6 @@ class Intake:
             self._link.report.forks[feed_name(feed)] = fork = self._swarm.log(feed).fork or seq
             self._link.warnings.append(f"{ids.feed_id(feed)} has forked, at message {fork} or earlier")
         else:
-            self._link.problem(f"message {seq} of {ids.feed_id(feed)} was refused, as {outcome.reason}")
+            tell = self._link.warnings.append if outcome == BLOCKED else self._link.problem
+            tell(f"message {seq} of {ids.feed_id(feed)} was refused, as {outcome.reason}")
         self._on_spoiled(feed)

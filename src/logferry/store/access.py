@@ -1,0 +1,104 @@
+"""Whom a home allows and blocks, and the network secrets that it has retired."""
+
+import sqlite3
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Allowance(NamedTuple):
+    key: bytes
+    name: str | None = None  # only a roster's rows have one
+    from_us: int | None = None
+    until_us: int | None = None
+
+    def holds_at(self, now_us: int) -> bool:
+        has_begun = self.from_us is None or self.from_us <= now_us
+        return has_begun and (self.until_us is None or now_us < self.until_us)
+
+
+class Retired(NamedTuple):
+    secret: bytes
+    successor: bytes  # the newest secret of its network
+    serial: int  # the successor's; a later rotation has a higher one
+    since_us: int
+    until_us: int  # the end of its grace
+
+
+class Access:
+    """Only `replica` may call `note_statement`."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def revision(self) -> int:
+        """Rises with every change here."""
+        return self._counter("access")
+
+    def note_statement(self, signer: bytes, key: bytes, place: tuple[int, int], is_block: bool) -> None:
+        """`place` is the statement's generation and number. Each signer's last word on a key counts."""
+        self._change(
+            """INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+            SET generation = excluded.generation, seq = excluded.seq, is_block = excluded.is_block
+            WHERE (excluded.generation, excluded.seq) > (generation, seq)""",
+            [(signer, key, *place, is_block)],
+        )
+
+    def is_blocked(self, signer: bytes, key: bytes) -> bool:
+        query = "SELECT 1 FROM blocks WHERE signer = ? AND key = ? AND is_block"
+        return bool(self._db.execute(query, (signer, key)).fetchall())
+
+    def blocks(self) -> list[tuple[bytes, bytes]]:
+        """Each signer with a key that it blocks, in order."""
+        return self._db.execute("SELECT signer, key FROM blocks WHERE is_block ORDER BY 1, 2").fetchall()
+
+    def allowed(self) -> list[Allowance] | None:
+        """None while the node is open to all. An empty list lets nobody in."""
+        if not self._counter("restricted"):
+            return None
+        return [Allowance(*row) for row in self._db.execute("SELECT * FROM allowed ORDER BY key, from_us")]
+
+    def set_allowed(self, allowed: Iterable[Allowance] | None) -> None:
+        self._db.execute("INSERT OR REPLACE INTO counters VALUES ('restricted', ?)", (allowed is not None,))
+        self._db.execute("DELETE FROM allowed")
+        self._change("INSERT INTO allowed VALUES (?, ?, ?, ?)", allowed or ())
+
+    def retired(self) -> list[Retired]:
+        """The most recently retired first."""
+        return [Retired(*row) for row in self._db.execute("SELECT * FROM retired_secrets ORDER BY rowid")]
+
+    def set_retired(self, retired: Iterable[Retired]) -> None:
+        self._db.execute("DELETE FROM retired_secrets")
+        self._change("INSERT INTO retired_secrets VALUES (?, ?, ?, ?, ?)", retired)
+
+    def hub_secrets(self) -> dict[bytes, bytes]:
+        """The secret that each joined hub last said it has."""
+        return dict(self._db.execute("SELECT * FROM hub_secrets"))
+
+    def set_hub_secret(self, hub: bytes, secret: bytes) -> None:
+        self._change("INSERT OR REPLACE INTO hub_secrets VALUES (?, ?)", [(hub, secret)])
+
+    def barred(self) -> list[tuple[bytes, bytes]]:
+        """Each joined hub with a key that it has said must not get the new secret."""
+        return self._db.execute("SELECT * FROM barred").fetchall()
+
+    def set_barred(self, hub: bytes, keys: Iterable[bytes]) -> None:
+        self._db.execute("DELETE FROM barred WHERE hub = ?", (hub,))
+        self._change("INSERT OR IGNORE INTO barred VALUES (?, ?)", ((hub, key) for key in keys))
+
+    def unbar(self, key: bytes) -> bool:
+        return self._change("DELETE FROM barred WHERE key = ?", [(key,)]) > 0
+
+    def note_link(self, key: bytes, now_us: int) -> None:
+        self._db.execute("INSERT OR IGNORE INTO first_links VALUES (?, ?)", (key, now_us))
+
+    def first_links(self, before_us: int) -> dict[bytes, int]:
+        """The keys that had linked to this node by then, each with when it first did."""
+        return dict(self._db.execute("SELECT * FROM first_links WHERE time_us < ?", (before_us,)))
+
+    def _counter(self, name: str) -> int:
+        row = self._db.execute("SELECT value FROM counters WHERE name = ?", (name,)).fetchone()
+        return int(row[0]) if row else 0
+
+    def _change(self, query: str, rows: Iterable[tuple[object, ...]]) -> int:
+        self._db.execute("INSERT OR REPLACE INTO counters VALUES ('access', ?)", (self.revision() + 1,))
+        return self._db.executemany(query, rows).rowcount
