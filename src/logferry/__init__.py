@@ -8,6 +8,7 @@ from logferry.errors import HomeError, InputError, LakeError, LogferryError, Pee
 if TYPE_CHECKING:
     from logferry.node.async_node import AsyncLog, AsyncNode
     from logferry.node.carrying import BundleResult, ImportResult, Proof, verify
+    from logferry.node.checkpoints import CheckpointResult
     from logferry.node.documents import Document
     from logferry.node.log import Log
     from logferry.node.node import Node
@@ -17,6 +18,7 @@ __all__ = [
     "AsyncLog",
     "AsyncNode",
     "BundleResult",
+    "CheckpointResult",
     "Document",
     "Fork",
     "HomeError",
@@ -38,6 +40,7 @@ __all__ = [
 
 # Loaded on first use: Spark's workers import this package for its formats alone.
 _MODULES = {"AsyncLog": "async_node", "AsyncNode": "async_node", "Log": "log", "Node": "node"}
+_MODULES["CheckpointResult"] = "checkpoints"
 _MODULES["Document"] = "documents"
 _MODULES |= dict.fromkeys(["BundleResult", "ImportResult", "Proof", "verify"], "carrying")
 

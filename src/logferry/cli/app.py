@@ -18,6 +18,7 @@ from logferry.cli import (
     spark_commands,
     ssb_commands,
     status,
+    upkeep_commands,
 )
 from logferry.cli.options import HOME_VARIABLE, parse_home
 
@@ -63,6 +64,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "follow": home_commands.follow,
     "unfollow": home_commands.unfollow,
     "forget": home_commands.forget,
+    "checkpoint": upkeep_commands.checkpoint,
     "serve": link_commands.serve,
     "sync": link_commands.sync,
     "fetch": link_commands.fetch,

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import EVERYTHING, Scope, covers
+from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
+from logferry.mesh.companions import shared_scopes
 from logferry.mesh.context import NOTES, Context, Fetch
 from logferry.mesh.messages import MAX_HEADS, MAX_SCOPES, Head, Heads, Interests, Listed
 from logferry.store import Store
+from logferry.store.logs import Log
 
 
 def read_interests(store: Store, owner: bytes, fetch: Fetch | None) -> Interests:
@@ -63,7 +66,9 @@ class Announcer:
         if self._has_news and not self._is_reading and not link.session.mux.queued(NOTES):
             self._has_news, self._is_reading = False, True
             differing = list(islice(self._differing, MAX_HEADS))
-            work = partial(_read_page, differing, self._through, link.ours, link.theirs)
+            work = partial(
+                _read_page, differing, self._through, link.ours, link.theirs, (link.owner, link.peer)
+            )
             link.jobs.read(work, partial(self._announce, self._restarts))
 
     def _announce(self, restarts: int, page: _Page) -> None:
@@ -73,8 +78,8 @@ class Announcer:
             return
         self._through = page.through
         self._has_news |= not page.is_last
-        if page.heads:
-            link.send(Heads(page.heads))
+        for start in range(0, len(page.heads), MAX_HEADS):
+            link.send(Heads(page.heads[start : start + MAX_HEADS]))
         if not self._has_listed:
             link.report.expected += sum(
                 head.top for head in page.heads if covers(link.theirs.wants, head.name)
@@ -96,14 +101,41 @@ def _authors(scopes: frozenset[Scope]) -> list[bytes] | None:
 
 
 def _read_page(
-    differing: list[LogKey], after: int, ours: Interests, theirs: Interests, store: Store
+    differing: list[LogKey],
+    after: int,
+    ours: Interests,
+    theirs: Interests,
+    ends: tuple[bytes, bytes],
+    store: Store,
 ) -> _Page:
     authors = _authors(ours.offers)
     if authors is None:
         authors = _authors(theirs.offers | theirs.wants)
+    if authors:
+        authors = sorted({*authors, *ends})
     room = MAX_HEADS - len(differing)
     changed = store.logs.changed_after(after, room, authors) if room else []
     # One that has changed since has its turn among the changes.
-    logs = [log for log in map(store.logs.get, differing) if log and log.changed <= after] + changed
-    heads = [Head.of(log) for log in logs if is_shared(ours, theirs, log.name)]
+    differ = [log for log in map(store.logs.get, differing) if log]
+    logs = [log for log in differ if log.changed <= after] + changed
+    # The difference may lie in the author's statements alone.
+    for author in dict.fromkeys(log.name.author for log in differ):
+        if not covers(shared_scopes(ours, theirs, ends), LogName(author, STATEMENTS)):
+            logs += store.logs.statements_of(author)
+    told = {each.id: each for log in logs for each in _to_tell(store, log, ours, theirs, ends)}
+    heads = [Head.of(log) for log in told.values()]
     return _Page(heads, changed[-1].changed if changed else after, len(changed) < room)
+
+
+def _to_tell(
+    store: Store, log: Log, ours: Interests, theirs: Interests, ends: tuple[bytes, bytes]
+) -> list[Log]:
+    if is_shared(ours, theirs, log.name):
+        return [log]
+    if log.name.topic != STATEMENTS or not ours.offers:
+        return []
+    if covers(shared_scopes(ours, theirs, ends), log.name):
+        return [log]
+    # The log that they accompany goes first, so that the peer can see why it wants them.
+    shared = [other for other in store.logs.by_author(log.name.author) if is_shared(ours, theirs, other.name)]
+    return [max(shared, key=lambda other: covers(theirs.wants, other.name)), log] if shared else []

@@ -6,7 +6,8 @@ from hashlib import blake2b
 from struct import Struct
 from typing import NamedTuple
 
-from logferry.formats.scopes import Scope, in_order, overlap
+from logferry.formats.scopes import Scope, in_order
+from logferry.mesh.companions import shared_scopes
 from logferry.mesh.messages import Interests
 from logferry.mesh.p2panda.schemas import SchemaIndexes
 from logferry.protocols.p2panda import Index, View, union
@@ -33,9 +34,11 @@ class Catalog:
         self.schemas = SchemaIndexes()
         self._kept: dict[Scope, tuple[int, Index]] = {}
 
-    def shared(self, ours: Interests, theirs: Interests, store: Store) -> Shared:
+    def shared(
+        self, ours: Interests, theirs: Interests, store: Store, ends: tuple[bytes, ...] = ()
+    ) -> Shared:
         as_of = store.last_arrival()
-        scopes = in_order(overlap((ours.offers, theirs.wants), (theirs.offers, ours.wants)))
+        scopes = in_order(shared_scopes(ours, theirs, ends))
         wide = {scope: self._index(scope, store, as_of) for scope in scopes if None in scope}
         topics = union(index for scope, index in wide.items() if scope.topic)
         views = [
@@ -57,10 +60,11 @@ class Catalog:
         return index
 
     def _rows(self, scope: Scope, store: Store, changed_after: int = 0) -> Iterator[Row]:
-        for author, log_id, height, fork, head, is_whole in store.logs.summaries(scope, changed_after):
+        for author, log_id, height, fork, head, is_whole, said in store.logs.summaries(scope, changed_after):
             # Two nodes that each lack something may lack different things, so such a log always differs.
             salt = b"" if is_whole else self.owner
-            lift = blake2b(_STATE.pack(author, log_id, height, fork) + head + salt, digest_size=16).digest()
+            state = _STATE.pack(author, log_id, height, fork) + head + salt + said.encode()
+            lift = blake2b(state, digest_size=16).digest()
             yield author, log_id, int.from_bytes(lift[:8]) | 1, lift
 
 

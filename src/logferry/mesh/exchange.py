@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from logferry.errors import PeerError, Violation
 from logferry.formats.bamboo import LogKey
 from logferry.formats.foreign import AnyName, Format
-from logferry.formats.scopes import covers
+from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
 from logferry.mesh.announcer import Announcer, is_shared, read_interests
 from logferry.mesh.catalog import Catalog, Shared
+from logferry.mesh.companions import is_offered
 from logferry.mesh.comparison import Comparison
 from logferry.mesh.context import NOTES, Context
 from logferry.mesh.jobs import Job
@@ -124,7 +125,9 @@ class Exchange:
             if isinstance(name, LogName):
                 self._supplier.wake(name.key)
                 self._puller.reconsider(name)
-                if link.options.is_live and is_shared(link.ours, link.theirs, name):
+                if link.options.is_live and (
+                    name.topic == STATEMENTS or is_shared(link.ours, link.theirs, name)
+                ):
                     self._announcer.wake()
             elif self._p2panda and name.format is Format.P2PANDA:
                 self._p2panda.logs_changed()
@@ -274,7 +277,7 @@ class Exchange:
         # A one-shot link takes later heads as receipts only, or it would chase a busy peer for ever.
         pulls = link.options.is_live or not self._they_listed
         for head in heads:
-            if pulls and covers(link.theirs.offers, head.name):
+            if pulls and is_offered(link.theirs, head.name):
                 self._puller.hear(head)
             else:
                 self._puller.hear_receipt(head)

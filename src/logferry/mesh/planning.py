@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from logferry.formats import bamboo, varu64
+from logferry.formats import bamboo, statements, varu64
 from logferry.formats.bamboo import Entry
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.scopes import Follow, covers
@@ -65,9 +65,11 @@ def contradicts(store: Store, log: Log, head: Head) -> bool:
     return entry is not None and not entry.hash.startswith(head.hash)
 
 
-def plan(store: Store, owner: bytes, options: LinkOptions, head: Head, so_far: Round) -> Plan:
+def plan(
+    store: Store, owner: bytes, options: LinkOptions, head: Head, so_far: Round, is_welcome: bool = False
+) -> Plan:
     log = store.logs.get(head.name.key) or Log(0, head.name)
-    goal = _goal(store, owner, options, head, log)
+    goal = _goal(store, owner, options, head, log, is_welcome)
     if goal is None and not log.id:
         return Plan(None, so_far)
     if store.access.is_blocked(owner, head.name.author):
@@ -97,7 +99,9 @@ def _plan_pinned(
     return Plan(step, so_far, log.top, is_pinned=True)
 
 
-def _goal(store: Store, owner: bytes, options: LinkOptions, head: Head, log: Log) -> _Goal | None:
+def _goal(
+    store: Store, owner: bytes, options: LinkOptions, head: Head, log: Log, is_welcome: bool
+) -> _Goal | None:
     last = log.served(head.top)
     if fetch := options.fetch:
         return (
@@ -105,6 +109,8 @@ def _goal(store: Store, owner: bytes, options: LinkOptions, head: Head, log: Log
         )
     # A node takes its own entries back, since appending without them would fork its log.
     follow: Follow | None = None if head.name.author == owner else store.interests.follow_of(head.name)
+    if head.name.topic == statements.TOPIC and (follow or is_welcome or store.logs.knows(head.name.author)):
+        return _Goal(1, last, statements.MAX_STATEMENT_BYTES)
     if follow is None:
         return _Goal(1, last) if head.name.author == owner else None
     first = 1 if follow.tail is None else max(1, max(last, log.served(log.top)) - follow.tail + 1)

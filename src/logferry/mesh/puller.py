@@ -6,8 +6,10 @@ from functools import partial
 from math import inf
 
 from logferry.formats.scopes import covers
+from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 from logferry.mesh.branch import Branch
+from logferry.mesh.companions import are_replicas
 from logferry.mesh.context import Context, LinkOptions
 from logferry.mesh.intake import Download, Intake
 from logferry.mesh.ledger import Ledger
@@ -193,8 +195,21 @@ class Puller:
                 current.round, current.starts_over = Round(agreed=current.round.agreed), False
         questions = [(current.head, current.round) for current in passes]
         self.is_planning = True
-        work = partial(_plan_all, self._link.owner, self._link.options, questions, room)
+        work = partial(
+            _plan_all, self._link.owner, self._link.options, questions, self._welcome(passes), room
+        )
         self._link.jobs.read(work, partial(self._planned, passes, [head for head, _ in questions]))
+
+    def _welcome(self, passes: list[_Pass]) -> set[bytes]:
+        """Those of these logs' authors whose statements we want, even if we hold nothing of theirs yet."""
+        link = self._link
+        authors = {current.head.name.author for current in passes if current.head.name.topic == STATEMENTS}
+        if not authors or are_replicas(link.ours, link.theirs):
+            return authors
+        coming = (
+            name.author for name in self._passes if name.author in authors and covers(link.ours.wants, name)
+        )
+        return authors & {link.peer, *coming, *(scope.author for scope in link.ours.wants)}
 
     def _planned(self, passes: list[_Pass], heads: list[Head], plans: list[Plan]) -> None:
         self.is_planning = False
@@ -338,11 +353,16 @@ class Puller:
 
 
 def _plan_all(
-    owner: bytes, options: LinkOptions, questions: list[tuple[Head, Round]], room: int, store: Store
+    owner: bytes,
+    options: LinkOptions,
+    questions: list[tuple[Head, Round]],
+    welcome: set[bytes],
+    room: int,
+    store: Store,
 ) -> list[Plan]:
     plans = []
     for head, so_far in questions:
-        plans.append(plan(store, owner, options, head, so_far))
+        plans.append(plan(store, owner, options, head, so_far, head.name.author in welcome))
         room -= len(step.held) if (step := plans[-1].step) else 0
         if room <= 0:
             break

@@ -6,8 +6,8 @@ from itertools import islice
 
 from logferry.formats import bamboo
 from logferry.formats.bamboo import LogKey
-from logferry.formats.scopes import covers
 from logferry.formats.topics import LogName
+from logferry.mesh.companions import is_offered
 from logferry.mesh.context import Context
 from logferry.mesh.intake import Intake
 from logferry.mesh.reading import PAGE_BYTES, Answer, Page, PageQuery, read_answers, read_pages
@@ -84,7 +84,7 @@ class Supplier:
         for request, answer in zip(requests, answers, strict=True):
             if request.is_answered:
                 continue
-            if answer is None or not covers(self._link.ours.offers, answer.log.name):
+            if answer is None or not is_offered(self._link.ours, answer.log.name):
                 session.cancel(request, Reason.REFUSED)
                 continue
             # Kept also where `accept` cancels: the peer may answer that with a fork proof.

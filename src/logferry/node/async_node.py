@@ -9,6 +9,7 @@ from typing import Any, Self
 from logferry.errors import UsageError
 from logferry.node import documents
 from logferry.node.carrying import BundleResult, ImportResult, Proof
+from logferry.node.checkpoints import CheckpointResult
 from logferry.node.documents import Document
 from logferry.node.log import Log
 from logferry.node.node import Node
@@ -211,6 +212,9 @@ class AsyncNode:
         self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
     ) -> int:
         return await asyncio.to_thread(self._node.forget, topic, author=author, first=first, last=last)
+
+    async def checkpoint(self) -> CheckpointResult:
+        return await asyncio.to_thread(self._node.checkpoint)
 
     async def status(self) -> dict[str, Any]:
         return await asyncio.to_thread(self._node.status)

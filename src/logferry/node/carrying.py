@@ -47,7 +47,7 @@ def bundle(
         ]
     key = None if peer is None else parse_public_key(peer)
     with home.borrow() as store:
-        return write_bundle(store, Path(path).expanduser(), topics, key, progress)
+        return write_bundle(store, home.key, Path(path).expanduser(), topics, key, progress)
 
 
 def import_file(

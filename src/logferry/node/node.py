@@ -16,6 +16,7 @@ from logferry.formats.ssb.ids import feed_id
 from logferry.formats.topics import check_topic
 from logferry.node import documents, following, keyfiles
 from logferry.node.address import Address
+from logferry.node.checkpoints import CheckpointResult, checkpoint
 from logferry.node.config import check_compression
 from logferry.node.documents import Document
 from logferry.node.home import Home
@@ -276,6 +277,10 @@ class Node:
         with self._home.borrow() as store:
             store.scrub()
         return count
+
+    def checkpoint(self) -> CheckpointResult:
+        """Sign the time and the heads of all this node's logs. It travels with any of them."""
+        return checkpoint(self._home)
 
     def status(self) -> dict[str, Any]:
         """Logs, forks, follows and peers, as `logferry status --json` prints them."""

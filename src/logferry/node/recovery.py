@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from logferry.errors import UsageError
+from logferry.formats import statements
 from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.scopes import Follow, Scope, covers
 from logferry.formats.ssb import ids
@@ -88,7 +89,7 @@ class Recovery:
             )
         )
         if report.is_complete:
-            self._followed |= report.peer_follows
+            self._followed |= report.peer_follows | {Scope(statements.TOPIC)}
         return result_of(report)
 
     def _ask_ssb(self, address: SsbAddress) -> SyncResult:

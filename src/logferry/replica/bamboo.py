@@ -4,6 +4,7 @@ from logferry.formats.bamboo import Entry
 from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.lipmaa import lipmaa
 from logferry.formats.scopes import Scope
+from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict
 from logferry.replica.parts import add_piece
 from logferry.store import Store
@@ -19,7 +20,10 @@ _DUPLICATE = Outcome(Verdict.DUPLICATE)
 def store_batch(store: Store, owner: bytes, checked: Checked, now: float) -> list[Outcome]:
     batch = checked.batch
     name = batch.name
-    is_wanted = name.author == owner or store.interests.follow_of(name) is not None
+    # Statements accompany other logs, so they need no follow, and holding some does not offer everyone's.
+    is_wanted = (
+        name.author == owner or name.topic == STATEMENTS or store.interests.follow_of(name) is not None
+    )
     log = store.logs.get(name.key)
     if not (is_wanted or batch.asked_for or (log and not batch.arrivals)):
         return [Outcome(Verdict.REFUSED, "its log is not followed")] * len(batch.arrivals)
@@ -32,8 +36,12 @@ def store_batch(store: Store, owner: bytes, checked: Checked, now: float) -> lis
         Outcome(Verdict.INVALID, checked.flaws[index]) if index in checked.flaws else intake.take(arrival)
         for index, arrival in enumerate(batch.arrivals)
     ]
-    if intake.finish() and not is_wanted:
+    has_changed = intake.finish()
+    if has_changed and not is_wanted:
         store.interests.offer(Scope(name.topic))
+    if has_changed and log is None and name.topic != STATEMENTS:
+        for companion in store.logs.statements_of(name.author):
+            settle(store, companion)  # the new log may take them to more peers
     return outcomes
 
 

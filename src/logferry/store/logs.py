@@ -10,6 +10,7 @@ from logferry.formats.bamboo import LogKey
 from logferry.formats.foreign import AnyName, ForeignName, Format
 from logferry.formats.forks import ForkProof
 from logferry.formats.scopes import Scope
+from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 
 MAX_SEQ = 2**63 - 2  # SQLite's integers are signed
@@ -19,8 +20,14 @@ SERVED = "min({0}, coalesce(fork - 1, {0}))"  # `Log.served`, in SQL
 _STATE = ("held", "height", "complete", "tail_start", "top", "head", "ended", "fork", "refills", "changed")
 _SELECT = f"SELECT id, author, topic, generation, {', '.join(_STATE)} FROM logs WHERE format = 'bamboo'"
 
-Summary = tuple[bytes, int, int, int, bytes, bool]
-"""A log's author and id, its served height, its fork or 0, its head, and whether it lacks nothing below its top."""
+Summary = tuple[bytes, int, int, int, bytes, bool, str]
+"""A log's author and id, its served height, its fork or 0, its head, whether it lacks nothing below its top, and
+in a scope of one topic by anyone, the state of its author's statements."""
+
+_SAID = f"""(
+    SELECT coalesce(group_concat(printf('%s %d %d', hex(head), {SERVED.format("complete")}, fork)), '')
+    FROM logs AS said INDEXED BY logs_by_topic
+    WHERE topic = '{STATEMENTS}' AND author = logs.author AND format = 'bamboo')"""
 
 
 @dataclass(slots=True)
@@ -96,12 +103,26 @@ class Logs:
                 "logs INDEXED BY logs_by_topic" if scope.topic else "logs",
                 "ORDER BY author, log_id",
             )
-        return self._db.execute(
-            f"""SELECT author, log_id, {SERVED.format("height")}, coalesce(fork, 0), head,
-                complete >= {SERVED.format("top")}
-            FROM {source} WHERE format = 'bamboo' AND {condition} {rest}""",
-            values,
-        )
+        is_accompanied = scope.author is None and scope.topic not in (None, STATEMENTS)
+        select = f"""SELECT author, log_id, {SERVED.format("height")}, coalesce(fork, 0), head,
+            complete >= {SERVED.format("top")}, {_SAID if is_accompanied else "''"}"""
+        query = f"{select} FROM {source} WHERE format = 'bamboo' AND {condition} {rest}"
+        if is_accompanied and changed_after:
+            query += f""" UNION ALL {select} FROM logs INDEXED BY logs_by_topic
+                WHERE format = 'bamboo' AND {condition} AND changed <= {changed_after:d} AND author IN (
+                    SELECT author FROM logs INDEXED BY logs_by_change WHERE topic = '{STATEMENTS}' {rest})"""
+            values *= 2
+        return self._db.execute(query, values)
+
+    def by_author(self, author: bytes) -> list[Log]:
+        return list(self._where("author = ?", author))
+
+    def statements_of(self, author: bytes) -> list[Log]:
+        return self.within(Scope(STATEMENTS, author))
+
+    def knows(self, author: bytes) -> bool:
+        """Whether a log of this author is held, in any format."""
+        return bool(self._db.execute("SELECT 1 FROM logs WHERE author = ? LIMIT 1", (author,)).fetchall())
 
     def topics_of(self, author: bytes, limit: int) -> list[str]:
         query = "SELECT DISTINCT +topic FROM logs WHERE author = ? AND +format = 'bamboo' LIMIT ?"

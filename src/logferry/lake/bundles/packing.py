@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logferry.errors import HomeError, InputError
-from logferry.formats import bamboo
+from logferry.formats import bamboo, statements
 from logferry.formats.foreign import Format
+from logferry.formats.keys import KeyPair
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import EVERYTHING, Scope
@@ -34,6 +35,7 @@ class BundleResult:
 
 def write_bundle(
     store: Store,
+    key: KeyPair,
     path: Path,
     topics: Sequence[str] | None,
     peer: bytes | None,
@@ -43,6 +45,11 @@ def write_bundle(
         schema_ids = None if topics is None else list(filter(looks_like_schema_id, topics))
         foreign = p2panda_packing.chosen_logs(store, schema_ids)
         logs = _chosen_logs(store, topics, {log.name.topic for log in foreign})
+        logs += (
+            []
+            if topics is None
+            else _companions(store, logs, {log.name.author for log in foreign} | {key.public})
+        )
         foreign += store.ssb.within(EVERYTHING) if topics is None else ()
         held_by_peer = {} if peer is None else _held_by(store, peer)
         runs = [(log, run) for log in logs for run in _runs(store, log, held_by_peer.get(log.id, 0) + 1)]
@@ -85,6 +92,17 @@ def _chosen_logs(store: Store, topics: Sequence[str] | None, held_schemas: set[s
             raise InputError(f"{complaint}; no bundle was written")
         logger.warning("%s", complaint)
     return [log for logs in by_topic.values() for log in logs]
+
+
+def _companions(store: Store, chosen: list[Log], also: set[bytes]) -> list[Log]:
+    """The statements of these logs' authors, and of those who have written nothing else that is here."""
+    authors, ids = also | {log.name.author for log in chosen}, {log.id for log in chosen}
+    return [
+        log
+        for log in store.logs.within(Scope(statements.TOPIC))
+        if log.id not in ids
+        and (log.name.author in authors or store.logs.topics_of(log.name.author, 2) == [statements.TOPIC])
+    ]
 
 
 def _held_by(store: Store, peer: bytes) -> dict[int, int]:
