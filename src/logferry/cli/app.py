@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from logferry.cli import (
+    access_commands,
     append,
     carry_commands,
     cat,
@@ -71,6 +72,12 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "recover": link_commands.recover,
     "status": status.status,
     "peers": status.peers,
+    "allow": access_commands.allow,
+    "disallow": access_commands.disallow,
+    "block": access_commands.block,
+    "unblock": access_commands.unblock,
+    "rotate": access_commands.rotate,
+    "access": access_commands.access,
     "publish": ssb_commands.publish,
     "pub": ssb_commands.pub,
     "bundle": carry_commands.bundle,

@@ -78,12 +78,11 @@ class Announcer:
             return
         self._through = page.through
         self._has_news |= not page.is_last
-        for start in range(0, len(page.heads), MAX_HEADS):
-            link.send(Heads(page.heads[start : start + MAX_HEADS]))
+        heads = [head for head in page.heads if head.name.author not in link.hidden]
+        for start in range(0, len(heads), MAX_HEADS):
+            link.send(Heads(heads[start : start + MAX_HEADS]))
         if not self._has_listed:
-            link.report.expected += sum(
-                head.top for head in page.heads if covers(link.theirs.wants, head.name)
-            )
+            link.report.expected += sum(head.top for head in heads if covers(link.theirs.wants, head.name))
             if page.is_last:
                 self._has_listed = True
                 link.send(Listed())

@@ -66,6 +66,7 @@ class Context:
     wake: Callable[[], None]  # another link has left work for this one
     ours: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009 (immutable)
     theirs: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009
+    hidden: frozenset[bytes] = frozenset()  # the authors who block the peer, whose logs it does not get
 
     def send(self, message: messages.Message) -> None:
         self.session.mux.write(NOTES, messages.encode(message))

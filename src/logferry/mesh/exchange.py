@@ -13,6 +13,7 @@ from logferry.mesh.catalog import Catalog, Shared
 from logferry.mesh.companions import is_offered
 from logferry.mesh.comparison import Comparison
 from logferry.mesh.context import NOTES, Context
+from logferry.mesh.guard import Guard
 from logferry.mesh.jobs import Job
 from logferry.mesh.ledger import Ledger
 from logferry.mesh.messages import (
@@ -26,6 +27,7 @@ from logferry.mesh.messages import (
     Interests,
     Listed,
     Ranges,
+    Secret,
     Settled,
 )
 from logferry.mesh.p2panda.replication import Replication
@@ -42,8 +44,9 @@ QUIET_PING_SECONDS = 300.0
 
 
 class Exchange:
-    def __init__(self, link: Context, catalog: Catalog, is_dialler: bool) -> None:
+    def __init__(self, link: Context, catalog: Catalog, is_dialler: bool, guard: Guard | None) -> None:
         self._link = link
+        self._guard = guard
         self._is_dialler = is_dialler
         self._ledger = Ledger(link)
         self._announcer = Announcer(link)
@@ -132,6 +135,16 @@ class Exchange:
             elif self._p2panda and name.format is Format.P2PANDA:
                 self._p2panda.logs_changed()
 
+    def apply_rules(self) -> None:
+        link, was_hidden = self._link, self._link.hidden
+        if self._guard:
+            self._guard.check()
+        if self._guard and self._p2panda:
+            self._guard.tell()
+            if was_hidden - link.hidden and link.options.is_live:
+                self._announcer.restart()
+                self._p2panda.logs_changed()
+
     def reread_interests(self) -> None:
         owner, fetch, recovers = self._link.owner, self._link.options.fetch, self._link.options.recovers
 
@@ -217,6 +230,7 @@ class Exchange:
                 self._link.session.ping_seconds = QUIET_PING_SECONDS
             self._p2panda = Replication(self._link, indexes, self._schemas, features, self._is_dialler)
             self._p2panda.schemas_changed(self._later_schemas or self._schemas)
+            self.apply_rules()
 
     def _compare(self) -> None:
         self._announcer.restart()
@@ -238,15 +252,8 @@ class Exchange:
         if isinstance(message, Hello) == self._heard_hello:
             raise Violation("hello-first", "the peer's first message, and no other, must be its Hello")
         match message:
-            case Hello(is_live, interests, _, features):
-                self._heard_hello, link.theirs = True, interests
-                link.report.peer_follows = interests.wants
-                self._reconciles &= RECONCILES in features
-                self._compare()
-                if not self._is_dialler:
-                    link.options = link.options._replace(is_live=is_live)
-                self._their_features = features
-                self._greeted()
+            case Hello():
+                self._hear_hello(message)
             case Interests():
                 link.theirs = message
                 self._comparison.count_change(is_ours=False)
@@ -257,12 +264,25 @@ class Exchange:
                 self._hear_p2panda(message)
             case Heads(heads):
                 self._hear_heads(heads)
+            case Secret() if self._guard:
+                self._guard.hear(message)
             case Listed():
                 self._they_listed = True
             case Settled(problem):
                 self._they_settled = True
                 if problem:
                     link.problem(f"the peer says: {problem}")
+
+    def _hear_hello(self, hello: Hello) -> None:
+        link = self._link
+        self._heard_hello, link.theirs = True, hello.interests
+        link.report.peer_follows = hello.interests.wants
+        self._reconciles &= RECONCILES in hello.features
+        self._compare()
+        if not self._is_dialler:
+            link.options = link.options._replace(is_live=hello.is_live)
+        self._their_features = hello.features
+        self._greeted()
 
     def _hear_p2panda(self, message: Carried | Committed) -> None:
         if self._p2panda is None:

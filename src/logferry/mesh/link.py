@@ -10,6 +10,7 @@ from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.context import NOTES, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
+from logferry.mesh.guard import Current, Guard
 from logferry.mesh.jobs import Job, Jobs
 from logferry.mesh.messages import Failed
 from logferry.protocols.bamboo import Session, Setup
@@ -36,7 +37,10 @@ class Link:
         handshake: ClientHandshake | ServerHandshake,
         options: LinkOptions,
         now: float,
+        rules: Current | None = None,
+        is_named: bool = False,
     ) -> None:
+        """Without `rules`, any key may link. `is_named` says that we dial a ticket that the user gave."""
         self.jobs = Jobs()
         self.report = Report()
         self.warnings: list[str] = []
@@ -48,6 +52,7 @@ class Link:
         self._suppliers = suppliers
         self._handshake = handshake
         self._options = options
+        self._rules, self._is_named = rules, is_named
         self._handshake_deadline = now + HANDSHAKE_SECONDS
         self._secured: tuple[BoxStream, Context, Exchange] | None = None
         self._is_writable = True
@@ -105,6 +110,10 @@ class Link:
 
     def interests_changed(self, now: float) -> None:
         self._step(now, lambda _, exchange: exchange.reread_interests())
+
+    def apply_rules(self, now: float) -> None:
+        """Call when they have changed, and as time passes."""
+        self._step(now, lambda _, exchange: exchange.apply_rules())
 
     def set_writable(self, is_writable: bool, now: float) -> None:
         """False while the socket's buffer is full."""
@@ -166,7 +175,14 @@ class Link:
             self.on_wake,
         )
         self.peer = keys.peer
-        self._secured = (BoxStream(keys, _LARGE_CHUNK), link, Exchange(link, self._catalog, is_dialler))
+        guard = Guard(link, self._rules, self._handshake.network_key, self._is_named) if self._rules else None
+        self._secured = (
+            BoxStream(keys, _LARGE_CHUNK),
+            link,
+            Exchange(link, self._catalog, is_dialler, guard),
+        )
+        if guard:
+            self.apply_rules(now)
 
     def _step(self, now: float, action: Callable[[BoxStream, Exchange], object]) -> None:
         if self.is_closed or self._secured is None:

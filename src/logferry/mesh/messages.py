@@ -26,12 +26,15 @@ MAX_SCOPES = 256
 MAX_HEADS = 256
 MAX_RANGES = 256
 MAX_TEXT = 1000
+MAX_BARRED = 1800  # what fits one message
+MAX_SERIAL = 2**62
+MAX_GRACE_SECONDS = 3650 * 86400
 HEAD_HASH_BYTES = 16
 QUIET = "quiet"  # a feature: where either side names it, both ping rarely
 RECONCILES = "sets"  # a feature: where both sides name it, they list only the logs that differ
 
 # p2panda's types lie below 64.
-_HELLO, _INTERESTS, _HEADS, _LISTED, _SETTLED, _FAILED, _RANGES, _COMMITTED = range(64, 72)
+_HELLO, _INTERESTS, _HEADS, _LISTED, _SETTLED, _FAILED, _RANGES, _COMMITTED, _SECRET = range(64, 73)
 _TYPE_BYTES = 18  # the longest that an array's head and a number can be
 
 
@@ -103,13 +106,23 @@ class Committed(NamedTuple):
     entries: int
 
 
+class Secret(NamedTuple):
+    """The newest secret of the sender's network. Only a node that has joined the sender takes it."""
+
+    secret: bytes
+    serial: int  # a later rotation has a higher one
+    age_us: int  # since the receiver's secret was retired
+    grace: int  # seconds for which older secrets still serve
+    barred: tuple[bytes, ...]  # the keys that must not get it
+
+
 class Carried(NamedTuple):
     """One of p2panda's own messages, which goes in its own bytes."""
 
     message: P2pandaMessage
 
 
-_Own = Hello | Interests | Heads | Listed | Settled | Failed | Ranges | Committed
+_Own = Hello | Interests | Heads | Listed | Settled | Failed | Ranges | Committed | Secret
 Message = _Own | Carried
 
 
@@ -176,6 +189,8 @@ def _items(message: _Own) -> list[Any]:
             return [_RANGES, *revisions, [codec.encode(each) for each in ranges]]
         case Committed(entries):
             return [_COMMITTED, entries]
+        case Secret():
+            return [_SECRET, *message]
 
 
 def _malformed(what: str) -> NoReturn:
@@ -213,7 +228,16 @@ def _message(items: object) -> Message | None:
             return Ranges((dialler, listener), [_range_message(each) for each in ranges])
         case [int(entries), *_] if kind == _COMMITTED and 0 <= entries <= MAX_SEQ:
             return Committed(entries)
-    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _COMMITTED else None
+        case [bytes(secret), int(serial), int(age_us), int(grace), [*barred], *_] if kind == _SECRET:
+            are_keys = all(isinstance(key, bytes) and len(key) == KEY_BYTES for key in (secret, *barred))
+            if (
+                are_keys
+                and 0 <= serial <= MAX_SERIAL
+                and 0 <= age_us <= MAX_SERIAL
+                and 0 <= grace <= MAX_GRACE_SECONDS
+            ):
+                return Secret(secret, serial, age_us, grace, tuple(barred))
+    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _SECRET else None
 
 
 def _range_message(data: object) -> RangeMessage:

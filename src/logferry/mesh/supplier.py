@@ -84,7 +84,11 @@ class Supplier:
         for request, answer in zip(requests, answers, strict=True):
             if request.is_answered:
                 continue
-            if answer is None or not is_offered(self._link.ours, answer.log.name):
+            if (
+                answer is None
+                or request.log.author in self._link.hidden
+                or not is_offered(self._link.ours, answer.log.name)
+            ):
                 session.cancel(request, Reason.REFUSED)
                 continue
             # Kept also where `accept` cancels: the peer may answer that with a fork proof.
@@ -108,7 +112,9 @@ class Supplier:
         for feed, page in zip(feeds, pages, strict=False):
             if not feed.request.is_open:
                 continue
-            if page.proof and page.proof.position <= feed.request.items.last_seq:
+            if feed.name.author in self._link.hidden:
+                self._link.session.cancel(feed.request, Reason.REFUSED)
+            elif page.proof and page.proof.position <= feed.request.items.last_seq:
                 self._link.session.cancel(feed.request, page.proof)
             elif self._send(feed, page):
                 self._hungry[feed.request] = feed

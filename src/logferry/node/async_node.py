@@ -216,6 +216,29 @@ class AsyncNode:
     async def checkpoint(self) -> CheckpointResult:
         return await asyncio.to_thread(self._node.checkpoint)
 
+    async def allow(
+        self, *keys: str, roster: str | os.PathLike[str] | None = None, everyone: bool = False
+    ) -> None:
+        await asyncio.to_thread(self._node.allow, *keys, roster=roster, everyone=everyone)
+
+    async def disallow(self, key: str) -> bool:
+        return await asyncio.to_thread(self._node.disallow, key)
+
+    async def block(self, key: str) -> bool:
+        return await asyncio.to_thread(self._node.block, key)
+
+    async def unblock(self, key: str) -> bool:
+        return await asyncio.to_thread(self._node.unblock, key)
+
+    async def rotate(self, *, grace_days: float = 30) -> None:
+        await asyncio.to_thread(self._node.rotate, grace_days=grace_days)
+
+    async def end_grace(self) -> None:
+        await asyncio.to_thread(self._node.end_grace)
+
+    async def access(self) -> dict[str, Any]:
+        return await asyncio.to_thread(self._node.access)
+
     async def status(self) -> dict[str, Any]:
         return await asyncio.to_thread(self._node.status)
 

@@ -21,6 +21,7 @@ from logferry.node.gossiping import GossipPort, OwnHost, settings_for
 from logferry.node.home import Home
 from logferry.node.members import Known
 from logferry.node.roster import Roster
+from logferry.node.rules import Rulebook
 from logferry.node.ticket import Ticket
 from logferry.protocols.gossip import Gossiper, next_generation
 
@@ -36,13 +37,20 @@ logger = logging.getLogger("logferry")
 
 class Meshing:
     def __init__(
-        self, home: Home, dial: Callable[[Ticket], Awaitable[Connection]], accepted: Collection[Connection]
+        self,
+        home: Home,
+        rulebook: Rulebook,
+        dial: Callable[[Ticket, bool], Awaitable[Connection]],
+        accepted: Collection[Connection],
     ) -> None:
+        """`dial` also hears whether the user named that peer."""
+        self._rulebook, self._rules = rulebook, rulebook.rules
         self._home, self._dial, self._accepted = home, dial, accepted
         self._loop = asyncio.get_running_loop()
         self._membership = Membership(
-            home.key.public, home.config.network, SystemRandom(), is_leaf=home.config.leaf
+            home.key.public, self._rules.network, SystemRandom(), is_leaf=home.config.leaf
         )
+        self._membership.admits = rulebook.admits
         self._links: dict[bytes, asyncio.Task[None]] = {}
         self._dialled: dict[bytes, Connection] = {}
         self._last_failures: dict[bytes, str] = {}
@@ -101,7 +109,17 @@ class Meshing:
                 self._serving.close()
             await asyncio.gather(*running, return_exceptions=True)
 
+    def _follow_rules(self) -> None:
+        self._rules = self._rulebook.rules
+        self._membership.revision += 1
+        if self._membership.network != self._rules.network:
+            self._membership.network = self._rules.network
+            if self._own:
+                self._gossip_as(self._own)
+
     def _steer(self) -> None:
+        if self._rules is not self._rulebook.rules:
+            self._follow_rules()
         if self._learns_address:
             self._learn_address(*self._learns_address)
         if gossiper := self._membership.gossiper:
@@ -122,7 +140,11 @@ class Meshing:
 
     def _given_addresses(self) -> list[str]:
         """Where the tickets of our own network have led."""
-        ours = (key for key, target in self._told().items() if target.network == self._home.config.network)
+        ours = (
+            key
+            for key, target in self._told().items()
+            if self._rules.newest(target.network) == self._rules.network
+        )
         return [each.address for each in map(self._dialled.get, ours) if each and each.link.is_live]
 
     def _learn_address(self, own_host: OwnHost, port: int) -> None:
@@ -135,7 +157,7 @@ class Meshing:
     def _gossip_as(self, own: Address) -> None:
         assert self._port
         config, self._own, self._generations = self._home.config, own, 0
-        settings = settings_for(config.network, own, config.networks)
+        settings = settings_for(self._rules.network, own, config.networks)
         gossiper = Gossiper(
             str(own),
             next_generation(self._generation, time.time()),
@@ -163,7 +185,8 @@ class Meshing:
         failure, began = None, self._loop.time()
         try:
             connection = await self._dial(
-                Ticket(target.key, target.network, tuple(map(Address.parse, target.addresses)))
+                Ticket(target.key, target.network, tuple(map(Address.parse, target.addresses))),
+                target.key in self._told(),
             )
             self._dialled[target.key] = connection
             await asyncio.shield(connection.finished)
@@ -204,7 +227,12 @@ class Meshing:
                     self._membership.set_role(role)
                 if self._serving and (state != saved or is_stale):
                     self._roster.update(self._membership.gossiper, told.values(), linked)
-                    await asyncio.to_thread(self._save, list(self._roster.known.values()), self._generation)
+                    known = [
+                        peer
+                        for peer in self._roster.known.values()
+                        if bytes.fromhex(peer.id) not in self._rules.blocked
+                    ]
+                    await asyncio.to_thread(self._save, known, self._generation)
                     saved, saved_at = state, self._loop.time()
             except HomeError as error:
                 logger.warning("%s", error)

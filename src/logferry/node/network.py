@@ -19,6 +19,7 @@ from logferry.node.connection import Connection
 from logferry.node.endpoint import CONNECT_SECONDS, Endpoint, cause_of
 from logferry.node.home import Home
 from logferry.node.meshing import Meshing
+from logferry.node.rules import Rulebook
 from logferry.node.ticket import Ticket
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
@@ -32,6 +33,8 @@ class Network(Endpoint[Connection]):
     def __init__(self, home: Home, options: LinkOptions) -> None:
         super().__init__(home)
         self._options = options
+        self._rulebook = Rulebook(home)
+        self._applied: tuple[object, float] = (None, 0.0)  # the rules that the links last heard of, and when
         self._catalog = Catalog(home.key.public)
         self._suppliers: Suppliers[Any, LogName] = Suppliers()
         self._accepted: set[Connection] = set()
@@ -56,7 +59,7 @@ class Network(Endpoint[Connection]):
         """One link, until both sides have settled. Whatever went wrong is in the report's problems."""
         try:
             async with asyncio.timeout_at(deadline):
-                connection = await self._dial(ticket, options)
+                connection = await self._dial(ticket, True, options)
         except PeerError as error:
             return Report(problems=[str(error)])
         except TimeoutError:
@@ -80,16 +83,31 @@ class Network(Endpoint[Connection]):
     def _mesh(self) -> Meshing:
         if self._meshing is None:
             self._watch_home()
-            self._meshing = Meshing(self._home, partial(self._dial, options=self._options), self._accepted)
+            self._meshing = Meshing(
+                self._home, self._rulebook, partial(self._dial, options=self._options), self._accepted
+            )
             self._start(Meshing, self._meshing.run)
         return self._meshing
 
-    def _connection(self, handshake: ClientHandshake | ServerHandshake, options: LinkOptions) -> Connection:
-        link = Link(self._catalog, self._suppliers, handshake, options, self._loop.time())
+    def _connection(
+        self, handshake: ClientHandshake | ServerHandshake, options: LinkOptions, is_named: bool = False
+    ) -> Connection:
+        link = Link(
+            self._catalog,
+            self._suppliers,
+            handshake,
+            options,
+            self._loop.time(),
+            self._rulebook.current,
+            is_named,
+        )
         return self._keep(Connection(link, self._workers))
 
     def _accept(self) -> Connection:
-        handshake = ServerHandshake(self._home.config.network, self._home.key, os.urandom(32))
+        self._rulebook.refresh()
+        rules = self._rulebook.rules
+        older = [each.secret for each in rules.older(rules.network)]
+        handshake = ServerHandshake(rules.network, self._home.key, os.urandom(32), older)
         connection = self._connection(handshake, self._options)
         connection.finished.add_done_callback(lambda _: _log_end(connection))
         self._accepted.add(connection)
@@ -103,10 +121,23 @@ class Network(Endpoint[Connection]):
             oldest.close(f"there are over {MAX_CONNECTIONS} connections")
         return connection
 
-    async def _dial(self, ticket: Ticket, options: LinkOptions) -> Connection:
+    async def _dial(self, ticket: Ticket, is_named: bool, options: LinkOptions) -> Connection:
+        """A node hangs up without a word on a secret that it has not heard of, so then an older one is tried."""
+        self._rulebook.refresh()
+        rules, now_us = self._rulebook.current()
+        if refusal := rules.refusal(ticket.key, now_us, is_named):
+            raise PeerError(refusal)
+        *newer, last = rules.secrets_for(ticket.key, ticket.network) if is_named else [rules.network]
+        for secret in newer:
+            connection = await self._connect(ticket._replace(network=secret), is_named, options)
+            if not await _is_rebuffed(connection):
+                return connection
+        return await self._connect(ticket._replace(network=last), is_named, options)
+
+    async def _connect(self, ticket: Ticket, is_named: bool, options: LinkOptions) -> Connection:
         def connection() -> Connection:
             return self._connection(
-                ClientHandshake(ticket.network, self._home.key, ticket.key, os.urandom(32)), options
+                ClientHandshake(ticket.network, self._home.key, ticket.key, os.urandom(32)), options, is_named
             )
 
         failures = []
@@ -153,7 +184,18 @@ class Network(Endpoint[Connection]):
             logger.warning("%s", error)
             return Changes([], False, position, False)
 
+    def _apply_rules(self) -> None:
+        """Also as time passes, since allowances and graces end."""
+        self._rulebook.refresh()
+        (rules, applied_at), now = self._applied, self._loop.time()
+        is_timed = self._rulebook.rules.allowed is not None or self._rulebook.rules.retired
+        if rules is not self._rulebook.rules or (is_timed and now >= applied_at + bell.POLL_SECONDS):
+            self._applied = self._rulebook.rules, now
+            for connection in self._connections:
+                connection.drive(connection.link.apply_rules)
+
     def _tell_links(self, changes: Changes) -> None:
+        self._apply_rules()
         if self._meshing:
             self._meshing.home_changed(changes)
         for connection in self._connections:
@@ -161,6 +203,19 @@ class Network(Endpoint[Connection]):
                 connection.drive(connection.link.interests_changed)
             if changes.logs:
                 connection.drive(partial(connection.link.logs_changed, changes.logs))
+
+
+async def _is_rebuffed(connection: Connection) -> bool:
+    link, has_ended = connection.link, asyncio.Event()
+    handshake_deadline = link.deadline
+    connection.on_progress = lambda: has_ended.set() if link.report.bytes_in or link.is_closed else None
+    try:
+        connection.on_progress()
+        await has_ended.wait()
+    except asyncio.CancelledError:
+        connection.close("the dial was interrupted")
+        raise
+    return not link.report.bytes_in and asyncio.get_running_loop().time() < handshake_deadline
 
 
 def _log_end(connection: Connection) -> None:

@@ -82,7 +82,10 @@ class Node:
             if restored and restored.public != self._home.key.public:
                 raise UsageError(f"{path} is a home already, and has another key")
             self._ssb.start(ssb, ssb_cap, ssb_lan, is_serving=address is not None)
-            if peer:
+            if peer and peer not in self._home.config.peers:
+                from logferry.node.access import rejoin
+
+                rejoin(self._home, peer)
                 self._home.remember(peer)
             if address:
                 self._serve(address)
@@ -132,11 +135,12 @@ class Node:
         config = self._home.config
         with self._home.reading() as store:
             last_served = store.bookmark(_ADDRESS_BOOKMARK)
+            secret, _ = store.access.newest(config.network)
         address = self._advertise or config.advertise
         address = address or _reachable(
             self._bound or (Address.parse(last_served.decode()) if last_served else config.listen)
         )
-        return Ticket(self._home.key.public, config.network, (address,)).encode()
+        return Ticket(self._home.key.public, secret, (address,)).encode()
 
     def log(self, topic: str) -> Log:
         """This node's own log of `topic`."""
@@ -281,6 +285,48 @@ class Node:
     def checkpoint(self) -> CheckpointResult:
         """Sign the time and the heads of all this node's logs. It travels with any of them."""
         return checkpoint(self._home)
+
+    def allow(self, *keys: str, roster: str | os.PathLike[str] | None = None, everyone: bool = False) -> None:
+        """Let only listed keys link: add these, or a roster's in place of the last one's. `everyone` opens it again."""
+        from logferry.node import access
+
+        access.allow(self._home, keys, roster, everyone)
+
+    def disallow(self, key: str) -> bool:
+        """Take a key off that list; False if it was not on it."""
+        from logferry.node import access
+
+        return access.disallow(self._home, key)
+
+    def block(self, key: str) -> bool:
+        """Cut a key off as a peer and an author, and pin its logs at what is held. False if it was already."""
+        from logferry.node import access
+
+        return access.block(self._home, key)
+
+    def unblock(self, key: str) -> bool:
+        """Undo `block`; False if there was none."""
+        from logferry.node import access
+
+        return access.unblock(self._home, key)
+
+    def rotate(self, *, grace_days: float = 30) -> None:
+        """Change the network's secret. Trusted peers that link within the grace get the new one."""
+        from logferry.node import access
+
+        access.rotate(self._home, grace_days)
+
+    def end_grace(self) -> None:
+        """Refuse the old secrets from now on."""
+        from logferry.node import access
+
+        access.end_grace(self._home)
+
+    def access(self) -> dict[str, Any]:
+        """Who is allowed and blocked, and the state of a rotation, as `logferry access --json` prints them."""
+        from logferry.node import access
+
+        return access.describe(self._home)
 
     def status(self) -> dict[str, Any]:
         """Logs, forks, follows and peers, as `logferry status --json` prints them."""

@@ -6,7 +6,7 @@ identities, and `aB` is the X25519 secret that `a` and `B` share.
 
 import hashlib
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from nacl import bindings
@@ -73,6 +73,10 @@ class _Handshake:
         self._incoming = b""
         self._outgoing = b""
         self._awaited: list[tuple[int, Callable[[bytes], None]]] = []
+
+    @property
+    def network_key(self) -> bytes:
+        return self._network_key
 
     def receive(self, data: bytes) -> bytes:
         """Take the peer's bytes. Return those that lie beyond the handshake's end."""
@@ -180,11 +184,18 @@ class ServerHandshake(_Handshake):
     """The side that listens. `ephemeral_seed` is 32 fresh random bytes, never used twice.
 
     To refuse a client, look at `keys.peer` and hang up before the next `data_to_send`: that last message
-    is what proves our identity to it.
+    is what proves our identity to it. A client may also use one of `other_networks`; `network_key` then says so.
     """
 
-    def __init__(self, network_key: bytes, identity: KeyPair, ephemeral_seed: bytes) -> None:
+    def __init__(
+        self,
+        network_key: bytes,
+        identity: KeyPair,
+        ephemeral_seed: bytes,
+        other_networks: Sequence[bytes] = (),
+    ) -> None:
         super().__init__(network_key, identity, ephemeral_seed)
+        self._networks = [network_key, *(_checked("network key", other) for other in other_networks)]
         self._awaited = [(_HELLO_BYTES, self._on_hello), (_CLIENT_PROOF_BYTES, self._on_proof)]
 
     def explain_close(self) -> str:
@@ -196,6 +207,10 @@ class ServerHandshake(_Handshake):
         return "the other end hung up without a handshake: it may be a port scan or a health check"
 
     def _on_hello(self, hello: bytes) -> None:
+        for network_key in self._networks:
+            self._network_key = network_key
+            if hmac.compare_digest(hello[:32], self._mac(hello[32:])):
+                break
         self._read_hello(hello)
         self._send_hello()
 

@@ -66,6 +66,11 @@ class Access:
         """The most recently retired first."""
         return [Retired(*row) for row in self._db.execute("SELECT * FROM retired_secrets ORDER BY rowid")]
 
+    def newest(self, secret: bytes) -> tuple[bytes, int]:
+        """The secret that has replaced this one, or else this one, with its serial."""
+        rows = (each for each in self.retired() if secret in (each.secret, each.successor))
+        return next(((each.successor, each.serial) for each in rows), (secret, 0))
+
     def set_retired(self, retired: Iterable[Retired]) -> None:
         self._db.execute("DELETE FROM retired_secrets")
         self._change("INSERT INTO retired_secrets VALUES (?, ?, ?, ?, ?)", retired)

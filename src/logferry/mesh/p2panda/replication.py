@@ -5,12 +5,14 @@ from functools import partial
 from math import inf
 
 from logferry.errors import PeerError
+from logferry.formats import varu64
 from logferry.mesh.context import NOTES, Context
 from logferry.mesh.messages import Carried
 from logferry.mesh.p2panda.intake import Intake
 from logferry.mesh.p2panda.schemas import HAS_SCHEMAS, TAKES_ANY, SchemaIndexes, Schemas
 from logferry.mesh.p2panda.supply import Supply
 from logferry.protocols.p2panda import Index, Mode, Replicator, View, events, union
+from logferry.protocols.p2panda.index import key_of
 from logferry.protocols.p2panda.messages import Message, SyncRequest
 
 _MAX_QUEUED_BYTES = 64 << 10
@@ -196,4 +198,9 @@ class Replication:
         self._replicator.changed()
 
     def _snapshot(self, schema_ids: tuple[str, ...]) -> View:
-        return union(self._indexes[each] for each in schema_ids)
+        rest, shown = union(self._indexes[each] for each in schema_ids), []
+        for author in sorted(self._link.hidden):
+            before, rest = rest.cut(key_of(author, 0))
+            rest = rest.cut(key_of(author, varu64.MAX) + b"\0")[1]
+            shown.append(before)
+        return union([*shown, rest])

@@ -7,6 +7,7 @@ from math import inf
 from typing import NamedTuple, Protocol
 
 from logferry.formats.ssb.graph import Stance, reach
+from logferry.mesh.access import Rules
 from logferry.protocols.ebt import Tree
 from logferry.store import Store
 from logferry.store.foreign import ForeignLog
@@ -44,7 +45,17 @@ class Member(Protocol):
     def graph_changed(self, newly_wanted: list[bytes]) -> None: ...
 
 
-def read_graph(store: Store, own: bytes) -> Graph:
+def _revision(store: Store) -> int:
+    return store.ssb.graph_revision() + store.access.revision()
+
+
+def _blocks(store: Store, own: bytes, joined: frozenset[bytes]) -> set[tuple[bytes, bytes]]:
+    """SSB's own, and those that `block` makes."""
+    adopted = Rules.read(store, own, b"", joined).blocked
+    return {*store.ssb.blocks(), *store.access.blocks(), *((own, key) for key in adopted)}
+
+
+def read_graph(store: Store, own: bytes, joined: frozenset[bytes] = frozenset()) -> Graph:
     feeds, consulted = store.ssb, set[bytes]()
 
     def edges(author: bytes) -> list[tuple[bytes, Stance]]:
@@ -58,11 +69,11 @@ def read_graph(store: Store, own: bytes) -> Graph:
             distances[feed] = min(distance, distances.get(feed, distance))
     wanted = dict.fromkeys(islice(sorted(distances, key=distances.__getitem__), MAX_FEEDS))
     left_out = len(distances) - len(wanted)
-    return Graph(feeds.graph_revision(), wanted, feeds.blocks(), left_out, roots, consulted)
+    return Graph(_revision(store), wanted, _blocks(store, own, joined), left_out, roots, consulted)
 
 
-def _read_view(own: bytes, arrival: int, known: Graph, store: Store) -> View:
-    changed, revision = list(store.ssb.changed_after("", arrival)), store.ssb.graph_revision()
+def _read_view(own: bytes, joined: frozenset[bytes], arrival: int, known: Graph, store: Store) -> View:
+    changed, revision = list(store.ssb.changed_after("", arrival)), _revision(store)
     if revision <= known.revision:
         graph = None
     elif (
@@ -71,17 +82,18 @@ def _read_view(own: bytes, arrival: int, known: Graph, store: Store) -> View:
         and known.roots == store.ssb.roots()
     ):
         # Most feeds lie on the graph's rim, where only their blocks matter.
-        graph = known._replace(revision=revision, blocks=store.ssb.blocks())
+        graph = known._replace(revision=revision, blocks=_blocks(store, own, joined))
     else:
-        graph = read_graph(store, own)
+        graph = read_graph(store, own, joined)
     return View(store.last_arrival(), changed, graph)
 
 
 class Swarm:
     """In the tree a link goes by a seat, and not by its peer's key, so that a peer may have several links."""
 
-    def __init__(self, own: bytes) -> None:
+    def __init__(self, own: bytes, joined: frozenset[bytes] = frozenset()) -> None:
         self.own = own
+        self._joined = joined  # the native hubs whose blocks are adopted
         self.tree: Tree[bytes] = Tree(own)
         self.graph = Graph(-1, {}, set(), 0, {}, set())
         self.deadline = inf
@@ -108,7 +120,7 @@ class Swarm:
         return feed in self.graph.wanted and not self.hides(feed, peer)
 
     def reader(self) -> Callable[[Store], View]:
-        return partial(_read_view, self.own, self._arrival, self.graph)
+        return partial(_read_view, self.own, self._joined, self._arrival, self.graph)
 
     def apply(self, view: View, now: float) -> None:
         grown = []

@@ -35,7 +35,9 @@ class Membership:
         self.joined = joined
         self.pinned: dict[bytes, Target] = {}
         self.revision = 0  # rises when a member comes, goes or changes
-        self._owner, self._network = owner, network
+        self.network = network  # the secret for the peers that gossip suggests
+        self.admits: Callable[[bytes], bool] = lambda _: True  # asked of those peers
+        self._owner = owner
         self._is_leaf = is_leaf
         self._dialler = Dialler(owner, random)
         self._role = Role()
@@ -95,6 +97,7 @@ class Membership:
             now + len(members) / 100,
         )  # a choice costs a pass over them all
         self._up = {m.identity.key: m for m in members if m.identity and m.status is Status.UP}
+        self._up = {key: member for key, member in self._up.items() if self.admits(key)}
         reachable = {key: _tokens(member) for key, member in self._up.items() if key not in resting}
         while True:
             self._chosen = [self._target(key) for key in choose(self._owner, self._role, reachable, turn)]
@@ -107,7 +110,7 @@ class Membership:
     def _target(self, key: bytes) -> Target:
         identity = member.identity if (member := self._up.get(key)) else None
         addresses = (identity.dial_address,) if identity and self._may_dial(identity.dial_address) else ()
-        return Target(key, self._network, addresses)
+        return Target(key, self.network, addresses)
 
     def _with_gossiped_address(self, target: Target) -> Target:
         """It may have moved, and left its port to a stranger, so its addresses take turns at being first."""

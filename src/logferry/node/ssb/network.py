@@ -51,7 +51,7 @@ class SsbNetwork(Endpoint[SsbConnection]):
         super().__init__(home)
         self._cap = cap
         self._process = process
-        self._swarm = Swarm(home.key.public)
+        self._swarm = Swarm(home.key.public, frozenset(ticket.key for ticket in home.config.peers))
         self._pubs: set[Pub] | None = None  # those being dialled, once the node serves
         self._neighbours: set[str] = set()
         self._has_warned = False
