@@ -12,6 +12,7 @@ from logferry.formats.bamboo import Entry
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
 from logferry.spark import checking, shapes, wire
+from logferry.spark.blocks import Pins
 from logferry.spark.reading import Routing
 from logferry.spark.sessions import check_java
 
@@ -28,7 +29,7 @@ def test_a_signature_is_checked_once_however_many_copies_and_audits(tmp_path, mo
         wire.Piece(0, "readings/ab/0", 0, first, segment, wire.pack(records[first - 1 : last]))
         for segment, first, last in [(None, 1, 2), ("north", 1, 5), ("south", 3, 4), ("south", 5, 6)]
     ]  # None: from an earlier audit
-    list(checking.Checker(Folder(tmp_path), None)(wire.batched(pieces, wire.PIECES, "data")))
+    list(checking.Checker(Folder(tmp_path), None, Pins())(wire.batched(pieces, wire.PIECES, "data")))
     (written,) = tmp_path.glob("entries/*/*/*")
     assert (checked, pq.ParquetFile(written).read()["seq"].to_pylist()) == ([3, 4, 5, 6], [1, 2, 3, 4, 5, 6])
 

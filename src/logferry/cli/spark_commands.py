@@ -1,7 +1,8 @@
 """The commands that run on Spark. They import it only when they run."""
 
 import logging
-from collections.abc import Callable, Container
+import time
+from collections.abc import Callable
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
@@ -9,17 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from logferry.cli import output
+from logferry.cli import output, spark_report
 from logferry.cli.options import JsonOption, UnusedHomeOption
 from logferry.errors import UsageError
-from logferry.lake.findings import Finding
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
-
-    from logferry.spark import Report
-
-MAX_FINDINGS_SHOWN = 50
 
 
 class Format(StrEnum):
@@ -48,6 +44,16 @@ TrustOption = Annotated[
     list[str] | None,
     typer.Option("--trust", metavar="KEY", help="A hub whose tombstones may erase other hubs' copies too."),
 ]
+AuditTrustOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--trust", metavar="KEY", help="Heed only this hub's blocks and lake-wide erasures. Repeatable."
+    ),
+]
+RosterOption = Annotated[
+    Path | None,
+    typer.Option("--roster", metavar="FILE", help="A CSV file of devices: key, name, from, until."),
+]
 
 
 def audit(
@@ -69,7 +75,15 @@ def audit(
         float | None,
         typer.Option(min=0.1, max=86400, metavar="SECONDS", help="How often to look. [default: 5]"),
     ] = None,
-    trust: TrustOption = None,
+    roster: RosterOption = None,
+    through: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Name each device of the roster whose data is not all in: through a day (UTC), a time or yesterday.",
+        ),
+    ] = None,
+    trust: AuditTrustOption = None,
     tables: TablesOption = None,
     master: MasterOption = None,
     remote: RemoteOption = None,
@@ -79,23 +93,27 @@ def audit(
     """Verify a lake with Spark, and build its tables. Exits with 1 if anything is wrong."""
     if not follow and (checkpoint is not None or every is not None):
         raise UsageError("--checkpoint and --every are for --follow")
-    from logferry.spark import auditing, following  # noqa: I001 - first, as it says which extra is missing
+    if follow and through is not None:
+        raise UsageError("--through asks about one moment, so it cannot go with --follow")
+    from logferry.spark import auditing, following, reports  # noqa: I001 - first, as it says which extra is missing
     from logferry.cli import spark_follow
 
-    spark = _starter(master, remote)
+    asked, spark = reports.Questions.parse(expect, trust or None, roster, through), _starter(master, remote)
+    if asked.through_us and asked.through_us > time.time() * 1e6:
+        output.warn(f"--through {through} is not over yet, so no device in service can answer for it")
     if follow:
         following.checkpoint_of(auditing.places(lake, tables)[1], checkpoint)  # refuse before the long part
     with output.progress("checking rows") as progress:
         audited = auditing.run(
-            spark, lake, full=full, expect=expect, trust=trust or None, tables=tables, progress=progress
+            spark, lake, asked, full=full, keep_trust=False, tables=tables, progress=progress
         )
     report = audited.report
-    _print_report(report, as_json)
+    spark_report.print_report(report, as_json)
     if follow:
         every = every or following.EVERY_SECONDS
         query = following.follow(spark(), lake, checkpoint=checkpoint, every=every, tables=tables)
-        for later in spark_follow.reports(query, audited, expect, trust or None):
-            _print_report(later, as_json, known=set(report.findings))
+        for later in spark_follow.reports(query, spark, audited, asked):
+            spark_report.print_report(later, as_json, known=set(report.findings))
             report = later
     if report.total_findings:
         raise typer.Exit(1)
@@ -123,9 +141,11 @@ def compact(
         output.warn(
             f"{name} may hold forgotten payloads, but its rows cannot be read; restore them, or delete it"
         )
-    _warn_of_findings(done.audit)
+    spark_report.warn_of_findings(done.audit)
     files, copies = output.plural(done.merged, "small file"), output.plural(done.erased, "payload")
-    output.report(as_json, vars(done) | {"audit": _as_json(done.audit)}, f"merged {files}; erased {copies}")
+    output.report(
+        as_json, vars(done) | {"audit": spark_report.as_json(done.audit)}, f"merged {files}; erased {copies}"
+    )
     if done.unreadable:
         raise typer.Exit(1)
 
@@ -147,6 +167,8 @@ def sql(
             "--schema", metavar="TOPIC=FIELDS", help="The type of `data`, as in 'readings=celsius double'."
         ),
     ] = None,
+    roster: RosterOption = None,
+    trust: AuditTrustOption = None,
     tables: TablesOption = None,
     master: MasterOption = None,
     remote: RemoteOption = None,
@@ -155,14 +177,14 @@ def sql(
 ) -> None:
     """Query a lake's verified rows with Spark, auditing first whatever is new."""
     form, schemas = _chosen_format(form, as_json, out), _schemas(schema or [])
-    from logferry.spark import auditing, results, views  # noqa: I001 - first, as it says which extra is missing
+    from logferry.spark import auditing, reports, results, views  # noqa: I001 - first, as it says which extra is missing
     from logferry.cli import spark_output
 
-    spark = _starter(master, remote)
+    asked, spark = reports.Questions.parse(trust=trust or None, roster=roster), _starter(master, remote)
     with output.progress("checking rows") as progress:
-        audited = auditing.run(spark, lake, tables=tables, progress=progress)
-    _warn_of_findings(audited.report)
-    result = views.run_query(spark(), audited, query, schemas)
+        audited = auditing.run(spark, lake, asked, tables=tables, progress=progress)
+    spark_report.warn_of_findings(audited.report)
+    result = views.run_query(spark(), audited, query, schemas, asked.roster)
     if out is not None:
         rows = spark_output.as_parquet(*results.batches_of(result), out)
         output.warn(f"wrote {output.plural(rows, 'row')} to {out}")
@@ -207,41 +229,3 @@ def _schemas(options: list[str]) -> dict[str, str]:
             raise UsageError(f"--schema takes TOPIC=FIELDS, as in 'readings=celsius double', not {option!r}")
         schemas[topic.strip()] = fields
     return schemas
-
-
-def _warn_of_findings(report: "Report") -> None:
-    if report.total_findings:
-        findings = output.plural(report.total_findings, "finding")
-        output.warn(
-            f"the lake has {findings}, so rows may be missing or withheld; `logferry audit` lists them"
-        )
-
-
-def _as_json(report: "Report") -> dict[str, object]:
-    return vars(report) | {"findings": [finding._asdict() for finding in report.findings]}
-
-
-def _print_report(report: "Report", as_json: bool, known: Container[Finding] = ()) -> None:
-    if as_json:
-        output.print_json(_as_json(report))
-        return
-    if report.rebuilt_because:
-        output.warn(f"everything was checked again: {report.rebuilt_because}")
-    shown = [finding for finding in report.findings if finding not in known][:MAX_FINDINGS_SHOWN]
-    if shown:
-        output.print_table(("finding", "topic", "author", "seq", "detail"), map(_line, shown))
-    if shown and (more := report.total_findings - len(shown)):
-        print(f"and {more:,} more, which the table `findings` holds")
-    entries, logs = output.plural(report.entries, "entry", "entries"), output.plural(report.logs, "log")
-    findings = output.plural(report.total_findings, "finding") if report.total_findings else "no findings"
-    print(f"{entries} verified in {logs} ({output.plural(report.checked, 'row')} checked now); {findings}")
-    for hub in report.erased_by:
-        print(f"payloads are erased lake-wide on the word of the hub {hub}")
-    print(f"digest {report.digest}", flush=True)
-
-
-def _line(finding: Finding) -> tuple[object, ...]:
-    seq = finding.seq if finding.last_seq in (None, finding.seq) else f"{finding.seq}-{finding.last_seq}"
-    where = finding.file or finding.hub
-    detail = f"{finding.detail} ({where})" if where else finding.detail
-    return finding.kind, finding.topic, finding.author, seq, detail

@@ -2,22 +2,24 @@
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from logferry.errors import LakeError
-from logferry.spark import auditing, versions
-from logferry.spark.auditing import Audited, Report
+from logferry.spark import versions
+from logferry.spark.auditing import Audited
 from logferry.spark.failures import explained
 from logferry.spark.p2panda import auditing as p2panda
+from logferry.spark.reports import Questions, Report, report_on
 
 _LOOK_EVERY_SECONDS = 0.5
 
 
 def reports(
-    query: StreamingQuery, first: Audited, expect: str | None, trust: list[str] | None
+    query: StreamingQuery, spark: Callable[[], SparkSession], first: Audited, asked: Questions
 ) -> Iterator[Report]:
     """One whenever an audit has news, until a signal asks us to stop."""
     signals: list[int] = []
@@ -35,7 +37,7 @@ def reports(
                 names, earlier = [versions.newest_name(place) for place in (folder, other_folder)], names
                 if names != earlier:
                     version, other = versions.latest(folder), versions.latest(other_folder)
-                    if (report := auditing.report_on(lake, folder, version, expect, trust)) != last:
+                    if (report := report_on(spark, lake, folder, version, asked)) != last:
                         before, rows, last = rows, version.inventory.rows + other.inventory.rows, report
                         yield replace(report, checked=max(0, rows - before))
                 time.sleep(_LOOK_EVERY_SECONDS)

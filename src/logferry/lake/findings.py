@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Kind(StrEnum):
     ROLLBACK = "rollback"
     UNTRUSTED = "untrusted"
+    UNACCOUNTED = "unaccounted"
     FORK = "fork"
     INVALID = "invalid"
     FORGED = "forged"
@@ -16,6 +17,7 @@ class Kind(StrEnum):
     SHRUNK = "shrunk"
     GAP = "gap"
     UNLINKED = "unlinked"
+    BLOCKED = "blocked"
 
 
 class Finding(NamedTuple):
@@ -30,3 +32,4 @@ class Finding(NamedTuple):
     last_seq: int | None = None  # of a range that begins at `seq`
     hub: str | None = None
     file: str | None = None
+    name: str | None = None  # the author's, in a report that was given a roster

@@ -53,4 +53,5 @@ def parse_through(given: str | date) -> int:
 
 
 def as_text(time_us: int) -> str:
+    time_us = min(max(time_us, start_of("0001-01-01")), start_of("9999-12-31"))  # a device can sign any date
     return (EPOCH + time_us * _MICROSECOND).isoformat(timespec="seconds").replace("+00:00", "Z")

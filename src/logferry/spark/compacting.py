@@ -16,10 +16,11 @@ from logferry.lake.folder import File, Folder, Location, is_draft
 from logferry.lake.inspection import SegmentFile
 from logferry.lake.rewriting import Outcome, Rewriter, Stray
 from logferry.spark import auditing, tables, versions, wire
-from logferry.spark.auditing import Audited, Progress, Report
+from logferry.spark.auditing import Audited, Progress
 from logferry.spark.dealing import Hand, Item, deal
 from logferry.spark.failures import explained
 from logferry.spark.inventory import Source
+from logferry.spark.reports import Report, parse_keys
 
 SMALL_BYTES = 4 << 20  # a file below this is merged
 PACK_BYTES = 16 << 20
@@ -60,7 +61,7 @@ def run(
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Compaction:
-    trusted = auditing.parse_keys(trust)
+    trusted = parse_keys(trust)
     lake = marker.open_lake(location)
     before = auditing.run(spark, location, tables=tables, progress=progress)
     untrusted = _enforce(lake, before.version.inventory.with_tombstones, trusted)

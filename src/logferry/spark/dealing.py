@@ -1,10 +1,11 @@
 """Turning a list on the driver into Spark tasks of about equal size."""
 
 import heapq
+import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 import pyarrow as pa
@@ -17,10 +18,13 @@ from logferry.lake.folder import Folder
 from logferry.spark import wire
 
 TASK_BYTES = 128 << 20
+DRIVER_BYTES = 8 << 20  # less is read sooner than a job starts
 
 _MIN_TASK_BYTES = 8 << 20
 _FILE_BYTES = 256 << 10  # opening a file costs about as much as reading this
+_SUMMARIES = pa.schema({"summary": pa.binary()})
 
+Summary = TypeVar("Summary")
 Hand = Iterable[tuple[str, Any]]  # the kind and fields of each of a task's items
 
 
@@ -60,3 +64,17 @@ def deal(
     frame = spark.createDataFrame(pa.table({"task": pa.array(hands, pa.int32()), "hand": encoded}))
     spread = frame.repartitionById(count, "task") if count > 1 else frame.coalesce(1)
     return spread.mapInArrow(play, from_arrow_schema(schema))
+
+
+def gather(
+    spark: Callable[[], SparkSession], lake: Folder, items: list[Item], work: Callable[[Hand], Summary]
+) -> list[Summary]:
+    """Each task's summary of its items, which must be small. A few small files need no Spark."""
+    if sum(item.size + _FILE_BYTES // 8 for item in items) <= DRIVER_BYTES:
+        return [work([(item.kind, item.fields) for item in items])] if items else []
+
+    def summed_up(hand: Hand) -> Iterator[pa.RecordBatch]:
+        return wire.batched([(pickle.dumps(work(hand)),)], _SUMMARIES, "summary")
+
+    rows = deal(spark(), lake, items, summed_up, _SUMMARIES).collect()
+    return [pickle.loads(row.summary) for row in rows]

@@ -58,7 +58,7 @@ def checkpoint_of(tables: Folder, checkpoint: Location | None) -> str:
 
 def _audit(lake: str, tables: str | None, batch: DataFrame, _: int) -> None:
     """Spark may repeat a batch after a crash, and an audit that is repeated changes nothing."""
-    auditing.audit(batch.sparkSession, lake, tables=tables)
+    auditing.run(lambda: batch.sparkSession, lake, tables=tables)
 
 
 class _Lake(DataSource):

@@ -13,6 +13,7 @@ from logferry.lake.folder import File, Folder
 from logferry.lake.manifests import BadManifest, Segment
 from logferry.lake.packs import Locator, Place, is_pack
 from logferry.lake.ranges import Ranges
+from logferry.spark.blocks import Order
 
 
 class Source(NamedTuple):
@@ -40,6 +41,9 @@ class Source(NamedTuple):
         return Segment(self.topic, self.digest, self.rows, self.payload_files, [])
 
 
+_ROWS = {"sources": Source, "orders": Order, "blocks": Order}
+
+
 @dataclass
 class Inventory:
     stamps: dict[str, str] = field(default_factory=dict)  # of each good manifest
@@ -50,19 +54,27 @@ class Inventory:
     sources: list[Source] = field(default_factory=list)
     with_tombstones: list[str] = field(default_factory=list)  # manifests
     erasures: list[str] = field(default_factory=list)  # those that the tables reflect
+    orders: list[Order] = field(default_factory=list)  # all that the hubs have signed
+    trusted: list[str] | None = None  # the hubs whose orders count, if not all
+    blocks: list[Order] = field(default_factory=list)  # those that the tables reflect
 
     @property
     def rows(self) -> int:
         return sum(source.rows for source in self.sources)
 
+    @property
+    def hubs(self) -> set[str]:
+        return {name.split("/")[1] for name in self.stamps}
+
     def to_json(self) -> dict[str, Any]:
         sets = {name: sorted(getattr(self, name)) for name in ("heads", "awaited", "lost")}
-        return vars(self) | sets | {"sources": [list(source) for source in self.sources]}
+        return vars(self) | sets | {name: list(map(list, getattr(self, name))) for name in _ROWS}
 
     @classmethod
     def from_json(cls, body: dict[str, Any]) -> "Inventory":
         sets = {name: set(body[name]) for name in ("heads", "awaited", "lost")}
-        fields: dict[str, Any] = body | sets | {"sources": [Source(*source) for source in body["sources"]]}
+        rows = {name: [make(*row) for row in body[name]] for name, make in _ROWS.items()}
+        fields: dict[str, Any] = body | sets | rows
         return cls(**fields)
 
     def changed_manifest(self, listed: dict[str, File]) -> str | None:

@@ -19,8 +19,11 @@ from logferry.lake import ranges
 from logferry.lake.findings import Kind
 from logferry.lake.ranges import Ranges
 
-_SETS = ("held", "sound", "filled", "carried")
-_LOWEST = ("conflict", "end", "invalid")
+SET_ASIDE = "set aside: the key is blocked, and these do not lead to a head that its block pins"
+NO_PINNED_HEAD = "no hub has published the head that the key's block pins, so the log is set aside"
+
+_SETS = ("held", "sound", "filled", "carried", "aside")
+_LOWEST = ("conflict", "end", "invalid", "pinned_at")
 
 
 @dataclass
@@ -37,6 +40,10 @@ class Outline:
     heard: tuple[int, int] = (0, 0)  # the top entry, and minus the time at which it first arrived
     highest: int = 0  # the top that earlier audits saw
     is_chain: bool = False  # each entry links to the one before it alone, as in an SSB feed
+    pinned_at: int | None = None  # where a block ends the log; 0 if the block does not name it
+    aside: Ranges = field(
+        default_factory=list
+    )  # well-signed entries that do not lead there, and are not held
 
     def encode(self) -> bytes:
         return cbor2.dumps(vars(self))
@@ -82,6 +89,10 @@ class Outline:
         return self.held[-1][1] if self.held else 0
 
     @property
+    def top_signed(self) -> int:
+        return max(self.top, self.aside[-1][1] if self.aside else 0)
+
+    @property
     def fork(self) -> int | None:
         return lowest(self.conflict, self.end if self.end and self.top > self.end else None)
 
@@ -96,8 +107,12 @@ class Outline:
         if self.invalid is not None:
             detail = "the author misstated a payload's size; all from this entry on is withheld"
             yield Kind.INVALID, detail, self.invalid, None
-        if self.highest > self.top:
-            yield Kind.SHRUNK, "an earlier audit saw the log this long", self.top + 1, self.highest
+        if self.highest > self.top_signed:
+            yield Kind.SHRUNK, "an earlier audit saw the log this long", self.top_signed + 1, self.highest
+        if self.aside:
+            yield Kind.BLOCKED, SET_ASIDE, self.aside[0][0], self.aside[-1][1]
+        if self.pinned_at and self.pinned_at > self.top:
+            yield Kind.GAP, NO_PINNED_HEAD, self.pinned_at, self.pinned_at
         for span in ranges.without(self._undisputed(), self.held):
             yield Kind.GAP, "no hub has published these, though later entries exist", *span
         for span in ranges.without(ranges.common(self.held, self._undisputed()), self._linked()):

@@ -20,6 +20,7 @@ from logferry.lake.erasures import Erasures, Log
 from logferry.lake.folder import Folder
 from logferry.lake.ranges import Ranges
 from logferry.spark import feeds, reading, tables, wire
+from logferry.spark.blocks import Pins
 from logferry.spark.checking import Checker
 from logferry.spark.dealing import TASK_BYTES, Item, deal, task_count
 from logferry.spark.inventory import Source
@@ -47,12 +48,13 @@ class Pipeline:
     sizes: dict[str, int]  # of the table files
     erasures: Erasures
     forgotten: dict[Log, Ranges]  # what the tables may still hold of them; its segments are read again
+    pins: Pins
 
     def run(
         self, base: Version, sources: list[Source], heights: list[Written], hubs: dict[str, set[str]]
     ) -> dict[str, Written]:
         """The files of the version that `base` becomes with these segments."""
-        segments = _segment_items(sources)
+        segments = segment_items(sources)
         topics = {source.topic for source in sources}
         earlier = [file for file in base.of(tables.ENTRIES, tables.WITHHELD) if file.topic in topics]
         names = self._overlapped(earlier, segments) | self._too_small(earlier)
@@ -63,7 +65,9 @@ class Pipeline:
         items += self._items(reading.OUTLINES, outlines) + self._items(reading.HEIGHTS, heights)
         routing = self._routing(sources, reopened)
         forgotten = {"/".join(map(str, log)): spans for log, spans in self.forgotten.items()}
-        reader = Reader(self.lake, self.folder, routing, self.meters, self.erasures, forgotten)
+        reader = Reader(
+            self.lake, self.folder, routing, self.meters, self.erasures, forgotten, set(self.pins.blocks)
+        )
         expected = sum(file.rows for file in outlines + heights)
         expected += sum(source.span_count + (source.rows >> tables.BLOCK_BITS) for source in sources)
         signing_key = feeds.signing_key(self.spark) if feeds.MESSAGES in topics else None
@@ -71,7 +75,9 @@ class Pipeline:
             deal(self.spark, self.lake, items, reader, wire.PIECES)
             .repartitionById(reader.routing.tasks, "task")
             .sortWithinPartitions("log", "block", "offset")
-            .mapInArrow(Checker(self.folder, self.meters, signing_key), from_arrow_schema(wire.NOTES))
+            .mapInArrow(
+                Checker(self.folder, self.meters, self.pins, signing_key), from_arrow_schema(wire.NOTES)
+            )
             .repartition(1 + expected // TASK_OUTLINES, "log")
             .sortWithinPartitions("log", "block")
             .mapInArrow(Resolver(self.folder, hubs), from_arrow_schema(wire.NOTES))
@@ -152,11 +158,11 @@ class Pipeline:
 def first_flawed(spark: SparkSession, lake: Folder, erasures: Erasures, sources: list[Source]) -> str | None:
     """A file in which one of these segments is not as published. No signature is checked."""
     screen = Screen(lake, erasures)
-    rows = deal(spark, lake, _segment_items(sources), screen, reading.FILES).collect()
+    rows = deal(spark, lake, segment_items(sources), screen, reading.FILES).collect()
     return min((row.file for row in rows), default=None)
 
 
-def _segment_items(sources: list[Source]) -> list[Item]:
+def segment_items(sources: list[Source]) -> list[Item]:
     by_file = defaultdict(list)
     for source in sources:
         by_file[source.file].append(source)

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from pyspark.sql import SparkSession
 
+from logferry.formats import statements
 from logferry.lake import erasures, manifests
 from logferry.lake.erasures import Erasures, Log
 from logferry.lake.folder import File, Folder
 from logferry.lake.ranges import Ranges
-from logferry.spark import pipeline
+from logferry.spark import blocks, orders, pipeline
+from logferry.spark.blocks import Pins
 from logferry.spark.inventory import Inventory, Source, restamped
 from logferry.spark.versions import Version
 
@@ -31,6 +33,7 @@ class Planner:
     last: Version
     present: dict[str, File]  # the table files
     erasures: Erasures
+    trusted: list[str] | None  # the hubs whose blocks count, if not all
 
     def plan(self, full: bool) -> Plan:
         listed, known = manifests.listed(self.lake), self.last.inventory
@@ -42,10 +45,35 @@ class Planner:
             if not (because := self._doubt(moved, forgotten)):
                 base = replace(known, sources=sources, erasures=names)
                 inventory = base.extended(self.lake, listed)
-                again = base.touching(self.lake, forgotten)
-                return Plan(inventory, again + inventory.sources[len(sources) :], False, None, forgotten)
+                new = inventory.sources[len(sources) :]
+                # A new hub's orders may have come before it did, and an erased one no longer counts.
+                is_stale = inventory.hubs != known.hubs or any(
+                    log[0] == statements.TOPIC for log in forgotten
+                )
+                inventory = self._with_blocks(inventory, None if is_stale else new)
+                if not (because := self._repinned(inventory, new)):
+                    return Plan(inventory, base.touching(self.lake, forgotten) + new, False, None, forgotten)
         inventory = replace(known.emptied(), erasures=names).extended(self.lake, listed)
-        return Plan(inventory, inventory.sources, True, because)
+        return Plan(self._with_blocks(inventory, None), inventory.sources, True, because)
+
+    def _with_blocks(self, inventory: Inventory, new: list[Source] | None) -> Inventory:
+        """Adds the orders in `new` to those of the last audit, or with None looks for them all."""
+        sources, known = (inventory.sources, []) if new is None else (new, self.last.inventory.orders)
+        found = orders.published(self.spark, self.lake, self.erasures, sources, inventory.hubs).union(known)
+        in_force = blocks.in_force(found, None if self.trusted is None else set(self.trusted))
+        return replace(inventory, orders=sorted(found), trusted=self.trusted, blocks=in_force)
+
+    def _repinned(self, inventory: Inventory, new: list[Source]) -> str | None:
+        """The tables keep nothing that was set aside, so only the segments can bring it back."""
+        if not self.last.inventory.sources:
+            return None
+        if changed := set(inventory.blocks) ^ set(self.last.inventory.blocks):
+            return f"the key {min(Pins(changed).blocks)} was blocked or unblocked"
+        if not (new and inventory.blocks):
+            return None
+        holes = orders.holes(self.spark, self.lake, self.folder, self.last, Pins(inventory.blocks))
+        is_filling = replace(inventory, sources=new).touching(self.lake, holes)
+        return "more of a blocked key's pinned history has arrived" if is_filling else None
 
     def _upheaval(self, listed: dict[str, File]) -> str | None:
         known, present = self.last.inventory, self.present

@@ -59,6 +59,7 @@ class Reader:
     meters: Folder | None
     erasures: Erasures
     forgotten: dict[str, Ranges]  # by log: what earlier audits knew of these payloads no longer counts
+    blocked: set[str]  # authors
 
     def __call__(self, items: Iterable[tuple[str, list[Any]]]) -> Iterator[pa.RecordBatch]:
         return wire.batched(self._rows(items), wire.PIECES, "data")
@@ -68,7 +69,7 @@ class Reader:
         for kind, fields in items:
             if kind == SEGMENTS:
                 report = partial(writer.add, tables.ROW_FINDINGS)
-                for source, inspection in _inspections(self.lake, fields, report, self.erasures):
+                for source, inspection in inspections(self.lake, fields, report, self.erasures):
                     yield from self._segment(source, inspection)
                     meter.add(source.rows)
             elif kind == RECORDS:
@@ -99,11 +100,13 @@ class Reader:
             yield from self._pieces(log, kept, None)
 
     def _pieces(self, log: str, records: list[Record], segment: str | None) -> Iterator[Piece]:
-        records.sort(key=lambda record: record[0].seq)
-        for block, group in groupby(records, lambda record: record[0].seq >> BLOCK_BITS):
-            task = self.routing.task(log, block)
+        flip = wire.DESCENDING if tables.parse_log(log)[1] in self.blocked else 0
+        records.sort(key=lambda record: record[0].seq ^ flip)
+        for block, group in groupby(records, lambda record: (record[0].seq ^ flip) >> BLOCK_BITS):
+            task = self.routing.task(log, 0 if flip else block)
             for part in _halved(list(group)):
-                yield Piece(task, log, block, part[0][0].seq % (1 << BLOCK_BITS), segment, wire.pack(part))
+                offset = (part[0][0].seq ^ flip) % (1 << BLOCK_BITS)
+                yield Piece(task, log, block, offset, segment, wire.pack(part))
 
     def _outlines(self, file: Written, kind: str) -> Iterator[tuple[str, bytes]]:
         if kind == OUTLINES:
@@ -129,7 +132,7 @@ class LightReader:
 
     def _spans(self, sources: list[list[Any]]) -> pa.Table:
         numbers = defaultdict(list)
-        for source, inspection in _inspections(self.lake, sources, lambda _: None, None):
+        for source, inspection in inspections(self.lake, sources, lambda _: None, None):
             for generation, entry in inspection.entries():
                 numbers[tables.log_name(source.topic, entry.author, generation)].append(entry.seq)
         return tables.spans_of(numbers, "")
@@ -150,11 +153,11 @@ class Screen:
         return all(
             found.is_as_published
             and sum(state >= State.ABSENT for *_, state, _ in found.copies()) == source.rows
-            for source, found in _inspections(self.lake, sources, lambda _: None, self.erasures)
+            for source, found in inspections(self.lake, sources, lambda _: None, self.erasures)
         )
 
 
-def _inspections(
+def inspections(
     lake: Folder, fields: list[list[Any]], report: Callable[[Finding], None], erasures: Erasures | None
 ) -> Iterator[tuple[Source, Inspection]]:
     sources = [Source(*source) for source in fields]

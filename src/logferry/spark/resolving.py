@@ -50,7 +50,7 @@ class Resolver:
             if count % _SETTLE_EVERY == 0:
                 new.settle()
         served = outline.served()
-        if new.held:
+        if new.held or new.aside:
             served = _advance(log, outline, new, served, writer)
         writer.add(tables.OUTLINES, (log, outline.encode()))
         self._describe(log, outline, served, writer)
@@ -61,13 +61,21 @@ class Resolver:
         name = (topic, feeds.shown_author(topic, author), number, generation)
         for kind, detail, *span in outline.flaws():
             writer.add(tables.LOG_FINDINGS, Finding(kind, detail, topic, author, generation, *span))  # type: ignore[arg-type]
+        if outline.aside and not outline.held:
+            return
         for hub in self.hubs_by_topic.get(topic, ()):
             for lacked in ranges.without(served, outline.hubs.get(hub, [])):
                 writer.add(tables.LACKING, (hub, *name, *lacked))
         counts = (ranges.size(served), ranges.size(ranges.common(served, outline.filled)))
         height = served[0][1] if served and served[0][0] == 1 else 0
         ended = outline.end is not None and outline.fork is None
-        standing = (height, outline.top, height == outline.highest, ended, outline.fork)
+        standing = (
+            height,
+            outline.top,
+            height == (outline.pinned_at or outline.highest),
+            ended,
+            outline.fork,
+        )
         writer.add(
             tables.LOGS, (feeds.format_of(topic), *name, *counts, *standing, -outline.heard[1] or None)
         )
@@ -80,7 +88,7 @@ def _advance(log: str, outline: Outline, new: Outline, was_served: Ranges, write
         raise LakeError("a segment changed while it was being read; run the audit again")
     outline.merge(new)
     outline.settle()
-    outline.carried, outline.highest = [], max(outline.highest, outline.top)
+    outline.carried, outline.highest = [], max(outline.highest, outline.top_signed)
     served, placed = outline.served(), ranges.union(was_served + new.sound)
     for span in ranges.without(placed, served):
         writer.add(tables.MOVES, (log, *span, tables.WITHHELD))

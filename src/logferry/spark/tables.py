@@ -4,6 +4,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, timedelta
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -116,7 +117,8 @@ def spans_of(numbers: dict[str, list[int]], file: str) -> pa.Table:
 
 
 def as_table(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
-    return to_arrow(zip(*rows, strict=True), schema) if rows else schema.empty_table()
+    columns = islice(zip(*rows, strict=True), len(schema))  # a finding's name is not stored
+    return to_arrow(columns, schema) if rows else schema.empty_table()
 
 
 def read_table(folder: Folder, name: str, columns: list[str] | None = None) -> pa.Table:

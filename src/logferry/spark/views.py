@@ -17,12 +17,14 @@ from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.topics import check_topic
 from logferry.lake.folder import Folder, Location
 from logferry.lake.manifests import DOCUMENTS
-from logferry.spark import auditing, data, feeds, shapes, streaming
+from logferry.records.roster import Roster, read_roster
+from logferry.spark import auditing, data, feeds, naming, shapes, streaming
 from logferry.spark.auditing import Audited
 from logferry.spark.dealing import Hand, Item, deal
 from logferry.spark.failures import explained
 from logferry.spark.p2panda import auditing as p2panda
 from logferry.spark.p2panda import fields, reducing
+from logferry.spark.reports import RosterFile
 from logferry.spark.tables import ENTRIES, VIEWS, Written, read_entries, read_table
 
 Schemas = Mapping[str, StructType | str]
@@ -42,14 +44,26 @@ def read(
     topic: str | None = None,
     *,
     schema: StructType | str | None = None,
+    roster: RosterFile | None = None,
     tables: Location | None = None,
 ) -> DataFrame:
     """The verified entries, after auditing whatever is new. With a topic, its rows and their `data`.
 
     `schema` is the type of `data`, in place of the one that is worked out from the records. With
     "documents" or a p2panda schema id in place of a topic, the rows are documents. "ssb_messages" and
-    "ssb_follows" give those views.
+    "ssb_follows" give those views. With a `roster` file, rows that have an author get `author_name`.
     """
+    names = None if roster is None else read_roster(roster)
+    return naming.named(_read(spark, lake, topic, schema, tables), names)
+
+
+def _read(
+    spark: SparkSession,
+    lake: Location,
+    topic: str | None,
+    schema: StructType | str | None,
+    tables: Location | None,
+) -> DataFrame:
     if topic in feeds.VIEWS:
         _check_untyped(topic, schema)
         return _table(spark, auditing.run(lambda: spark, lake, tables=tables), topic)
@@ -70,6 +84,7 @@ def read_stream(
     *,
     schema: StructType | str | None = None,
     await_payloads: bool = False,
+    roster: RosterFile | None = None,
     tables: Location | None = None,
 ) -> DataFrame:
     """As `read`, but a stream that gives each verified entry once, across restarts from one checkpoint.
@@ -77,6 +92,18 @@ def read_stream(
     It audits when it is called. Later entries come as `follow`, or any other audit, verifies them. With
     `await_payloads`, an entry that reached the lake without its payload is held back until that arrives.
     """
+    names = None if roster is None else read_roster(roster)
+    return naming.named(_stream(spark, lake, topic, schema, await_payloads, tables), names)
+
+
+def _stream(
+    spark: SparkSession,
+    lake: Location,
+    topic: str | None,
+    schema: StructType | str | None,
+    await_payloads: bool,
+    tables: Location | None,
+) -> DataFrame:
     if topic == feeds.MESSAGES:
         _check_untyped(topic, schema)
         folder = auditing.run(lambda: spark, lake, tables=tables).folder
@@ -97,33 +124,43 @@ def sql(
     query: str,
     *,
     schemas: Schemas | None = None,
+    roster: RosterFile | None = None,
     tables: Location | None = None,
 ) -> DataFrame:
-    """Run a query, after auditing whatever is new. The tables that it names become temporary views."""
-    return run_query(spark, auditing.run(lambda: spark, lake, tables=tables), query, schemas or {})
+    """Run a query, after auditing whatever is new. The tables that it names become temporary views.
+
+    A `roster` file adds the table `roster`, and the column `author_name` to each that has an author.
+    """
+    names = None if roster is None else read_roster(roster)
+    return run_query(spark, auditing.run(lambda: spark, lake, tables=tables), query, schemas or {}, names)
 
 
-def run_query(spark: SparkSession, audited: Audited, query: str, schemas: Schemas) -> DataFrame:
+def run_query(
+    spark: SparkSession, audited: Audited, query: str, schemas: Schemas, roster: Roster | None = None
+) -> DataFrame:
     topics = audited.version.inventory.hubs_by_topic().keys() - {feeds.MESSAGES, DOCUMENTS}
     if unknown := schemas.keys() - topics:
         raise InputError(f"a schema was given for {min(unknown)!r}, but the lake has no such topic")
-    names = [*_STORED, *feeds.VIEWS, *sorted(topics)]
+    names = [*_STORED, *feeds.VIEWS, *([naming.VIEW] if roster else []), *sorted(topics)]
     words = {*re.findall(r"[\w-]+", query.lower()), *re.findall(r"\w+", query.lower())}
     wanted = {name for name in names if name in words or "show" in words}
     for name in _registered.get(spark, set()) - wanted:  # they may be of another lake
         spark.catalog.dropTempView(name)
     _registered[spark] = wanted
     for name in wanted:
-        view = (
-            _table(spark, audited, name)
-            if name not in topics
-            else _topic_view(spark, audited, name, schemas.get(name))
-        )
+        if roster and name == naming.VIEW:
+            view = naming.table(spark, roster)
+        elif name in topics:
+            view = naming.named(_topic_view(spark, audited, name, schemas.get(name)), roster)
+        else:
+            view = naming.named(_table(spark, audited, name), roster)
         view.createOrReplaceTempView(f"`{name}`")
     try:
         with explained(InputError, "the query was refused"):
             return spark.sql(query)
     except InputError as error:
+        if not roster and any(f"`{name}` cannot be" in str(error) for name in (naming.VIEW, "author_name")):
+            raise InputError("the table roster and the column author_name need --roster FILE") from error
         if "TABLE_OR_VIEW_NOT_FOUND" not in str(error) and "INVALID_IDENTIFIER" not in str(error):
             raise
         shown = [f"`{name}`" if "-" in name else name for name in names[:_MAX_NAMES_SHOWN]]

@@ -25,6 +25,9 @@ PIECES = pa.schema(
 )
 NOTES = pa.schema({"log": pa.string(), "block": pa.int64(), "note": pa.binary()})
 
+# A blocked key's log is walked down from its head. Its numbers are flipped by this mask, so that they sort so.
+DESCENDING = 2**64 - 1
+
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 16 << 20
 
@@ -33,7 +36,7 @@ class Piece(NamedTuple):
     task: int
     log: str
     block: int
-    offset: int  # of its lowest entry, in the block
+    offset: int  # of its first entry, in the block
     segment: str | None  # None for rows that an earlier audit has checked
     data: bytes  # packed records, or the note
 

@@ -20,6 +20,7 @@ from logferry.lake.folder import File, Folder
 from logferry.lake.manifests import DOCUMENTS
 from logferry.lake.p2panda import FOLDER
 from logferry.spark import versions, wire
+from logferry.spark.blocks import Order, Pins
 from logferry.spark.dealing import Item, deal, task_count
 from logferry.spark.inventory import Inventory, Source
 from logferry.spark.p2panda.reducing import Reducer
@@ -32,18 +33,20 @@ MAX_DEFINITIONS = 200_000  # operations; they pass through the driver
 _TASK_BYTES = 1 << 20  # of segments; less does not pay for starting a task
 
 
-def audit(spark: Callable[[], SparkSession], lake: Folder, tables: Folder, full: bool) -> int:
+def audit(
+    spark: Callable[[], SparkSession], lake: Folder, tables: Folder, full: bool, blocks: list[Order]
+) -> int:
     """Returns the number of rows checked."""
     part, folder = lake.child(FOLDER), tables.child(FOLDER)
     last, listed = versions.latest(folder), manifests.listed(part)
     if not (listed or last.number):
         return 0
-    inventory = last.inventory.emptied().extended(part, listed)
+    inventory = replace(last.inventory.emptied().extended(part, listed), blocks=blocks)
     present = _derived_files(folder)
     is_intact = all(name in present and present[name].stamp == last.stamps[name] for name in last.files)
     if inventory == last.inventory and is_intact and not full:
         return 0
-    files = _run(spark(), lake, folder, inventory.sources) if inventory.sources else []
+    files = _run(spark(), lake, folder, inventory.sources, Pins(blocks)) if inventory.sources else []
     writer = TableWriter(folder)
     for finding in inventory.findings():
         writer.add(LAKE_FINDINGS, finding._replace(file=f"{FOLDER}/{finding.file}"))
@@ -73,14 +76,16 @@ def _derived_files(folder: Folder) -> dict[str, File]:
     return versions.derived_files(folder) | versions.derived_files(folder, [DOCUMENTS])
 
 
-def _run(spark: SparkSession, lake: Folder, folder: Folder, sources: list[Source]) -> list[Written]:
+def _run(
+    spark: SparkSession, lake: Folder, folder: Folder, sources: list[Source], pins: Pins
+) -> list[Written]:
     items = [Item("segment", source, source.size) for source in sources]
     tasks = task_count(spark, sum(source.size for source in sources) // _TASK_BYTES)
     verified = (
         deal(spark, lake, items, partial(read_copies, lake.child(FOLDER)), ROWS)
         .repartition(tasks, "key")
         .sortWithinPartitions("key", "kind")
-        .mapInArrow(check_logs, from_arrow_schema(ROWS))
+        .mapInArrow(partial(check_logs, pins), from_arrow_schema(ROWS))
         .persist()
     )
     try:

@@ -21,8 +21,10 @@ from logferry.lake.folder import Folder
 from logferry.lake.inspection import LAST_MOMENT_US
 from logferry.lake.manifests import DOCUMENTS
 from logferry.spark import tables, wire
+from logferry.spark.blocks import Lineage, Pins
 from logferry.spark.dealing import Hand
 from logferry.spark.inventory import Source
+from logferry.spark.outline import NO_PINNED_HEAD, SET_ASIDE
 
 # What passes between the steps. `kind` is one of the two below, or the table that the row is bound for.
 ROWS = pa.schema({"key": pa.string(), "kind": pa.string(), "data": pa.binary()})
@@ -54,14 +56,16 @@ def read_copies(part: Folder, hand: Hand) -> Iterator[pa.RecordBatch]:
     return wire.batched((row for _, source in hand for row in _copies(part, Source(*source))), ROWS, "data")
 
 
-def check_logs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def check_logs(pins: Pins, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Rows come sorted by log. They leave keyed by the document that their hub named."""
 
     def rows() -> Iterator[Passed]:
         for (key, kind), group in groupby(wire.rows_in(batches), itemgetter(0, 1)):
             passed = list(group)
             yield from (
-                _check_log(key, [Copy(*cbor2.loads(row[2])) for row in passed]) if kind == COPY else passed
+                _check_log(key, [Copy(*cbor2.loads(row[2])) for row in passed], pins)
+                if kind == COPY
+                else passed
             )
 
     return wire.batched(rows(), ROWS, "data")
@@ -98,7 +102,7 @@ def _copies(part: Folder, source: Source) -> Iterator[Passed]:
             yield _pass(f"{entry.author.hex()}/{entry.log_id}", COPY, copy)
 
 
-def _check_log(key: str, copies: list[Copy]) -> Iterator[Passed]:
+def _check_log(key: str, copies: list[Copy], pins: Pins) -> Iterator[Passed]:
     by_entry: dict[Entry, list[Copy]] = defaultdict(list)
     for copy in sorted(copies):
         by_entry[entries.decode(copy.entry)].append(copy)
@@ -108,9 +112,12 @@ def _check_log(key: str, copies: list[Copy]) -> Iterator[Passed]:
                 Kind.FORGED, "the author that it names did not sign it", entry, copy.hub, copy.file
             )
             yield _pass(key, tables.ROW_FINDINGS, finding)
-    if not by_entry:
-        return
     signed = sorted(by_entry, key=lambda entry: entry.seq)
+    if signed and signed[0].author.hex() in pins:
+        signed, findings = _pinned(signed, pins)
+        yield from (_pass(key, tables.LOG_FINDINGS, finding) for finding in findings)
+    if not signed:
+        return
     fork, height, top = _lowest_fork(signed), 0, signed[-1]
     for entry in signed:
         if entry.seq != height + 1 or entry.seq == fork:
@@ -127,6 +134,19 @@ def _check_log(key: str, copies: list[Copy]) -> Iterator[Passed]:
     name = (Format.P2PANDA, DOCUMENTS, top.author.hex(), top.log_id, 0)
     state = (height, height, height, top.seq, height == top.seq, False, fork, by_entry[top][0].received_us)
     yield _pass(key, tables.LOGS, (*name, *state))
+
+
+def _pinned(signed: list[Entry], pins: Pins) -> tuple[list[Entry], list[Finding]]:
+    """Those that lead to the head that their author's block pins."""
+    lineage = Lineage(pins.head(signed[0].author.hex(), Format.P2PANDA, signed[0].log_id))
+    kept: list[Entry] = []
+    aside: list[Entry] = []
+    for entry in reversed(signed):
+        (kept if lineage.admits(entry) else aside).append(entry)
+    findings = [finding_of(Kind.BLOCKED, SET_ASIDE, aside[0])._replace(seq=aside[-1].seq)] if aside else []
+    if (seq := lineage.pinned_at) and not kept:
+        findings.append(finding_of(Kind.GAP, NO_PINNED_HEAD, aside[0])._replace(seq=seq, last_seq=seq))
+    return kept[::-1], findings
 
 
 def _verified(copies: list[Copy]) -> Iterator[Passed]:
