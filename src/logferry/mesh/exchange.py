@@ -175,7 +175,7 @@ class Exchange:
         if self._puller.has_room and self._p2panda.has_room and is_credit_due:
             session.mux.grant(NOTES, NOTES_WINDOW - self._their_notes_credit)
             self._their_notes_credit = NOTES_WINDOW
-        if not link.options.is_live and not self._we_settled:
+        if not (link.options.is_live or self._we_settled or (self._guard and self._guard.is_busy)):
             self._settle(self._p2panda)
 
     def finish(self) -> None:

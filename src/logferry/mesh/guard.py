@@ -20,6 +20,22 @@ class Guard:
         self._linked_by = secret
         self._known = {secret}  # to the peer
         self._said: object = None
+        self.is_busy = False
+
+    def remember_peer(self) -> None:
+        """Keys that linked before a rotation are trusted after it."""
+        link, (rules, now_us) = self._link, self._current()
+
+        def note(has_linked: bool) -> None:
+            self.is_busy = not has_linked
+            if not has_linked:
+                link.jobs.commit(
+                    lambda store, _: store.access.note_link(link.peer, now_us), lambda _: note(True)
+                )
+
+        if rules.newest(self._linked_by) == rules.network and self._may_know(rules, now_us):
+            self.is_busy = True
+            link.jobs.read(lambda store: store.access.has_linked(link.peer), note)
 
     def check(self) -> None:
         """Raises if the link must close."""

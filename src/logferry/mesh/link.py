@@ -183,6 +183,8 @@ class Link:
         )
         if guard:
             self.apply_rules(now)
+        if guard and not self.is_closed:
+            guard.remember_peer()
 
     def _step(self, now: float, action: Callable[[BoxStream, Exchange], object]) -> None:
         if self.is_closed or self._secured is None:

@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from logferry.mesh.context import LinkOptions
 from logferry.node.home import Home
 from logferry.node.network import Network
+from logferry.node.rules import Rulebook
 
 T = TypeVar("T")
 
@@ -47,4 +48,5 @@ class NetworkThread(Generic[N]):
 class Background(NetworkThread[Network]):
     def __init__(self, home: Home, options: LinkOptions) -> None:
         self.options = options
-        super().__init__(lambda: Network(home, options))
+        rulebook = Rulebook(home)  # on this thread, so that the caller hears of a damaged home
+        super().__init__(lambda: Network(home, rulebook, options))

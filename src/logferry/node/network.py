@@ -30,10 +30,10 @@ logger = logging.getLogger("logferry")
 
 
 class Network(Endpoint[Connection]):
-    def __init__(self, home: Home, options: LinkOptions) -> None:
+    def __init__(self, home: Home, rulebook: Rulebook, options: LinkOptions) -> None:
         super().__init__(home)
         self._options = options
-        self._rulebook = Rulebook(home)
+        self._rulebook = rulebook
         self._applied: tuple[object, float] = (None, 0.0)  # the rules that the links last heard of, and when
         self._catalog = Catalog(home.key.public)
         self._suppliers: Suppliers[Any, LogName] = Suppliers()

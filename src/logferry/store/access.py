@@ -31,7 +31,7 @@ class Access:
         self._db = db
 
     def revision(self) -> int:
-        """Rises with every change here."""
+        """Rises whenever a rule may have changed."""
         return self._counter("access")
 
     def note_statement(self, signer: bytes, key: bytes, place: tuple[int, int], is_block: bool) -> None:
@@ -93,8 +93,15 @@ class Access:
     def unbar(self, key: bytes) -> bool:
         return self._change("DELETE FROM barred WHERE key = ?", [(key,)]) > 0
 
-    def note_link(self, key: bytes, now_us: int) -> None:
-        self._db.execute("INSERT OR IGNORE INTO first_links VALUES (?, ?)", (key, now_us))
+    def has_linked(self, key: bytes) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM first_links WHERE key = ?", (key,)).fetchall())
+
+    def note_link(self, key: bytes, time_us: int) -> None:
+        query = "INSERT OR IGNORE INTO first_links VALUES (?, ?)"
+        if any(time_us < each.since_us for each in self.retired()):
+            self._change(query, [(key, time_us)])
+        else:  # it changes no rule until the next rotation
+            self._db.execute(query, (key, time_us))
 
     def first_links(self, before_us: int) -> dict[bytes, int]:
         """The keys that had linked to this node by then, each with when it first did."""
