@@ -43,7 +43,8 @@ def test_bundle_and_import(run, edge, node, tmp_path):
     result, warnings = run("import cut --home hub --json", code=1)
     assert (result["stored"], result["duplicate"], result["invalid"]) == (6, 0, 4)
     assert "entries 8-10: it is damaged or cut off" in warnings
-    assert run("import b --home hub") == ("stored 4 entries; 6 held already, 0 invalid\n", "")
+    said, warned = run("import b --home hub")
+    assert said.startswith("stored 4 entries; 6 held already, 0 invalid; took the receipt of ") and not warned
     assert "cannot read nothing: No such file" in run("import nothing --home hub", code=1)[1]
     assert "is not a key" in run("bundle b --for hub --home edge", code=2)[1]
 

@@ -66,6 +66,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "unfollow": home_commands.unfollow,
     "forget": home_commands.forget,
     "checkpoint": upkeep_commands.checkpoint,
+    "retain": upkeep_commands.retain,
     "serve": link_commands.serve,
     "sync": link_commands.sync,
     "fetch": link_commands.fetch,

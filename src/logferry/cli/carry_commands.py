@@ -32,18 +32,24 @@ def bundle(
     peer: Annotated[
         str | None, typer.Option("--for", metavar="KEY", help="Only what this peer is not known to hold.")
     ] = None,
+    receipt_only: Annotated[
+        bool, typer.Option("--receipt-only", help="No entries: only acknowledge what this node holds.")
+    ] = False,
     home: HomeOption = DEFAULT_HOME,
     as_json: JsonOption = False,
 ) -> None:
     """Write entries to one file, to carry where there is no network."""
     with Node(home, create=False) as node, progress("bundling") as update:
-        result = node.bundle(file, topics=topics or None, peer=peer, progress=update)
+        result = node.bundle(
+            file, topics=topics or None, peer=peer, receipt_only=receipt_only, progress=update
+        )
     if result.without_payload:
         count = plural(result.without_payload, "entry goes", "entries go")
-        warn(f"{count} without a payload, as it is forgotten or not here whole")
+        warn(f"{count} without a payload, as it is forgotten, dropped or not here whole")
     entries, logs = plural(result.entries, "entry", "entries"), plural(result.logs, "log")
     forks = f" and {plural(result.forks, 'fork proof')}" if result.forks else ""
-    report(as_json, result, f"wrote {entries} of {logs}{forks} to {file} ({plural(result.size, 'byte')})")
+    written = "a receipt" if receipt_only else f"{entries} of {logs}{forks}"
+    report(as_json, result, f"wrote {written} to {file} ({plural(result.size, 'byte')})")
 
 
 def import_file(
@@ -61,7 +67,8 @@ def import_file(
     stored = plural(result.stored, "entry", "entries")
     rest = f"{result.duplicate:,} held already, {result.invalid:,} invalid"
     skipped = f", {result.skipped:,} skipped" if result.skipped else ""
-    report(as_json, result, f"stored {stored}; {rest}{skipped}")
+    receipts = "".join(f"; took the receipt of {key[:12]}" for key in result.receipts)
+    report(as_json, result, f"stored {stored}; {rest}{skipped}{receipts}")
     if result.problems:
         raise typer.Exit(1)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -56,6 +57,10 @@ def serve(
     export_every: Annotated[
         float, typer.Option(min=0.1, max=86400, metavar="SECONDS", help="How often to export to --lake.")
     ] = 5.0,
+    checkpoint_every: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="How often to sign a checkpoint; 0 for never. [default: 21600]"),
+    ] = None,
     ssb: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Also serve Scuttlebutt peers.")
     ] = None,
@@ -90,6 +95,7 @@ def serve(
         ssb=ssb,
         ssb_cap=ssb_cap,
         ssb_lan=ssb_lan,
+        checkpoint_every=checkpoint_every,
     ) as node:
         if lake is not None:
             node.export(lake)  # a lake that cannot work should stop the start, not fail in the background
@@ -145,6 +151,9 @@ def fetch(
 
 def recover(
     ticket: TicketArgument = None,
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A bundle from a peer, in place of a link to it.")
+    ] = None,
     accept_risk: Annotated[
         bool,
         typer.Option(
@@ -157,7 +166,7 @@ def recover(
 ) -> None:
     """Fetch what this key wrote from every known peer, so that a home made with --key may write again."""
     with Node(home, create=False, ssb_cap=ssb_cap) as node:
-        _transfer(partial(node.recover, ticket, accept_risk=accept_risk), as_json)
+        _transfer(partial(node.recover, ticket, bundle=bundle, accept_risk=accept_risk), as_json)
 
 
 def _export(node: Node, lake: str | None) -> None:

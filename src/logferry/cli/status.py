@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption
-from logferry.cli.output import plural, print_json, print_table
+from logferry.cli.output import plural, print_json, print_table, printable
 from logferry.node.node import Node
 
 _MAX_ROWS = 200
@@ -21,6 +21,8 @@ def status(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None
     print(f"{plural(state['entries'], 'entry', 'entries')} in {plural(len(state['logs']), 'log')}")
     if state["undelivered"]:
         print(f"no peer is known to hold {state['undelivered']:,} of this node's own entries")
+    if state["retention"]:
+        print(printable(_retention(state["retention"])))
     for fork in state["forks"]:
         print(f"FORK: {_topic(fork)} by {fork['author']} is withheld from entry {fork['seq']} on")
     _section(
@@ -60,6 +62,13 @@ def _section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         print(f"and {len(rows) - _MAX_ROWS:,} more; --json lists them all")
 
 
+def _retention(rule: dict[str, Any]) -> str:
+    places = " and ".join(f"{name} {rule[name]}" for name in ("hub", "lake") if rule[name])
+    text = f"payloads are dropped once they have reached {places}; the home has {rule['size']:,} bytes"
+    side = "OVER" if rule["size"] > rule["max_size"] else "within"
+    return f"{text}, {side} its limit of {rule['max_size']:,}" if rule["max_size"] else text
+
+
 def _followed(follow: dict[str, Any]) -> str:
     return f"(SSB, {plural(follow['hops'], 'hop')})" if "hops" in follow else follow["topic"] or "*"
 
@@ -78,6 +87,7 @@ def _note(log: dict[str, Any], state: dict[str, Any]) -> str:
         "own": log["author"] in (state["id"], state["ssb_id"]),
         f"part of {log['latest']:,}": log["entries"] < log["latest"],
         f"{plural(log['absent_payloads'], 'payload')} absent": log["absent_payloads"],
+        f"payloads dropped through {log['dropped_through']:,}": log["dropped_through"],
         "ended": log["ended"],
     }
     return ", ".join(note for note, applies in notes.items() if applies)

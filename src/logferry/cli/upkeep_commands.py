@@ -1,8 +1,22 @@
 """Commands that a device or a hub runs to account for its data, and to make room."""
 
+import re
+from decimal import Decimal
+from typing import Annotated
+
+import typer
+
 from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption
 from logferry.cli.output import plural, report
+from logferry.errors import UsageError
 from logferry.node.node import Node
+
+
+def _size(text: str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())):
+        raise typer.BadParameter("write a number of bytes, or a size such as 500kB, 20MB or 1.5GiB")
+    number, prefix, is_binary = match.groups()
+    return int(Decimal(number) * (1024 if is_binary else 1000) ** " kmgt".index(prefix or " "))
 
 
 def checkpoint(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
@@ -11,3 +25,31 @@ def checkpoint(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> 
         signed = node.checkpoint()
     text = f"checkpoint {signed.seq} names {plural(signed.logs, 'log')} at {signed.time:%Y-%m-%dT%H:%M:%SZ}"
     report(as_json, signed, text)
+
+
+def retain(
+    hub: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Drop payloads that this node has acknowledged.")
+    ] = None,
+    lake: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Drop payloads that were exported to this lake.")
+    ] = None,
+    max_size: Annotated[
+        int | None,
+        typer.Option(
+            parser=_size, metavar="SIZE", help="Such as 20MB: drop the oldest, to keep the home under it."
+        ),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Drop nothing from now on.")] = False,
+    home: HomeOption = DEFAULT_HOME,
+    as_json: JsonOption = False,
+) -> None:
+    """Keep payloads only until they are safe elsewhere. This erases nothing on any peer or in any lake."""
+    if everything == (hub is not None or lake is not None):
+        raise UsageError(
+            "name a --hub, a --lake or both, or else keep --all; `status` shows the present rule"
+        )
+    with Node(home, create=False) as node:
+        count = node.retain(hub=hub, lake=lake, max_size=max_size)
+    text = "every payload is kept from now on" if everything else f"dropped {plural(count, 'payload')} so far"
+    report(as_json, {"dropped": count}, text)

@@ -1,6 +1,7 @@
 """Publishing what a lake lacks of a home."""
 
 import fcntl
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ from logferry.lake.manifests import Span
 from logferry.lake.published import ForeignRows, Writer
 from logferry.lake.segments import Row
 from logferry.store import Store
-from logferry.store.entries import Stored
+from logferry.store.entries import Presence, Stored
 from logferry.store.files import read_piece
 from logferry.store.foreign import Conflict
 from logferry.store.logs import StoredProof
@@ -30,6 +31,8 @@ from logferry.store.logs import StoredProof
 ROUND_BYTES = 16 << 20  # of entries and payloads, for one manifest
 ROUND_MARKS = 4096  # of fork proofs, and of tombstones
 ROUND_CONFLICTS = 256  # of SSB's fork proofs, which hold whole messages
+
+logger = logging.getLogger("logferry")
 
 
 class _Round(NamedTuple):
@@ -96,6 +99,8 @@ def _publish_round(store: Store, lake: Folder, writer: Writer, foreign: ForeignR
         if _was_forgotten_meanwhile(store, batch.stored):
             return 0, 0
         raise
+    if written and (dropped := sum(stored.presence == Presence.DROPPED for stored in batch.stored)):
+        logger.warning("%s does not get %d payloads from this home, which has dropped them", lake, dropped)
     writer.publish(written, batch.tombstones, batch.through)
     return sum(segment.rows for segment in written), len(batch.stored)
 

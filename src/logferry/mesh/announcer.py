@@ -12,6 +12,7 @@ from logferry.formats.topics import LogName
 from logferry.mesh.companions import shared_scopes
 from logferry.mesh.context import NOTES, Context, Fetch
 from logferry.mesh.messages import MAX_HEADS, MAX_SCOPES, Head, Heads, Interests, Listed
+from logferry.replica.acknowledging import missed_spans
 from logferry.store import Store
 from logferry.store.logs import Log
 
@@ -79,8 +80,9 @@ class Announcer:
         self._through = page.through
         self._has_news |= not page.is_last
         heads = [head for head in page.heads if head.name.author not in link.hidden]
-        for start in range(0, len(heads), MAX_HEADS):
-            link.send(Heads(heads[start : start + MAX_HEADS]))
+        count = MAX_HEADS // 4 if any(len(head.missed) > 1 for head in heads) else MAX_HEADS  # what fits
+        for start in range(0, len(heads), count):
+            link.send(Heads(heads[start : start + count]))
         if not self._has_listed:
             link.report.expected += sum(head.top for head in heads if covers(link.theirs.wants, head.name))
             if page.is_last:
@@ -122,8 +124,14 @@ def _read_page(
         if not covers(shared_scopes(ours, theirs, ends), LogName(author, STATEMENTS)):
             logs += store.logs.statements_of(author)
     told = {each.id: each for log in logs for each in _to_tell(store, log, ours, theirs, ends)}
-    heads = [Head.of(log) for log in told.values()]
+    heads = [_head(store, log, peer=ends[1]) for log in told.values()]
     return _Page(heads, changed[-1].changed if changed else after, len(changed) < room)
+
+
+def _head(store: Store, log: Log, peer: bytes) -> Head:
+    """An author hears just which payloads never came, so that one which it has forgotten holds up no others."""
+    head = Head.of(log)
+    return head._replace(missed=missed_spans(store, log)) if log.name.author == peer else head
 
 
 def _to_tell(

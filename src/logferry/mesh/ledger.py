@@ -10,9 +10,8 @@ from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Shared
 from logferry.mesh.context import Context
 from logferry.mesh.messages import Head
-from logferry.mesh.planning import contradicts
+from logferry.replica.acknowledging import holding_of
 from logferry.store import Store
-from logferry.store.peers import Holding
 
 _DELAY_SECONDS = 1.0  # losing these writes costs nothing but a stale lag, so they wait for company
 _MAX_UNWRITTEN = 1024
@@ -45,15 +44,14 @@ class Ledger:
 
 
 def _record(peer: bytes, heads: list[Head], starts_over: bool, store: Store, now: float) -> None:
-    holdings = []
-    for head in heads:
-        if log := store.logs.get(head.name.key):
-            is_other_branch = contradicts(store, log, head)
-            holdings.append(Holding(log.id, *((0, 0) if is_other_branch else (head.height, head.complete))))
+    holdings = [
+        holding_of(store, log, head.acknowledgement)
+        for head in heads
+        if (log := store.logs.get(head.name.key))
+    ]
     if starts_over:
         store.peers.clear(peer)
     store.peers.record(peer, holdings, round(now * 1e6))
-    store.access.note_link(peer, round(now * 1e6))
 
 
 def _record_equal(

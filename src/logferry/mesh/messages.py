@@ -18,6 +18,7 @@ from logferry.protocols.p2panda import codec
 from logferry.protocols.p2panda.have import MAX_HAVE_BYTES
 from logferry.protocols.p2panda.messages import Message as P2pandaMessage
 from logferry.protocols.p2panda.messages import RangeMessage
+from logferry.replica.acknowledging import Acknowledgement, Spans, are_sound
 from logferry.store.logs import MAX_SEQ, Log
 
 WIRE_VERSION = 1
@@ -61,6 +62,13 @@ class Head(NamedTuple):
     top: int
     refills: int
     fork: int | None
+    dropped: int = 0
+    missed: Spans = ()  # the payloads up to `height` that never came; if it names none, all after `complete`
+
+    @property
+    def acknowledgement(self) -> Acknowledgement:
+        rest = ((self.complete + 1, self.height),) if self.complete < self.height else ()
+        return Acknowledgement(self.hash, self.height, self.complete, self.missed or rest)
 
     @classmethod
     def of(cls, log: Log) -> Self:
@@ -68,8 +76,18 @@ class Head(NamedTuple):
         if log.tail_start > top:  # all of its tail is withheld
             top = height
         tail_start = log.tail_start if top > height else min(1, top)
+        missed = ((log.received + 1, height),) if log.received < complete else ()
         return cls(
-            log.name, log.head[:HEAD_HASH_BYTES], height, complete, tail_start, top, log.refills, log.fork
+            log.name,
+            log.head[:HEAD_HASH_BYTES],
+            height,
+            complete,
+            tail_start,
+            top,
+            log.refills,
+            log.fork,
+            log.dropped,
+            missed,
         )
 
 
@@ -178,7 +196,10 @@ def _items(message: _Own) -> list[Any]:
         case Interests():
             return [_INTERESTS, *map(in_order, message)]
         case Heads(heads):
-            return [_HEADS, [[*head.name, *head[1:]] for head in heads]]
+            return [
+                _HEADS,
+                [[*head.name, *head[1 : None if head.dropped or head.missed else -2]] for head in heads],
+            ]
         case Listed():
             return [_LISTED]
         case Settled(problem):
@@ -269,6 +290,9 @@ def _head(items: Any) -> Head:
     match items:
         case [bytes(author), str(topic), int(generation), bytes(start), *rest] if len(rest) >= 6:
             head = Head(LogName(author, topic, generation), start, *rest[:6])
+            match rest[6:]:
+                case [int(dropped), [*missed], *_] if all(type(s) is list and len(s) == 2 for s in missed):
+                    head = head._replace(dropped=dropped, missed=tuple(map(tuple, missed)))
             if _is_sound(head):
                 return head
     _malformed("head")
@@ -276,12 +300,13 @@ def _head(items: Any) -> Head:
 
 def _is_sound(head: Head) -> bool:
     author, topic, generation = head.name
-    numbers = (head.height, head.complete, head.tail_start, head.top, head.refills, generation)
+    numbers = (head.height, head.complete, head.tail_start, head.top, head.refills, head.dropped, generation)
     return (
         all(type(number) is int and 0 <= number <= MAX_SEQ for number in numbers)
         and (head.fork is None or (type(head.fork) is int and head.top < head.fork <= MAX_SEQ))
         and head.complete <= head.height <= head.top
         and head.tail_start <= head.top
+        and are_sound(head.missed, head.height)
         and len(head.hash) == (HEAD_HASH_BYTES if head.height else 0)
         and len(author) == KEY_BYTES
         and is_topic(topic)

@@ -83,7 +83,8 @@ def plan(
         store, log, head, goal._replace(first=max(goal.first, so_far.after + 1)), options
     )
     if step is None:
-        lacking = store.entries.count_absent(log.id, *goal) if log.complete < log.top else 0
+        offered = goal._replace(first=max(goal.first, head.dropped + 1))
+        lacking = store.entries.count_absent(log.id, *offered) if log.complete < log.top else 0
         return Plan(None, so_far, log.top, lacking=lacking)
     return Plan(step, so_far, log.top, max(0, goal.last - max(goal.first - 1, log.height)))
 
@@ -145,12 +146,18 @@ def _zones(head: Head, options: LinkOptions) -> Iterator[tuple[int, int, bool]]:
 def _transfer_step(store: Store, log: Log, head: Head, goal: _Goal, options: LinkOptions) -> Step | None:
     for zone_first, zone_last, is_promised in _zones(head, options):
         first, last = max(goal.first, zone_first), min(goal.last, zone_last)
-        if first > last or last <= log.complete:
+        restores = options.fetch is not None and not options.recovers
+        if first > last or (last <= log.complete and not restores):
             continue
-        hole = store.entries.first_absent(log.id, first, last, goal.max_size)
+        wanted = (Presence.ABSENT, Presence.DROPPED) if restores else (Presence.ABSENT,)
+        kept = max(first, head.dropped + 1)
+        if restores:
+            hole = store.retention.first(log.id, kept, last, *wanted)
+        else:
+            hole = store.entries.first_absent(log.id, kept, last, goal.max_size)
         missing = _first_missing(store, log, first)
         if hole is not None and hole < min(missing, log.top):
-            span, held = _holes(store, log, hole, min(last, missing - 1), goal.max_size)
+            span, held = _holes(store, log, hole, min(last, missing - 1), goal.max_size, wanted)
         elif hole is not None or missing <= last:
             start = missing if hole is None else min(hole, missing)
             follows_on = start == hole or (is_promised and start > zone_first)
@@ -191,14 +198,16 @@ def _entries(
     return span, {seq: _entry(store, log, seq) for seq in (lower_pool(span.anchor) if span.anchor else ())}
 
 
-def _holes(store: Store, log: Log, hole: int, last: int, max_size: int) -> tuple[Range, dict[int, Entry]]:
+def _holes(
+    store: Store, log: Log, hole: int, last: int, max_size: int, wanted: tuple[Presence, ...]
+) -> tuple[Range, dict[int, Entry]]:
     """Payloads only, from `hole` to the last absent one that is near enough."""
     rows = store.entries.page(log.id, hole, min(last, hole + _MAX_HOLES_SPAN - 1))
     end, repeated = hole, 0
     for row in rows[1:]:
         if row.size > max_size:
             continue
-        if row.presence != Presence.ABSENT:
+        if row.presence not in wanted:
             repeated += row.size
         elif repeated > _MAX_REPEATED_BYTES or store.files.parts(log.id, row.seq):
             break  # a payload held in part gets a request of its own, which resumes it

@@ -59,6 +59,7 @@ class AsyncNode:
         ssb: str | None = None,
         ssb_cap: str | None = None,
         ssb_lan: bool = False,
+        checkpoint_every: float | None = None,
     ) -> None:
         self._open = partial(
             Node,
@@ -72,6 +73,7 @@ class AsyncNode:
             ssb=ssb,
             ssb_cap=ssb_cap,
             ssb_lan=ssb_lan,
+            checkpoint_every=checkpoint_every,
         )
         self._opened: Node | None = None
 
@@ -203,15 +205,27 @@ class AsyncNode:
         self,
         ticket: str | None = None,
         *,
+        bundle: str | os.PathLike[str] | None = None,
         accept_risk: bool = False,
         progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
-        return await asyncio.to_thread(self._node.recover, ticket, accept_risk=accept_risk, progress=progress)
+        return await asyncio.to_thread(
+            self._node.recover, ticket, bundle=bundle, accept_risk=accept_risk, progress=progress
+        )
 
     async def forget(
         self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
     ) -> int:
         return await asyncio.to_thread(self._node.forget, topic, author=author, first=first, last=last)
+
+    async def retain(
+        self,
+        *,
+        hub: str | None = None,
+        lake: str | os.PathLike[str] | None = None,
+        max_size: int | None = None,
+    ) -> int:
+        return await asyncio.to_thread(self._node.retain, hub=hub, lake=lake, max_size=max_size)
 
     async def checkpoint(self) -> CheckpointResult:
         return await asyncio.to_thread(self._node.checkpoint)
@@ -254,9 +268,12 @@ class AsyncNode:
         *,
         topics: str | Iterable[str] | None = None,
         peer: str | None = None,
+        receipt_only: bool = False,
         progress: Progress | None = None,
     ) -> BundleResult:
-        return await asyncio.to_thread(self._node.bundle, path, topics=topics, peer=peer, progress=progress)
+        return await asyncio.to_thread(
+            self._node.bundle, path, topics=topics, peer=peer, receipt_only=receipt_only, progress=progress
+        )
 
     async def import_file(
         self,

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from logferry.formats.keys import parse_public_key
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
-from logferry.lake.bundles import files, proofs, ssb_import
+from logferry.lake.bundles import files, proofs, receipts, ssb_import
 from logferry.lake.bundles.importing import Cargo, store_all
 from logferry.lake.bundles.p2panda_import import Found, stored_aside
 from logferry.lake.bundles.p2panda_lines import read_lines
@@ -21,6 +22,7 @@ from logferry.lake.bundles.tally import ImportResult, Tally
 from logferry.lake.bundles.unpacking import unpack
 from logferry.node.documents import check_schema_id
 from logferry.node.results import Progress
+from logferry.node.retention import make_room
 from logferry.store.logs import MAX_SEQ
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ def bundle(
     topics: str | Iterable[str] | None,
     peer: str | None,
     progress: Progress | None,
+    receipt_only: bool = False,
 ) -> BundleResult:
     if topics is not None:
         topics = [
@@ -47,17 +50,24 @@ def bundle(
         ]
     key = None if peer is None else parse_public_key(peer)
     with home.borrow() as store:
-        return write_bundle(store, home.key, Path(path).expanduser(), topics, key, progress)
+        return write_bundle(store, home.key, Path(path).expanduser(), topics, key, progress, receipt_only)
 
 
 def import_file(
     home: "Home", path: str | os.PathLike[str], format: str, follow: bool, progress: Progress | None
 ) -> ImportResult:
+    return import_with_receipts(home, path, format, follow, progress)[0]
+
+
+def import_with_receipts(
+    home: "Home", path: str | os.PathLike[str], format: str, follow: bool, progress: Progress | None
+) -> tuple[ImportResult, list[receipts.Receipt]]:
     if format not in _FORMATS:
         raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_FORMATS)}")
     if follow and format != "ssb":
         raise UsageError("only the feeds of an SSB archive can be followed as they are imported")
     path, tally = Path(path).expanduser(), Tally()
+    collector = receipts.Collector(tally)
     target = ssb_import.Target(home.path, home.writing, home.key.public, tally)
     with files.reading(path) as file:
         if file.peek().startswith(proofs.MAGIC):
@@ -71,15 +81,25 @@ def import_file(
         if format == "ssb":
             ssb_import.import_archive(path, file, target, follow, on_read)
         else:
-            cargo = (unpack if format == "bundle" else read_lines)(path, file, tally, on_read)
+            cargo = (
+                unpack(path, file, tally, on_read, collector.take)
+                if format == "bundle"
+                else read_lines(path, file, tally, on_read)
+            )
             others: Iterable[Cargo | Found] = ssb_import.stored_aside(cargo, target)
             native = stored_aside(others, home.path, home.writing, home.key.public, tally)
             store_all(native, home.writing, home.key.public, tally)
+    found, taken = list(collector.receipts()), []
+    for receipt in (receipt for receipt in found if receipt.writer != home.key.public):
+        with home.writing() as store:
+            if receipts.record(store, receipt):
+                taken.append(receipt.writer.hex())
+    make_room(home)
     with home.reading() as store:
-        result = tally.result(store)
+        result = replace(tally.result(store), receipts=tuple(dict.fromkeys(taken)))
     for line in (*result.problems, *result.gaps, *result.forks):
         logger.warning("%s", line)
-    return result
+    return result, found
 
 
 def prove(

@@ -25,6 +25,7 @@ class Config:
     compression: Compression = "auto"
     leaf: bool = False  # on a paid link: no gossip, one of `peers` at a time, and rare pings
     gossip: bool = True
+    checkpoint_every: int = 6 * 3600  # seconds, while the node stays up; 0 for never
     networks: tuple[IPv4Network | IPv6Network, ...] = ()  # where gossip may lead us
 
     @classmethod
@@ -50,6 +51,7 @@ class Config:
             "compression": self.compression,
             "leaf": self.leaf,
             "gossip": self.gossip,
+            "checkpoint_every": self.checkpoint_every,
             "networks": list(map(str, self.networks)),
         }
         return tomli_w.dumps(table | ({"advertise": str(self.advertise)} if self.advertise else {})).encode()
@@ -59,6 +61,12 @@ def check_compression(text: str) -> Compression:
     if text.lower() not in ("auto", "on", "off"):
         raise UsageError(f"{text!r} is not one of auto, on and off")
     return cast(Compression, text.lower())
+
+
+def check_interval(seconds: float) -> float:
+    if isinstance(seconds, bool) or not (seconds == 0 or 0.1 <= seconds <= 366 * 86400):
+        raise UsageError("checkpoints come every 0.1 seconds to every year; 0 means never")
+    return seconds
 
 
 def _secret(text: str) -> bytes:
@@ -75,12 +83,13 @@ _SETTINGS: dict[str, tuple[type, Callable[[Any], object]]] = {
     "compression": (str, check_compression),
     "leaf": (bool, bool),
     "gossip": (bool, bool),
+    "checkpoint_every": (int, check_interval),
     "networks": (
         list,
         lambda networks: tuple(ip_network(str(network), strict=False) for network in networks),
     ),
 }
-_KINDS = {str: "text in quotes", list: "a list", bool: "true or false"}
+_KINDS = {str: "text in quotes", list: "a list", bool: "true or false", int: "a whole number"}
 
 
 def _setting(path: Path, key: str, value: object) -> Any:

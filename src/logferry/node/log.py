@@ -14,6 +14,7 @@ from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
 from logferry.node.home import Home
 from logferry.node.results import Progress
+from logferry.node.retention import make_room
 from logferry.replica.authoring import Author
 from logferry.store import Store
 
@@ -71,6 +72,7 @@ class Log:
                     store.set_bookmark(bookmark, source.position)
         for note in source.notes:
             logger.warning("%s", note)
+        make_room(self._home)
         return appended
 
     def end(self) -> int:
@@ -84,7 +86,9 @@ class Log:
 
 def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path]) -> range:
     with home.writing() as store:
-        return Author(store, home.key, topic, time.time()).extend(payloads)
+        appended = Author(store, home.key, topic, time.time()).extend(payloads)
+    make_room(home)
+    return appended
 
 
 def _position(store: Store, topic: str, path: Path) -> tuple[Path | None, bytes | None]:

@@ -17,19 +17,21 @@ from logferry.formats.topics import check_topic
 from logferry.node import documents, following, keyfiles
 from logferry.node.address import Address
 from logferry.node.checkpoints import CheckpointResult, checkpoint
-from logferry.node.config import check_compression
+from logferry.node.config import check_compression, check_interval
 from logferry.node.documents import Document
 from logferry.node.home import Home
 from logferry.node.log import Log
 from logferry.node.members import read_peers
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult, wait_for
+from logferry.node.retention import make_room, retain
 from logferry.node.selecting import scope_of, selection_of, span_of
 from logferry.node.ssb import feeds
 from logferry.node.ssb.addresses import looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
 from logferry.node.status import read_status
 from logferry.node.ticket import Ticket
+from logferry.node.upkeep import Upkeep
 from logferry.replica.forgetting import forget
 
 if TYPE_CHECKING:  # a device that only appends should not pay for importing the network
@@ -45,7 +47,8 @@ class Node:
     The home is made if there is none, unless `create` is false. `join` is a ticket: a new home enters that
     network, and any home remembers that peer. With `listen` ("HOST:PORT"; port 0 picks one), the node serves
     peers, and keeps live links to those that it remembers or finds by gossip. `advertise` is the address that its
-    ticket gives, where that is another. `compression` is "auto", "on" or "off".
+    ticket gives, where that is another. `compression` is "auto", "on" or "off". While it listens or
+    stays connected, it signs a checkpoint each `checkpoint_every` seconds; 0 means never.
 
     `key` is a file, an earlier home's `key` or an SSB `secret`, for a new home to go on with after `recover`.
 
@@ -66,11 +69,13 @@ class Node:
         ssb: str | None = None,
         ssb_cap: str | None = None,
         ssb_lan: bool = False,
+        checkpoint_every: float | None = None,
     ) -> None:
         path, peer = Path(home), None if join is None else Ticket.parse(join)
         address = None if listen is None else Address.parse(listen)
         self._advertise = None if advertise is None else Address.parse(advertise)
         self._compression = None if compression is None else check_compression(compression)
+        every = None if checkpoint_every is None else check_interval(checkpoint_every)
         restored = None if key is None else keyfiles.read_any(Path(key))
         is_new = create and not Home.exists(path)
         self._home = Home.create(path, (peer,) if peer else (), key=restored) if is_new else Home(path)
@@ -78,6 +83,7 @@ class Node:
         self._lock = threading.Lock()
         self._bound: Address | None = None
         self._ssb = SsbSide(self._home)
+        self._upkeep = Upkeep(self._home, self._home.config.checkpoint_every if every is None else every)
         try:
             if restored and restored.public != self._home.key.public:
                 raise UsageError(f"{path} is a home already, and has another key")
@@ -105,6 +111,7 @@ class Node:
             background, self._background = self._background, None
         if background:
             background.close()
+        self._upkeep.close()
         self._ssb.close()
         self._home.close()
 
@@ -227,6 +234,7 @@ class Node:
             return
         peer = Ticket.parse(ticket)
         self._network().submit(lambda network: network.stay_connected(peer)).result()
+        self._upkeep.start()
 
     def sync(
         self,
@@ -260,17 +268,18 @@ class Node:
         self,
         ticket: str | None = None,
         *,
+        bundle: str | os.PathLike[str] | None = None,
         accept_risk: bool = False,
         progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
-        """Fetch what this key wrote from every known peer, and from `ticket`, which may be an SSB address.
+        """Fetch what this key wrote from every known peer, a `bundle`, and `ticket`, which may be an SSB address.
 
         A home made from an existing key writes nothing until then. Raises `SyncError` if a peer did not answer,
         or the answers leave a doubt, unless `accept_risk` is set.
         """
         from logferry.node.recovery import Recovery
 
-        return Recovery(self._home, self._network, self._ssb, progress).run(ticket, accept_risk)
+        return Recovery(self._home, self._network, self._ssb, progress).run(ticket, accept_risk, bundle)
 
     def forget(
         self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
@@ -281,6 +290,20 @@ class Node:
         with self._home.borrow() as store:
             store.scrub()
         return count
+
+    def retain(
+        self,
+        *,
+        hub: str | None = None,
+        lake: str | os.PathLike[str] | None = None,
+        max_size: int | None = None,
+    ) -> int:
+        """From now on, drop payloads that the key `hub` has acknowledged, and that were exported to `lake`.
+
+        With `max_size`, only the oldest, while the home has more bytes than that. With no arguments, keep all.
+        Returns how many were dropped at once.
+        """
+        return retain(self._home, hub, lake, max_size)
 
     def checkpoint(self) -> CheckpointResult:
         """Sign the time and the heads of all this node's logs. It travels with any of them."""
@@ -343,7 +366,9 @@ class Node:
         from logferry.lake.export import export
 
         with self._home.borrow() as store:
-            return export(store, self._home.key, lake, progress)
+            count = export(store, self._home.key, lake, progress)
+        make_room(self._home)
+        return count
 
     def bundle(
         self,
@@ -351,12 +376,16 @@ class Node:
         *,
         topics: str | Iterable[str] | None = None,
         peer: str | None = None,
+        receipt_only: bool = False,
         progress: Progress | None = None,
     ) -> "BundleResult":
-        """Write everything, or some topics, to one file. With `peer`, only what that key is not known to hold."""
+        """Write everything, or some topics, to one file. With `peer`, only what that key is not known to hold.
+
+        Every bundle has a signed receipt for what this node holds. With `receipt_only`, it has nothing else.
+        """
         from logferry.node import carrying
 
-        return carrying.bundle(self._home, path, topics, peer, progress)
+        return carrying.bundle(self._home, path, topics, peer, progress, receipt_only)
 
     def import_file(
         self,
@@ -393,6 +422,7 @@ class Node:
         self._bound = self._network().submit(lambda network: network.listen(address, advertised)).result()
         with self._home.writing() as store:
             store.set_bookmark(_ADDRESS_BOOKMARK, str(self._advertise or self._bound).encode())
+        self._upkeep.start()
 
     def _network(self) -> "Background":
         from logferry.mesh.context import LinkOptions

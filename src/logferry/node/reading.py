@@ -38,7 +38,7 @@ def read_pages(
 
 
 def _held(home: Home, log: Log, first: int, last: int, through: int | None) -> Iterator[list[Record]]:
-    unseen, seq = max(0, log.served(last) + 1 - first), first
+    unseen, dropped, seq = max(0, log.served(last) + 1 - first), 0, first
     while True:
         with home.reading() as store:
             rows = store.entries.page(log.id, seq, log.served(last))
@@ -46,9 +46,16 @@ def _held(home: Home, log: Log, first: int, last: int, through: int | None) -> I
             break
         seq = rows[-1].seq + 1
         unseen -= sum(row.presence != Presence.ABSENT for row in rows)
+        dropped += sum(row.presence == Presence.DROPPED for row in rows)
         yield _records(log, [row for row in rows if through is None or row.arrival <= through])
     if unseen:
         logger.warning("%s: %d of the records in this range are not here, or not whole yet", log.name, unseen)
+    if dropped:
+        logger.warning(
+            "%s: %d of the records in this range were dropped after delivery; `fetch` asks a peer for them",
+            log.name,
+            dropped,
+        )
     if log.served(last) < last:
         logger.warning("%s has forked, so its entries from %d on are withheld", log.name, log.fork)
 

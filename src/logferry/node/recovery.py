@@ -1,6 +1,7 @@
 """Taking a restored key's own logs back from every known peer, and judging whether it may write again."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -9,8 +10,9 @@ from logferry.formats import statements
 from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.scopes import Follow, Scope, covers
 from logferry.formats.ssb import ids
+from logferry.lake.bundles.receipts import Receipt
 from logferry.mesh.context import Fetch, Report
-from logferry.node import members
+from logferry.node import carrying, members
 from logferry.node.address import Address
 from logferry.node.background import Background
 from logferry.node.home import Home
@@ -44,17 +46,24 @@ class Recovery:
         self._owner = home.key.public
         self._total = _NOTHING
         self._followed: set[Scope] = set()  # by the peers that answered
+        self._receipts: list[Receipt] = []
         self._is_feed_replicated = False  # by one of them
         self._doubts: dict[Side, list[str]] = {}  # of each side that was asked
 
-    def run(self, given: str | None, accept_risk: bool) -> SyncResult:
+    def run(
+        self, given: str | None, accept_risk: bool, bundle: str | os.PathLike[str] | None = None
+    ) -> SyncResult:
         tickets, addresses = self._known_peers(given)
-        if not (tickets or addresses or accept_risk):
+        if not (tickets or addresses or accept_risk or bundle):
             raise UsageError(
-                "this node knows no peer to recover from: give a ticket, or an SSB peer's address. "
+                "this node knows no peer to recover from: give a ticket, a --bundle, or an SSB peer's address. "
                 "For a key that never wrote anything, pass --accept-risk"
             )
+        if bundle:
+            self._read_bundle(bundle)
         for ticket in tickets:
+            if given is None and any(receipt.writer == ticket.key for receipt in self._receipts):
+                continue  # it has answered by the bundle
             self._note(Side.NATIVE, ticket.key.hex(), self._ask_native(ticket))
         for address in addresses:
             self._note(Side.SSB, ids.feed_id(address.key), self._ask_ssb(address))
@@ -78,6 +87,35 @@ class Recovery:
         texts = [pub.address for pub in pubs] + ([given] if given and is_ssb else [])
         addresses = {address.key: address for address in map(SsbAddress.parse, texts)}
         return list(tickets.values()), list(addresses.values())
+
+    def _read_bundle(self, path: str | os.PathLike[str]) -> None:
+        imported, self._receipts = carrying.import_with_receipts(self._home, path, "bundle", False, None)
+        self._total = replace(self._total, received=imported.stored, expected=imported.stored)
+        doubts = self._doubts.setdefault(Side.NATIVE, [])
+        doubts += imported.problems[:3]
+        if not self._receipts:
+            doubts.append(f"{path} has no receipt, so its writer may hold more of what this key wrote")
+        for receipt in self._receipts:
+            writer = receipt.writer.hex()[:12]
+            logger.warning("%s wrote this bundle at %s; it shows nothing signed since", writer, receipt.time)
+            if not (receipt.has_all_topics and receipt.has_entries):
+                doubts.append(f"{writer} may hold more: write the bundle without --topic and --receipt-only")
+            self._followed.add(Scope(statements.TOPIC))
+            self._followed |= {
+                Scope(line.name.topic)
+                for line in receipt.lines
+                if line.name.author == self._owner and line.is_followed
+            }
+
+    def _receipt_doubts(self, store: Store) -> Iterator[str]:
+        for receipt in self._receipts:
+            for line in (line for line in receipt.lines if line.name.author == self._owner):
+                log = store.logs.get(line.name.key)
+                if (top := log.top if log else 0) < line.top and not (log and log.fork):
+                    yield (
+                        f"the receipt of {receipt.writer.hex()[:12]} shows {line.top} entries of {line.name}, "
+                        f"and only {top} are here: write the bundle without --for"
+                    )
 
     def _ask_native(self, ticket: Ticket) -> SyncResult:
         background = self._native()
@@ -145,6 +183,7 @@ class Recovery:
     def _native_doubts(self, store: Store) -> Iterator[str]:
         logs, followed = store.logs.within(Scope(None, self._owner)), frozenset(self._followed)
         documents = [log.name.log_id for log in store.p2panda.within(Scope(None, self._owner))]
+        yield from self._receipt_doubts(store)
         if not (logs or documents):
             yield "no peer that answered holds a log of this key"
         for log in logs:

@@ -6,6 +6,7 @@ from typing import Any
 from logferry.formats.foreign import Format
 from logferry.formats.scopes import EVERYTHING
 from logferry.formats.ssb.ids import feed_id
+from logferry.node import retention
 from logferry.store import Store
 from logferry.store.foreign import ForeignLog
 from logferry.store.logs import Log
@@ -22,6 +23,7 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
         "ssb_id": feed_id(owner),
         "entries": sum(log["entries"] for log in logs),
         "undelivered": sum(max(0, log.served(log.top) - delivered.get(log.id, 0)) for log in own),
+        "retention": retention.describe(store),
         "logs": logs,
         "forks": [_name(log) | {"seq": log.fork} for log in held if log.fork is not None]
         + [_foreign_name(log) | {"seq": log.fork} for log in foreign if log.fork is not None],
@@ -58,7 +60,7 @@ def _foreign_name(log: ForeignLog) -> dict[str, Any]:
 
 def _foreign_log(log: ForeignLog) -> dict[str, Any]:
     heights = dict.fromkeys(("entries", "height", "latest"), log.served)
-    return _foreign_name(log) | heights | {"absent_payloads": 0, "ended": False}
+    return _foreign_name(log) | heights | {"absent_payloads": 0, "dropped_through": 0, "ended": False}
 
 
 def _log(store: Store, log: Log) -> dict[str, Any]:
@@ -69,6 +71,7 @@ def _log(store: Store, log: Log) -> dict[str, Any]:
         "height": log.served(log.height),
         "latest": top,
         "absent_payloads": store.entries.count_absent(log.id, last=top) if log.complete < top else 0,
+        "dropped_through": log.dropped,
         "ended": log.ended,
     }
 

@@ -12,6 +12,7 @@ from logferry.mesh.context import Fetch, LinkOptions, Report
 from logferry.node.home import Home
 from logferry.node.network import Network
 from logferry.node.results import Fork, SyncError, SyncResult
+from logferry.node.retention import make_room
 from logferry.node.ticket import Ticket
 from logferry.store.logs import MAX_SEQ, Log
 
@@ -35,6 +36,8 @@ async def sync(
             ticket, options, lambda report: progress(result_of(report)) if progress else None, deadline
         )
         result = result_of(report)
+        if not options.fetch:
+            await asyncio.to_thread(make_room, home)
         if result.complete and options.fetch:
             result = await asyncio.to_thread(_judge_fetch, home, options.fetch, result)
         elif result.complete:
@@ -100,7 +103,7 @@ def _shortfall(topic: str, ours: int, height: int, complete: int) -> str:
         return f"the peer holds {held}: it follows that topic in part or not at all"
     return (
         f"the peer holds all {ours} of this node's entries in {topic}, but not every payload, from entry "
-        f"{complete + 1} on: they were forgotten here before it had them, or it follows that topic in part"
+        f"{complete + 1} on: they were forgotten or dropped here before it had them, or it follows it in part"
     )
 
 

@@ -5,7 +5,7 @@ from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.lipmaa import lipmaa
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
-from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict
+from logferry.replica.batch import Arrival, Batch, Checked, Outcome, Piece, Verdict
 from logferry.replica.parts import add_piece
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES, Presence
@@ -29,7 +29,7 @@ def store_batch(store: Store, owner: bytes, checked: Checked, now: float) -> lis
         return [Outcome(Verdict.REFUSED, "its log is not followed")] * len(batch.arrivals)
 
     lowest = min((min(arrival.entry.seq, MAX_SEQ) for arrival in batch.arrivals), default=MAX_SEQ)
-    intake = _Intake(store, log or Log(0, name), batch.source, round(now * 1e6), lowest)
+    intake = _Intake(store, log or Log(0, name), batch, round(now * 1e6), lowest)
     if batch.proof is not None:
         intake.keep_proof(batch.proof)
     outcomes = [
@@ -64,10 +64,11 @@ def settle(store: Store, log: Log) -> None:
 class _Intake:
     """One batch on its way into one log. New rows are gathered, and written together."""
 
-    def __init__(self, store: Store, log: Log, source: bytes, now_us: int, lowest: int) -> None:
+    def __init__(self, store: Store, log: Log, batch: Batch, now_us: int, lowest: int) -> None:
         self._store = store
         self._log = log  # its id is 0 until something of it is kept
-        self._source = source
+        self._source = batch.source
+        self._is_fetched = batch.asked_for and bool(batch.source)
         self._now_us = now_us
         self._known: dict[int, Entry] = {}
         self._unwritten: list[tuple[Entry, Presence, bytes | None]] = []
@@ -153,13 +154,15 @@ class _Intake:
         self._touch()
         log = self._log
         if self._tombstones and any(entry.seq in span for span in self._tombstones):
-            self._unwritten.append((entry, Presence.FORGOTTEN, None))
+            self._unwritten.append((entry, Presence.UNSEEN, None))
+            log.unseen = min(log.unseen or entry.seq, entry.seq)
         else:
             self._unwritten.append((entry, Presence.ABSENT if data is None else Presence.INLINE, data))
         self._known[entry.seq] = entry
         log.held += 1
         if entry.seq < log.top:
             log.refills += 1
+            log.dropped = min(log.dropped, entry.seq - 1)
             return
         if entry.seq > log.top + 1:
             log.tail_start = entry.seq
@@ -168,9 +171,11 @@ class _Intake:
     def _fill(self, entry: Entry, payload: bytes | Piece) -> Outcome:
         self._write()
         store, log = self._store, self._log
-        if store.entries.presence(log.id, entry.seq) is not Presence.ABSENT:
+        presence = store.entries.presence(log.id, entry.seq)
+        if not (presence is Presence.ABSENT or (presence is Presence.DROPPED and self._is_fetched)):
             return _DUPLICATE
         self._touch()
+        log.dropped = min(log.dropped, entry.seq - 1)
         log.refills += 1
         if isinstance(payload, bytes):
             store.entries.fill(log.id, entry.seq, payload, store.reserve_arrivals(), self._now_us)

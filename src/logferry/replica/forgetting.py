@@ -16,5 +16,6 @@ def forget(store: Store, scope: Scope, first: int, last: int) -> int:
         if first <= (through := min(last, log.top)):
             store.entries.drop_payloads(log.id, first, through)
             store.logs.add_tombstone(log, first, through, store.reserve_arrivals())
+            log.unseen = store.retention.first_unseen(log.id, 1, log.top)
             settle(store, log)
     return count

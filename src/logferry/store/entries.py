@@ -22,6 +22,8 @@ class Presence(IntEnum):
     FILE = 1
     ABSENT = 2  # not here, or only in part
     FORGOTTEN = 3
+    DROPPED = 4  # to make room, once it was safe elsewhere
+    UNSEEN = 5  # forgotten before it had come
 
 
 class Stored(NamedTuple):
@@ -152,7 +154,9 @@ class Entries:
         self._db.execute(
             f"DELETE FROM payloads WHERE arrival IN (SELECT arrival FROM entries WHERE {_SPAN})", span
         )
-        self._db.execute(f"UPDATE entries SET presence = {Presence.FORGOTTEN} WHERE {_SPAN}", span)
+        never_came = f"presence IN ({Presence.ABSENT}, {Presence.UNSEEN})"
+        presence = f"CASE WHEN {never_came} THEN {Presence.UNSEEN} ELSE {Presence.FORGOTTEN} END"
+        self._db.execute(f"UPDATE entries SET presence = {presence} WHERE {_SPAN}", span)
         self._files.remove(*span)
 
     def _insert(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -17,7 +17,20 @@ MAX_SEQ = 2**63 - 2  # SQLite's integers are signed
 
 SERVED = "min({0}, coalesce(fork - 1, {0}))"  # `Log.served`, in SQL
 
-_STATE = ("held", "height", "complete", "tail_start", "top", "head", "ended", "fork", "refills", "changed")
+_STATE = (
+    "held",
+    "height",
+    "complete",
+    "tail_start",
+    "top",
+    "head",
+    "ended",
+    "fork",
+    "refills",
+    "changed",
+    "unseen",
+    "dropped",
+)
 _SELECT = f"SELECT id, author, topic, generation, {', '.join(_STATE)} FROM logs WHERE format = 'bamboo'"
 
 Summary = tuple[bytes, int, int, int, bytes, bool, str]
@@ -44,6 +57,13 @@ class Log:
     fork: int | None = None  # the lowest position that a proof shows
     refills: int = 0  # counts changes below the top, which heights do not show
     changed: int = 0  # the arrival number of the last change
+    unseen: int | None = None  # the first entry whose payload was forgotten before it had come
+    dropped: int = 0  # no payload is left of 1..dropped, since room was made
+
+    @property
+    def received(self) -> int:
+        """Every payload up to here has been held whole."""
+        return self.complete if self.unseen is None else min(self.complete, self.unseen - 1)
 
     def served(self, seq: int) -> int:
         """`seq`, or less where a fork withholds it."""
@@ -105,7 +125,7 @@ class Logs:
             )
         is_accompanied = scope.author is None and scope.topic not in (None, STATEMENTS)
         select = f"""SELECT author, log_id, {SERVED.format("height")}, coalesce(fork, 0), head,
-            complete >= {SERVED.format("top")}, {_SAID if is_accompanied else "''"}"""
+            complete >= {SERVED.format("top")} AND unseen IS NULL, {_SAID if is_accompanied else "''"}"""
         query = f"{select} FROM {source} WHERE format = 'bamboo' AND {condition} {rest}"
         if is_accompanied and changed_after:
             query += f""" UNION ALL {select} FROM logs INDEXED BY logs_by_topic

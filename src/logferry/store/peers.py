@@ -25,6 +25,8 @@ class Holding(NamedTuple):
     log: int
     height: int
     complete: int
+    delivered: int = 0  # it has received every payload up to here, but for those that we have forgotten
+    released: int = 0  # and up to here, every one that we still hold
 
 
 class PeerLag(NamedTuple):
@@ -46,7 +48,7 @@ class Peers:
         )
         peer = self._id(key)
         self._db.executemany(
-            "INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?)", ((peer, *h) for h in holdings)
+            "INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?, ?, ?)", ((peer, *h) for h in holdings)
         )
 
     def record_equal(self, key: bytes, scopes: list[Scope], as_of: int, but_for: Iterable[LogKey]) -> None:
@@ -57,7 +59,7 @@ class Peers:
             ((peer, topic or "", author or b"", as_of) for topic, author in scopes),
         )
         self._db.executemany(
-            """INSERT OR IGNORE INTO peer_logs SELECT ?, id, 0, 0 FROM logs
+            """INSERT OR IGNORE INTO peer_logs SELECT ?, id, 0, 0, 0, 0 FROM logs
             WHERE author = ? AND log_id = ? AND format = 'bamboo'""",
             ((peer, *log) for log in but_for),
         )
@@ -72,13 +74,14 @@ class Peers:
             return None
         known = _known("s.peer = :peer" + (" AND logs.author = :author" if author else ""))
         rows = self._db.execute(
-            f"SELECT log, height, complete FROM ({known})", {"peer": peer, "author": author}
+            f"SELECT log, height, complete, delivered, released FROM ({known})",
+            {"peer": peer, "author": author},
         )
         return {row[0]: Holding(*row) for row in rows}
 
     def best_holdings(self, author: bytes) -> dict[int, int]:
-        """For each of this author's logs, the most that any one peer is known to hold whole."""
-        query = f"SELECT log, max(complete) FROM ({_known('logs.author = :author')}) GROUP BY log"
+        """For each of this author's logs, the most that any one peer is known to have received."""
+        query = f"SELECT log, max(delivered) FROM ({_known('logs.author = :author')}) GROUP BY log"
         return dict(self._db.execute(query, {"author": author}))
 
     def lags(self) -> list[PeerLag]:
@@ -86,12 +89,17 @@ class Peers:
         rows = self._db.execute(
             f"""
             SELECT key, seen_us, coalesce(behind, 0), coalesce(ahead, 0) FROM peers LEFT JOIN (
-                SELECT peer, total(max(0, {ours} - k.complete)) AS behind,
+                SELECT peer, total(max(0, {ours} - max(k.complete, k.delivered))) AS behind,
                     total(max(0, {SERVED.format("k.complete")} - {ours})) AS ahead
                 FROM ({_known("1")}) AS k JOIN logs ON logs.id = k.log GROUP BY peer
             ) ON peer = peers.id ORDER BY key"""
         )
         return [PeerLag(key, seen_us, int(behind), int(ahead)) for key, seen_us, behind, ahead in rows]
+
+    def seen_us(self, key: bytes) -> int:
+        """0 for a peer that was never met."""
+        query = "SELECT coalesce(max(seen_us), 0) FROM peers WHERE key = ?"
+        return int(self._db.execute(query, (key,)).fetchone()[0])
 
     def _id(self, key: bytes) -> int | None:
         row = self._db.execute("SELECT id FROM peers WHERE key = ?", (key,)).fetchone()
@@ -99,11 +107,11 @@ class Peers:
 
 
 def _known(condition: str) -> str:
-    """A query for (peer, log, height, complete). `condition` may name `s.peer` and the columns of `logs`."""
-    said = f"""SELECT peer, log, s.height AS height, s.complete AS complete
+    """A query for a peer and a `Holding`. `condition` may name `s.peer` and the columns of `logs`."""
+    said = f"""SELECT peer, log, s.height AS height, s.complete AS complete, delivered, released
         FROM peer_logs AS s JOIN logs ON logs.id = log WHERE {condition}"""
     found_equal = (
-        f"""SELECT peer, id, {_HELD_THEN}, {_HELD_THEN} FROM peer_scopes AS s CROSS JOIN logs
+        f"""SELECT peer, id, {", ".join([_HELD_THEN] * 4)} FROM peer_scopes AS s CROSS JOIN logs
         WHERE {kind} AND {condition} AND format = 'bamboo'
         AND NOT EXISTS (SELECT 1 FROM peer_logs WHERE peer = s.peer AND log = logs.id)"""
         for kind in _SCOPE_KINDS

@@ -24,6 +24,8 @@ TABLES = [
         fork INTEGER,
         refills INTEGER NOT NULL DEFAULT 0,
         changed INTEGER NOT NULL DEFAULT 0,
+        unseen INTEGER,
+        dropped INTEGER NOT NULL DEFAULT 0,
         UNIQUE (author, log_id, format)
     )""",
     "CREATE INDEX logs_by_topic ON logs (topic, author, generation)",
@@ -41,6 +43,7 @@ TABLES = [
     )""",
     "CREATE UNIQUE INDEX entries_by_position ON entries (log, seq)",
     "CREATE INDEX absent_payloads ON entries (log, seq, size) WHERE presence = 2",
+    "CREATE INDEX unseen_payloads ON entries (log, seq) WHERE presence = 5",
     # Apart from their entries, so that dropping payloads frees whole pages.
     "CREATE TABLE payloads (arrival INTEGER PRIMARY KEY, data BLOB NOT NULL)",
     """CREATE TABLE files (
@@ -85,6 +88,8 @@ TABLES = [
         log INTEGER NOT NULL,
         height INTEGER NOT NULL,
         complete INTEGER NOT NULL,
+        delivered INTEGER NOT NULL,
+        released INTEGER NOT NULL,
         PRIMARY KEY (peer, log)
     ) WITHOUT ROWID""",
     # Logs in these scopes that have no row in `peer_logs` were equal on both sides at arrival `as_of`.

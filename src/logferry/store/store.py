@@ -21,6 +21,7 @@ from logferry.store.foreign import ForeignLogs
 from logferry.store.interests import Interests
 from logferry.store.logs import Logs
 from logferry.store.peers import Peers
+from logferry.store.retention import Retention
 from logferry.store.ssb_peers import SsbPeers
 from logferry.store.waiting import Waiting
 
@@ -48,6 +49,7 @@ class Store:
         self.entries = Entries(self._db, self.files)
         self.interests = Interests(self._db, Format.BAMBOO)
         self.peers = Peers(self._db)
+        self.retention = Retention(self._db, self.files)
         self.access = Access(self._db)
         # `logs` and `interests` see native logs only. Each foreign format has its own, with its decoder.
         shared = self._db, self.entries, self.reserve_arrivals

@@ -12,7 +12,7 @@ from logferry.formats.keys import KeyPair
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import EVERYTHING, Scope
-from logferry.lake.bundles import files, frames, p2panda_packing, payloads, records, ssb_packing
+from logferry.lake.bundles import files, frames, p2panda_packing, payloads, receipts, records, ssb_packing
 from logferry.lake.bundles.records import Carried, End, Forked, Listed, Payload, Spare, Start
 from logferry.store import Store
 from logferry.store.logs import Log
@@ -40,7 +40,9 @@ def write_bundle(
     topics: Sequence[str] | None,
     peer: bytes | None,
     progress: Callable[[int, int], None] | None,
+    receipt_only: bool = False,
 ) -> BundleResult:
+    time_us = receipts.next_time(store)
     with store.snapshot():
         schema_ids = None if topics is None else list(filter(looks_like_schema_id, topics))
         foreign = p2panda_packing.chosen_logs(store, schema_ids)
@@ -51,6 +53,10 @@ def write_bundle(
             else _companions(store, logs, {log.name.author for log in foreign} | {key.public})
         )
         foreign += store.ssb.within(EVERYTHING) if topics is None else ()
+        lines = [receipts.line_of(store, key.public, log) for log in logs]
+        receipt = receipts.Receipt(key.public, time_us, topics is None, not receipt_only, lines)
+        if receipt_only:
+            logs, foreign, peer = [], [], None
         held_by_peer = {} if peer is None else _held_by(store, peer)
         runs = [(log, run) for log in logs for run in _runs(store, log, held_by_peer.get(log.id, 0) + 1)]
         forks = [Forked(log.name, proof) for log in logs if (proof := store.logs.proof(log))]
@@ -73,6 +79,7 @@ def write_bundle(
             done += other.served
             if progress:
                 progress(done, total)
+        file.writelines(map(records.encode, receipts.sign(receipt, key)))
         file.write(contents + records.encode(End()))
         size = file.tell()
     log_count = len({run.name for _, run in runs}) + len(foreign)
@@ -108,8 +115,11 @@ def _companions(store: Store, chosen: list[Log], also: set[bytes]) -> list[Log]:
 def _held_by(store: Store, peer: bytes) -> dict[int, int]:
     holdings = store.peers.holdings(peer)
     if holdings is None:
-        logger.warning("this node has never synced with %s, so nothing is left out", peer.hex()[:12])
-    return {log: holding.complete for log, holding in (holdings or {}).items()}
+        logger.warning(
+            "this node has never synced with %s, and has no receipt from it, so nothing is left out",
+            peer.hex()[:12],
+        )
+    return {log: max(holding.complete, holding.released) for log, holding in (holdings or {}).items()}
 
 
 def _runs(store: Store, log: Log, first: int) -> Iterator[Listed]:

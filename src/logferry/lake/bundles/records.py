@@ -6,7 +6,7 @@ from typing import NamedTuple
 from logferry.formats import bamboo, varu64
 from logferry.formats.bamboo import Entry
 from logferry.formats.forks import ForkProof, find_fork
-from logferry.formats.keys import KEY_BYTES
+from logferry.formats.keys import KEY_BYTES, SIGNATURE_BYTES
 from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
 from logferry.lake.bundles import frames, names
@@ -29,6 +29,7 @@ class _Kind(IntEnum):
     FORK = 7
     P2PANDA = 8
     SSB = 9
+    RECEIPT = 128
 
 
 class Start(NamedTuple):
@@ -85,11 +86,17 @@ class FeedMessage(NamedTuple):
     encoded: bytes
 
 
+class ReceiptPart(NamedTuple):
+    writer: bytes
+    signature: bytes
+    body: bytes
+
+
 class Unknown(NamedTuple):
     is_optional: bool
 
 
-Known = Start | End | Listed | Carried | Payload | Spare | Forked | Operation | FeedMessage
+Known = Start | End | Listed | Carried | Payload | Spare | Forked | Operation | FeedMessage | ReceiptPart
 
 
 def encode(record: Known) -> bytes:
@@ -111,6 +118,8 @@ def encode(record: Known) -> bytes:
             )
         case FeedMessage(encoded):
             return frames.encode(_Kind.SSB, varu64.encode(len(encoded)) + encoded)
+        case ReceiptPart():
+            return frames.encode(_Kind.RECEIPT, b"".join(record))
         case Start(version):
             return frames.encode(_Kind.START, _TITLE + varu64.encode(version))
         case End():
@@ -139,6 +148,9 @@ def decode(kind: int, body: bytes) -> Known | Unknown:
         case _Kind.SSB:
             length, start = varu64.decode(body)
             return FeedMessage(body[start : start + length])
+        case _Kind.RECEIPT:
+            at = KEY_BYTES + SIGNATURE_BYTES
+            return ReceiptPart(body[:KEY_BYTES], body[KEY_BYTES:at], body[at:])
         case _Kind.START:
             return Start(varu64.decode(body, len(_TITLE))[0])
         case _Kind.END:

@@ -31,6 +31,8 @@ class ImportResult:
     """Entries of the file's logs that this node still lacks, or lacks the payloads of."""
     forks: tuple[str, ...] = ()
     """Those of the file's logs that are known to have forked."""
+    receipts: tuple[str, ...] = ()
+    """The keys of the nodes whose receipts were taken."""
 
 
 @dataclass

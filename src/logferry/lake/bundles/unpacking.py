@@ -20,6 +20,7 @@ from logferry.lake.bundles.records import (
     Listed,
     Operation,
     Payload,
+    ReceiptPart,
     Spare,
     Start,
     Unknown,
@@ -32,12 +33,18 @@ _MAX_SPARES = 256  # two lower pools are fewer
 
 
 def unpack(
-    path: Path, file: BinaryIO, tally: Tally, on_read: Callable[[int], None]
+    path: Path,
+    file: BinaryIO,
+    tally: Tally,
+    on_read: Callable[[int], None],
+    on_receipt: Callable[[ReceiptPart], None],
 ) -> Iterator[Cargo | Found | Raw]:
     unpacker, assembler = _Unpacker(tally), Assembler(tally)
     for record in _records(path, file, tally, on_read):
         if isinstance(record, FeedMessage):
             yield Raw("an SSB record", 0, record.encoded)
+        elif isinstance(record, ReceiptPart):
+            on_receipt(record)
         else:
             yield from assembler.take(record) if isinstance(record, Operation) else unpacker.take(record)
     assembler.give_up()

@@ -1,0 +1,112 @@
+"""A home's rule for dropping payloads, and keeping to it."""
+
+import logging
+import os
+from dataclasses import asdict, dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import orjson
+
+from logferry.errors import LogferryError, UsageError
+from logferry.formats.keys import parse_public_key
+from logferry.node.home import Home
+from logferry.replica.retaining import drop_oldest
+from logferry.store import Store
+
+_BOOKMARK = "retention"
+
+logger = logging.getLogger("logferry")
+_last_warning: WeakKeyDictionary[Home, str] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class _Rule:
+    hub: str | None
+    lake: str | None
+    max_size: int
+
+
+def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max_size: int | None) -> int:
+    if hub is None and lake is None:
+        if max_size is not None:
+            raise UsageError("name the hub or the lake that must have a payload before it is dropped")
+        with home.writing() as store:
+            store.set_bookmark(_BOOKMARK, b"")
+        return 0
+    if not (max_size is None or (type(max_size) is int and 0 <= max_size < 2**63)):
+        raise UsageError("a size is a whole number of bytes, from 0 to below 2**63")
+    if hub is not None and (hub := parse_public_key(hub).hex()) == home.key.public.hex():
+        raise UsageError("that is this node's own key; name the hub that it delivers to")
+    if lake is not None:
+        from logferry.lake import marker  # noqa: F401 (it says which extra is missing)
+        from logferry.lake.folder import Folder
+
+        lake = Folder(lake).url
+    rule = _Rule(hub, lake, max_size or 0)
+    with home.writing() as store:
+        store.set_bookmark(_BOOKMARK, orjson.dumps(rule))
+    return _apply(home, rule)
+
+
+def make_room(home: Home) -> None:
+    """After work that has succeeded, and so must not fail here."""
+    try:
+        with home.reading() as store:
+            rule = _rule(store)
+        if rule:
+            _apply(home, rule)
+    except LogferryError as error:
+        _warn_once(home, f"no payloads could be dropped: {error}")
+
+
+def describe(store: Store) -> dict[str, Any] | None:
+    rule = _rule(store)
+    return asdict(rule) | {"size": store.retention.size()} if rule else None
+
+
+def _rule(store: Store) -> _Rule | None:
+    saved = store.bookmark(_BOOKMARK)
+    return _Rule(**orjson.loads(saved)) if saved else None
+
+
+def _apply(home: Home, rule: _Rule) -> int:
+    hub, total = bytes.fromhex(rule.hub) if rule.hub else None, 0
+    with home.borrow() as store:  # no bell rings: nothing changes that a link or a reader waits for
+        with store.snapshot():
+            size = store.retention.size()
+            exported = _exported(store, rule.lake) if rule.lake and size > rule.max_size else None
+        while size > rule.max_size:
+            with store.transaction():
+                size = store.retention.size()
+                is_due = size > rule.max_size and _rule(store) == rule
+                count = drop_oldest(store, size - rule.max_size, hub, exported) if is_due else 0
+            if not count:
+                break
+            total += count
+        if total:
+            store.retention.free_pages()
+    if size > rule.max_size > 0:
+        awaited = [f"acknowledged by {rule.hub[:12]}"] if rule.hub else []
+        awaited += ["in the lake"] if rule.lake else []
+        _warn_once(
+            home,
+            f"this home is over its limit of {rule.max_size:,} bytes, and goes on growing: entries always stay, "
+            f"and so does each payload until it is {' and '.join(awaited)}",
+        )
+    else:
+        _last_warning.pop(home, None)
+    return total
+
+
+def _exported(store: Store, lake: str) -> int:
+    from logferry.lake import marker, published  # noqa: F401 (marker says which extra is missing)
+    from logferry.lake.folder import Folder
+
+    return published.last_exported(store, Folder(lake)) or 0
+
+
+def _warn_once(home: Home, text: str) -> None:
+    if _last_warning.get(home) != text:
+        _last_warning[home] = text
+        logger.warning("%s", text)

@@ -1,0 +1,77 @@
+"""Payloads that never came, and payloads that are dropped to make room."""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from logferry.formats.statements import TOPIC as STATEMENTS
+from logferry.store.entries import Presence
+from logferry.store.files import PayloadFiles
+
+_PAGE = 256
+
+
+class Held(NamedTuple):
+    arrival: int
+    log: int
+    seq: int
+    size: int
+
+
+class Retention:
+    def __init__(self, db: sqlite3.Connection, files: PayloadFiles) -> None:
+        self._db = db
+        self._files = files
+
+    def size(self) -> int:
+        """Of the database's pages in use, and of the payload files."""
+        query = """SELECT (page_count - freelist_count) * page_size + (SELECT total(length) FROM files)
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+        return int(self._db.execute(query).fetchone()[0])
+
+    def droppable_logs(self, but_by: bytes) -> list[tuple[int, int, int]]:
+        """Native logs but statements, each with the span in which payloads may be left, below any fork."""
+        query = f"""SELECT id, dropped + 1, min(top, coalesce(fork - 1, top)) AS last FROM logs
+            WHERE format = 'bamboo' AND topic != '{STATEMENTS}' AND author != ? AND dropped < last"""
+        return self._db.execute(query, (but_by,)).fetchall()
+
+    def held(self, log: int, first: int, last: int) -> Iterator[Held]:
+        """The whole payloads in a span, in order."""
+        query = "SELECT arrival, log, seq, size FROM entries WHERE {} AND presence <= 1 ORDER BY seq LIMIT ?"
+        limit = 1  # of most logs, only the oldest is ever looked at
+        while rows := self._db.execute(query.format(_SPAN), (log, first, last, limit)).fetchall():
+            yield from map(Held._make, rows)
+            first, limit = rows[-1][2] + 1, min(_PAGE, 4 * limit)
+
+    def drop(self, log: int, first: int, last: int) -> None:
+        """The log must hold no payload before `first`. Its head does not change, so no peer has to hear of it."""
+        span, held = (log, first, last), f"{_SPAN} AND presence <= 1"
+        query = f"SELECT seq FROM entries WHERE {_SPAN} AND presence = {Presence.FILE}"
+        for (seq,) in self._db.execute(query, span).fetchall():
+            self._files.remove(log, seq, seq)
+        self._db.execute(
+            f"DELETE FROM payloads WHERE arrival IN (SELECT arrival FROM entries WHERE {held})", span
+        )
+        self._db.execute(f"UPDATE entries SET presence = {Presence.DROPPED} WHERE {held}", span)
+        self._db.execute("UPDATE logs SET dropped = ? WHERE id = ?", (last, log))
+
+    def free_pages(self) -> None:
+        """Outside a transaction. It moves only as many pages as are free."""
+        self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+
+    def first(self, log: int, first: int, last: int, *presences: Presence) -> int | None:
+        """The first entry in a span with one of these presences. It reads every entry before that."""
+        marks = ", ".join(f"{presence:d}" for presence in presences)
+        return self._seq(f"entries WHERE {_SPAN} AND presence IN ({marks})", log, first, last)
+
+    def first_unseen(self, log: int, first: int, last: int) -> int | None:
+        return self._seq(
+            f"entries INDEXED BY unseen_payloads WHERE presence = 5 AND {_SPAN}", log, first, last
+        )
+
+    def _seq(self, source: str, *span: int) -> int | None:
+        rows = self._db.execute(f"SELECT seq FROM {source} ORDER BY seq LIMIT 1", span).fetchall()
+        return int(rows[0][0]) if rows else None
+
+
+_SPAN = "log = ? AND seq BETWEEN ? AND ?"
