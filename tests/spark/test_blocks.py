@@ -193,7 +193,9 @@ def test_the_pinned_history_stays_whichever_comes_first_and_an_unblock_undoes_it
     assert len(history) == 6 + 3 + 3 + 1 + 2 and not any(b"stolen" in payload for payload in history)
     (row,) = sql(spark, lake, f"SELECT * FROM documents WHERE schema_id = '{schema.id}'").collect()
     assert json.loads(row.fields_json) == {"title": "true", "n": 2}
-    streamed = sunk(read_stream(spark, lake, "readings"), tmp_path / "stream")
+    (roster := tmp_path / "fleet.csv").write_text(f"key,name\n{ALICE.hex()},pier")
+    streamed = sunk(read_stream(spark, lake, "readings", roster=roster), tmp_path / "stream")
+    assert sorted(row.seq for row in streamed if row.author_name == "pier") == [1, 2, 3, 4, 5, 6]
     assert sorted(row.data.asDict()["n"] for row in streamed) == [1, 1, 2, 2, 3, 3, 4, 5, 6]
 
     state(north, "north", [*given, Unblock(4, ALICE)], skip=2)

@@ -125,7 +125,8 @@ class _Fleet:
         self._names = {key.hex(): name for key, name in roster.names().items()}
         tomorrow_us = time.time_ns() // 1000 + _DAY_US  # `until` may name today, which has yet to end
         serving = {device.key.hex() for device in roster.devices if device.period[1] > tomorrow_us}
-        self.lost = {key for key in self._names if key in pins and key not in serving}
+        self._retired = self._names.keys() - serving
+        self.lost = self._retired & pins.blocks.keys()
         self.due = {} if asked.through_us is None else accounting.deadlines(roster, asked.through_us)
         self.written_off: list[Finding] = []
         self.excused = 0  # of the tables' findings
@@ -140,6 +141,9 @@ class _Fleet:
                 self.written_off.append(finding)
             elif finding.author and finding.author in self._pins:
                 advice = "it is blocked, so give it an `until` in the roster"
+                absent.append(finding._replace(detail=f"{finding.detail}; {advice}"))
+            elif finding.author in self._retired and finding.seq and not finding.last_seq:
+                advice = "if it has stopped for good, make that time its `until`"
                 absent.append(finding._replace(detail=f"{finding.detail}; {advice}"))
             else:
                 absent.append(finding)
