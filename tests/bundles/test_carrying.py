@@ -7,6 +7,7 @@ import sys
 import tracemalloc
 
 import pytest
+from nacl.signing import VerifyKey
 
 from logferry import AsyncNode, InputError, UsageError, verify
 from logferry.formats.lipmaa import lower_pool
@@ -88,7 +89,14 @@ def test_the_bytes_are_as_documented(node, tmp_path):
     edge.bundle(tmp_path / "b")
     listed = frame(3, NAME + entries[0].author + b"\x01\x02")
     body = frame(6, NAME + entries[0].encoded) + b"".join(map(entry_frames, entries, [b"one", b"two"]))
-    assert (tmp_path / "b").read_bytes() == START + listed + body + listed + END
+    written = (tmp_path / "b").read_bytes()
+    receipt = written[len(START + listed + body) : -len(listed + END)].replace(b"\xf5LFB\x00", b"\xf5LFB")[
+        14:
+    ]
+    assert written == START + listed + body + frame(128, receipt) + listed + END
+    signed = VerifyKey(bytes.fromhex(edge.id)).verify(b"logferry receipt 1\n" + receipt[96:], receipt[32:96])
+    line = NAME + entries[0].author + entries[1].hash[:32] + bytes([2, 2, 2, 0, 0])
+    assert receipt[:32].hex() == edge.id and signed.endswith(bytes([1, 1, 0, 1]) + line)
 
 
 def test_a_partial_replica_bundles_what_it_holds(node, tmp_path):

@@ -92,7 +92,11 @@ def import_with_receipts(
     found, taken = list(collector.receipts()), []
     for receipt in (receipt for receipt in found if receipt.writer != home.key.public):
         with home.writing() as store:
-            if receipts.record(store, receipt):
+            if store.access.is_blocked(home.key.public, receipt.writer):
+                logger.warning(
+                    "the receipt of %s is passed over: that key is blocked", receipt.writer.hex()[:12]
+                )
+            elif receipts.record(store, receipt):
                 taken.append(receipt.writer.hex())
     make_room(home)
     with home.reading() as store:

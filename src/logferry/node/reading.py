@@ -74,6 +74,10 @@ def _arriving(home: Home, scope: Scope | bytes, span: range, arrival: int) -> It
                 }
                 messages = reading.among(store, scope, names, [row for row in rows if row.seq in span])
             wanted = [row for row in rows if row.seq in span and row.log in logs]
+            if dropped := sum(row.presence == Presence.DROPPED for row in wanted):
+                logger.warning(
+                    "%d new records were dropped after delivery, before they could be read", dropped
+                )
             yield [record for row in wanted for record in _records(logs[row.log], [row])] + messages
             if rows:
                 arrival = rows[-1].arrival

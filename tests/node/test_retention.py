@@ -1,0 +1,289 @@
+"""Receipts and retention, between real nodes."""
+
+import random
+import shutil
+
+import pytest
+
+from logferry import SyncError, UsageError
+from logferry.lake.bundles import frames
+
+from support.carrying import END, START, frame, held
+from support.commands import Cli, eventually
+
+LIMIT = 1_000_000
+
+
+@pytest.fixture
+def hub(nodes):
+    hub = nodes("hub", listen="127.0.0.1:0")
+    hub.follow("readings")
+    return hub
+
+
+@pytest.fixture
+def edge(nodes, hub):
+    return nodes("edge", join=hub.ticket)
+
+
+@pytest.fixture
+def stick(tmp_path):
+    return tmp_path / "stick"
+
+
+@pytest.fixture(params=["link", "bundles"])
+def deliver(request, stick):
+    def by_bundles(edge, hub):
+        edge.bundle(stick, peer=hub.id)
+        assert not hub.import_file(stick).problems
+        hub.bundle(stick, receipt_only=True)
+        assert edge.import_file(stick).receipts == (hub.id,)
+
+    return by_bundles if request.param == "bundles" else lambda edge, hub: edge.sync(hub.ticket)
+
+
+def write(node, count):
+    node.log("readings").extend(b"%d" % n for n in range(count))
+
+
+def on_disk(node):
+    return sum(path.stat().st_size for path in node._home.path.rglob("*") if path.is_file())
+
+
+def lake_rows(lake):
+    from pyarrow import parquet
+
+    return [row for path in lake.rglob("*.parquet") for row in parquet.ParquetFile(path).read().to_pylist()]
+
+
+def test_a_small_device_and_a_small_hub_deliver_everything_to_the_lake(edge, hub, deliver, tmp_path):
+    dice, written = random.Random(0), []
+    edge.retain(hub=hub.id, max_size=LIMIT)
+    hub.retain(lake=tmp_path / "lake", max_size=LIMIT)
+    for _ in range(5):
+        written += (batch := [dice.randbytes(size) for size in (300_000, *[70_000] * 10)])
+        edge.log("readings").extend(batch)
+        deliver(edge, hub)
+        hub.export(tmp_path / "lake")
+        for each in (edge, hub):
+            kept = list(held(each, "readings"))
+            assert kept == list(range(kept[0], len(written) + 1)) and len(kept) >= 5
+            assert each.status()["retention"]["size"] <= LIMIT
+    rows = sorted(lake_rows(tmp_path / "lake"), key=lambda row: row["seq"])
+    files = {path.read_bytes() for path in (tmp_path / "lake").rglob("*") if path.stat().st_size == 300_000}
+    assert len(rows) == len(written)
+    assert all(row["payload"] == data or data in files for row, data in zip(rows, written, strict=True))
+    assert edge.status()["undelivered"] == 0
+    for each in (edge, hub):
+        each.close()
+        assert on_disk(each) < 1.05 * LIMIT
+
+
+def test_nothing_unacknowledged_is_dropped_and_that_is_said(nodes, edge, hub, deliver, caplog):
+    other = nodes("other", join=hub.ticket, listen="127.0.0.1:0")
+    other.follow("readings")
+    edge.retain(hub="ab" * 32, max_size=1)
+    write(edge, 5)
+    deliver(edge, other)
+    assert len(held(edge)) == 5
+    assert caplog.text.count("over its limit of 1 bytes") == 1
+
+
+def test_an_entry_without_its_payload_releases_nothing(edge, hub, stick):
+    hub.follow("readings", max_payload=1)
+    edge.retain(hub=hub.id)
+    edge.log("readings").extend([b"1", b"large", b"3"])
+    for forgets in (False, True):
+        if forgets:
+            hub.forget("readings", first=2, last=2)
+        for _ in range(2):
+            edge.sync()
+        hub.bundle(stick, receipt_only=True)
+        assert edge.import_file(stick).receipts
+        assert (list(held(edge)), edge.status()["undelivered"]) == ([2, 3], 2)
+
+
+def test_a_payload_forgotten_before_delivery_holds_up_no_others(edge, hub, deliver):
+    edge.retain(hub=hub.id)
+    write(edge, 6)
+    edge.forget("readings", first=2, last=2)
+    edge.forget("readings", first=4, last=5)
+    deliver(edge, hub)
+    assert (list(held(hub)), held(edge), edge.status()["undelivered"]) == ([1, 3, 6], {}, 0)
+
+
+def test_dropping_costs_no_sync_and_only_fetch_undoes_it(edge, hub, stick, caplog):
+    edge.log("readings").extend([b"a", bytes(300_000), b"c", b"d"])
+    edge.checkpoint()
+    edge.sync()
+    before = edge.sync()
+    assert edge.retain(hub=hub.id) == 4
+    after = edge.sync()
+    assert (after.lacking, after.undelivered) == (0, ()) and after.bytes_in < before.bytes_in + 200
+    hub.bundle(stick)
+    assert not edge.import_file(stick).gaps
+    assert [record.topic for record in edge.read()] == ["checkpoints"]
+    assert "4 of the records in this range were dropped" in caplog.text
+    edge.retain()
+    edge.fetch("readings", author=edge.id, first=2, last=3)
+    assert held(edge, "readings") == {2: bytes(300_000), 3: b"c"}
+    edge.fetch("readings", author=edge.id, first=4)
+    assert edge.retain(hub=hub.id) == 3 and len(held(hub, "readings")) == 4
+
+
+def test_no_third_peer_or_second_lake_takes_dropped_payloads_for_delivered(
+    nodes, edge, hub, tmp_path, caplog
+):
+    write(edge, 3)
+    edge.sync()
+    hub.export(tmp_path / "other")
+    assert hub.retain(lake=tmp_path / "lake") == 0
+    hub.export(tmp_path / "lake")
+    assert held(hub) == {}
+    hub.export(tmp_path / "second")
+    assert {row["presence"] for row in lake_rows(tmp_path / "second")} == {"absent"}
+    assert "does not get 3 payloads" in caplog.text
+    third = nodes("third", join=hub.ticket)
+    third.follow("readings")
+    assert (third.sync().received, third.sync().lacking) == (3, 0)
+    assert third.status()["logs"][0]["absent_payloads"] == 3
+    third.bundle(tmp_path / "stick")
+    edge.import_file(tmp_path / "stick")
+    assert edge.retain(hub=third.id) == 0
+
+
+def test_two_nodes_that_name_each_other_keep_a_copy(edge, hub, deliver, stick):
+    edge.retain(hub=hub.id)
+    hub.retain(hub=edge.id)
+    write(edge, 3)
+    for _ in range(2):
+        deliver(edge, hub)
+    assert (hub.retain(hub=edge.id), len(held(hub)), held(edge)) == (0, 3, {})
+
+
+def test_a_live_link_makes_room_and_signs_checkpoints_unaided(nodes, hub):
+    edge = nodes("edge", join=hub.ticket, checkpoint_every=0.1)
+    edge.retain(hub=hub.id)
+    edge.connect(hub.ticket)
+    write(edge, 3)
+    eventually(lambda: not held(edge, "readings") and len(held(hub, "checkpoints")) >= 2)
+    assert len(held(hub, "readings")) == 3
+
+
+def test_an_old_receipt_does_not_overrule_a_hub_that_was_restored(nodes, tmp_path, stick, caplog):
+    edge, hub = nodes("edge"), nodes("hub")
+    hub.close()
+    shutil.copytree(tmp_path / "hub", tmp_path / "backup")
+    hub, restored = nodes("hub"), nodes("backup")
+    write(edge, 3)
+    edge.bundle(stick)
+    hub.import_file(stick)
+    hub.bundle(tmp_path / "old", receipt_only=True)
+    restored.bundle(tmp_path / "new", receipt_only=True)
+    for name, undelivered in (("old", 0), ("new", 3), ("old", 3)):
+        edge.import_file(tmp_path / name)
+        assert edge.status()["undelivered"] == undelivered
+    assert "is passed over" in caplog.text and edge.retain(hub=hub.id) == 0
+
+
+@pytest.mark.parametrize("theirs", [2, 3, 5])
+def test_a_receipt_for_another_branch_releases_nothing(nodes, tmp_path, stick, theirs):
+    nodes("edge").close()
+    shutil.copytree(tmp_path / "edge", tmp_path / "clone")
+    edge, clone, hub = nodes("edge"), nodes("clone"), nodes("hub")
+    clone.log("readings").extend([b"other"] * theirs)
+    write(edge, 3)
+    clone.bundle(stick)
+    hub.import_file(stick)
+    hub.bundle(stick, receipt_only=True)
+    assert edge.import_file(stick).receipts
+    write(edge, 3)
+    assert (edge.retain(hub=hub.id), edge.status()["undelivered"]) == (0, 6)
+
+
+def test_an_altered_receipt_is_not_believed(nodes, stick):
+    edge, hub = nodes("edge"), nodes("hub")
+    write(edge, 3)
+    edge.bundle(stick)
+    with stick.open("rb") as file:
+        [own] = [each.body for each in frames.read(file) if each.kind == 128]
+    stick.write_bytes(START + frame(128, bytes.fromhex(hub.id) + own[32:]) + END)
+    assert "its signature is wrong" in edge.import_file(stick).problems[0]
+    assert edge.retain(hub=hub.id) == 0
+
+
+def test_a_blocked_key_acknowledges_nothing(nodes, stick):
+    edge, thief = nodes("edge"), nodes("thief")
+    write(edge, 3)
+    edge.bundle(stick)
+    thief.import_file(stick)
+    thief.bundle(stick, receipt_only=True)
+    edge.block(thief.id)
+    assert (edge.import_file(stick).receipts, edge.retain(hub=thief.id)) == ((), 0)
+
+
+def test_a_receipt_in_parts_counts_only_whole(nodes, stick, monkeypatch):
+    monkeypatch.setattr("logferry.lake.bundles.receipts._LINES_PER_PART", 1)
+    edge, hub = nodes("edge"), nodes("hub")
+    write(edge, 1)
+    edge.checkpoint()
+    edge.bundle(stick, topics="readings")
+    assert hub.import_file(stick).stored == 2
+    hub.bundle(stick, receipt_only=True)
+    with stick.open("rb") as file:
+        first, second = [frame(128, each.body) for each in frames.read(file) if each.kind == 128]
+    for parts, undelivered in ((first + first, 2), (second + first, 0)):
+        stick.write_bytes(START + parts + END)
+        assert bool(edge.import_file(stick).problems) == bool(undelivered)
+        assert edge.status()["undelivered"] == undelivered
+
+
+def test_recovery_from_a_bundle_needs_all_that_its_receipt_shows(nodes, edge, hub, stick, tmp_path):
+    write(edge, 3)
+    edge.checkpoint()
+    edge.sync()
+    eventually(lambda: hub.status()["peers"])
+    edge.bundle(stick)
+    hub.import_file(stick)
+    spare = nodes("spare", key=tmp_path / "edge" / "key", join=hub.ticket)
+    for options, cause in (
+        ({"peer": edge.id}, "shows 1 entries"),
+        ({"topics": "checkpoints"}, "without --topic"),
+    ):
+        hub.bundle(stick, **options)
+        with pytest.raises(SyncError, match=cause):
+            spare.recover(bundle=stick)
+    hub.bundle(stick)
+    hub.close()
+    assert spare.recover(bundle=stick).received == 3
+    assert (spare.log("readings").append(b"next"), spare.checkpoint().seq) == (4, 2)
+
+
+def test_checkpoints_are_recovered_by_link_and_wait_for_that(nodes, edge, hub, tmp_path, caplog):
+    write(edge, 1)
+    assert [edge.checkpoint().logs for _ in range(2)] == [1, 1]
+    edge.sync()
+    edge.close()
+    spare = nodes("spare", key=tmp_path / "edge" / "key", join=hub.ticket, checkpoint_every=0.1)
+    spare._upkeep.start()
+    eventually(lambda: "a checkpoint is due" in caplog.text)
+    spare.recover()
+    eventually(lambda: 3 in held(spare, "checkpoints"))
+    assert spare.sync().forks == ()
+
+
+def test_rules_that_could_never_be_right_are_refused(edge):
+    for options in ({"max_size": 5}, {"hub": edge.id}, {"hub": "hub"}, {"hub": "ab" * 32, "max_size": -1}):
+        with pytest.raises(UsageError):
+            edge.retain(**options)
+    assert edge.status()["retention"] is None
+
+
+def test_the_commands(edge, hub, stick):
+    cli = Cli(edge._home.path)
+    write(edge, 2)
+    assert cli.json("checkpoint")["logs"] == 1
+    edge.sync()
+    assert "such as 500kB" in cli("retain", "--hub", hub.id, "--max-size", "1,5 GB", expect=2).stderr
+    assert cli.json("retain", "--hub", hub.id, "--max-size", "1.5 KiB") == {"dropped": 2}
+    assert "OVER its limit of 1,536" in cli("status").stdout
