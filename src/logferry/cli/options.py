@@ -29,5 +29,9 @@ SsbCapOption = Annotated[
     str | None,
     typer.Option("--ssb-cap", metavar="BASE64", help="The SSB network's key. [default: the main network]"),
 ]
+RosterOption = Annotated[
+    Path | None,
+    typer.Option("--roster", metavar="FILE", help="A CSV file of devices: key, name, from, until."),
+]
 FromOption = Annotated[int, typer.Option("--from", min=1, metavar="N", help="The first sequence number.")]
 ToOption = Annotated[int | None, typer.Option("--to", min=1, metavar="N", help="The last sequence number.")]

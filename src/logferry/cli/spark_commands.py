@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from logferry.cli import output, spark_report
-from logferry.cli.options import JsonOption, UnusedHomeOption
+from logferry.cli.options import JsonOption, RosterOption, UnusedHomeOption
 from logferry.errors import UsageError
 
 if TYPE_CHECKING:
@@ -49,10 +49,6 @@ AuditTrustOption = Annotated[
     typer.Option(
         "--trust", metavar="KEY", help="Heed only this hub's blocks and lake-wide erasures. Repeatable."
     ),
-]
-RosterOption = Annotated[
-    Path | None,
-    typer.Option("--roster", metavar="FILE", help="A CSV file of devices: key, name, from, until."),
 ]
 
 

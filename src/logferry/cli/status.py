@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption
+from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption, RosterOption
 from logferry.cli.output import plural, print_json, print_table, printable
 from logferry.node.node import Node
 
 _MAX_ROWS = 200
 
 
-def status(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+def status(roster: RosterOption = None, home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
     """Show logs, forks, and how far each peer is behind."""
     with Node(home, create=False) as node:
-        state = node.status()
+        state = node.status(roster=roster)
     if as_json:
         print_json(state)
         return
@@ -24,7 +24,8 @@ def status(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None
     if state["retention"]:
         print(printable(_retention(state["retention"])))
     for fork in state["forks"]:
-        print(f"FORK: {_topic(fork)} by {fork['author']} is withheld from entry {fork['seq']} on")
+        name = f" ({printable(fork['name'])})" if fork["name"] else ""
+        print(f"FORK: {_topic(fork)} by {fork['author']}{name} is withheld from entry {fork['seq']} on")
     _section(
         ("FOLLOWS", "AUTHOR", "TAIL", "MAX PAYLOAD"),
         [(_followed(f), f["author"] or "*", f["tail"], f["max_payload"]) for f in state["follows"]],
@@ -32,10 +33,12 @@ def status(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None
     _section(
         ("TOPIC", "AUTHOR", "ENTRIES", "NOTE"),
         [(_topic(log), log["author"], log["entries"], _note(log, state)) for log in state["logs"]],
+        [log["name"] for log in state["logs"]],
     )
     _section(
         ("PEER", "LAST SEEN", "BEHIND", "AHEAD"),
         [(peer["id"], peer["last_seen"], peer["behind"], peer["ahead"]) for peer in state["peers"]],
+        [peer["name"] for peer in state["peers"]],
     )
 
 
@@ -54,7 +57,11 @@ def peers(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
         print("no peers are known; `serve` finds them")
 
 
-def _section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def _section(
+    header: Sequence[str], rows: Sequence[Sequence[object]], names: Sequence[str | None] = ()
+) -> None:
+    if any(names):
+        header, rows = ("NAME", *header), [(name, *row) for name, row in zip(names, rows, strict=True)]
     if rows:
         print()
         print_table(header, rows[:_MAX_ROWS])

@@ -253,8 +253,8 @@ class AsyncNode:
     async def access(self) -> dict[str, Any]:
         return await asyncio.to_thread(self._node.access)
 
-    async def status(self) -> dict[str, Any]:
-        return await asyncio.to_thread(self._node.status)
+    async def status(self, *, roster: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+        return await asyncio.to_thread(self._node.status, roster=roster)
 
     async def peers(self) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self._node.peers)

@@ -22,6 +22,7 @@ from logferry.node.documents import Document
 from logferry.node.home import Home
 from logferry.node.log import Log
 from logferry.node.members import read_peers
+from logferry.node.naming import with_names
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult, wait_for
 from logferry.node.retention import make_room, retain
@@ -351,10 +352,10 @@ class Node:
 
         return access.describe(self._home)
 
-    def status(self) -> dict[str, Any]:
-        """Logs, forks, follows and peers, as `logferry status --json` prints them."""
+    def status(self, *, roster: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+        """Logs, forks, follows and peers, as `logferry status --json` prints them, with a `roster`'s names."""
         with self._home.reading() as store:
-            return read_status(store, self._home.key.public)
+            return with_names(read_status(store, self._home.key.public), store, roster)
 
     def peers(self) -> list[dict[str, Any]]:
         """The peers that this home knows, as `logferry peers --json` lists them. All are down unless it is served."""
