@@ -16,6 +16,7 @@ NOTES = 2  # the bymux stream of the link's own messages
 _MAX_REMARKS = 100
 
 Compression = Literal["auto", "on", "off"]
+Verify = Literal["all", "chain"]
 
 
 class Fetch(NamedTuple):
@@ -31,6 +32,7 @@ class LinkOptions(NamedTuple):
     compression: Compression = "auto"
     fetch: Fetch | None = None
     reconciles: bool = True  # otherwise both sides list every shared log
+    verify: Verify = "all"
     is_quiet: bool = False  # its bytes are paid for, so both sides ping rarely
     recovers: bool = (
         False  # with `fetch`: also take every schema that the peer has, as ours may be among them

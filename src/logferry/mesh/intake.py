@@ -7,12 +7,14 @@ from functools import partial
 from typing import NamedTuple
 
 from logferry.errors import Violation
+from logferry.formats import statements
 from logferry.formats.bamboo import Entry
 from logferry.formats.forks import ForkProof
 from logferry.formats.topics import LogName
 from logferry.mesh.context import Context
 from logferry.protocols.bamboo import Reason, Request, events
 from logferry.replica import Arrival, Batch, Checked, Outcome, Piece, Verdict, check, ingest
+from logferry.replica.batch import check_chain
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
 
@@ -176,7 +178,11 @@ class Intake:
         if chunk:
             self._checking.append(chunk)
             batch = self._batch(chunk.download.name, chunk.arrivals)
-            self._link.jobs.compute(partial(check, batch), partial(self._commit_in_order, chunk))
+            # Statements are acted on at once, so they are never provisional.
+            by_chain = self._link.options.verify == "chain" and batch.name.topic != statements.TOPIC
+            self._link.jobs.compute(
+                partial(check_chain if by_chain else check, batch), partial(self._commit_in_order, chunk)
+            )
 
     def _commit_in_order(self, chunk: _Chunk, checked: Checked) -> None:
         chunk.checked = checked

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from logferry.formats import bamboo
 from logferry.formats.bamboo import LogKey
 from logferry.formats.forks import ForkProof
 from logferry.protocols.bamboo import Held, Interest, Range
@@ -100,7 +101,7 @@ def _page(store: Store, query: PageQuery, room: int) -> tuple[Page, int]:
 
 
 def _unbroken(store: Store, log: Log, runs: list[tuple[int, int]], room: int) -> Iterator[Stored]:
-    """The entries of `runs`, up to the first that is missing or withheld."""
+    """The entries of `runs`, up to the first that is missing, withheld, or provisional and wrongly signed."""
     for first, last in runs:
         while first <= last:
             rows = store.entries.page(log.id, first, log.served(last), room)
@@ -108,6 +109,8 @@ def _unbroken(store: Store, log: Log, runs: list[tuple[int, int]], room: int) ->
                 return
             for stored in rows:
                 if stored.seq != first:
+                    return
+                if log.unchecked and first >= log.unchecked and not bamboo.decode(stored.encoded).is_signed():
                     return
                 yield stored
                 first += 1

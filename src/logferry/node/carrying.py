@@ -23,6 +23,7 @@ from logferry.lake.bundles.unpacking import unpack
 from logferry.node.documents import check_schema_id
 from logferry.node.results import Progress
 from logferry.node.retention import make_room
+from logferry.replica.provisional import check_pages
 from logferry.store.logs import MAX_SEQ
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ def bundle(
             for name in ([topics] if isinstance(topics, str) else topics)
         ]
     key = None if peer is None else parse_public_key(peer)
+    list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
         return write_bundle(store, home.key, Path(path).expanduser(), topics, key, progress, receipt_only)
 
@@ -111,6 +113,7 @@ def prove(
 ) -> Proof:
     if not 1 <= seq <= MAX_SEQ:
         raise UsageError(f"there is no entry {seq}: numbers start at 1, and stay below 2**63")
+    list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
         return proofs.write_proof(store, Path(path).expanduser(), home.key.public, scope, generation, seq)
 

@@ -23,6 +23,7 @@ class Config:
     listen: Address = Address()  # noqa: RUF009 (immutable)
     advertise: Address | None = None
     compression: Compression = "auto"
+    verify: Literal["all", "chain"] = "all"  # which signatures a link checks before it stores
     leaf: bool = False  # on a paid link: no gossip, one of `peers` at a time, and rare pings
     gossip: bool = True
     checkpoint_every: int = 6 * 3600  # seconds, while the node stays up; 0 for never
@@ -49,6 +50,7 @@ class Config:
             "peers": [peer.encode() for peer in self.peers],
             "listen": str(self.listen),
             "compression": self.compression,
+            "verify": self.verify,
             "leaf": self.leaf,
             "gossip": self.gossip,
             "checkpoint_every": self.checkpoint_every,
@@ -69,6 +71,12 @@ def check_interval(seconds: float) -> float:
     return seconds
 
 
+def _verify(text: str) -> str:
+    if text.lower() not in ("all", "chain"):
+        raise ValueError(f"{text!r} is neither all nor chain")
+    return text.lower()
+
+
 def _secret(text: str) -> bytes:
     if len(secret := bytes.fromhex(text)) != 32:
         raise ValueError("it must be 64 hex digits")
@@ -81,6 +89,7 @@ _SETTINGS: dict[str, tuple[type, Callable[[Any], object]]] = {
     "listen": (str, Address.parse),
     "advertise": (str, Address.parse),
     "compression": (str, check_compression),
+    "verify": (str, _verify),
     "leaf": (bool, bool),
     "gossip": (bool, bool),
     "checkpoint_every": (int, check_interval),

@@ -434,7 +434,9 @@ class Node:
             if self._background is None:
                 config = self._home.config
                 options = LinkOptions(
-                    compression=self._compression or config.compression, is_quiet=config.leaf
+                    compression=self._compression or config.compression,
+                    verify=config.verify,
+                    is_quiet=config.leaf,
                 )
                 self._background = Background(self._home, options)
             return self._background

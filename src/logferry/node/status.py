@@ -60,7 +60,11 @@ def _foreign_name(log: ForeignLog) -> dict[str, Any]:
 
 def _foreign_log(log: ForeignLog) -> dict[str, Any]:
     heights = dict.fromkeys(("entries", "height", "latest"), log.served)
-    return _foreign_name(log) | heights | {"absent_payloads": 0, "dropped_through": 0, "ended": False}
+    return (
+        _foreign_name(log)
+        | heights
+        | {"absent_payloads": 0, "dropped_through": 0, "provisional": 0, "ended": False}
+    )
 
 
 def _log(store: Store, log: Log) -> dict[str, Any]:
@@ -72,6 +76,7 @@ def _log(store: Store, log: Log) -> dict[str, Any]:
         "latest": top,
         "absent_payloads": store.entries.count_absent(log.id, last=top) if log.complete < top else 0,
         "dropped_through": log.dropped,
+        "provisional": top - log.checked(top),
         "ended": log.ended,
     }
 

@@ -1,12 +1,14 @@
-"""What a node that stays up does by itself: it signs checkpoints, and drops payloads that are safe elsewhere."""
+"""What a node that stays up does by itself: it signs checkpoints, checks provisional entries, and makes room."""
 
 import logging
 import threading
+import time
 
 from logferry.errors import LogferryError
 from logferry.node.checkpoints import checkpoint_if_due
 from logferry.node.home import Home
 from logferry.node.retention import make_room
+from logferry.replica.provisional import check_pages
 
 _LOOK_SECONDS = 2.0
 
@@ -37,6 +39,16 @@ class Upkeep:
             make_room(self._home)
             if self._every:
                 self._checkpoint()
+            self._check_provisional()
+
+    def _check_provisional(self) -> None:
+        until = time.monotonic() + _LOOK_SECONDS  # half of one core at most, so that links come first
+        try:
+            for _ in check_pages(self._home.reading, self._home.writing):
+                if self._stop.is_set() or time.monotonic() > until:
+                    return
+        except LogferryError as error:
+            logger.warning("provisional entries could not be checked: %s", error)
 
     def _checkpoint(self) -> None:
         try:

@@ -23,9 +23,15 @@ class Acknowledgement(NamedTuple):
 
 
 def missed_spans(store: Store, log: Log, limit: int = MAX_MISSED) -> Spans:
-    """The last span that the limit allows takes in all the rest."""
-    spans: list[tuple[int, int]] = []
+    """The last span that the limit allows takes in all the rest. Provisional entries count as missed."""
     height = log.served(log.height)
+    if (checked := log.checked(height)) < height:
+        return (*_missed_through(store, log, checked, limit - 1), (checked + 1, height))
+    return _missed_through(store, log, height, limit)
+
+
+def _missed_through(store: Store, log: Log, height: int, limit: int) -> Spans:
+    spans: list[tuple[int, int]] = []
     first: int | None = log.received + 1
     while first is not None and first <= height:
         came = store.retention.first(log.id, first, height, *_CAME) if len(spans) + 1 < limit else None

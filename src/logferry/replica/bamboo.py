@@ -5,7 +5,7 @@ from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.lipmaa import lipmaa
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
-from logferry.replica.batch import Arrival, Batch, Checked, Outcome, Piece, Verdict
+from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict
 from logferry.replica.parts import add_piece
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES, Presence
@@ -29,7 +29,7 @@ def store_batch(store: Store, owner: bytes, checked: Checked, now: float) -> lis
         return [Outcome(Verdict.REFUSED, "its log is not followed")] * len(batch.arrivals)
 
     lowest = min((min(arrival.entry.seq, MAX_SEQ) for arrival in batch.arrivals), default=MAX_SEQ)
-    intake = _Intake(store, log or Log(0, name), batch, round(now * 1e6), lowest)
+    intake = _Intake(store, log or Log(0, name), checked, round(now * 1e6), lowest)
     if batch.proof is not None:
         intake.keep_proof(batch.proof)
     outcomes = [
@@ -64,7 +64,8 @@ def settle(store: Store, log: Log) -> None:
 class _Intake:
     """One batch on its way into one log. New rows are gathered, and written together."""
 
-    def __init__(self, store: Store, log: Log, batch: Batch, now_us: int, lowest: int) -> None:
+    def __init__(self, store: Store, log: Log, checked: Checked, now_us: int, lowest: int) -> None:
+        batch, _, self._is_provisional = checked
         self._store = store
         self._log = log  # its id is 0 until something of it is kept
         self._source = batch.source
@@ -79,7 +80,11 @@ class _Intake:
         entry, payload = arrival
         if type(payload) is bytes and self._simply_follows(entry):
             self._add(entry, payload)
+            if self._is_provisional and self._log.unchecked is None:
+                self._log.unchecked = entry.seq
             return _STORED
+        if self._is_provisional and not entry.is_signed():  # so provisional entries only ever lengthen a log
+            return Outcome(Verdict.INVALID, "its signature is wrong")
         held = self._entry(entry.seq)
         if objection := self._objection(entry, held):
             return objection
@@ -120,6 +125,8 @@ class _Intake:
         if entry.seq > MAX_SEQ or entry.size > MAX_PAYLOAD_BYTES:
             return Outcome(Verdict.REFUSED, "its sequence number or its payload's size is beyond the limit")
         if held != entry and (rival := self._rival(entry, held)) and (proof := find_fork(entry, rival)):
+            if log.unchecked is not None and not proof.is_signed():
+                return Outcome(Verdict.REFUSED, "it contradicts a provisional entry whose signature is wrong")
             self.keep_proof(proof)
             return Outcome(Verdict.FORK, f"its author signed two histories, from entry {log.fork} or earlier")
         if log.fork is not None and entry.seq >= log.fork:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 from logferry.formats.bamboo import Entry
@@ -53,6 +54,7 @@ class Checked(NamedTuple):
 
     batch: Batch
     flaws: Mapping[int, str]  # by the arrival's index
+    is_provisional: bool = False  # only the last signature was checked, which vouches for the bytes of all
 
 
 def check(batch: Batch) -> Checked:
@@ -73,3 +75,15 @@ def check(batch: Batch) -> Checked:
             proof=proof if proof and proof.first.log == key and proof.is_signed() else None
         )
     return Checked(batch, flaws)
+
+
+def check_chain(batch: Batch) -> Checked:
+    """Of whole entries in a row, check every link and payload hash, and the last signature. Else as `check`."""
+    arrivals, key = batch.arrivals, batch.name.key
+    is_chain = (
+        len(arrivals) > 1
+        and batch.proof is None
+        and all(later.backlink == entry.hash for (entry, _), (later, _) in pairwise(arrivals))
+        and all(type(data) is bytes and entry.matches(data) and entry.log == key for entry, data in arrivals)
+    )
+    return Checked(batch, {}, True) if is_chain and arrivals[-1].entry.is_signed() else check(batch)

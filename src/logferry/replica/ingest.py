@@ -32,10 +32,11 @@ def ingest(
 
 
 def _store_pinned(store: Store, owner: bytes, checked: Checked, now: float) -> list[Outcome]:
-    (batch, flaws), kept = checked, blocking.pinned_history(store, checked)
+    (batch, flaws, is_provisional), kept = checked, blocking.pinned_history(store, checked)
     history = Checked(
         batch._replace(arrivals=[batch.arrivals[index] for index in kept], proof=None),
         {place: flaws[index] for place, index in enumerate(kept) if index in flaws},
+        is_provisional,
     )
     outcomes = dict(zip(kept, bamboo.store_batch(store, owner, history, now), strict=True))
     return [outcomes.get(index, blocking.BLOCKED) for index in range(len(batch.arrivals))]

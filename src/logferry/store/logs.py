@@ -30,6 +30,8 @@ _STATE = (
     "changed",
     "unseen",
     "dropped",
+    "unchecked",
+    "missigned",
 )
 _SELECT = f"SELECT id, author, topic, generation, {', '.join(_STATE)} FROM logs WHERE format = 'bamboo'"
 
@@ -59,11 +61,17 @@ class Log:
     changed: int = 0  # the arrival number of the last change
     unseen: int | None = None  # the first entry whose payload was forgotten before it had come
     dropped: int = 0  # no payload is left of 1..dropped, since room was made
+    unchecked: int | None = None  # from here on, entries are provisional: not every signature is checked
+    missigned: bool = False  # entry `unchecked` has turned out to have a wrong signature
 
     @property
     def received(self) -> int:
-        """Every payload up to here has been held whole."""
-        return self.complete if self.unseen is None else min(self.complete, self.unseen - 1)
+        """Every payload up to here has been held whole, under a signature that was checked."""
+        return self.checked(self.complete if self.unseen is None else min(self.complete, self.unseen - 1))
+
+    def checked(self, seq: int) -> int:
+        """`seq`, or less where entries are provisional."""
+        return seq if self.unchecked is None else min(seq, self.unchecked - 1)
 
     def served(self, seq: int) -> int:
         """`seq`, or less where a fork withholds it."""
@@ -93,6 +101,10 @@ class Logs:
 
     def by_id(self, log: int) -> Log:
         return next(self._where("id = ?", log))
+
+    def next_unchecked(self) -> Log | None:
+        query = "SELECT id FROM logs INDEXED BY unchecked_logs WHERE unchecked IS NOT NULL AND NOT missigned"
+        return next((self.by_id(log) for (log,) in self._db.execute(f"{query} LIMIT 1").fetchall()), None)
 
     def name_of(self, log: int) -> AnyName:
         """Of a log in any format."""
@@ -125,7 +137,8 @@ class Logs:
             )
         is_accompanied = scope.author is None and scope.topic not in (None, STATEMENTS)
         select = f"""SELECT author, log_id, {SERVED.format("height")}, coalesce(fork, 0), head,
-            complete >= {SERVED.format("top")} AND unseen IS NULL, {_SAID if is_accompanied else "''"}"""
+            complete >= {SERVED.format("top")} AND coalesce(unseen, unchecked) IS NULL,
+            {_SAID if is_accompanied else "''"}"""
         query = f"{select} FROM {source} WHERE format = 'bamboo' AND {condition} {rest}"
         if is_accompanied and changed_after:
             query += f""" UNION ALL {select} FROM logs INDEXED BY logs_by_topic

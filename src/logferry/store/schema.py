@@ -26,8 +26,11 @@ TABLES = [
         changed INTEGER NOT NULL DEFAULT 0,
         unseen INTEGER,
         dropped INTEGER NOT NULL DEFAULT 0,
+        unchecked INTEGER,
+        missigned INTEGER NOT NULL DEFAULT 0,
         UNIQUE (author, log_id, format)
     )""",
+    "CREATE INDEX unchecked_logs ON logs (id) WHERE unchecked IS NOT NULL AND NOT missigned",
     "CREATE INDEX logs_by_topic ON logs (topic, author, generation)",
     "CREATE INDEX logs_by_change ON logs (changed)",
     # A foreign log's id is unsigned, and stored with the same 64 bits. Its generation is 0.

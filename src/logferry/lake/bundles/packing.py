@@ -123,7 +123,9 @@ def _held_by(store: Store, peer: bytes) -> dict[int, int]:
 
 
 def _runs(store: Store, log: Log, first: int) -> Iterator[Listed]:
-    top = log.served(log.top)
+    top = log.served(log.checked(log.top))
+    if top < log.served(log.top):
+        logger.warning("%s: its entries from %d on are provisional, and are left out", log.name, top + 1)
     while first <= top and (first := store.entries.first_held(log.id, first) or top + 1) <= top:
         last = top if first >= log.tail_start else min(top, store.entries.run_end(log.id, first))
         yield Listed(log.name, first, last)

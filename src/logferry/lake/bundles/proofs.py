@@ -78,6 +78,10 @@ def _log_with(store: Store, owner: bytes, scope: Scope, generation: int | None, 
     log = next((log for log in reversed(logs) if store.entries.get(log.id, seq)), None)
     if log is None:
         raise InputError(f"this node does not hold entry {seq} of {scope}")
+    if log.checked(seq) < seq:
+        raise InputError(
+            f"entry {log.unchecked} of {log.name} is provisional, so entry {seq} cannot be proved"
+        )
     if log.served(seq) < seq:
         raise InputError(f"{log.name} has forked at entry {log.fork}, so entry {seq} is withheld")
     return log
