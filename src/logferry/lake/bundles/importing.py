@@ -81,8 +81,8 @@ def _batch_of(item: Cargo) -> tuple[LogName, ForkProof | None]:
 def _commit(group: _CheckedGroup, writing: Writing, owner: bytes, tally: Tally) -> None:
     with writing() as store:
         results = [ingest(store, owner, checked, time.time()) for _, checked in group]
-        blocked = blocked_among(store, owner, (batch.name.author for _, (batch, _) in group if batch.proof))
-    for (items, (batch, _)), outcomes in zip(group, results, strict=True):
+        blocked = blocked_among(store, owner, (batch.name.author for _, (batch, *_) in group if batch.proof))
+    for (items, (batch, *_)), outcomes in zip(group, results, strict=True):
         tally.mention(batch.name)
         if not batch.arrivals and batch.proof is None:
             tally.flaw(f"a fork proof against {batch.name} is forged")
