@@ -29,6 +29,7 @@ from logferry.protocols.gossip.gossiper import Gossiper
 from logferry.protocols.p2panda import codec
 from logferry.protocols.p2panda import messages as m
 from logferry.protocols.p2panda.stream import MessageReader
+from logferry.records.roster import read_roster
 
 from support.logs import key_of, numbered, signed_log
 from support.p2panda import Replica, line_of
@@ -313,6 +314,12 @@ _TABLES = [
 @target(lambda: _TABLES)
 def csv(data):
     _read_records(data, "input.csv")
+
+
+@target(lambda: [f"Fleet\nName;KEY;from;until\na;{'ab' * 32};31.1.2024;2024-02-01T10:00Z\n".encode()])
+def roster(data):
+    with suppress(InputError):
+        read_roster(saved(data, "roster.csv"))
 
 
 @target(lambda: [b'{"a": 1}\r\n\n[2, 1e400, "\\ud800"]\n', b'[\n {"a": {"b": null}},\n {"a": 2}\n]'])
