@@ -29,6 +29,7 @@ WIRE = {
     "82 1844 f6": m.Settled(None),
     "82 1845 626e6f": m.Failed("no"),
     "84 1846 01 02 81 4482181a00": m.Ranges((1, 2), [Terminal(0)]),
+    f"86 1848 5820{'ff' * 32} 01 02 03 81 5820{KEY.hex()}": m.Secret(b"\xff" * 32, 1, 2, 3, (KEY,)),
 }
 
 
@@ -72,6 +73,18 @@ def test_a_large_message_is_refused_before_it_has_come(start, limit):
     assert not list(m.MessageReader().receive(varu64.encode(limit) + start))
     with pytest.raises(Violation, match=f"the limit is {limit} "):
         list(m.MessageReader().receive(varu64.encode(limit + 1) + start))
+
+
+@pytest.mark.parametrize(("at", "value"), [(0, b"short"), (1, 2**63), (2, -1), (3, 2**40), (4, ["text"])])
+def test_an_impossible_secret_is_refused(at, value):
+    fields = [KEY, 1, 2, 3, [KEY]]
+    with pytest.raises(Violation, match="malformed message of type 72"):
+        read([72, *fields[:at], value, *fields[at + 1 :]])
+
+
+def test_the_most_barred_keys_fit_one_message():
+    largest = m.Secret(KEY, m.MAX_SERIAL, m.MAX_SERIAL, m.MAX_GRACE_SECONDS, (KEY,) * m.MAX_BARRED)
+    assert list(m.MessageReader().receive(m.encode(largest))) == [largest]
 
 
 def test_a_peers_text_cannot_steer_a_terminal():

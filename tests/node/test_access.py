@@ -1,13 +1,16 @@
 """Allowing and blocking, between nodes on real sockets."""
 
 import shutil
+import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from logferry import SyncError
 from logferry.errors import UsageError
 from logferry.formats import statements
+from logferry.node import rules
 
 from support.commands import eventually
 
@@ -82,7 +85,7 @@ def test_an_early_fork_does_not_reach_the_blocker_by_link_or_bundle(nodes, tmp_p
     assert (held(hub, device), hub.status()["forks"]) == ([b"1", b"2", b"3"], [])
 
 
-def test_blocking_twice_signs_one_statement_with_the_heads(nodes):
+def test_blocking_twice_signs_one_statement_with_the_heads(nodes, tmp_path):
     hub, device = nodes.serving("hub"), nodes("device")
     device.log("readings").extend([b"1", b"2"])
     device.sync(hub.ticket)
@@ -92,6 +95,8 @@ def test_blocking_twice_signs_one_statement_with_the_heads(nodes):
     assert [(head.topic, head.seq) for head in statement.heads] == [("readings", 2)]
     with pytest.raises(UsageError, match="own key"):
         hub.block(hub.id)
+    with pytest.raises(UsageError, match="no bundle"):
+        hub.bundle(tmp_path / "stick", peer=device.id)
 
 
 @pytest.mark.parametrize("is_other_branch", [False, True])
@@ -184,6 +189,28 @@ def test_a_blocked_keys_documents_and_feed_stop_at_the_pin(nodes):
     assert thief.document(own.id) is None
     with pytest.raises(SyncError, match="refused our key"):
         thief.sync(hub.ssb_address)
+
+
+def test_a_block_ends_an_open_ssb_link(nodes, caplog):
+    hub, thief = nodes("hub", ssb="127.0.0.1:0"), nodes("thief")
+    hub.follow(author=thief.ssb_id)
+    thief.publish({"type": "post", "text": "true"})
+    thief.connect(hub.ssb_address)
+    eventually(lambda: list(hub.read(author=thief.ssb_id)))
+    hub.block(thief.id)
+    eventually(lambda: "refused our key; trying again" in caplog.text)
+
+
+def test_an_open_link_ends_when_its_keys_period_does(nodes, tmp_path, caplog, monkeypatch):
+    hub = nodes.serving("hub")
+    device, roster = nodes("device", join=hub.ticket), tmp_path / "roster.csv"
+    roster.write_text(f"key,name,until\n{device.id},a,{datetime.now(UTC).date() + timedelta(2)}\n")
+    hub.allow(roster=roster)
+    device.log("readings").append(b"1")
+    device.connect(hub.ticket)
+    eventually(lambda: held(hub, device))
+    monkeypatch.setattr(rules, "time", SimpleNamespace(time_ns=lambda: time.time_ns() + 4 * 86400 * 10**9))
+    eventually(lambda: "at this time; trying again" in caplog.text)
 
 
 def test_only_listed_keys_link_and_only_in_their_period(nodes, tmp_path, caplog):

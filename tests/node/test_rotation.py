@@ -120,6 +120,23 @@ def test_a_key_that_reached_a_relay_only_after_the_rotation_is_not_trusted(nodes
     assert secret(relay) == secret(hub) != secret(fresh)
 
 
+def test_a_stolen_relay_can_neither_get_nor_set_the_secret_of_a_device_that_joined_both(nodes):
+    hub = nodes.serving("hub")
+    stolen = nodes.member("stolen", hub.ticket)
+    nodes("device", join=hub.ticket).close()
+    device, old = nodes("device", join=stolen.ticket), stolen.ticket
+    for ticket in (hub.ticket, old):
+        device.sync(ticket)
+    hub_ticket = hub.ticket
+    hub.block(stolen.id)
+    hub.rotate()
+    device.sync(hub_ticket)
+    stolen.rotate()
+    device.sync(old)
+    assert secret(device) == secret(hub) != secret(stolen)
+    assert device.access()["in_grace"] == [hub.id]
+
+
 @pytest.mark.parametrize("days", [-1, float("nan"), 1e9])
 def test_a_grace_must_be_a_period(nodes, days):
     with pytest.raises(UsageError, match="grace period"):

@@ -50,6 +50,9 @@ def bundle(
             for name in ([topics] if isinstance(topics, str) else topics)
         ]
     key = None if peer is None else parse_public_key(peer)
+    with home.reading() as store:
+        if key and store.access.is_blocked(home.key.public, key):
+            raise UsageError("this node blocks that peer, so it makes no bundle for it")
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
         return write_bundle(store, home.key, Path(path).expanduser(), topics, key, progress, receipt_only)
