@@ -1,7 +1,7 @@
 """A simulator that finds nothing must be shown able to. Each test breaks logferry in one way."""
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from logferry.cli.app import app
 from logferry.formats.bamboo import Entry

@@ -10,11 +10,10 @@ from decimal import Decimal
 import duckdb
 import pyarrow.parquet as pq
 import pytest
-import typer
+from click.testing import CliRunner
 from pyspark.errors import PySparkException
-from typer.testing import CliRunner
 
-from logferry.cli import spark_commands
+from logferry.cli.app import app
 from logferry.errors import InputError, LakeError, UsageError
 from logferry.lake import marker
 from logferry.spark import audit, read, sql
@@ -177,9 +176,6 @@ def test_a_session_keeps_its_settings_and_no_view_of_another_lake(spark, lake, t
 
 
 def run(*arguments):
-    app = typer.Typer()
-    app.command()(spark_commands.audit)
-    app.command()(spark_commands.sql)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 

@@ -1,40 +1,40 @@
 """Commands that say who may link, and whose entries stand."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption
+from logferry.cli.options import home_option, json_option
 from logferry.cli.output import plural, print_json, print_table, report
 from logferry.errors import UsageError
 from logferry.node.node import Node
 
-KeyArgument = Annotated[str, typer.Argument(metavar="KEY", help="A key in hex, or an SSB feed id.")]
+key_argument = click.argument("key", help="A key in hex, or an SSB feed id.")
 
 
-def allow(
-    keys: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY]...", help="Keys in hex, or SSB feed ids.")
-    ] = None,
-    roster: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Copy this roster's keys, in place of the last one's.")
-    ] = None,
-    everyone: Annotated[
-        bool, typer.Option("--everyone", help="Drop the list: any holder of a ticket may link again.")
-    ] = False,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.argument("keys", nargs=-1, metavar="[KEY]...", help="Keys in hex, or SSB feed ids.")
+@click.option(
+    "--roster", type=Path, metavar="FILE", help="Copy this roster's keys, in place of the last one's."
+)
+@click.option("--everyone", is_flag=True, help="Drop the list: any holder of a ticket may link again.")
+@home_option
+@json_option
+def allow(keys: tuple[str, ...], roster: Path | None, everyone: bool, home: Path, as_json: bool) -> None:
     """Let only listed keys link to this node."""
     with Node(home, create=False) as node:
-        node.allow(*keys or (), roster=roster, everyone=everyone)
+        node.allow(*keys, roster=roster, everyone=everyone)
         state = node.access()
     again = "; after editing the roster, run this again" if roster else ""
     report(as_json, state, _who_may_link(state) + again)
 
 
-def disallow(key: KeyArgument, home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+@click.command()
+@key_argument
+@home_option
+@json_option
+def disallow(key: str, home: Path, as_json: bool) -> None:
     """Take a key off the list. Its entries may still come through others."""
     with Node(home, create=False) as node:
         changed, state = node.disallow(key), node.access()
@@ -42,7 +42,11 @@ def disallow(key: KeyArgument, home: HomeOption = DEFAULT_HOME, as_json: JsonOpt
     report(as_json, {"changed": changed, **state}, text)
 
 
-def block(key: KeyArgument, home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+@click.command()
+@key_argument
+@home_option
+@json_option
+def block(key: str, home: Path, as_json: bool) -> None:
     """Cut a key off as a peer and as an author. What is held of its logs stays."""
     with Node(home, create=False) as node:
         changed, state = node.block(key), node.access()
@@ -50,7 +54,11 @@ def block(key: KeyArgument, home: HomeOption = DEFAULT_HOME, as_json: JsonOption
     report(as_json, {"changed": changed, **state}, done if changed else "that key is blocked already")
 
 
-def unblock(key: KeyArgument, home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+@click.command()
+@key_argument
+@home_option
+@json_option
+def unblock(key: str, home: Path, as_json: bool) -> None:
     """Undo `block`. All that the key has signed meanwhile counts again."""
     with Node(home, create=False) as node:
         changed, state = node.unblock(key), node.access()
@@ -61,16 +69,14 @@ def unblock(key: KeyArgument, home: HomeOption = DEFAULT_HOME, as_json: JsonOpti
     )
 
 
-def rotate(
-    grace_days: Annotated[
-        float | None, typer.Option(metavar="DAYS", help="How long devices have to come for it. [default: 30]")
-    ] = None,
-    end_grace: Annotated[
-        bool, typer.Option("--end-grace", help="Make no new secret, but refuse the old ones from now on.")
-    ] = False,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.option(
+    "--grace-days", type=float, metavar="DAYS", help="How long devices have to come for it. [default: 30]"
+)
+@click.option("--end-grace", is_flag=True, help="Make no new secret, but refuse the old ones from now on.")
+@home_option
+@json_option
+def rotate(grace_days: float | None, end_grace: bool, home: Path, as_json: bool) -> None:
     """Change the network's secret. Trusted devices get the new one when they next link."""
     if end_grace and grace_days is not None:
         raise UsageError("--end-grace takes no --grace-days")
@@ -85,7 +91,10 @@ def rotate(
     report(as_json, state, _secret(state))
 
 
-def access(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+@click.command()
+@home_option
+@json_option
+def access(home: Path, as_json: bool) -> None:
     """Show who is allowed and blocked, and the state of a rotation."""
     with Node(home, create=False) as node:
         state = node.access()

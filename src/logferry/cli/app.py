@@ -1,95 +1,74 @@
 """The list of commands."""
 
 import os
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from logferry.cli import (
-    access_commands,
-    append,
-    carry_commands,
-    cat,
-    demo,
-    home_commands,
-    link_commands,
-    simulate,
-    spark_commands,
-    ssb_commands,
-    status,
-    upkeep_commands,
-)
 from logferry.cli.options import HOME_VARIABLE, parse_home
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+_COMMANDS = {
+    "demo": "demo.demo",
+    "init": "home_commands.init",
+    "id": "home_commands.print_id",
+    "invite": "home_commands.invite",
+    "append": "append.append",
+    "end": "home_commands.end",
+    "cat": "cat.cat",
+    "follow": "home_commands.follow",
+    "unfollow": "home_commands.unfollow",
+    "forget": "home_commands.forget",
+    "checkpoint": "upkeep_commands.checkpoint",
+    "retain": "upkeep_commands.retain",
+    "serve": "link_commands.serve",
+    "sync": "link_commands.sync",
+    "fetch": "link_commands.fetch",
+    "recover": "link_commands.recover",
+    "status": "status.status",
+    "peers": "status.peers",
+    "allow": "access_commands.allow",
+    "disallow": "access_commands.disallow",
+    "block": "access_commands.block",
+    "unblock": "access_commands.unblock",
+    "rotate": "access_commands.rotate",
+    "access": "access_commands.access",
+    "publish": "ssb_commands.publish",
+    "pub": "ssb_commands.pub",
+    "bundle": "carry_commands.bundle",
+    "import": "carry_commands.import_file",
+    "prove": "carry_commands.prove",
+    "verify": "carry_commands.verify",
+    "export": "home_commands.export",
+    "audit": "spark_commands.audit",
+    "sql": "spark_commands.sql",
+    "compact": "spark_commands.compact",
+    "simulate": "simulate.simulate",
+}
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
-        from importlib.metadata import version
+class _Commands(click.Group):
+    """Imports only the command that is run, since a device may start one every few seconds."""
 
-        print(f"logferry {version('logferry')}")
-        raise typer.Exit
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, name = _COMMANDS[cmd_name].split(".")
+        command: click.Command = getattr(import_module(f"logferry.cli.{module}"), name)
+        command.name = cmd_name
+        return command
 
 
-@app.callback()
-def logferry(
-    home: Annotated[
-        Path | None,
-        typer.Option(parser=parse_home, metavar="DIR", help="The node's home. [default: ~/.logferry]"),
-    ] = None,
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(cls=_Commands, context_settings={"max_content_width": 110})
+@click.option("--home", type=parse_home, metavar="DIR", help="The node's home. [default: ~/.logferry]")
+@click.version_option(package_name="logferry", message="logferry %(version)s")
+def app(home: Path | None) -> None:
     """Carry signed, append-only logs from unreliable devices into Spark, and prove what arrived.
 
     Exit codes: 0 done; 1 findings, refused input or an incomplete sync; 2 wrong usage.
     """
     if home:
         os.environ[HOME_VARIABLE] = str(home)
-
-
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo.demo,
-    "init": home_commands.init,
-    "id": home_commands.print_id,
-    "invite": home_commands.invite,
-    "append": append.append,
-    "end": home_commands.end,
-    "cat": cat.cat,
-    "follow": home_commands.follow,
-    "unfollow": home_commands.unfollow,
-    "forget": home_commands.forget,
-    "checkpoint": upkeep_commands.checkpoint,
-    "retain": upkeep_commands.retain,
-    "serve": link_commands.serve,
-    "sync": link_commands.sync,
-    "fetch": link_commands.fetch,
-    "recover": link_commands.recover,
-    "status": status.status,
-    "peers": status.peers,
-    "allow": access_commands.allow,
-    "disallow": access_commands.disallow,
-    "block": access_commands.block,
-    "unblock": access_commands.unblock,
-    "rotate": access_commands.rotate,
-    "access": access_commands.access,
-    "publish": ssb_commands.publish,
-    "pub": ssb_commands.pub,
-    "bundle": carry_commands.bundle,
-    "import": carry_commands.import_file,
-    "prove": carry_commands.prove,
-    "verify": carry_commands.verify,
-    "export": home_commands.export,
-    "audit": spark_commands.audit,
-    "sql": spark_commands.sql,
-    "compact": spark_commands.compact,
-    "simulate": simulate.simulate,
-}
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)

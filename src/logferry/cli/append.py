@@ -7,45 +7,48 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Any, cast
 
-import typer
+import click
 
 from logferry import records
-from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption, TopicArgument
+from logferry.cli.options import home_option, json_option, topic_argument
 from logferry.cli.output import dispensable, plural, progress, report, warn, write_line
 from logferry.errors import HomeError, InputError, UsageError
 from logferry.node.home import Home
 from logferry.node.log import Log, append_payloads, preview_file
 
 
+@click.command()
+@topic_argument
+@click.argument("file", type=Path, required=False, help="Without it, standard input.")
+@click.option("--format", "file_format", metavar="jsonl|csv|lines|raw", help="[default: by the extension]")
+@click.option("--new", is_flag=True, help="Take only what the file has gained since last time.")
+@click.option("--dry-run", is_flag=True, help="Show the records, and append nothing.")
+@click.option(
+    "--encoding", default="utf-8-sig", show_default=True, metavar="NAME", help="The text's encoding."
+)
+@click.option("--delimiter", metavar="CHAR", help="CSV: the separator, or 'tab'.")
+@click.option("--decimal", metavar=".|,", help="CSV: the decimal mark.")
+@click.option("--header-line", type=int, metavar="N", help="CSV: the header's line; 0 for none.")
+@click.option("--text", multiple=True, metavar="COLUMN", help="CSV: keep a column as text.")
+@click.option("--date-order", metavar="dmy|mdy|ymd", help="CSV: how to read 01/02/2024.")
+@home_option
+@json_option
 def append(
-    topic: TopicArgument,
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Without it, standard input.")] = None,
-    file_format: Annotated[
-        str | None,
-        typer.Option("--format", metavar="jsonl|csv|lines|raw", help="[default: by the extension]"),
-    ] = None,
-    new: Annotated[
-        bool, typer.Option("--new", help="Take only what the file has gained since last time.")
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the records, and append nothing.")] = False,
-    encoding: Annotated[str, typer.Option(metavar="NAME", help="The text's encoding.")] = "utf-8-sig",
-    delimiter: Annotated[
-        str | None, typer.Option(metavar="CHAR", help="CSV: the separator, or 'tab'.")
-    ] = None,
-    decimal: Annotated[str | None, typer.Option(metavar=".|,", help="CSV: the decimal mark.")] = None,
-    header_line: Annotated[
-        int | None, typer.Option(metavar="N", help="CSV: the header's line; 0 for none.")
-    ] = None,
-    text: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="CSV: keep a column as text.")
-    ] = None,
-    date_order: Annotated[
-        str | None, typer.Option(metavar="dmy|mdy|ymd", help="CSV: how to read 01/02/2024.")
-    ] = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    topic: str,
+    file: Path | None,
+    file_format: str | None,
+    new: bool,
+    dry_run: bool,
+    encoding: str,
+    delimiter: str | None,
+    decimal: str | None,
+    header_line: int | None,
+    text: tuple[str, ...],
+    date_order: str | None,
+    home: Path,
+    as_json: bool,
 ) -> None:
     """Sign records from a file (all or none) or from a pipe (as they arrive)."""
     options = records.Options(
@@ -54,7 +57,7 @@ def append(
         delimiter=delimiter,
         decimal=decimal,
         header_line=header_line,
-        text_columns=tuple(text or ()),
+        text_columns=text,
         date_order=cast(Any, date_order and date_order.lower()),
     )
     file = None if file == Path("-") else file

@@ -2,19 +2,18 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 import logferry
 from logferry.cli.cat import content_fields
 from logferry.cli.options import (
-    DEFAULT_HOME,
-    AuthorOption,
-    HomeOption,
-    JsonOption,
-    TopicArgument,
-    UnusedHomeOption,
+    author_option,
+    home_option,
+    json_option,
+    topic_argument,
+    unused_home_option,
 )
 from logferry.cli.output import plural, progress, report, warn
 from logferry.node.node import Node
@@ -23,20 +22,17 @@ if TYPE_CHECKING:
     from logferry.node.carrying import Proof
 
 
+@click.command()
+@click.argument("file", type=Path, help="The bundle to write.")
+@click.option(
+    "--topic", "topics", multiple=True, metavar="TOPIC", help="Only this topic or schema id; repeatable."
+)
+@click.option("--for", "peer", metavar="KEY", help="Only what this peer is not known to hold.")
+@click.option("--receipt-only", is_flag=True, help="No entries: only acknowledge what this node holds.")
+@home_option
+@json_option
 def bundle(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The bundle to write.")],
-    topics: Annotated[
-        list[str] | None,
-        typer.Option("--topic", metavar="TOPIC", help="Only this topic or schema id; repeatable."),
-    ] = None,
-    peer: Annotated[
-        str | None, typer.Option("--for", metavar="KEY", help="Only what this peer is not known to hold.")
-    ] = None,
-    receipt_only: Annotated[
-        bool, typer.Option("--receipt-only", help="No entries: only acknowledge what this node holds.")
-    ] = False,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    file: Path, topics: tuple[str, ...], peer: str | None, receipt_only: bool, home: Path, as_json: bool
 ) -> None:
     """Write entries to one file, to carry where there is no network."""
     with Node(home, create=False) as node, progress("bundling") as update:
@@ -52,15 +48,20 @@ def bundle(
     report(as_json, result, f"wrote {written} to {file} ({plural(result.size, 'byte')})")
 
 
-def import_file(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="The file to read.")],
-    file_format: Annotated[
-        str, typer.Option("--format", metavar="FORMAT", help="What the file is: bundle, p2panda or ssb.")
-    ] = "bundle",
-    follow: Annotated[bool, typer.Option("--follow", help="Follow the feeds of an SSB archive.")] = False,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.argument("path", type=Path, help="The file to read.")
+@click.option(
+    "--format",
+    "file_format",
+    default="bundle",
+    show_default=True,
+    metavar="FORMAT",
+    help="What the file is: bundle, p2panda or ssb.",
+)
+@click.option("--follow", is_flag=True, help="Follow the feeds of an SSB archive.")
+@home_option
+@json_option
+def import_file(path: Path, file_format: str, follow: bool, home: Path, as_json: bool) -> None:
     """Check and store a file's entries, followed or not."""
     with Node(home, create=False) as node, progress("importing, in bytes") as update:
         result = node.import_file(path, format=file_format.lower(), follow=follow, progress=update)
@@ -70,19 +71,21 @@ def import_file(
     receipts = "".join(f"; took the receipt of {key[:12]}" for key in result.receipts)
     report(as_json, result, f"stored {stored}; {rest}{skipped}{receipts}")
     if result.problems:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
+@click.command()
+@topic_argument
+@click.argument("seq", type=click.IntRange(min=1), help="The entry's sequence number.")
+@click.option("--out", type=Path, required=True, metavar="FILE", help="The proof to write.")
+@author_option
+@click.option(
+    "--generation", type=click.IntRange(min=0), metavar="N", help="[default: the newest that has this entry]"
+)
+@home_option
+@json_option
 def prove(
-    topic: TopicArgument,
-    seq: Annotated[int, typer.Argument(metavar="SEQ", min=1, help="The entry's sequence number.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The proof to write.")],
-    author: AuthorOption = None,
-    generation: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="[default: the newest that has this entry]")
-    ] = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    topic: str, seq: int, out: Path, author: str | None, generation: int | None, home: Path, as_json: bool
 ) -> None:
     """Write one entry's proof, which anyone can check with `verify`."""
     with Node(home, create=False) as node:
@@ -90,20 +93,18 @@ def prove(
     report(as_json, _fields(proof), f"wrote {out}: {_described(proof)}")
 
 
-def verify(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The proof to check.")],
-    author: Annotated[
-        str | None, typer.Option("--author", metavar="KEY", help="Fail unless this key signed it.")
-    ] = None,
-    _: UnusedHomeOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.argument("file", type=Path, help="The proof to check.")
+@click.option("--author", metavar="KEY", help="Fail unless this key signed it.")
+@unused_home_option
+@json_option
+def verify(file: Path, author: str | None, as_json: bool) -> None:
     """Check a proof. Needs no home."""
     proof = logferry.verify(file, author=author)
     fields = _fields(proof) | ({} if proof.payload is None else content_fields(proof.payload))
     report(as_json, fields, f"valid: {_described(proof)}" if proof else f"not valid: {proof.problem}")
     if not proof:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _fields(proof: "Proof") -> dict[str, object]:

@@ -4,12 +4,12 @@ import base64
 import shutil
 import sys
 from contextlib import closing, suppress
-from typing import Annotated
+from pathlib import Path
 
+import click
 import orjson
-import typer
 
-from logferry.cli.options import DEFAULT_HOME, AuthorOption, FromOption, HomeOption, ToOption
+from logferry.cli.options import author_option, from_option, home_option, to_option
 from logferry.cli.output import dispensable, warn, write_line
 from logferry.errors import UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
@@ -23,17 +23,24 @@ from logferry.node.selecting import selection_of, span_of
 _MAX_SHOWN_BYTES = 16 << 20  # of one payload, in JSON or on a terminal
 
 
+@click.command()
+@click.argument("topic", required=False, help="Or a schema id. Without it, every topic.")
+@author_option
+@from_option
+@to_option
+@click.option("--follow", "-f", is_flag=True, help="Then wait for new entries.")
+@click.option("--raw", is_flag=True, help="Add no line ends: to get a file back.")
+@home_option
+@click.option("--json", "as_json", is_flag=True, help="Print an entry a line, as JSON.")
 def cat(
-    topic: Annotated[
-        str | None, typer.Argument(metavar="[TOPIC]", help="Or a schema id. Without it, every topic.")
-    ] = None,
-    author: AuthorOption = None,
-    first: FromOption = 1,
-    last: ToOption = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Then wait for new entries.")] = False,
-    raw: Annotated[bool, typer.Option("--raw", help="Add no line ends: to get a file back.")] = False,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: Annotated[bool, typer.Option("--json", help="Print an entry a line, as JSON.")] = False,
+    topic: str | None,
+    author: str | None,
+    first: int,
+    last: int | None,
+    follow: bool,
+    raw: bool,
+    home: Path,
+    as_json: bool,
 ) -> None:
     """Print payloads, one a line, in log order. For a p2panda schema, print its documents as JSON."""
     if topic and looks_like_schema_id(topic):

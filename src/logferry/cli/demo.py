@@ -5,11 +5,11 @@ import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from logferry.cli.options import UnusedHomeOption
+from logferry.cli.options import unused_home_option
 from logferry.cli.output import print_table
 from logferry.errors import LogferryError, UsageError
 from logferry.node.node import Node
@@ -23,12 +23,10 @@ _QUERY = """SELECT data.site, count(*) AS readings, round(avg(data.celsius), 1) 
 FROM readings GROUP BY data.site ORDER BY data.site"""
 
 
-def demo(
-    keep: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Leave the homes and lakes in this new folder.")
-    ] = None,
-    _: UnusedHomeOption = None,
-) -> None:
+@click.command()
+@click.option("--keep", type=Path, metavar="DIR", help="Leave the homes and lakes in this new folder.")
+@unused_home_option
+def demo(keep: Path | None) -> None:
     """Carry three devices' logs through a relay into Spark, then catch a tampered lake."""
     import logferry.spark
 

@@ -3,18 +3,16 @@
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from logferry.cli.options import (
-    DEFAULT_HOME,
-    AuthorOption,
-    FromOption,
-    HomeOption,
-    JsonOption,
-    ToOption,
-    TopicArgument,
+    author_option,
+    from_option,
+    home_option,
+    json_option,
+    to_option,
+    topic_argument,
 )
 from logferry.cli.output import plural, progress, report, warn
 from logferry.errors import InputError, UsageError
@@ -28,28 +26,24 @@ from logferry.node.selecting import scope_of, span_of
 from logferry.node.ticket import Ticket
 from logferry.replica.forgetting import count_forgettable
 
-AnyTopicArgument = Annotated[
-    str | None, typer.Argument(metavar="[TOPIC]", help="A name such as 'readings', or a p2panda schema id.")
-]
-AllOption = Annotated[bool, typer.Option("--all", help="Every topic of every author.")]
-YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+any_topic_argument = click.argument(
+    "topic", required=False, help="A name such as 'readings', or a p2panda schema id."
+)
+all_option = click.option("--all", "everything", is_flag=True, help="Every topic of every author.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
-def init(
-    join: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TICKET", help="Enter this node's network; repeat it for spare hubs."),
-    ] = None,
-    leaf: Annotated[
-        bool, typer.Option("--leaf", help="For a paid link: no gossip, and one hub at a time.")
-    ] = False,
-    key: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Go on with an earlier home's `key`, or an SSB `secret`."),
-    ] = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.option(
+    "--join", multiple=True, metavar="TICKET", help="Enter this node's network; repeat it for spare hubs."
+)
+@click.option("--leaf", is_flag=True, help="For a paid link: no gossip, and one hub at a time.")
+@click.option(
+    "--key", type=Path, metavar="FILE", help="Go on with an earlier home's `key`, or an SSB `secret`."
+)
+@home_option
+@json_option
+def init(join: tuple[str, ...], leaf: bool, key: Path | None, home: Path, as_json: bool) -> None:
     """Make a home, with a new key or a restored one."""
     if leaf and not join:
         raise UsageError("a leaf links only to the hubs that it is given, so --leaf needs --join TICKET")
@@ -61,41 +55,47 @@ def init(
         warn("this home writes nothing until `logferry recover` has fetched what its key wrote before")
 
 
-def print_id(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+@click.command()
+@home_option
+@json_option
+def print_id(home: Path, as_json: bool) -> None:
     """Print this node's public key."""
     with Node(home, create=False) as node:
         report(as_json, {"id": node.id, "ssb_id": node.ssb_id}, node.id)
 
 
-def invite(
-    advertise: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Where others reach this node. [default: where it served]"),
-    ] = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.option(
+    "--advertise", metavar="HOST:PORT", help="Where others reach this node. [default: where it served]"
+)
+@home_option
+@json_option
+def invite(advertise: str | None, home: Path, as_json: bool) -> None:
     """Print a ticket to this node. Treat it as a password."""
     with Node(home, create=False, advertise=advertise) as node:
         report(as_json, {"id": node.id, "ticket": node.ticket}, node.ticket)
 
 
+@click.command()
+@any_topic_argument
+@author_option
+@all_option
+@click.option("--tail", type=click.IntRange(min=1), metavar="N", help="Only each log's newest N entries.")
+@click.option("--max-payload", type=click.IntRange(min=0), metavar="BYTES", help="Leave out larger payloads.")
+@click.option(
+    "--hops", type=int, metavar="N", help="Also the SSB feeds within N follows of --author, or of this node."
+)
+@home_option
+@json_option
 def follow(
-    topic: AnyTopicArgument = None,
-    author: AuthorOption = None,
-    everything: AllOption = False,
-    tail: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only each log's newest N entries.")
-    ] = None,
-    max_payload: Annotated[
-        int | None, typer.Option(min=0, metavar="BYTES", help="Leave out larger payloads.")
-    ] = None,
-    hops: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Also the SSB feeds within N follows of --author, or of this node."),
-    ] = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    topic: str | None,
+    author: str | None,
+    everything: bool,
+    tail: int | None,
+    max_payload: int | None,
+    hops: int | None,
+    home: Path,
+    as_json: bool,
 ) -> None:
     """Store and pass on a topic, a schema's documents, an author, or everything."""
     with Node(home, create=False) as node:
@@ -107,13 +107,13 @@ def follow(
     report(as_json, {"topic": topic, "author": author}, f"following {_scope(topic, author)}{further}")
 
 
-def unfollow(
-    topic: AnyTopicArgument = None,
-    author: AuthorOption = None,
-    everything: AllOption = False,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@any_topic_argument
+@author_option
+@all_option
+@home_option
+@json_option
+def unfollow(topic: str | None, author: str | None, everything: bool, home: Path, as_json: bool) -> None:
     """Undo a follow. What is held stays."""
     scope = _scope(topic, author)
     with Node(home, create=False) as node:
@@ -130,14 +130,16 @@ def unfollow(
     report(as_json, {"unfollowed": was_followed}, text)
 
 
+@click.command()
+@topic_argument
+@author_option
+@from_option
+@to_option
+@yes_option
+@home_option
+@json_option
 def forget(
-    topic: TopicArgument,
-    author: AuthorOption = None,
-    first: FromOption = 1,
-    last: ToOption = None,
-    yes: YesOption = False,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    topic: str, author: str | None, first: int, last: int | None, yes: bool, home: Path, as_json: bool
 ) -> None:
     """Erase payloads for good. Their logs still verify, and no sync brings them back."""
     warn(
@@ -153,9 +155,12 @@ def forget(
     report(as_json, {"forgotten": count}, f"forgot {plural(count, 'payload')}")
 
 
-def end(
-    topic: TopicArgument, yes: YesOption = False, home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False
-) -> None:
+@click.command()
+@topic_argument
+@yes_option
+@home_option
+@json_option
+def end(topic: str, yes: bool, home: Path, as_json: bool) -> None:
     """Close this node's log of a topic for good."""
     with Node(home, create=False) as node:
         log = node.log(topic)
@@ -165,11 +170,11 @@ def end(
     report(as_json, {"seq": seq}, f"{topic} ends at entry {seq}")
 
 
-def export(
-    lake: Annotated[str, typer.Argument(metavar="LAKE", help="The lake's directory.")],
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.argument("lake", help="The lake's directory.")
+@home_option
+@json_option
+def export(lake: str, home: Path, as_json: bool) -> None:
     """Publish what the lake lacks."""
     with Node(home, create=False) as node, progress("exporting") as update:
         count = node.export(lake, progress=update)

@@ -8,18 +8,16 @@ from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from logferry.cli.options import (
-    DEFAULT_HOME,
-    FromOption,
-    HomeOption,
-    JsonOption,
-    SsbCapOption,
-    ToOption,
-    TopicArgument,
+    from_option,
+    home_option,
+    json_option,
+    ssb_cap_option,
+    to_option,
+    topic_argument,
 )
 from logferry.cli.output import plural, progress, report, warn
 from logferry.errors import HomeError, LakeError
@@ -29,53 +27,59 @@ from logferry.node.results import SyncError, SyncResult
 from logferry.node.ssb.addresses import SsbAddress, looks_like_ssb_address
 from logferry.node.ticket import Ticket
 
-TicketArgument = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[TICKET]",
-        help="Without it, the joined peer. `sync` and `recover` also take net:HOST:PORT~shs:KEY.",
-    ),
-]
-CompressionOption = Annotated[
-    str | None, typer.Option(metavar="auto|on|off", help="Compress payloads. [default: auto, where it pays]")
-]
+ticket_argument = click.argument(
+    "ticket",
+    required=False,
+    help="Without it, the joined peer. `sync` and `recover` also take net:HOST:PORT~shs:KEY.",
+)
+compression_option = click.option(
+    "--compression", metavar="auto|on|off", help="Compress payloads. [default: auto, where it pays]"
+)
 
 
+@click.command()
+@click.option("--listen", metavar="HOST:PORT", help="Port 0 picks one. [default: 127.0.0.1:7654]")
+@click.option("--advertise", metavar="HOST:PORT", help="The address for tickets, if it is another.")
+@click.option("--peer", multiple=True, metavar="TICKET", help="Keep a live link; repeatable.")
+@click.option("--lake", metavar="DIR", help="Export to this lake as entries arrive.")
+@click.option(
+    "--export-every",
+    type=click.FloatRange(min=0.1, max=86400),
+    default=5.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="How often to export to --lake.",
+)
+@click.option(
+    "--checkpoint-every",
+    type=float,
+    metavar="SECONDS",
+    help="How often to sign a checkpoint; 0 for never. [default: 21600]",
+)
+@click.option("--ssb", metavar="HOST:PORT", help="Also serve Scuttlebutt peers.")
+@ssb_cap_option
+@click.option("--ssb-lan", is_flag=True, help="Announce --ssb on the local network, and link to peers there.")
+@compression_option
+@home_option
+@json_option
 def serve(
-    listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Port 0 picks one. [default: 127.0.0.1:7654]")
-    ] = None,
-    advertise: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="The address for tickets, if it is another.")
-    ] = None,
-    peer: Annotated[
-        list[str] | None, typer.Option(metavar="TICKET", help="Keep a live link; repeatable.")
-    ] = None,
-    lake: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Export to this lake as entries arrive.")
-    ] = None,
-    export_every: Annotated[
-        float, typer.Option(min=0.1, max=86400, metavar="SECONDS", help="How often to export to --lake.")
-    ] = 5.0,
-    checkpoint_every: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="How often to sign a checkpoint; 0 for never. [default: 21600]"),
-    ] = None,
-    ssb: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Also serve Scuttlebutt peers.")
-    ] = None,
-    ssb_cap: SsbCapOption = None,
-    ssb_lan: Annotated[
-        bool, typer.Option("--ssb-lan", help="Announce --ssb on the local network, and link to peers there.")
-    ] = False,
-    compression: CompressionOption = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    listen: str | None,
+    advertise: str | None,
+    peer: tuple[str, ...],
+    lake: str | None,
+    export_every: float,
+    checkpoint_every: float | None,
+    ssb: str | None,
+    ssb_cap: str | None,
+    ssb_lan: bool,
+    compression: str | None,
+    home: Path,
+    as_json: bool,
 ) -> None:
     """Run the node: take links from peers, and pass new entries on at once."""
     peers = [
         str(SsbAddress.parse(each)) if looks_like_ssb_address(each) else Ticket.parse(each).encode()
-        for each in peer or ()
+        for each in peer
     ]
     with closing(Home(home)) as opened, opened.reading() as store:
         listen = listen or str(opened.config.listen)
@@ -116,53 +120,69 @@ def serve(
             node.export(lake)
 
 
+@click.command()
+@ticket_argument
+@click.option(
+    "--compare",
+    default="sets",
+    show_default=True,
+    metavar="sets|heights",
+    help="Reconcile the two sets of logs, or list them all.",
+)
+@click.option("--deadline", type=float, metavar="SECONDS", help="Give up after this long.")
+@ssb_cap_option
+@compression_option
+@home_option
+@json_option
 def sync(
-    ticket: TicketArgument = None,
-    compare: Annotated[
-        str, typer.Option(metavar="sets|heights", help="Reconcile the two sets of logs, or list them all.")
-    ] = "sets",
-    deadline: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Give up after this long.")
-    ] = None,
-    ssb_cap: SsbCapOption = None,
-    compression: CompressionOption = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    ticket: str | None,
+    compare: str,
+    deadline: float | None,
+    ssb_cap: str | None,
+    compression: str | None,
+    home: Path,
+    as_json: bool,
 ) -> None:
     """Catch up with a peer both ways, and exit once both sides have committed."""
     with Node(home, create=False, compression=compression, ssb_cap=ssb_cap) as node:
         _transfer(partial(node.sync, ticket, compare=compare.lower(), deadline=deadline), as_json)
 
 
+@click.command()
+@topic_argument
+@click.option("--author", required=True, metavar="KEY", help="The author's key, in hex.")
+@ticket_argument
+@from_option
+@to_option
+@compression_option
+@home_option
+@json_option
 def fetch(
-    topic: TopicArgument,
-    author: Annotated[str, typer.Option(metavar="KEY", help="The author's key, in hex.")],
-    ticket: TicketArgument = None,
-    first: FromOption = 1,
-    last: ToOption = None,
-    compression: CompressionOption = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    topic: str,
+    author: str,
+    ticket: str | None,
+    first: int,
+    last: int | None,
+    compression: str | None,
+    home: Path,
+    as_json: bool,
 ) -> None:
     """Get part of a log, with just enough to verify it."""
     with Node(home, create=False, compression=compression) as node:
         _transfer(partial(node.fetch, topic, ticket, author=author, first=first, last=last), as_json)
 
 
+@click.command()
+@ticket_argument
+@click.option("--bundle", type=Path, metavar="FILE", help="A bundle from a peer, in place of a link to it.")
+@click.option(
+    "--accept-risk", is_flag=True, help="Write again despite doubts: the key never wrote, or a peer is gone."
+)
+@ssb_cap_option
+@home_option
+@json_option
 def recover(
-    ticket: TicketArgument = None,
-    bundle: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A bundle from a peer, in place of a link to it.")
-    ] = None,
-    accept_risk: Annotated[
-        bool,
-        typer.Option(
-            "--accept-risk", help="Write again despite doubts: the key never wrote, or a peer is gone."
-        ),
-    ] = False,
-    ssb_cap: SsbCapOption = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    ticket: str | None, bundle: Path | None, accept_risk: bool, ssb_cap: str | None, home: Path, as_json: bool
 ) -> None:
     """Fetch what this key wrote from every known peer, so that a home made with --key may write again."""
     with Node(home, create=False, ssb_cap=ssb_cap) as node:
@@ -192,7 +212,7 @@ def _transfer(run: Callable[..., SyncResult], as_json: bool) -> None:
     text += f", by {result.method}" if result.method not in ("native", "") else ""
     report(as_json, asdict(result), text)
     if not result.complete:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _traffic(result: SyncResult) -> str:

@@ -1,9 +1,8 @@
 """Options that many commands share."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 HOME_VARIABLE = "LOGFERRY_HOME"
 DEFAULT_HOME = Path("~/.logferry")
@@ -11,27 +10,38 @@ DEFAULT_HOME = Path("~/.logferry")
 
 def parse_home(text: str) -> Path:
     if text == "":  # as an unset shell variable leaves it; `Path` would make it the current folder
-        raise typer.BadParameter("it is empty")
+        raise click.BadParameter("it is empty")
     return Path(text)
 
 
-HomeOption = Annotated[
-    Path,
-    typer.Option("--home", envvar=HOME_VARIABLE, parser=parse_home, metavar="DIR", help="The node's home."),
-]
-UnusedHomeOption = Annotated[Path | None, typer.Option("--home", hidden=True)]  # every command takes --home
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-TopicArgument = Annotated[str, typer.Argument(metavar="TOPIC", help="A name such as 'readings'.")]
-AuthorOption = Annotated[
-    str | None, typer.Option("--author", metavar="KEY", help="An author's key in hex, or an SSB feed id.")
-]
-SsbCapOption = Annotated[
-    str | None,
-    typer.Option("--ssb-cap", metavar="BASE64", help="The SSB network's key. [default: the main network]"),
-]
-RosterOption = Annotated[
-    Path | None,
-    typer.Option("--roster", metavar="FILE", help="A CSV file of devices: key, name, from, until."),
-]
-FromOption = Annotated[int, typer.Option("--from", min=1, metavar="N", help="The first sequence number.")]
-ToOption = Annotated[int | None, typer.Option("--to", min=1, metavar="N", help="The last sequence number.")]
+home_option = click.option(
+    "--home",
+    type=parse_home,
+    default=DEFAULT_HOME,
+    show_default=True,
+    envvar=HOME_VARIABLE,
+    metavar="DIR",
+    help="The node's home.",
+)
+unused_home_option = click.option("--home", hidden=True, expose_value=False)  # every command takes --home
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+topic_argument = click.argument("topic", help="A name such as 'readings'.")
+author_option = click.option("--author", metavar="KEY", help="An author's key in hex, or an SSB feed id.")
+ssb_cap_option = click.option(
+    "--ssb-cap", metavar="BASE64", help="The SSB network's key. [default: the main network]"
+)
+roster_option = click.option(
+    "--roster", type=Path, metavar="FILE", help="A CSV file of devices: key, name, from, until."
+)
+from_option = click.option(
+    "--from",
+    "first",
+    type=click.IntRange(min=1),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="The first sequence number.",
+)
+to_option = click.option(
+    "--to", "last", type=click.IntRange(min=1), metavar="N", help="The last sequence number."
+)

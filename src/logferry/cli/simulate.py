@@ -3,11 +3,11 @@
 import shlex
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from logferry.cli.options import JsonOption, UnusedHomeOption
+from logferry.cli.options import json_option, unused_home_option
 from logferry.cli.output import plural, print_json, progress, warn
 from logferry.errors import UsageError
 
@@ -16,29 +16,62 @@ if TYPE_CHECKING:
     from logferry.sim.world import Result
 
 
+@click.command()
+@click.option("--nodes", type=int, metavar="N", help="[default: 3 to 8, by the seed]")
+@click.option(
+    "--seed", type=int, default=0, show_default=True, metavar="S", help="The same seed gives the same run."
+)
+@click.option(
+    "--runs",
+    type=click.IntRange(min=1),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="Run this many seeds, from --seed on.",
+)
+@click.option(
+    "--seconds",
+    type=float,
+    default=30,
+    show_default=True,
+    metavar="N",
+    help="How long the fleet writes, under faults.",
+)
+@click.option(
+    "--appends",
+    type=int,
+    default=30,
+    show_default=True,
+    metavar="N",
+    help="How often, in all, a node appends.",
+)
+@click.option("--entry-bytes", type=int, metavar="N", help="[default: a mixture]")
+@click.option("--link-kbps", type=float, metavar="N", help="Each link's speed, in kbit/s.")
+@click.option("--delay-ms", type=float, metavar="N", help="The mean delay, one way.")
+@click.option("--loss", type=float, metavar="SHARE", help="Packet loss, from 0 to 0.5.")
+@click.option(
+    "--faults",
+    default="all",
+    show_default=True,
+    metavar="LIST",
+    help="all, none, or some of partition,crash,restore,clock,churn,lie,stall,fork.",
+)
+@click.option("--plot", type=Path, metavar="FILE.svg", help="Draw the delivery times.")
+@json_option
+@unused_home_option
 def simulate(
-    nodes: Annotated[int | None, typer.Option(metavar="N", help="[default: 3 to 8, by the seed]")] = None,
-    seed: Annotated[int, typer.Option(metavar="S", help="The same seed gives the same run.")] = 0,
-    runs: Annotated[int, typer.Option(min=1, metavar="N", help="Run this many seeds, from --seed on.")] = 1,
-    seconds: Annotated[
-        float, typer.Option(metavar="N", help="How long the fleet writes, under faults.")
-    ] = 30,
-    appends: Annotated[int, typer.Option(metavar="N", help="How often, in all, a node appends.")] = 30,
-    entry_bytes: Annotated[int | None, typer.Option(metavar="N", help="[default: a mixture]")] = None,
-    link_kbps: Annotated[
-        float | None, typer.Option(metavar="N", help="Each link's speed, in kbit/s.")
-    ] = None,
-    delay_ms: Annotated[float | None, typer.Option(metavar="N", help="The mean delay, one way.")] = None,
-    loss: Annotated[float | None, typer.Option(metavar="SHARE", help="Packet loss, from 0 to 0.5.")] = None,
-    faults: Annotated[
-        str,
-        typer.Option(
-            metavar="LIST", help="all, none, or some of partition,crash,restore,clock,churn,lie,stall,fork."
-        ),
-    ] = "all",
-    plot: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Draw the delivery times.")] = None,
-    as_json: JsonOption = False,
-    _: UnusedHomeOption = None,
+    nodes: int | None,
+    seed: int,
+    runs: int,
+    seconds: float,
+    appends: int,
+    entry_bytes: int | None,
+    link_kbps: float | None,
+    delay_ms: float | None,
+    loss: float | None,
+    faults: str,
+    plot: Path | None,
+    as_json: bool,
 ) -> None:
     """Run a fleet on a virtual network, and check that it loses nothing and converges."""
     from logferry.sim.plot import delivery_svg
@@ -82,7 +115,7 @@ def simulate(
     if plot:
         plot.write_text(delivery_svg(sorted(deliveries)))
     if failures:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _summary(plan: "Scenario", result: "Result") -> dict[str, Any]:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from logferry.cli import output, spark_report
-from logferry.cli.options import JsonOption, RosterOption, UnusedHomeOption
+from logferry.cli.options import json_option, roster_option, unused_home_option
 from logferry.errors import UsageError
 
 if TYPE_CHECKING:
@@ -25,66 +25,61 @@ class Format(StrEnum):
     PARQUET = "parquet"
 
 
-LakeArgument = Annotated[
-    str, typer.Argument(metavar="LAKE", help="A folder or s3:// address that hubs export to.")
-]
-MasterOption = Annotated[
-    str | None, typer.Option("--master", metavar="URL", help="Spark's master. By default, this machine.")
-]
-RemoteOption = Annotated[
-    str | None, typer.Option("--remote", metavar="URL", help="A Spark Connect server: sc://HOST:PORT.")
-]
-TablesOption = Annotated[
-    str | None,
-    typer.Option(
-        "--tables", metavar="DIR", help="Where to keep the verified tables. By default, LAKE/tables."
-    ),
-]
-TrustOption = Annotated[
-    list[str] | None,
-    typer.Option("--trust", metavar="KEY", help="A hub whose tombstones may erase other hubs' copies too."),
-]
-AuditTrustOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--trust", metavar="KEY", help="Heed only this hub's blocks and lake-wide erasures. Repeatable."
-    ),
-]
+lake_argument = click.argument("lake", help="A folder or s3:// address that hubs export to.")
+master_option = click.option("--master", metavar="URL", help="Spark's master. By default, this machine.")
+remote_option = click.option("--remote", metavar="URL", help="A Spark Connect server: sc://HOST:PORT.")
+tables_option = click.option(
+    "--tables", metavar="DIR", help="Where to keep the verified tables. By default, LAKE/tables."
+)
+trust_option = click.option(
+    "--trust", multiple=True, metavar="KEY", help="A hub whose tombstones may erase other hubs' copies too."
+)
+audit_trust_option = click.option(
+    "--trust",
+    multiple=True,
+    metavar="KEY",
+    help="Heed only this hub's blocks and lake-wide erasures. Repeatable.",
+)
 
 
+@click.command()
+@lake_argument
+@click.option("--full", is_flag=True, help="Check everything again, not only what is new.")
+@click.option("--expect", metavar="DIGEST", help="An earlier audit's digest, to expose a rollback.")
+@click.option("--follow", is_flag=True, help="Go on auditing whenever the lake changes, until stopped.")
+@click.option("--checkpoint", metavar="DIR", help="Spark's checkpoint. By default, beside the tables.")
+@click.option(
+    "--every",
+    type=click.FloatRange(min=0.1, max=86400),
+    metavar="SECONDS",
+    help="How often to look. [default: 5]",
+)
+@roster_option
+@click.option(
+    "--through",
+    metavar="TIME",
+    help="Name each device of the roster whose data is not all in: through a day (UTC), a time or yesterday.",
+)
+@audit_trust_option
+@tables_option
+@master_option
+@remote_option
+@json_option
+@unused_home_option
 def audit(
-    lake: LakeArgument,
-    full: Annotated[
-        bool, typer.Option("--full", help="Check everything again, not only what is new.")
-    ] = False,
-    expect: Annotated[
-        str | None,
-        typer.Option("--expect", metavar="DIGEST", help="An earlier audit's digest, to expose a rollback."),
-    ] = None,
-    follow: Annotated[
-        bool, typer.Option("--follow", help="Go on auditing whenever the lake changes, until stopped.")
-    ] = False,
-    checkpoint: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Spark's checkpoint. By default, beside the tables.")
-    ] = None,
-    every: Annotated[
-        float | None,
-        typer.Option(min=0.1, max=86400, metavar="SECONDS", help="How often to look. [default: 5]"),
-    ] = None,
-    roster: RosterOption = None,
-    through: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TIME",
-            help="Name each device of the roster whose data is not all in: through a day (UTC), a time or yesterday.",
-        ),
-    ] = None,
-    trust: AuditTrustOption = None,
-    tables: TablesOption = None,
-    master: MasterOption = None,
-    remote: RemoteOption = None,
-    as_json: JsonOption = False,
-    home: UnusedHomeOption = None,
+    lake: str,
+    full: bool,
+    expect: str | None,
+    follow: bool,
+    checkpoint: str | None,
+    every: float | None,
+    roster: Path | None,
+    through: str | None,
+    trust: tuple[str, ...],
+    tables: str | None,
+    master: str | None,
+    remote: str | None,
+    as_json: bool,
 ) -> None:
     """Verify a lake with Spark, and build its tables. Exits with 1 if anything is wrong."""
     if not follow and (checkpoint is not None or every is not None):
@@ -112,25 +107,30 @@ def audit(
             spark_report.print_report(later, as_json, known=set(report.findings))
             report = later
     if report.total_findings:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
+@click.command()
+@lake_argument
+@trust_option
+@tables_option
+@master_option
+@remote_option
+@json_option
+@unused_home_option
 def compact(
-    lake: LakeArgument,
-    trust: TrustOption = None,
-    tables: TablesOption = None,
-    master: MasterOption = None,
-    remote: RemoteOption = None,
-    as_json: JsonOption = False,
-    home: UnusedHomeOption = None,
+    lake: str,
+    trust: tuple[str, ...],
+    tables: str | None,
+    master: str | None,
+    remote: str | None,
+    as_json: bool,
 ) -> None:
     """Merge a lake's small segments, and erase forgotten payloads from all its files, for good."""
     from logferry.spark import compacting
 
     with output.progress("checking rows") as progress:
-        done = compacting.run(
-            _starter(master, remote), lake, trust=trust or (), tables=tables, progress=progress
-        )
+        done = compacting.run(_starter(master, remote), lake, trust=trust, tables=tables, progress=progress)
     for hub in done.untrusted:
         output.warn(f"a hub's tombstones erased only its own copies; to erase everyone's, add --trust {hub}")
     for name in done.unreadable:
@@ -143,36 +143,44 @@ def compact(
         as_json, vars(done) | {"audit": spark_report.as_json(done.audit)}, f"merged {files}; erased {copies}"
     )
     if done.unreadable:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
+@click.command()
+@lake_argument
+@click.argument("query", help="Spark SQL, on entries, logs, findings or a topic.")
+@click.option(
+    "--format", "form", type=click.Choice(Format, case_sensitive=False), help="By default, a table."
+)
+@click.option("--out", type=Path, metavar="FILE", help="The Parquet file to write.")
+@click.option(
+    "--schema",
+    multiple=True,
+    metavar="TOPIC=FIELDS",
+    help="The type of `data`, as in 'readings=celsius double'.",
+)
+@roster_option
+@audit_trust_option
+@tables_option
+@master_option
+@remote_option
+@json_option
+@unused_home_option
 def sql(
-    lake: LakeArgument,
-    query: Annotated[
-        str, typer.Argument(metavar="QUERY", help="Spark SQL, on entries, logs, findings or a topic.")
-    ],
-    form: Annotated[
-        Format | None, typer.Option("--format", case_sensitive=False, help="By default, a table.")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", metavar="FILE", help="The Parquet file to write.")
-    ] = None,
-    schema: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--schema", metavar="TOPIC=FIELDS", help="The type of `data`, as in 'readings=celsius double'."
-        ),
-    ] = None,
-    roster: RosterOption = None,
-    trust: AuditTrustOption = None,
-    tables: TablesOption = None,
-    master: MasterOption = None,
-    remote: RemoteOption = None,
-    as_json: JsonOption = False,
-    home: UnusedHomeOption = None,
+    lake: str,
+    query: str,
+    form: Format | None,
+    out: Path | None,
+    schema: tuple[str, ...],
+    roster: Path | None,
+    trust: tuple[str, ...],
+    tables: str | None,
+    master: str | None,
+    remote: str | None,
+    as_json: bool,
 ) -> None:
     """Query a lake's verified rows with Spark, auditing first whatever is new."""
-    form, schemas = _chosen_format(form, as_json, out), _schemas(schema or [])
+    form, schemas = _chosen_format(form, as_json, out), _schemas(schema)
     from logferry.spark import auditing, reports, results, views  # noqa: I001 - first, as it says which extra is missing
     from logferry.cli import spark_output
 
@@ -217,7 +225,7 @@ def _chosen_format(form: Format | None, as_json: bool, out: Path | None) -> Form
     return form
 
 
-def _schemas(options: list[str]) -> dict[str, str]:
+def _schemas(options: tuple[str, ...]) -> dict[str, str]:
     schemas = {}
     for option in options:
         topic, _, fields = option.partition("=")

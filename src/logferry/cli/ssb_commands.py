@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
-import typer
+import click
 
-from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption, SsbCapOption
+from logferry.cli.options import home_option, json_option, ssb_cap_option
 from logferry.cli.output import plural, report
 from logferry.errors import InputError, UsageError
 from logferry.formats.ssb import ids
@@ -22,16 +23,16 @@ from logferry.node.ssb import feeds
 MAX_AT_ONCE = 10_000
 
 
-def publish(
-    content: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[JSON]", help='As in {"type":"post","text":"Hi"}. Without it, one a line from a pipe.'
-        ),
-    ] = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.argument(
+    "content",
+    required=False,
+    metavar="[JSON]",
+    help='As in {"type":"post","text":"Hi"}. Without it, one a line from a pipe.',
+)
+@home_option
+@json_option
+def publish(content: str | None, home: Path, as_json: bool) -> None:
     """Sign messages onto this node's SSB feed: all of them, or none."""
     with closing(Home(home)) as opened:
         contents = list(_piped()) if content in (None, "-") else [_content(content or "", "the content")]
@@ -42,15 +43,13 @@ def publish(
     report(as_json, result, f"{text}; number {last.seq} is {last.id}" if last else text)
 
 
-def pub(
-    address: Annotated[
-        str | None, typer.Argument(metavar="[ADDRESS]", help="net:HOST:PORT~shs:KEY, or an invite code.")
-    ] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Forget this pub.")] = False,
-    ssb_cap: SsbCapOption = None,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
-) -> None:
+@click.command()
+@click.argument("address", required=False, help="net:HOST:PORT~shs:KEY, or an invite code.")
+@click.option("--remove", is_flag=True, help="Forget this pub.")
+@ssb_cap_option
+@home_option
+@json_option
+def pub(address: str | None, remove: bool, ssb_cap: str | None, home: Path, as_json: bool) -> None:
     """Remember an SSB pub for `serve` to link to, or redeem its invite code. Lists the pubs."""
     with Node(home, create=False, ssb_cap=ssb_cap) as node:
         if remove and address is None:

@@ -1,16 +1,23 @@
 """`logferry status` and `logferry peers`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption, RosterOption
+import click
+
+from logferry.cli.options import home_option, json_option, roster_option
 from logferry.cli.output import plural, print_json, print_table, printable
 from logferry.node.node import Node
 
 _MAX_ROWS = 200
 
 
-def status(roster: RosterOption = None, home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+@click.command()
+@roster_option
+@home_option
+@json_option
+def status(roster: Path | None, home: Path, as_json: bool) -> None:
     """Show logs, forks, and how far each peer is behind."""
     with Node(home, create=False) as node:
         state = node.status(roster=roster)
@@ -42,7 +49,10 @@ def status(roster: RosterOption = None, home: HomeOption = DEFAULT_HOME, as_json
     )
 
 
-def peers(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+@click.command()
+@home_option
+@json_option
+def peers(home: Path, as_json: bool) -> None:
     """Show the peers that `serve` knows, and whether each is up."""
     with Node(home, create=False) as node:
         known = node.peers()

@@ -2,11 +2,11 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
-from logferry.cli.options import DEFAULT_HOME, HomeOption, JsonOption
+from logferry.cli.options import home_option, json_option
 from logferry.cli.output import plural, report
 from logferry.errors import UsageError
 from logferry.node.node import Node
@@ -14,12 +14,15 @@ from logferry.node.node import Node
 
 def _size(text: str) -> int:
     if not (match := re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())):
-        raise typer.BadParameter("write a number of bytes, or a size such as 500kB, 20MB or 1.5GiB")
+        raise click.BadParameter("write a number of bytes, or a size such as 500kB, 20MB or 1.5GiB")
     number, prefix, is_binary = match.groups()
     return int(Decimal(number) * (1024 if is_binary else 1000) ** " kmgt".index(prefix or " "))
 
 
-def checkpoint(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> None:
+@click.command()
+@home_option
+@json_option
+def checkpoint(home: Path, as_json: bool) -> None:
     """Sign the time and the heads of this node's logs, so that an audit can tell that nothing is missing."""
     with Node(home, create=False) as node:
         signed = node.checkpoint()
@@ -27,22 +30,17 @@ def checkpoint(home: HomeOption = DEFAULT_HOME, as_json: JsonOption = False) -> 
     report(as_json, signed, text)
 
 
+@click.command()
+@click.option("--hub", metavar="KEY", help="Drop payloads that this node has acknowledged.")
+@click.option("--lake", metavar="DIR", help="Drop payloads that were exported to this lake.")
+@click.option(
+    "--max-size", type=_size, metavar="SIZE", help="Such as 20MB: drop the oldest, to keep the home under it."
+)
+@click.option("--all", "everything", is_flag=True, help="Drop nothing from now on.")
+@home_option
+@json_option
 def retain(
-    hub: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Drop payloads that this node has acknowledged.")
-    ] = None,
-    lake: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Drop payloads that were exported to this lake.")
-    ] = None,
-    max_size: Annotated[
-        int | None,
-        typer.Option(
-            parser=_size, metavar="SIZE", help="Such as 20MB: drop the oldest, to keep the home under it."
-        ),
-    ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Drop nothing from now on.")] = False,
-    home: HomeOption = DEFAULT_HOME,
-    as_json: JsonOption = False,
+    hub: str | None, lake: str | None, max_size: int | None, everything: bool, home: Path, as_json: bool
 ) -> None:
     """Keep payloads only until they are safe elsewhere. This erases nothing on any peer or in any lake."""
     if everything == (hub is not None or lake is not None):
