@@ -1,5 +1,7 @@
 """The `logferry` command."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -18,6 +20,8 @@ def main() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # whoever started us has closed it
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    gc.set_threshold(20_000)  # the default spends a tenth of a short command on what it has just imported
+    atexit.register(gc.freeze)  # and as much again on its way out
     from logferry.cli.app import app
 
     logging.getLogger("logferry").addHandler(_Warnings())

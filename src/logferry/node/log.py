@@ -6,17 +6,19 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from logferry import records
 from logferry.errors import InputError, UsageError
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
 from logferry.node.home import Home
-from logferry.node.results import Progress
 from logferry.node.retention import make_room
 from logferry.replica.authoring import Author
 from logferry.store import Store
+
+if TYPE_CHECKING:
+    from logferry.node.results import Progress
 
 logger = logging.getLogger("logferry")
 
@@ -45,7 +47,7 @@ class Log:
         path: str | os.PathLike[str],
         *,
         new: bool = False,
-        progress: Progress | None = None,
+        progress: "Progress | None" = None,
         **options: Any,
     ) -> range:
         """Append a file's records, all or none. With `new`, only those that it has gained since the last call.

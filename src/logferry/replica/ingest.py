@@ -3,32 +3,44 @@
 Each format has a module here, with its own kind of batch, a `check` that needs no store, and a `store_batch`.
 """
 
+from typing import TYPE_CHECKING
+
 from logferry.formats import statements
-from logferry.replica import bamboo, blocking, p2panda, ssb
+from logferry.replica import bamboo, blocking
 from logferry.replica.batch import Checked, Outcome
 from logferry.store import Store
 
+if TYPE_CHECKING:
+    from logferry.replica import p2panda, ssb
+
 
 def ingest(
-    store: Store, owner: bytes, checked: Checked | p2panda.Checked | ssb.Checked, now: float
+    store: Store, owner: bytes, checked: "Checked | p2panda.Checked | ssb.Checked", now: float
 ) -> list[Outcome]:
     """Judge and store a batch, inside the caller's transaction. Returns one outcome for each of its entries.
 
     Nothing may be acknowledged or forwarded until that transaction has committed.
     """
-    match checked:
-        case Checked(batch):
-            is_blocked = store.access.is_blocked(owner, batch.name.author)
-            outcomes = (_store_pinned if is_blocked else bamboo.store_batch)(store, owner, checked, now)
-            if batch.name.topic == statements.TOPIC:
-                blocking.note_statements(store, owner, batch, outcomes)
-            return outcomes
-        case p2panda.Checked():
-            authors = (record.entry.log.author for record in checked.batch.records)
-            return p2panda.store_batch(store, checked, now, blocking.blocked_among(store, owner, authors))
-        case ssb.Checked():
-            authors = (message.author for message in checked.batch.messages)
-            return ssb.store_batch(store, checked, now, blocking.blocked_among(store, owner, authors))
+    if not isinstance(checked, Checked):
+        return _store_foreign(store, owner, checked, now)
+    batch = checked.batch
+    is_blocked = store.access.is_blocked(owner, batch.name.author)
+    outcomes = (_store_pinned if is_blocked else bamboo.store_batch)(store, owner, checked, now)
+    if batch.name.topic == statements.TOPIC:
+        blocking.note_statements(store, owner, batch, outcomes)
+    return outcomes
+
+
+def _store_foreign(
+    store: Store, owner: bytes, checked: "p2panda.Checked | ssb.Checked", now: float
+) -> list[Outcome]:
+    from logferry.replica import p2panda, ssb  # an append has no time to load them
+
+    if isinstance(checked, p2panda.Checked):
+        authors = (record.entry.log.author for record in checked.batch.records)
+        return p2panda.store_batch(store, checked, now, blocking.blocked_among(store, owner, authors))
+    authors = (message.author for message in checked.batch.messages)
+    return ssb.store_batch(store, checked, now, blocking.blocked_among(store, owner, authors))
 
 
 def _store_pinned(store: Store, owner: bytes, checked: Checked, now: float) -> list[Outcome]:

@@ -4,26 +4,29 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from logferry.errors import HomeError
 from logferry.formats.foreign import Format
-from logferry.formats.p2panda import entries as p2panda_entries
 from logferry.formats.varu64 import Malformed
 from logferry.store import schema
 from logferry.store.access import Access
-from logferry.store.documents import Documents
 from logferry.store.entries import Entries
-from logferry.store.feeds import Feeds
 from logferry.store.files import PayloadFiles
-from logferry.store.foreign import ForeignLogs
 from logferry.store.interests import Interests
 from logferry.store.logs import Logs
 from logferry.store.peers import Peers
 from logferry.store.retention import Retention
 from logferry.store.ssb_peers import SsbPeers
 from logferry.store.waiting import Waiting
+
+if TYPE_CHECKING:
+    from logferry.formats.bamboo import Entry
+    from logferry.store.documents import Documents
+    from logferry.store.feeds import Feeds
+    from logferry.store.foreign import ForeignLogs
 
 DATABASE_NAME = "logferry.db"
 BUSY_SECONDS = 600  # a file is appended in one transaction, so another writer may have a long wait
@@ -51,19 +54,38 @@ class Store:
         self.peers = Peers(self._db)
         self.retention = Retention(self._db, self.files)
         self.access = Access(self._db)
-        # `logs` and `interests` see native logs only. Each foreign format has its own, with its decoder.
-        shared = self._db, self.entries, self.reserve_arrivals
-        self.p2panda = ForeignLogs(*shared, Format.P2PANDA, p2panda_entries.decode)
-        self.ssb = Feeds(*shared)
         self.ssb_peers = SsbPeers(self._db)
-        self.foreign: dict[Format, ForeignLogs[Any]] = {Format.P2PANDA: self.p2panda, Format.SSB: self.ssb}
         self.ssb_waiting = Waiting(self._db)
-        self.documents = Documents(self._db, self.p2panda)
         try:
             self._prepare()
         except BaseException:
             self._db.close()
             raise
+
+    # `logs` and `interests` see native logs only. The other formats load on first use, which an append never makes.
+
+    @cached_property
+    def p2panda(self) -> "ForeignLogs[Entry]":
+        from logferry.formats.p2panda.entries import decode
+        from logferry.store.foreign import ForeignLogs
+
+        return ForeignLogs(self._db, self.entries, self.reserve_arrivals, Format.P2PANDA, decode)
+
+    @cached_property
+    def documents(self) -> "Documents":
+        from logferry.store.documents import Documents
+
+        return Documents(self._db, self.p2panda)
+
+    @cached_property
+    def ssb(self) -> "Feeds":
+        from logferry.store.feeds import Feeds
+
+        return Feeds(self._db, self.entries, self.reserve_arrivals)
+
+    @property
+    def foreign(self) -> "dict[Format, ForeignLogs[Any]]":
+        return {Format.P2PANDA: self.p2panda, Format.SSB: self.ssb}
 
     @property
     def home(self) -> Path:
