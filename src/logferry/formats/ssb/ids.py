@@ -2,6 +2,7 @@
 
 import re
 from binascii import a2b_base64, b2a_base64
+from functools import lru_cache
 
 from logferry.errors import UsageError
 
@@ -11,6 +12,7 @@ _FEED = re.compile(rf"@{_BASE64_OF_32}\.ed25519")
 _MESSAGE = re.compile(rf"%{_BASE64_OF_32}\.sha256")
 _SIGNATURE = re.compile(r"([A-Za-z0-9+/]{85}[AQgw]==)\.sig\.ed25519")
 _KEY = re.compile(_BASE64_OF_32)
+_FEED_ID_LENGTH = 53
 
 
 def base64(data: bytes) -> str:
@@ -26,7 +28,12 @@ def message_id(hash: bytes) -> str:
 
 
 def feed_key(value: object) -> bytes | None:
-    return _bytes_of(_FEED, value)
+    return _feed_key(value) if isinstance(value, str) and len(value) == _FEED_ID_LENGTH else None
+
+
+@lru_cache(maxsize=1024)
+def _feed_key(text: str) -> bytes | None:
+    return _bytes_of(_FEED, text)
 
 
 def message_hash(value: object) -> bytes | None:

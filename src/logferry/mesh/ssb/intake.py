@@ -1,10 +1,10 @@
 """Messages on their way from one peer to the disk: checked on any thread, and committed in order."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from logferry.formats.ssb import ids, messages
 from logferry.formats.ssb.canonical import Invalid
@@ -20,9 +20,18 @@ MAX_UNSTORED_BYTES = 4 << 20  # beyond it, the socket is not read
 _BATCH = 256
 
 
+class _Claim(NamedTuple):
+    feed: bytes
+    seq: int
+    value: Any
+    text_bytes: int
+
+
 @dataclass
 class _Slot:
+    text_bytes: int
     checked: ssb.Checked | None = None
+    malformed: Sequence[tuple[_Claim, str]] = ()
 
 
 class Intake:
@@ -32,7 +41,7 @@ class Intake:
         self._link = link
         self._swarm = swarm
         self._on_spoiled = on_spoiled
-        self._unchecked: list[Message] = []
+        self._unchecked: list[_Claim] = []
         self._slots: deque[_Slot] = deque()
         self._is_committing = False
         self._unstored_bytes = 0
@@ -48,54 +57,60 @@ class Intake:
     def take(self, feed: bytes, seq: int, value: Any, text_bytes: int) -> None:
         if feed in self.spoiled:
             return
-        try:
-            messages.check_text_size(text_bytes)
-            message = messages.from_value(value)
-        except Invalid as error:
-            self._spoil(feed, seq, Outcome(Verdict.INVALID, str(error)))
-            return
         self.taken += 1
-        self._unstored_bytes += len(message.signed)
-        self._unchecked.append(message)
+        self._unstored_bytes += text_bytes
+        self._unchecked.append(_Claim(feed, seq, value, text_bytes))
         if len(self._unchecked) >= _BATCH:
             self.flush()
 
     def flush(self) -> None:
         if self._unchecked:
-            self._slots.append(slot := _Slot())
-            batch, self._unchecked = ssb.Batch(self._unchecked), []
-            self._link.jobs.compute(partial(ssb.check, batch), partial(self._checked, slot))
+            claims, self._unchecked = self._unchecked, []
+            self._slots.append(slot := _Slot(sum(claim.text_bytes for claim in claims)))
+            self._link.jobs.compute(partial(_check, claims), partial(self._checked, slot))
 
-    def _checked(self, slot: _Slot, checked: ssb.Checked) -> None:
-        slot.checked = checked
+    def _checked(self, slot: _Slot, result: tuple[ssb.Checked, list[tuple[_Claim, str]]]) -> None:
+        slot.checked, slot.malformed = result
         self._commit()
 
     def _commit(self) -> None:
         """One at a time, with all that is ready: the slower the disk, the larger the groups."""
         ready: list[Message] = []
         forged: set[int] = set()
+        slots = []
         while not self._is_committing and self._slots and (checked := self._slots[0].checked):
-            self._slots.popleft()
+            slots.append(self._slots.popleft())
             forged.update(len(ready) + index for index in checked.forged)
             ready += checked.batch.messages
-        if not ready:
+        if not slots:
             return
         self._is_committing, read_view, own = True, self._swarm.reader(), self._swarm.own
 
         def work(store: Store, now: float) -> tuple[list[Outcome], View]:
             return ingest(store, own, ssb.Checked(ssb.Batch(ready), frozenset(forged)), now), read_view(store)
 
-        self._link.jobs.commit(work, lambda result: self._committed(ready, *result))
+        self._link.jobs.commit(work, lambda result: self._committed(slots, ready, *result))
 
-    def _committed(self, batch: list[Message], outcomes: list[Outcome], view: View) -> None:
+    def _committed(
+        self, slots: list[_Slot], batch: list[Message], outcomes: list[Outcome], view: View
+    ) -> None:
         self._is_committing = False
         self._swarm.apply(view, self._link.now)
+        self._unstored_bytes -= sum(slot.text_bytes for slot in slots)
+        refused = [
+            (claim.seq, claim.feed, Outcome(Verdict.INVALID, why))
+            for slot in slots
+            for claim, why in slot.malformed
+        ]
         for message, outcome in zip(batch, outcomes, strict=True):
-            self._unstored_bytes -= len(message.signed)
             if outcome.verdict is Verdict.STORED:
                 self._link.report.received += 1
-            elif outcome.verdict is not Verdict.DUPLICATE and message.author not in self.spoiled:
-                self._spoil(message.author, message.seq, outcome)
+            elif outcome.verdict is not Verdict.DUPLICATE:
+                refused.append((message.seq, message.author, outcome))
+        # A gap is only ever the result of an earlier refusal, if there is one.
+        for seq, feed, outcome in sorted(refused, key=lambda each: (each[2].verdict is Verdict.GAP, each[0])):
+            if feed not in self.spoiled:
+                self._spoil(feed, seq, outcome)
         self._commit()
 
     def _spoil(self, feed: bytes, seq: int, outcome: Outcome) -> None:
@@ -107,3 +122,20 @@ class Intake:
             tell = self._link.warnings.append if outcome == BLOCKED else self._link.problem
             tell(f"message {seq} of {ids.feed_id(feed)} was refused, as {outcome.reason}")
         self._on_spoiled(feed)
+
+
+def _check(claims: list[_Claim]) -> tuple[ssb.Checked, list[tuple[_Claim, str]]]:
+    """Each is decoded just before its signature is checked: one thread then holds the GIL while another needs none."""
+    sound: list[Message] = []
+    malformed: list[tuple[_Claim, str]] = []
+    forged = set()
+    for claim in claims:
+        try:
+            messages.check_text_size(claim.text_bytes)
+            sound.append(messages.from_value(claim.value))
+        except Invalid as error:
+            malformed.append((claim, str(error)))
+            continue
+        if not sound[-1].is_signed():
+            forged.add(len(sound) - 1)
+    return ssb.Checked(ssb.Batch(sound), frozenset(forged)), malformed
