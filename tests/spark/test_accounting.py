@@ -2,14 +2,12 @@
 
 import json
 from datetime import UTC, datetime
+from functools import partial
 from itertools import permutations
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
 from logferry import Node
-from logferry.cli import spark_commands
 from logferry.errors import InputError, UsageError
 from logferry.formats import statements
 from logferry.formats.statements import Block, Checkpoint
@@ -21,6 +19,7 @@ from logferry.spark.accounting import Account, Holding, deadlines
 from support.lakes import DAY_US, NOON_US, Hub
 from support.logs import key_of, numbered, signed_log
 from support.p2panda import Replica
+from support.spark import in_process
 from support.ssb import feed, id_of
 from support.statements import document_head, feed_head, head, hex_of, publish_documents, publish_feed, state
 
@@ -30,13 +29,7 @@ HASHES = {(*PLACE, entry.seq): entry.hash for entry in LOG}
 MINUTE_US = 60 * 10**6
 
 
-def run(*arguments, expect=0):
-    """`logferry audit` in this process, for a lake that needs no more checking."""
-    app = typer.Typer()
-    app.command()(spark_commands.audit)
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == expect, done.output
-    return done.stdout
+run = partial(in_process, "audit")
 
 
 def verdict(*checkpoints, entries=6, payloads=6):

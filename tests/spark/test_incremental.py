@@ -10,7 +10,7 @@ from pyspark.errors import StreamingQueryException
 
 from logferry.errors import LakeError, UsageError
 from logferry.lake.folder import Folder
-from logferry.spark import audit, auditing, compact, follow, pipeline, read, read_stream, tables, versions
+from logferry.spark import audit, compact, follow, pipeline, read, read_stream, reports, tables, versions
 
 from support.audit_model import judge
 from support.lakes import DAY_US, NOON_US, Hub, badly_signed, flip, rewrite
@@ -189,7 +189,7 @@ def test_a_digest_exposes_a_rollback_of_the_whole_lake(spark, hub, tmp_path):
 
 
 def test_a_read_only_lake_keeps_its_tables_elsewhere(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(auditing, "MAX_FINDINGS", 2)
+    monkeypatch.setattr(reports, "MAX_FINDINGS", 2)
     lake, write = tmp_path / "lake", Folder._write_to_disk
     Hub(lake, "hub").publish([LOG[0], *map(badly_signed, LOG[1:])], PAYLOADS)
     before = sorted(lake.rglob("*"))

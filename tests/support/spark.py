@@ -37,6 +37,19 @@ def spark():
     return shared_spark()
 
 
+def in_process(name, *arguments, expect=0):
+    """What `logferry audit` or `sql` prints. In this process, it finds the shared Spark and starts no other."""
+    from click.testing import CliRunner
+
+    from logferry.cli import spark_commands
+
+    done = CliRunner().invoke(
+        getattr(spark_commands, name), list(map(str, arguments)), catch_exceptions=False
+    )
+    assert done.exit_code == expect, done.output
+    return done.stdout
+
+
 def rows_in(place, view):
     """As Parquet holds them, with each row's partition."""
     from logferry.spark import tables, versions
