@@ -7,7 +7,9 @@ from logferry.errors import HomeError, InputError, LakeError, LogferryError, Pee
 
 if TYPE_CHECKING:
     from logferry.node.async_node import AsyncLog, AsyncNode
+    from logferry.node.backup import BackupResult
     from logferry.node.carrying import BundleResult, ImportResult, Proof, verify
+    from logferry.node.checking import CheckResult, Damage
     from logferry.node.checkpoints import CheckpointResult
     from logferry.node.documents import Document
     from logferry.node.log import Log
@@ -17,8 +19,11 @@ if TYPE_CHECKING:
 __all__ = [
     "AsyncLog",
     "AsyncNode",
+    "BackupResult",
     "BundleResult",
+    "CheckResult",
     "CheckpointResult",
+    "Damage",
     "Document",
     "Fork",
     "HomeError",
@@ -41,6 +46,7 @@ __all__ = [
 # Loaded on first use: Spark's workers import this package for its formats alone.
 _MODULES = {"AsyncLog": "async_node", "AsyncNode": "async_node", "Log": "log", "Node": "node"}
 _MODULES["CheckpointResult"] = "checkpoints"
+_MODULES |= {"BackupResult": "backup", "CheckResult": "checking", "Damage": "checking"}
 _MODULES["Document"] = "documents"
 _MODULES |= dict.fromkeys(["BundleResult", "ImportResult", "Proof", "verify"], "carrying")
 

@@ -21,6 +21,8 @@ _COMMANDS = {
     "forget": "home_commands.forget",
     "checkpoint": "upkeep_commands.checkpoint",
     "retain": "upkeep_commands.retain",
+    "backup": "repair_commands.backup",
+    "check": "repair_commands.check",
     "serve": "link_commands.serve",
     "sync": "link_commands.sync",
     "fetch": "link_commands.fetch",

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from logferry.errors import LakeError, UsageError
 from logferry.lake import missing_extra
+from logferry.store.failures import cause_of
 from logferry.store.files import PIECE_BYTES, sync_to_disk
 
 try:
@@ -171,7 +172,7 @@ class Folder:
         try:
             yield
         except OSError as error:
-            reason = os.strerror(error.errno) if error.errno else error
+            reason = cause_of(error)
             kind = LakeError if self.is_local else Outage
             raise kind(f"cannot {verb} {self.address}/{name}: {reason}") from error
 

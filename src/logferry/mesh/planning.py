@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from logferry.errors import HomeError
 from logferry.formats import bamboo, statements, varu64
 from logferry.formats.bamboo import Entry
 from logferry.formats.lipmaa import lower_pool
@@ -13,6 +14,7 @@ from logferry.mesh.messages import Head
 from logferry.protocols.bamboo import NOTIFY, Interest, Range
 from logferry.store import Store
 from logferry.store.entries import Presence
+from logferry.store.failures import RUN_CHECK
 from logferry.store.logs import MAX_SEQ, Log
 
 _MAX_HOLES_SPAN = 1000  # entries in one request for payloads only
@@ -131,6 +133,8 @@ def _fork_step(store: Store, log: Log, head: Head, so_far: Round) -> Step | None
         if seq <= so_far.agreed or seq != head.height or not contradicts(store, log, head):
             return None
     entry = _entry(store, log, seq)
+    if log.checked(seq) == seq and not entry.is_signed():
+        raise HomeError(f"entry {seq} of {log.name} is damaged in this home; {RUN_CHECK}")
     span = Range(seq, seq, offset=entry.size, payloads_only=True)
     return Step(Purpose.COMPARE, span, Interest(NOTIFY), {seq: entry}, seq)
 
@@ -189,13 +193,20 @@ def _entries(
 ) -> tuple[Range, dict[int, Entry]]:
     """Up to the next entry that we hold. Where it can it starts at a held one, to compare hashes."""
     end = min(last, (store.entries.first_held(log.id, start + 1) or last + 1) - 1)
-    if store.entries.get(log.id, start):
+    if _has_pool(store, log, start):
         span = Range(start, end, offset=_bytes_held(store, log, start))
-    elif follows_on and (previous := store.entries.get(log.id, start - 1)):
-        span = Range(start - 1, end, offset=previous.size)
+    elif follows_on and _has_pool(store, log, start - 1):
+        span = Range(start - 1, end, offset=_entry(store, log, start - 1).size)
     else:
         span = Range(start, end, next(seq for seq in lower_pool(start) if not store.entries.get(log.id, seq)))
     return span, {seq: _entry(store, log, seq) for seq in (lower_pool(span.anchor) if span.anchor else ())}
+
+
+def _has_pool(store: Store, log: Log, seq: int) -> bool:
+    """A held entry has, unless damage has left a hole below it."""
+    if store.entries.encoded(log.id, seq) is None:
+        return False
+    return not store.damage.any_in(log.id) or all(store.entries.get(log.id, n) for n in lower_pool(seq))
 
 
 def _holes(

@@ -8,7 +8,9 @@ from typing import Any, Self
 
 from logferry.errors import UsageError
 from logferry.node import documents
+from logferry.node.backup import BackupResult
 from logferry.node.carrying import BundleResult, ImportResult, Proof
+from logferry.node.checking import CheckResult
 from logferry.node.checkpoints import CheckpointResult
 from logferry.node.documents import Document
 from logferry.node.log import Log
@@ -212,6 +214,14 @@ class AsyncNode:
         return await asyncio.to_thread(
             self._node.recover, ticket, bundle=bundle, accept_risk=accept_risk, progress=progress
         )
+
+    async def backup(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> BackupResult:
+        return await asyncio.to_thread(self._node.backup, path, progress=progress)
+
+    async def check(
+        self, ticket: str | None = None, *, accept_loss: bool = False, progress: Progress | None = None
+    ) -> CheckResult:
+        return await asyncio.to_thread(self._node.check, ticket, accept_loss=accept_loss, progress=progress)
 
     async def forget(
         self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None

@@ -16,7 +16,7 @@ from logferry.formats.scopes import Follow, Scope
 from logferry.formats.varu64 import Malformed
 from logferry.node.home import Home
 from logferry.replica import Verdict, ingest, p2panda
-from logferry.replica.restoring import Side, check_recovered
+from logferry.replica.restoring import Side, check_recovered, damaged_own
 from logferry.store import Store
 
 _PAGE_DOCUMENTS = 256
@@ -114,6 +114,12 @@ def _authoring(home: Home) -> Iterator[Store]:
 
 def _publish(home: Home, store: Store, operation: Operation) -> bytes:
     record = authoring.sign(home.key, operation, store.documents)
+    if log := store.p2panda.get(record.entry.log):
+        if hole := store.damage.last_hole(log.id):
+            raise damaged_own(log.name, hole.last)
+        for seq in record.entry.links():
+            if not ((target := store.p2panda.entry(log, seq)) and target.is_signed()):
+                raise damaged_own(log.name, seq)
     checked = p2panda.Checked(p2panda.Batch([record], asked_for=True))
     [outcome] = ingest(store, home.key.public, checked, time.time())
     if outcome.verdict is not Verdict.STORED:

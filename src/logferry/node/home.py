@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,7 @@ from logferry.node.config import Config
 from logferry.node.ticket import Ticket
 from logferry.replica.restoring import Side, set_unrecovered
 from logferry.store import Store
+from logferry.store.failures import StorageFailure, cause_of, has_passed
 from logferry.store.files import sync_to_disk
 from logferry.store.store import DATABASE_NAME
 
@@ -34,10 +35,19 @@ class Home:
         database = self.path / DATABASE_NAME
         if not (database.exists() and database.stat().st_size):
             raise HomeError(f"{self.path} has lost its database; to go on with its key would fork its logs")
-        self._writer = Store(self.path)
+        self._writer: Store | None = Store(self.path)
         self._write_lock = threading.RLock()
         self._is_writing = self._is_closed = False
         self._idle_readers: deque[Store] = deque()
+        self._failure: str | None = None
+        self._drop_read_only()
+
+    @property
+    def storage_failure(self) -> str | None:
+        """Why this process last failed to write, until it stores entries again or a full disk has room."""
+        if (failure := self._failure) and has_passed(failure, self.path):
+            self._failure = None
+        return self._failure
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -61,8 +71,13 @@ class Home:
                 _write_secret(path / _KEY_FILE, keyfiles.encode(key.seed if key else os.urandom(32)))
                 sync_to_disk(path.absolute().parent)
         except OSError as error:
-            raise HomeError(f"cannot make a home at {path}: {error.strerror}") from error
+            raise HomeError(f"cannot make a home at {path}: {cause_of(error)}") from error
         return cls(path)
+
+    def copy_secrets(self, folder: Path) -> None:
+        """The key comes last, and makes that folder a home."""
+        _write_secret(folder / _CONFIG_FILE, (self.path / _CONFIG_FILE).read_bytes())
+        _write_secret(folder / _KEY_FILE, keyfiles.encode(self.key.seed))
 
     def remember(self, peer: Ticket) -> None:
         if peer not in self.config.peers:
@@ -87,7 +102,7 @@ class Home:
         try:
             yield store
         finally:
-            if self._is_closed:
+            if self._is_closed or store.is_read_only:
                 store.close()
             else:
                 self._idle_readers.append(store)
@@ -101,18 +116,38 @@ class Home:
                 raise UsageError("records that are being appended cannot themselves write to the node")
             self._is_writing = True
             try:
-                with self._writer.transaction():
-                    yield self._writer
+                store = self._writer = self._writer or Store(self.path)
+                with store.transaction():
+                    before = self._failure and store.last_arrival()
+                    yield store
+                    has_stored = self._failure and store.last_arrival() != before
+                if has_stored:
+                    self._failure = None
+            except StorageFailure as error:
+                self._failure = str(error)
+                raise
             finally:
                 self._is_writing = False
+                self._drop_read_only()
         bell.ring(self.path)
 
     def close(self) -> None:
         with self._write_lock:
             self._is_closed = True
-            while self._idle_readers:
+            self._close_stores()
+
+    def _drop_read_only(self) -> None:
+        """A process's connections share SQLite's index, so none can write while such a one is open."""
+        if self._writer and self._writer.is_read_only:
+            self._close_stores()
+
+    def _close_stores(self) -> None:
+        with suppress(IndexError):
+            while True:
                 self._idle_readers.pop().close()
+        if self._writer:
             self._writer.close()
+            self._writer = None
 
     def check_open(self) -> None:
         if self._is_closed:

@@ -23,6 +23,7 @@ from logferry.node.home import Home
 from logferry.node.log import Log
 from logferry.node.members import read_peers
 from logferry.node.naming import with_names
+from logferry.node.quieting import surviving_full_disk
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult, wait_for
 from logferry.node.retention import make_room, retain
@@ -37,7 +38,9 @@ from logferry.replica.forgetting import forget
 
 if TYPE_CHECKING:  # a device that only appends should not pay for importing the network
     from logferry.node.background import Background
+    from logferry.node.backup import BackupResult
     from logferry.node.carrying import BundleResult, ImportResult, Proof
+    from logferry.node.checking import CheckResult
 
 _ADDRESS_BOOKMARK = "address"
 
@@ -282,6 +285,23 @@ class Node:
 
         return Recovery(self._home, self._network, self._ssb, progress).run(ticket, accept_risk, bundle)
 
+    def backup(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> "BackupResult":
+        """Copy the home, as it is at one moment, to a new folder. That is a home which writes only after `recover`."""
+        from logferry.node.backup import backup
+
+        return backup(self._home, path, progress)
+
+    def check(
+        self, ticket: str | None = None, *, accept_loss: bool = False, progress: Progress | None = None
+    ) -> "CheckResult":
+        """Verify the whole home, and fetch what is damaged from `ticket` and the known peers.
+
+        `accept_loss` gives up what is still missing then. Damage is in the result, and raises nothing.
+        """
+        from logferry.node.checking import Check
+
+        return Check(self._home, self._network, self._ssb).run(ticket, accept_loss, progress)
+
     def forget(
         self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
     ) -> int:
@@ -421,7 +441,7 @@ class Node:
     def _serve(self, address: Address) -> None:
         advertised = self._advertise or self._home.config.advertise
         self._bound = self._network().submit(lambda network: network.listen(address, advertised)).result()
-        with self._home.writing() as store:
+        with surviving_full_disk(), self._home.writing() as store:
             store.set_bookmark(_ADDRESS_BOOKMARK, str(self._advertise or self._bound).encode())
         self._upkeep.start()
 

@@ -53,7 +53,7 @@ class Recovery:
     def run(
         self, given: str | None, accept_risk: bool, bundle: str | os.PathLike[str] | None = None
     ) -> SyncResult:
-        tickets, addresses = self._known_peers(given)
+        tickets, addresses = known_peers(self._home, given)
         if not (tickets or addresses or accept_risk or bundle):
             raise UsageError(
                 "this node knows no peer to recover from: give a ticket, a --bundle, or an SSB peer's address. "
@@ -72,21 +72,6 @@ class Recovery:
         if not result.complete:
             raise SyncError(result)
         return result
-
-    def _known_peers(self, given: str | None) -> tuple[list[Ticket], list[SsbAddress]]:
-        config, is_ssb = self._home.config, looks_like_ssb_address(given)
-        with self._home.reading() as store:
-            known, pubs = members.load(store), store.ssb_peers.pubs()
-        named = [Ticket.parse(given)] if given is not None and not is_ssb else []
-        listed = [Ticket(bytes.fromhex(m.id), config.network, (Address.parse(m.address),)) for m in known]
-        tickets: dict[bytes, Ticket] = {}
-        for ticket in (*named, *config.peers, *listed):
-            first = tickets.get(ticket.key, ticket)
-            places = tuple(dict.fromkeys(first.addresses + ticket.addresses))
-            tickets[ticket.key] = first._replace(addresses=places)
-        texts = [pub.address for pub in pubs] + ([given] if given and is_ssb else [])
-        addresses = {address.key: address for address in map(SsbAddress.parse, texts)}
-        return list(tickets.values()), list(addresses.values())
 
     def _read_bundle(self, path: str | os.PathLike[str]) -> None:
         imported, self._receipts = carrying.import_with_receipts(self._home, path, "bundle", False, None)
@@ -199,6 +184,22 @@ class Recovery:
     def _ssb_doubts(self, store: Store) -> Iterator[str]:
         if store.ssb.feed(self._owner) is None or not self._is_feed_replicated:
             yield f"no peer that answered holds the feed {ids.feed_id(self._owner)}"
+
+
+def known_peers(home: Home, given: str | None) -> tuple[list[Ticket], list[SsbAddress]]:
+    config, is_ssb = home.config, looks_like_ssb_address(given)
+    with home.reading() as store:
+        known, pubs = members.load(store), store.ssb_peers.pubs()
+    named = [Ticket.parse(given)] if given is not None and not is_ssb else []
+    listed = [Ticket(bytes.fromhex(m.id), config.network, (Address.parse(m.address),)) for m in known]
+    tickets: dict[bytes, Ticket] = {}
+    for ticket in (*named, *config.peers, *listed):
+        first = tickets.get(ticket.key, ticket)
+        places = tuple(dict.fromkeys(first.addresses + ticket.addresses))
+        tickets[ticket.key] = first._replace(addresses=places)
+    texts = [pub.address for pub in pubs] + ([given] if given and is_ssb else [])
+    addresses = {address.key: address for address in map(SsbAddress.parse, texts)}
+    return list(tickets.values()), list(addresses.values())
 
 
 def _sum(one: SyncResult, other: SyncResult) -> SyncResult:

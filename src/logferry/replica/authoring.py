@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from logferry.errors import HomeError, InputError
+from logferry.errors import InputError
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry, LinkTargets
 from logferry.formats.keys import KeyPair
@@ -11,7 +11,7 @@ from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
 from logferry.replica.batch import Arrival, Batch, Checked, Piece, Verdict
 from logferry.replica.ingest import ingest
-from logferry.replica.restoring import Side, check_recovered
+from logferry.replica.restoring import Side, check_recovered, damaged_own
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
 from logferry.store.files import pieces_of
@@ -27,7 +27,10 @@ class Author:
         self._store, self._key, self._now = store, key, now
         log = next(reversed(store.logs.within(Scope(topic, key.public))), None)
         self.name = log.name if log else LogName(key.public, topic)
-        if log and (log.ended or log.fork is not None):
+        hole = store.damage.last_hole(log.id) if log else None
+        if log and hole and hole.last > log.top and not hole.is_given_up:
+            raise damaged_own(self.name, hole.last)
+        if log and (log.ended or log.fork is not None or (hole and hole.is_given_up)):
             self.name, log = log.name._replace(generation=log.name.generation + 1), None
         self.seq = log.top if log else 0
         self._log = self.name.key
@@ -96,8 +99,9 @@ class Author:
 
     def _stored_hash(self, seq: int) -> bytes:
         log = self._store.logs.get(self._log)
-        if log is None or (entry := self._store.entries.get(log.id, seq)) is None:
-            raise HomeError(f"entry {seq} of {self.name} is missing from the home")
+        entry = self._store.entries.get(log.id, seq) if log else None
+        if entry is None or entry.seq != seq or not entry.is_signed():  # a link to it would be a fork
+            raise damaged_own(self.name, seq)
         return entry.hash
 
     def _queue(self, arrival: Arrival, size: int) -> None:

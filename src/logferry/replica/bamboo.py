@@ -5,7 +5,7 @@ from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.lipmaa import lipmaa
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
-from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict
+from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict, against_damage
 from logferry.replica.parts import add_piece
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES, Presence
@@ -37,6 +37,11 @@ def store_batch(store: Store, owner: bytes, checked: Checked, now: float) -> lis
         for index, arrival in enumerate(batch.arrivals)
     ]
     has_changed = intake.finish()
+    if has_changed and log and store.damage.any_in(log.id):
+        from logferry.replica.mending import reattach
+
+        taken = zip(batch.arrivals, outcomes, strict=True)
+        reattach(store, log.id, (entry for (entry, _), outcome in taken if outcome == _STORED))
     if has_changed and not is_wanted:
         store.interests.offer(Scope(name.topic))
     if has_changed and log is None and name.topic != STATEMENTS:
@@ -51,7 +56,8 @@ def settle(store: Store, log: Log) -> None:
     if log.held == log.top:
         log.height, log.tail_start = log.top, min(1, log.top)
     else:
-        log.height = entries.run_end(log.id, max(1, log.height))
+        if log.height or entries.first_held(log.id, 1) == 1:  # only damage takes a first entry away
+            log.height = entries.run_end(log.id, max(1, log.height))
         log.tail_start = entries.run_start(log.id, log.tail_start)
     absent = entries.first_absent(log.id, last=log.height)
     log.complete = log.height if absent is None else absent - 1
@@ -125,10 +131,13 @@ class _Intake:
         if entry.seq > MAX_SEQ or entry.size > MAX_PAYLOAD_BYTES:
             return Outcome(Verdict.REFUSED, "its sequence number or its payload's size is beyond the limit")
         if held != entry and (rival := self._rival(entry, held)) and (proof := find_fork(entry, rival)):
-            if log.unchecked is not None and not proof.is_signed():
-                return Outcome(Verdict.REFUSED, "it contradicts a provisional entry whose signature is wrong")
-            self.keep_proof(proof)
-            return Outcome(Verdict.FORK, f"its author signed two histories, from entry {log.fork} or earlier")
+            if rival.is_signed():
+                self.keep_proof(proof)
+                reason = f"its author signed two histories, from entry {log.fork} or earlier"
+                return Outcome(Verdict.FORK, reason)
+            if log.checked(rival.seq) == rival.seq:
+                return against_damage(rival.seq)
+            return Outcome(Verdict.REFUSED, "it contradicts a provisional entry whose signature is wrong")
         if log.fork is not None and entry.seq >= log.fork:
             return _DUPLICATE if held else Outcome(Verdict.FORK, f"its log has forked at entry {log.fork}")
         if entry.seq > 1 and self._entry(lipmaa(entry.seq)) is None:

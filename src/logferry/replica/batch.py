@@ -8,6 +8,7 @@ from typing import NamedTuple
 from logferry.formats.bamboo import Entry
 from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.topics import LogName
+from logferry.store.failures import RUN_CHECK
 
 
 class Piece(NamedTuple):
@@ -47,6 +48,11 @@ class Outcome(NamedTuple):
     verdict: Verdict
     reason: str = ""
     needs: bytes = b""  # after a gap, in formats that name entries by id: the one to wait for
+
+
+def against_damage(seq: int) -> Outcome:
+    """For an entry that would prove a fork, were the held one well signed."""
+    return Outcome(Verdict.REFUSED, f"it contradicts entry {seq}, which is damaged here; {RUN_CHECK}")
 
 
 class Checked(NamedTuple):

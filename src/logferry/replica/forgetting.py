@@ -13,6 +13,9 @@ def forget(store: Store, scope: Scope, first: int, last: int) -> int:
     """Inside the caller's transaction. The tombstone reaches no further than each log's present top."""
     count = count_forgettable(store, scope, first, last)
     for log in store.logs.within(scope):
+        store.damage.erase_payloads(log.id, first, last)
+        if store.damage.any_in(log.id):
+            store.files.remove(log.id, first, last)  # one may be kept for an entry above the top
         if first <= (through := min(last, log.top)):
             store.entries.drop_payloads(log.id, first, through)
             store.logs.add_tombstone(log, first, through, store.reserve_arrivals())

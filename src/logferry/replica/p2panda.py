@@ -10,7 +10,7 @@ from logferry.formats.p2panda import validation
 from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.p2panda.records import Record
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
-from logferry.replica.batch import Outcome, Verdict
+from logferry.replica.batch import Outcome, Verdict, against_damage
 from logferry.replica.blocking import BLOCKED
 from logferry.store import Store
 from logferry.store.foreign import Conflict, ForeignLog
@@ -81,9 +81,13 @@ class _Intake:
         if not (self._asked_for or self._takes_any or self._is_wanted(schema_id)):
             return Outcome(Verdict.REFUSED, "its schema is not followed")
         log = self._logs.get(entry.log)
+        if log and (mended := self._above_hole(log, record)):
+            return mended
         verdict = validation.judge(record, self, is_signed=True)
         if log and isinstance(verdict, ForkProof):
             rival = verdict.second if verdict.first == entry else verdict.first
+            if not rival.is_signed():
+                return against_damage(rival.seq)
             [stored] = self._store.entries.page(log.id, rival.seq, rival.seq)
             return self._keep_proof(log, verdict, record, stored.inline)
         if preceding and (proof := find_fork(preceding.entry, entry)):
@@ -102,6 +106,19 @@ class _Intake:
         assert isinstance(verdict, validation.Accepted)
         self._add(log or self._create(record), record, verdict.document_id)
         return Outcome(Verdict.STORED)
+
+    def _above_hole(self, log: ForeignLog, record: Record) -> Outcome | None:
+        """A damaged log holds entries above its height."""
+        store, entry = self._store, record.entry
+        if entry.seq <= log.height or not store.damage.any_in(log.id):
+            return None
+        if store.damage.covering(log.id, entry.seq):
+            from logferry.replica.mending import put_back_record
+
+            return put_back_record(store, log, record, self._now_us)
+        return (
+            Outcome(Verdict.DUPLICATE) if store.entries.encoded(log.id, entry.seq) == entry.encoded else None
+        )
 
     def _add(self, log: ForeignLog, record: Record, document_id: bytes) -> None:
         self._logs.append(log, record.entry, record.payload, self._now_us)

@@ -9,7 +9,7 @@ from logferry.formats.ssb import messages
 from logferry.formats.ssb.canonical import Invalid
 from logferry.replica import ssb
 from logferry.replica.ingest import ingest
-from logferry.replica.restoring import Side, check_recovered
+from logferry.replica.restoring import Side, check_recovered, damaged_own
 from logferry.store import Store
 
 
@@ -22,6 +22,10 @@ def publish(store: Store, key: KeyPair, contents: Iterable[Any], now: float) -> 
             f"this node's SSB feed has forked at message {log.fork}, and cannot go on: "
             "its key was used in two places. Publish from a new home"
         )
+    if log and (hole := store.damage.last_hole(log.id)):
+        raise damaged_own(log.name, hole.last)
+    if log and ((last := store.ssb.entry(log, log.height)) is None or last.hash != log.head):
+        raise damaged_own(log.name, log.height)
     seq, head = (log.height, log.head) if log else (0, b"")
     signed: list[messages.Message] = []
     for number, content in enumerate(contents, 1):

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
-from logferry.errors import InputError
+from logferry.errors import HomeError, InputError
 from logferry.store import Store
+from logferry.store.failures import RUN_CHECK
 
 _BOOKMARK = "unrecovered"
 
@@ -30,10 +31,18 @@ def set_unrecovered(store: Store, sides: Iterable[Side]) -> None:
     store.set_bookmark(_BOOKMARK, " ".join(sorted(sides)).encode())
 
 
+def damaged_own(log: object, seq: int) -> HomeError:
+    return HomeError(
+        f"nothing was written: entry {seq} of {log} is damaged or missing in this home, "
+        f"and to go on from there would fork it; {RUN_CHECK}"
+    )
+
+
 def check_recovered(store: Store, side: Side) -> None:
     if side in unrecovered(store):
         what, command = _RISKS[side]
         raise InputError(
-            f"nothing was written: this home was made from an existing key and has not recovered its {what}, "
-            f"so it could sign a position twice, which is a fork. Run `{command}` first"
+            f"nothing was written: this home was made from an existing key or a backup, or was damaged, and "
+            f"has not recovered its {what}, so it could sign a position twice, which is a fork. "
+            f"Run `{command}` first"
         )

@@ -4,10 +4,10 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from logferry.formats.ssb.messages import Message, fork_position
-from logferry.replica.batch import Outcome, Verdict
+from logferry.replica.batch import Outcome, Verdict, against_damage
 from logferry.replica.blocking import BLOCKED
 from logferry.store import Store
-from logferry.store.feeds import Feeds, feed_name
+from logferry.store.feeds import feed_name
 from logferry.store.foreign import Conflict
 
 FORGED = Outcome(Verdict.INVALID, "its signature is wrong")
@@ -42,7 +42,7 @@ def store_batch(store: Store, checked: Checked, now: float, blocked: Set[bytes])
             outcomes.append(FORGED)  # perhaps only damaged on its way, so it proves nothing
             continue
         if message.author not in feeds:
-            feeds[message.author] = _Feed(store.ssb, message.author, round(now * 1e6))
+            feeds[message.author] = _Feed(store, message.author, round(now * 1e6))
         feed = feeds[message.author]
         if message.author in blocked:
             outcomes.append(_DUPLICATE if feed.holds(message) else BLOCKED)
@@ -54,10 +54,11 @@ def store_batch(store: Store, checked: Checked, now: float, blocked: Set[bytes])
 
 
 class _Feed:
-    def __init__(self, feeds: Feeds, author: bytes, now_us: int) -> None:
-        self._feeds = feeds
+    def __init__(self, store: Store, author: bytes, now_us: int) -> None:
+        self._store, self._feeds = store, store.ssb
         self._now_us = now_us
-        self._log = log = feeds.feed(author)
+        self._log = log = store.ssb.feed(author)
+        self._is_damaged = log is not None and store.damage.any_in(log.id)
         self._height, self._head, self._fork = (log.height, log.head, log.fork) if log else (0, b"", None)
         self._unstored: list[Message] = []
 
@@ -68,6 +69,12 @@ class _Feed:
     def take(self, message: Message) -> Outcome:
         is_withheld = self._fork is not None and message.seq >= self._fork
         if message.seq == self._height + 1 and message.previous == self._head and not is_withheld:
+            if self._is_damaged and self._log and self._store.damage.covering(self._log.id, message.seq):
+                from logferry.replica.mending import put_back_message
+
+                outcome = put_back_message(self._store, self._log, message, self._now_us)
+                self._height, self._head = self._log.height, self._log.head
+                return outcome
             self._unstored.append(message)
             self._height, self._head = message.seq, message.hash
             return _STORED
@@ -78,6 +85,8 @@ class _Feed:
             assert held
             if held.encoded == message.encoded:
                 return _DUPLICATE
+            if not held.is_signed():
+                return against_damage(held.seq)
             if position := fork_position(held, message):
                 self._feeds.add_proof(self._log, Conflict(position, held, message), self._now_us)
                 self._fork, is_withheld = self._log.fork, True

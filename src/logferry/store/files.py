@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from logferry.errors import HomeError
 from logferry.formats import bamboo
+from logferry.store.failures import RUN_CHECK, StorageFailure, cause_of
 
 PIECE_BYTES = 256 << 10
 
@@ -38,7 +39,7 @@ def read_piece(path: Path, offset: int, length: int) -> bytes | None:
         file.seek(offset)
         piece = file.read(length)
         if len(piece) < length:
-            raise HomeError(f"the payload file {path} is shorter than recorded")
+            raise HomeError(f"the payload file {path} is shorter than recorded; {RUN_CHECK}")
         return piece
     return None
 
@@ -163,4 +164,5 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise HomeError(f"cannot use a payload file: {error}") from error
+        named = f" {error.filename}" if error.filename else ""
+        raise StorageFailure(f"cannot use a payload file{named}: {cause_of(error)}") from error

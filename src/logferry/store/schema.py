@@ -75,6 +75,17 @@ TABLES = [
         last INTEGER NOT NULL
     )""",
     "CREATE INDEX tombstones_by_log ON tombstones (log, last)",
+    # What `check` found damaged or missing, until it is back. `presence` and `payload` are as they were then.
+    """CREATE TABLE damage (
+        log INTEGER NOT NULL,
+        first INTEGER NOT NULL,
+        last INTEGER NOT NULL,
+        problem TEXT NOT NULL,
+        presence INTEGER NOT NULL,
+        is_given_up INTEGER NOT NULL,
+        payload BLOB,
+        PRIMARY KEY (log, first)
+    )""",
     # An empty topic or author means any. A scope that is no longer wanted is still offered.
     """CREATE TABLE scopes (
         format TEXT NOT NULL,

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from logferry.errors import HomeError
 from logferry.formats.foreign import Format
 from logferry.formats.varu64 import Malformed
-from logferry.store import schema
+from logferry.store import failures, schema
 from logferry.store.access import Access
+from logferry.store.damage import Marks
 from logferry.store.entries import Entries
 from logferry.store.files import PayloadFiles
 from logferry.store.interests import Interests
@@ -38,13 +39,9 @@ class Store:
     def __init__(self, home: Path, image: bytes | None = None) -> None:
         """With an `image`, even an empty one, the database lives in memory. The simulator's do."""
         self._home = home
+        self.is_read_only = False  # it was opened on a full disk; only a new store can write
         with self._explained():
-            self._db = sqlite3.connect(
-                home / DATABASE_NAME if image is None else ":memory:",
-                timeout=BUSY_SECONDS,
-                isolation_level=None,
-                check_same_thread=False,
-            )
+            self._db = self._open(home / DATABASE_NAME) if image is None else _connect(":memory:")
             if image:
                 self._db.deserialize(image)
         self.logs = Logs(self._db)
@@ -54,6 +51,7 @@ class Store:
         self.peers = Peers(self._db)
         self.retention = Retention(self._db, self.files)
         self.access = Access(self._db)
+        self.damage = Marks(self._db)
         self.ssb_peers = SsbPeers(self._db)
         self.ssb_waiting = Waiting(self._db)
         try:
@@ -94,6 +92,11 @@ class Store:
     def image(self) -> bytes:
         return self._db.serialize()
 
+    @property
+    def connection(self) -> sqlite3.Connection:
+        """For this package's modules that are loaded only when they are needed."""
+        return self._db
+
     def close(self) -> None:
         self._db.close()
 
@@ -116,9 +119,11 @@ class Store:
                 yield
                 self.files.before_commit()
                 self._db.commit()
-            except BaseException:
+            except BaseException as error:
                 self.files.before_rollback()
                 self._db.rollback()
+                if isinstance(error, sqlite3.Error) and failures.is_full(error, self._home):
+                    self._shrink_log()
                 raise
             self.files.after_commit()
 
@@ -159,6 +164,26 @@ class Store:
                     )
                 time.sleep(0.05)
 
+    def _open(self, path: Path) -> sqlite3.Connection:
+        """With no room for the index of its write-ahead log, SQLite can still read, by an index in memory."""
+        db = _connect(path)
+        try:
+            db.execute("PRAGMA user_version").fetchall()
+        except sqlite3.Error as error:
+            db.close()
+            if not failures.is_full(error, self._home):
+                raise
+            self.is_read_only = True
+            return _connect(f"{path.absolute().as_uri()}?mode=ro&readonly_shm=1", is_uri=True)
+        return db
+
+    def _shrink_log(self) -> None:
+        """Or a transaction that did not fit would keep the disk full. It waits for nobody."""
+        self._db.execute("PRAGMA busy_timeout = 0")
+        with suppress(sqlite3.Error):
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        self._db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+
     def _prepare(self) -> None:
         with self._explained():
             self._db.execute("PRAGMA synchronous = FULL")
@@ -193,6 +218,13 @@ class Store:
         except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
             raise  # our own fault, not the home's
         except sqlite3.DatabaseError as error:
-            raise HomeError(f"cannot use the home {self._home}: {error}") from error
+            self.is_read_only |= failures.is_read_only(error)
+            raise failures.explain(error, self._home) from error
         except Malformed as error:
-            raise HomeError(f"the home {self._home} is damaged: {error}") from error
+            raise HomeError(f"the home {self._home} is damaged: {error}; {failures.RUN_CHECK}") from error
+
+
+def _connect(place: str | Path, is_uri: bool = False) -> sqlite3.Connection:
+    return sqlite3.connect(
+        place, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=is_uri
+    )

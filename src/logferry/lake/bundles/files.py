@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from logferry.errors import InputError
+from logferry.store.failures import cause_of
 from logferry.store.files import sync_to_disk
 
 
@@ -34,7 +35,7 @@ def replacing(path: Path, what: str, magic: bytes) -> Iterator[BinaryIO]:
         unfinished.replace(target)
         sync_to_disk(target.parent)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+        raise InputError(f"cannot write {path}: {cause_of(error)}") from error
     finally:
         with suppress(OSError):
             unfinished.unlink()

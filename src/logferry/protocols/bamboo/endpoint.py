@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from logferry.errors import UsageError, Violation
+from logferry.errors import HomeError, UsageError, Violation
 from logferry.formats.bamboo import Entry, LogKey
 from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.keys import KEY_BYTES
@@ -268,6 +268,8 @@ def _proof_in(cancellation: Cancellation, request: Request) -> ForkProof | None:
         return None
     if cancellation.reason is Reason.HASH_MISMATCH and request.is_ours and request.span.anchor:
         entries += (request.known_entry(request.span.anchor),)
+        if not request.known_entry(request.span.anchor).is_signed():
+            raise HomeError(f"our copy of entry {request.span.anchor} is damaged; run `logferry check`")
     proof = find_fork(*entries) if len(entries) == 2 else None
     if proof is None or proof.first.log != request.log or not proof.is_signed():
         raise Violation("false-fork-proof", "the peer claimed a fork that its evidence does not prove")

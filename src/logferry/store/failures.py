@@ -1,0 +1,74 @@
+"""Why a disk or a database failed, in plain words."""
+
+import errno
+import os
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+
+from logferry.errors import HomeError
+
+DISK_FULL = "the disk is full"
+RUN_CHECK = "run `logferry check`"
+
+_NO_ROOM_BYTES = 64 << 10
+_AMPLE_BYTES = 32 << 20
+_MAY_BE_FULL = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+
+
+class StorageFailure(HomeError):
+    """The disk or the database failed, whatever was being stored."""
+
+
+def cause_of(error: OSError) -> str:
+    if error.errno == errno.ENOSPC:
+        return DISK_FULL
+    if error.errno == errno.EDQUOT:
+        return f"{DISK_FULL}, as far as this user's quota goes"
+    return os.strerror(error.errno) if error.errno else str(error)
+
+
+def is_full(error: sqlite3.Error, folder: Path) -> bool:
+    """SQLite reports some failures for want of room as mere I/O errors."""
+    code = _code(error) & 0xFF
+    return code == sqlite3.SQLITE_FULL or (code in _MAY_BE_FULL and _free_bytes(folder) < _NO_ROOM_BYTES)
+
+
+def is_read_only(error: sqlite3.Error) -> bool:
+    return _code(error) & 0xFF == sqlite3.SQLITE_READONLY
+
+
+def is_corrupt(error: BaseException | None) -> bool:
+    return _code(error) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def explain(error: sqlite3.Error, home: Path) -> HomeError:
+    cause = str(error)
+    if is_full(error, home) or (is_read_only(error) and _free_bytes(home) < _NO_ROOM_BYTES):
+        cause = DISK_FULL
+    elif is_corrupt(error):
+        cause += f"; {way_out(home)}"
+    return StorageFailure(f"cannot use the home {home}: {cause}")
+
+
+def way_out(home: Path) -> str:
+    """Of a database that cannot be mended in place."""
+    return (
+        f"keep this home, and go on in a backup or in a new one (`logferry init --key {home / 'key'}`), "
+        "after `logferry recover`"
+    )
+
+
+def has_passed(failure: str, folder: Path) -> bool:
+    return failure.endswith(DISK_FULL) and _free_bytes(folder) >= _AMPLE_BYTES
+
+
+def _code(error: BaseException | None) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0))
+
+
+def _free_bytes(folder: Path) -> int:
+    with suppress(OSError):
+        room = os.statvfs(folder)
+        return 0 if room.f_files and not room.f_favail else room.f_bavail * room.f_frsize
+    return _NO_ROOM_BYTES
