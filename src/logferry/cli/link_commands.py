@@ -194,7 +194,9 @@ def _export(node: Node, lake: str | None) -> None:
     try:
         node.export(lake)
     except (LakeError, HomeError) as error:
-        warn(f"{error}; the entries are safe in the home, and the export will be tried again")
+        logging.getLogger("logferry").warning(
+            "%s; the entries are safe in the home, and the export will be tried again", error
+        )
 
 
 def _transfer(run: Callable[..., SyncResult], as_json: bool) -> None:
