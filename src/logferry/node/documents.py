@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from logferry.errors import InputError, UsageError
+from logferry.errors import HomeError, InputError, UsageError
 from logferry.formats.p2panda import authoring, documents, ids
 from logferry.formats.p2panda.operations import Operation
 from logferry.formats.p2panda.schemas import Schema
@@ -18,6 +18,7 @@ from logferry.node.home import Home
 from logferry.replica import Verdict, ingest, p2panda
 from logferry.replica.restoring import Side, check_recovered, damaged_own
 from logferry.store import Store
+from logferry.store.failures import RUN_CHECK
 
 _PAGE_DOCUMENTS = 256
 
@@ -71,6 +72,8 @@ def change(home: Home, document_id: str, fields: Mapping[str, Any] | None) -> Do
     """Without fields, delete it."""
     with _authoring(home) as store:
         document = _view(store, parse_id(document_id))
+        if not all(map(store.documents.place_of, document.view_id)):
+            raise HomeError(f"nothing was written: the document is damaged in this home; {RUN_CHECK}")
         if fields is None:
             schema, operation = None, authoring.delete(document)
         else:

@@ -24,6 +24,7 @@ class ForeignLog:
     height: int = 0
     head: bytes = b""  # the hash of entry `height`
     fork: int | None = None  # the lowest position that a proof shows
+    changed: int = 0  # the arrival number of its last change, when it was read
 
     @property
     def served(self) -> int:
@@ -165,6 +166,6 @@ class ForeignLogs(Generic[E]):
         return True
 
     def _select(self, source: str, *values: Any) -> Iterator[ForeignLog]:
-        query = f"SELECT id, author, log_id, topic, height, head, fork FROM {source}"
+        query = f"SELECT id, author, log_id, topic, height, head, fork, changed FROM {source}"
         for row_id, author, log_id, topic, *state in self._db.execute(query, (self.format, *values)):
             yield ForeignLog(row_id, ForeignName(self.format, author, unsigned(log_id), topic), *state)

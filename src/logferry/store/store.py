@@ -178,10 +178,13 @@ class Store:
         return db
 
     def _shrink_log(self) -> None:
-        """Or a transaction that did not fit would keep the disk full. It waits for nobody."""
+        from logferry.store import wal
+
         self._db.execute("PRAGMA busy_timeout = 0")
-        with suppress(sqlite3.Error):
-            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        with suppress(sqlite3.Error, OSError):
+            self._db.execute("BEGIN IMMEDIATE")
+            wal.cut_after_last_commit(self._home / f"{DATABASE_NAME}-wal")
+        self._db.rollback()
         self._db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def _prepare(self) -> None:

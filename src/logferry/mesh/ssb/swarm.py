@@ -126,7 +126,7 @@ class Swarm:
         grown = []
         for log in view.feeds:
             known = self._logs.get(feed := log.name.author)
-            if known is None or _age(log) > _age(known):
+            if known is None or log.changed > known.changed:  # `check` can make a feed shorter
                 self._logs[feed] = log
                 self.tree.appended(feed, log.served, now)
                 grown.append(feed)
@@ -198,8 +198,3 @@ class Swarm:
         for feed, target in blocks:
             if target == peer != feed:
                 self.tree.block(feed, seat, is_on, now)
-
-
-def _age(log: ForeignLog) -> tuple[int, float]:
-    """Only ever rises: a feed gets longer, and its fork is found to lie earlier."""
-    return log.height, -(log.fork or inf)
