@@ -1,8 +1,13 @@
 """The manual's examples run, and what it points to exists."""
 
 import re
+import shlex
+from contextlib import chdir
 
 import pytest
+
+from logferry import Node
+from logferry.cli.app import app
 
 from support.needs import PROJECT
 
@@ -14,11 +19,26 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", ["ebt.md", "gossip.md"])
-def test_the_example_runs(name):
+@pytest.mark.parametrize("name", ["documents.md", "ebt.md", "gossip.md"])
+def test_the_example_runs(name, tmp_path):
     example = (PROJECT / "docs" / name).read_text().split("```python\n")[1].split("```")[0]
     assert "assert" in example
-    exec(example, {})
+    with chdir(tmp_path):
+        exec(example, {"Node": Node})
+
+
+def test_every_command_that_is_shown_parses():
+    """Many need the reader's own keys and paths, so only the walks through can be run."""
+    blocks = [
+        block
+        for page in PAGES
+        for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text(), re.S)
+    ]
+    text = re.sub(r"\$\([^)]*\)", "VALUE", "".join(blocks).replace("\\\n", ""))
+    lines = re.findall(r"^(?:\$ |.*\| )?logferry ([a-z].*?)(?: [&>|].*)?$", text, re.M)
+    assert len(lines) > 80
+    for name, *arguments in (shlex.split(line, comments=True) for line in lines):
+        app.get_command(None, name).make_context(name, arguments)
 
 
 def test_every_link_leads_somewhere():
