@@ -4,15 +4,15 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from logferry.records.jsonl import JsonFile, JsonLines
-from logferry.records.lines import START, Line
+from logferry.records.lines import START
 from logferry.records.options import EXTENSIONS, Format, Options
+from logferry.records.part import Part
 from logferry.records.position import Position
-from logferry.records.reader import Reader, Record
+from logferry.records.reader import Reader
 from logferry.records.report import Report
 from logferry.records.source import Source, spool
 
@@ -38,38 +38,6 @@ def format_of(path: Path, options: Options, report: Report, default: Format | No
             None, "the name does not tell the format; pass --format jsonl, csv, lines or raw"
         )
     return form
-
-
-class Part:
-    """The records of one file after a given line. Making one is the first pass."""
-
-    def __init__(self, source: Source, reader: Reader, encoding: str, after: Line, *, growing: bool) -> None:
-        self.source = source
-        self.reader = reader
-        self.splitter = source.splitter(encoding)
-        self._after = reader.done = after
-        self._growing = growing
-        self.total = 0
-        last = None
-        for record in self._records():
-            if last:
-                reader.learn(last)
-            last = record
-            self.total += 1
-        if last and not growing and reader.is_footer(last):
-            self.total -= 1
-        elif last:
-            reader.learn(last)
-        if doubt := reader.settle():
-            raise doubt[1]
-
-    def _records(self) -> Iterator[Record]:
-        lines = self.splitter.lines(self.source.chunks(self._after.end), self._after, growing=self._growing)
-        return filter(None, self.reader.scan(lines, growing=self._growing))
-
-    def __iter__(self) -> Iterator[bytes]:
-        self.reader.is_second_pass = True
-        return map(self.reader.encode, islice(self._records(), self.total)) if self.total else iter(())
 
 
 class Whole:

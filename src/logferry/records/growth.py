@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from logferry.errors import UsageError
-from logferry.records.files import Part, Records, format_of, make_reader
+from logferry.records.files import Records, format_of, make_reader
 from logferry.records.lines import START, Line
 from logferry.records.options import Options
+from logferry.records.part import Part
 from logferry.records.position import Position, is_copied_into
 from logferry.records.report import Report, printable
 from logferry.records.rotation import Siblings

@@ -2,17 +2,15 @@
 
 from dataclasses import asdict, dataclass
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import orjson
 
 from logferry.records.lines import START, Line
 from logferry.records.options import Format
+from logferry.records.part import Part
 from logferry.records.report import Report
 from logferry.records.source import Source
-
-if TYPE_CHECKING:
-    from logferry.records.files import Part
 
 VERSION = 1
 _WINDOW = 4096
@@ -48,7 +46,7 @@ class Position:
     table: dict[str, Any] | None
 
     @classmethod
-    def after(cls, part: "Part", form: Format, earlier: "Position | None") -> Self:
+    def after(cls, part: Part, form: Format, earlier: "Position | None") -> Self:
         """`earlier` is the position in the same file from which `part` went on."""
         source = part.source
         resumed = earlier if earlier and earlier.offset else None
