@@ -21,6 +21,8 @@ from logferry.node.selecting import scope_of, selection_of, span_of
 
 
 class AsyncLog:
+    """`Log`, for asyncio programs."""
+
     def __init__(self, log: Log) -> None:
         self.topic = log.topic
         self._log = log

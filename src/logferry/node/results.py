@@ -35,6 +35,7 @@ class Record:
 
     @property
     def payload(self) -> bytes:
+        """All its bytes. `open` suits one that is too large for memory."""
         return self._content if isinstance(self._content, bytes) else self._content.read_bytes()
 
     @property
