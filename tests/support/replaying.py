@@ -47,15 +47,15 @@ class Speaker:
         return said
 
 
-def record(device_store, hub_store, **options):
-    """What the device says in each turn of a sync, handshake and encryption included."""
+def converse(device_store, hub_store, **options):
+    """What the device and the hub say in each turn of a sync, handshake and encryption included."""
     client, server = handshakes()
     device = Speaker(device_store, "alice", client, LinkOptions(**{"is_live": False, **options}))
-    hub, turns, heard = Speaker(hub_store, "hub", server), [], b""
-    while said := device.answer(heard):
+    hub, turns, answers = Speaker(hub_store, "hub", server), [], [b""]
+    while said := device.answer(answers[-1]):
         turns.append(said)
-        heard = hub.answer(said)
-    return turns
+        answers.append(hub.answer(said))
+    return turns, answers
 
 
 def shaken():

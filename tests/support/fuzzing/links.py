@@ -18,7 +18,7 @@ from logferry.replica.authoring import Author
 from support import ssb
 from support.fuzzing.parsers import CUT, documents, posts, target
 from support.logs import key_of, numbered
-from support.replaying import handshakes, in_plaintext, memory_store, record, replay_plaintext, shaken
+from support.replaying import converse, handshakes, in_plaintext, memory_store, replay_plaintext, shaken
 from support.ssb_peers import EBT_REQUEST, Scripted, frame, history_request
 
 
@@ -38,7 +38,7 @@ def image_of(name):
 
 def recorded(**options):
     with closing(memory_store(image_of("alice"))) as device, closing(memory_store(image_of("hub"))) as hub:
-        return record(device, hub, **options)
+        return converse(device, hub, **options)[0]
 
 
 @target(

@@ -1,0 +1,26 @@
+"""Lakes that earlier releases wrote and audited."""
+
+import json
+import shutil
+
+import pytest
+
+from logferry.spark import audit, sql
+
+from support.needs import PROJECT
+from support.spark import in_process
+from support.surface import key_paths
+
+
+@pytest.mark.parametrize("sample", sorted(PROJECT.glob("tests/compatibility/v*")), ids=lambda path: path.name)
+def test_the_lake_is_served_whole(spark, sample, tmp_path):
+    expected = json.loads((sample / "expected.json").read_text())
+    shutil.unpack_archive(sample / "lake.tar.xz", tmp_path)
+    assert [[found.author, found.seq] for found in audit(spark, tmp_path).findings] == expected["forks"]
+    query = "SELECT hash FROM entries WHERE format = 'bamboo' AND length(payload) > 0 OR topic = 'photos' AND seq = 1"
+    native = {hash for author, _, _, hash, _ in expected["records"] if not author.startswith("@")}
+    assert {row.hash for row in sql(spark, tmp_path, query).collect()} == native
+    counts = "SELECT (SELECT count(*) FROM ssb_messages), (SELECT count(*) FROM documents WHERE schema_id LIKE 'job%')"
+    assert tuple(sql(spark, tmp_path, counts).first()) == (1, 1)
+    printed = json.loads(in_process("audit", tmp_path, "--json", expect=1))
+    assert set(expected["audit_keys"]) <= set(key_paths(printed))
