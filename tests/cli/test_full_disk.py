@@ -80,7 +80,7 @@ def hub(folder, disk):
             assert device.sync().complete and device.status()["undelivered"] == 0
         with Node(cli.home) as node:
             assert (payloads(node), node.check().damage, server.poll()) == (records, (), None)
-    assert 1 <= log.read_text().count(FULL) <= 3 and "Traceback" not in log.read_text(), log.read_text()
+    assert 1 <= log.read_text().count(FULL) <= 6 and "Traceback" not in log.read_text(), log.read_text()
 
 
 def device(folder, disk):

@@ -189,6 +189,13 @@ def test_a_lost_position_is_never_signed_again(alone):
     assert alone.check().damage == ()
 
 
+def test_a_wrong_height_does_not_make_it_sign_again(alone):
+    execute(alone, "UPDATE logs SET top = 7")
+    with pytest.raises(HomeError, match="entry 8 of"):
+        alone.log("readings").append("again")
+    assert (alone.check().repaired, alone.log("readings").append("next")) == (1, 21)
+
+
 def test_a_true_fork_is_no_damage_but_a_false_proof_is(nodes):
     node = nodes("node")
     with node._home.borrow() as store:

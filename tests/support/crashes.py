@@ -29,14 +29,19 @@ _ROWS = 100
 _BEGUN, _WRITING, _FINISHED = range(3)
 _PRELOADED = """cli.app cli.append cli.home_commands cli.link_commands node.background node.syncing lake.export
     store.documents store.feeds"""
+_ARROWS_OWN = ["pandas", "pyarrow.compute", "pyarrow.pandas_compat"]  # it imports them on first use
 
 
 def _run_commands(commands, output, state):
     """In the victim. `state` is shared memory, which outlives it."""
     os.dup2(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
     os.dup2(os.open(output.with_suffix(".err"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
-    for name in ("snapshot", "transaction"):
-        setattr(Store, name, _watched(getattr(Store, name), state, name == "transaction"))
+    if commands[0][0] == "export":  # a short one spends most of its time before it touches the lake
+        Folder.write = _announced(Folder.write, state)
+    else:
+        Store.snapshot = _announced(Store.snapshot, state)
+        Store.transaction = _announced(Store.transaction, state)
+    Store.transaction = _counted(Store.transaction, state)
     for command in commands:
         sys.argv = ["logferry", *map(str, command), "--json"]
         try:
@@ -47,24 +52,31 @@ def _run_commands(commands, output, state):
         state[_FINISHED] += 1
 
 
-def _watched(method, state, writes):
-    @contextmanager
-    def watched(store):
+def _announced(method, state):
+    def announced(*arguments):
         state[_BEGUN] = 1
-        state[_WRITING] += writes
+        return method(*arguments)
+
+    return announced
+
+
+def _counted(transaction, state):
+    @contextmanager
+    def counted(store):
+        state[_WRITING] += 1
         try:
-            with method(store):
+            with transaction(store):
                 yield
         finally:
-            state[_WRITING] -= writes
+            state[_WRITING] -= 1
 
-    return watched
+    return counted
 
 
 class Victim:
     def __init__(self, output, *commands):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([f"logferry.{name}" for name in _PRELOADED.split()])
+        context.set_forkserver_preload([f"logferry.{name}" for name in _PRELOADED.split()] + _ARROWS_OWN)
         output.write_text("")
         self.output, self.commands, self.state = output, commands, context.RawArray("i", 3)
         self.process = context.Process(target=_run_commands, args=(commands, output, self.state), daemon=True)
@@ -250,7 +262,7 @@ class Crashes:
 
     def _add_records(self):
         with Node(self.device) as device:
-            for topic, records in (("readings", self._records(_ROWS)), ("blobs", [self._blob()])):
+            for topic, records in (("readings", self._records(3 * _ROWS)), ("blobs", [self._blob()])):
                 device.log(topic).extend(records)
                 self._expected[topic] += map(_digest, records)
 

@@ -120,6 +120,8 @@ def _publish(home: Home, store: Store, operation: Operation) -> bytes:
     if log := store.p2panda.get(record.entry.log):
         if hole := store.damage.last_hole(log.id):
             raise damaged_own(log.name, hole.last)
+        if store.entries.first_held(log.id, record.entry.seq):
+            raise damaged_own(log.name, record.entry.seq)
         for seq in record.entry.links():
             if not ((target := store.p2panda.entry(log, seq)) and target.is_signed()):
                 raise damaged_own(log.name, seq)

@@ -1,4 +1,4 @@
-"""A full disk fails every link and every timer alike. The log says so once a minute."""
+"""A full disk fails every link and every timer alike. Each part of a node says so once a minute."""
 
 import logging
 import time
@@ -12,14 +12,19 @@ _PAUSE_SECONDS = 60.0
 
 
 class _FullDiskFilter(logging.Filter):
-    _said_at = -inf
+    def __init__(self) -> None:
+        super().__init__()
+        self._said_at: dict[
+            tuple[str, int], float
+        ] = {}  # by who says it, or a full lake could hide a full home
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno != logging.WARNING or DISK_FULL not in record.getMessage():
             return True
-        if time.monotonic() < self._said_at + _PAUSE_SECONDS:
+        speaker = record.pathname, record.lineno
+        if time.monotonic() < self._said_at.get(speaker, -inf) + _PAUSE_SECONDS:
             return False
-        self._said_at = time.monotonic()
+        self._said_at[speaker] = time.monotonic()
         return True
 
 

@@ -30,6 +30,8 @@ class Author:
         hole = store.damage.last_hole(log.id) if log else None
         if log and hole and hole.last > log.top and not hole.is_given_up:
             raise damaged_own(self.name, hole.last)
+        if log and (unrecorded := store.entries.first_held(log.id, log.top + 1)):
+            raise damaged_own(self.name, unrecorded)
         if log and (log.ended or log.fork is not None or (hole and hole.is_given_up)):
             self.name, log = log.name._replace(generation=log.name.generation + 1), None
         self.seq = log.top if log else 0
