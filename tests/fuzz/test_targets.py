@@ -20,5 +20,5 @@ def mutated(data, random):
 def test_a_parser_takes_or_refuses_damaged_input(name):
     target, random = TARGETS[name], Random(name)
     seeds = target.seeds()
-    for data in [*seeds, *(mutated(random.choice(seeds), random) for _ in range(20))]:
+    for data in [b"", *seeds, *(mutated(random.choice(seeds), random) for _ in range(20))]:
         target.feed(data)

@@ -76,6 +76,8 @@ def encode(message: Message) -> bytes:
 
 def read(data: bytes | bytearray, at: int) -> tuple[Message, int]:
     """The message at `at`, and the position after it. Raises `Truncated` if it is not all there."""
+    if at >= len(data):
+        raise varu64.Truncated("a message is cut off")
     reader, first = _Reader(data, at + 1), data[at]
     message: Message
     if first == 0:
