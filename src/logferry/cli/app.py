@@ -48,6 +48,19 @@ _COMMANDS = {
     "simulate": "simulate.simulate",
 }
 
+# Each heading stands above the command named, and runs to the next.
+_HEADINGS = {
+    "demo": "Getting started",
+    "append": "Logs",
+    "checkpoint": "Upkeep",
+    "serve": "Links",
+    "allow": "Access",
+    "publish": "Scuttlebutt",
+    "bundle": "Files and proofs",
+    "export": "The lake",
+    "simulate": "Planning",
+}
+
 
 class _Commands(click.Group):
     """Imports only the command that is run, since a device may start one every few seconds."""
@@ -62,6 +75,17 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"logferry.cli.{module}"), name)
         command.name = cmd_name
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: list[tuple[str, list[tuple[str, str]]]] = []
+        for name in _COMMANDS:
+            if name in _HEADINGS:
+                sections.append((_HEADINGS[name], []))
+            if command := self.get_command(ctx, name):
+                sections[-1][1].append((name, command.get_short_help_str(limit=200)))
+        for heading, rows in sections:
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 @click.group(cls=_Commands, context_settings={"max_content_width": 110})

@@ -103,7 +103,12 @@ _KINDS = {str: "text in quotes", list: "a list", bool: "true or false", int: "a 
 
 def _setting(path: Path, key: str, value: object) -> Any:
     if key not in _SETTINGS:
-        raise HomeError(f"{path}: there is no setting `{key}`; there are {', '.join(_SETTINGS)}")
+        from difflib import get_close_matches
+
+        known = f"there are {', '.join(_SETTINGS)}"
+        nearest = get_close_matches(key.lower(), _SETTINGS, n=1)
+        hint = f". Did you mean `{nearest[0]}`?" if nearest else ""
+        raise HomeError(f"{path}: there is no setting `{key}`; {known}{hint}")
     kind, parse = _SETTINGS[key]
     if not isinstance(value, kind):
         raise HomeError(f"{path}: `{key}` must be {_KINDS[kind]}")
