@@ -18,3 +18,16 @@ def test_a_misspelt_setting_suggests_the_nearest(tmp_path):
     path.write_text(f'version = 1\nnetwork = "{"00" * 32}"\nGosip = true\n')
     with pytest.raises(HomeError, match=r"`Gosip`.*Did you mean `gossip`"):
         Config.load(path)
+
+
+@pytest.mark.parametrize(
+    ("words", "offer"),
+    [("ser", "plain,serve"), ("append readings da", "file,da"), ("status --home da", "file,da")],
+)
+def test_the_shell_completes_commands_and_paths(words, offer):
+    env = {
+        "_LOGFERRY_COMPLETE": "bash_complete",
+        "COMP_WORDS": f"logferry {words}",
+        "COMP_CWORD": str(len(words.split())),
+    }
+    assert CliRunner().invoke(app, env=env, prog_name="logferry").output.split() == [offer]

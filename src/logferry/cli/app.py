@@ -62,6 +62,13 @@ _HEADINGS = {
 }
 
 
+def _complete_paths(command: click.Command) -> None:
+    """click offers file names only for its own path type, which ours are not."""
+    for param in command.params:
+        if getattr(param.type, "func", None) in (Path, parse_home):
+            param.type.shell_complete = click.Path().shell_complete  # type: ignore[method-assign]
+
+
 class _Commands(click.Group):
     """Imports only the command that is run, since a device may start one every few seconds."""
 
@@ -74,6 +81,7 @@ class _Commands(click.Group):
         module, name = _COMMANDS[cmd_name].split(".")
         command: click.Command = getattr(import_module(f"logferry.cli.{module}"), name)
         command.name = cmd_name
+        _complete_paths(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
