@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
-import tomli_w
+import tomlkit
 
 from logferry import Node
 from logferry.formats.bamboo import digest
@@ -48,7 +48,7 @@ def follower(home: Path, **settings: object) -> Path:
     with Node(home) as node:
         node.follow(TOPIC)
     config = home / "config.toml"
-    config.write_text(tomli_w.dumps(tomllib.loads(config.read_text()) | settings))
+    config.write_text(tomlkit.dumps(tomllib.loads(config.read_text()) | settings))
     return home
 
 

@@ -13,6 +13,7 @@ _COMMANDS = {
     "init": "home_commands.init",
     "id": "home_commands.print_id",
     "invite": "home_commands.invite",
+    "join": "home_commands.join",
     "append": "append.append",
     "end": "home_commands.end",
     "cat": "cat.cat",

@@ -77,6 +77,26 @@ def invite(advertise: str | None, home: Path, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("ticket", help="As `invite` prints it.")
+@click.option("--replace", is_flag=True, help="Leave all other hubs, and enter this one's network.")
+@home_option
+@json_option
+def join(ticket: str, replace: bool, home: Path, as_json: bool) -> None:
+    """Take the ticket of a hub that has moved, or of a new one."""
+    from logferry.node.access import rejoin
+
+    peer = Ticket.parse(ticket)
+    with closing(Home(home)) as opened:
+        if peer.key == opened.key.public:
+            raise UsageError("that is this node's own ticket; run `invite` on the hub")
+        rejoin(opened, peer)
+        opened.remember(peer, replace)
+        hubs = [known.key.hex() for known in opened.config.peers]
+    others = f", beside {plural(len(hubs) - 1, 'other hub')}" if hubs[1:] else ""
+    report(as_json, {"joined": hubs}, f"joined {hubs[0]}{others}; a running `serve` needs a restart")
+
+
+@click.command()
 @any_topic_argument
 @author_option
 @all_option

@@ -33,16 +33,20 @@ class Config:
     def load(cls, path: Path) -> Self:
         try:
             table = tomllib.loads(path.read_text("utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise HomeError(f"{path} is not in UTF-8; save it as that") from error
         except (OSError, ValueError) as error:
             raise HomeError(f"cannot read {path}: {error}") from error
-        if (version := table.pop("version", None)) != VERSION:
+        if (version := table.get("version", VERSION)) != VERSION:
             raise HomeError(f"{path}: `version` is {version!r}; this logferry reads version {VERSION}")
-        if "network" not in table:
-            raise HomeError(f"{path}: `network` is missing")
-        return cls(**{key: _setting(path, key, value) for key, value in table.items()})
+        settings = {key: _setting(path, key, value) for key, value in table.items() if key != "version"}
+        for key in ("version", "network"):
+            if key not in table:
+                raise HomeError(f"{path}: `{key}` is missing")
+        return cls(**settings)
 
     def encode(self) -> bytes:
-        import tomli_w
+        import tomlkit
 
         table = {
             "version": VERSION,
@@ -56,7 +60,23 @@ class Config:
             "checkpoint_every": self.checkpoint_every,
             "networks": list(map(str, self.networks)),
         }
-        return tomli_w.dumps(table | ({"advertise": str(self.advertise)} if self.advertise else {})).encode()
+        return tomlkit.dumps(table | ({"advertise": str(self.advertise)} if self.advertise else {})).encode()
+
+
+def with_peer(path: Path, peer: Ticket, replace: bool) -> bytes:
+    """The file with this ticket first among its peers. All else stays as the user wrote it."""
+    import tomlkit
+
+    known = Config.load(path).peers
+    document = tomlkit.parse(path.read_text("utf-8-sig"))
+    tickets = document.setdefault("peers", [])
+    for index in reversed(range(len(known))):
+        if replace or known[index].key == peer.key:
+            del tickets[index]
+    tickets.insert(0, peer.encode())
+    if replace:
+        document["network"] = peer.network.hex()
+    return tomlkit.dumps(document).encode()
 
 
 def check_compression(text: str) -> Compression:
@@ -106,7 +126,7 @@ def _setting(path: Path, key: str, value: object) -> Any:
         from difflib import get_close_matches
 
         known = f"there are {', '.join(_SETTINGS)}"
-        nearest = get_close_matches(key.lower(), _SETTINGS, n=1)
+        nearest = get_close_matches(key.lower(), ["version", *_SETTINGS], n=1)
         hint = f". Did you mean `{nearest[0]}`?" if nearest else ""
         raise HomeError(f"{path}: there is no setting `{key}`; {known}{hint}")
     kind, parse = _SETTINGS[key]

@@ -6,14 +6,13 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from logferry.errors import HomeError, UsageError
 from logferry.formats.keys import KeyPair
 from logferry.node import bell, keyfiles
-from logferry.node.config import Config
+from logferry.node.config import Config, with_peer
 from logferry.node.ticket import Ticket
 from logferry.replica.restoring import Side, set_unrecovered
 from logferry.store import Store
@@ -79,11 +78,14 @@ class Home:
         _write_secret(folder / _CONFIG_FILE, (self.path / _CONFIG_FILE).read_bytes())
         _write_secret(folder / _KEY_FILE, keyfiles.encode(self.key.seed))
 
-    def remember(self, peer: Ticket) -> None:
-        if peer not in self.config.peers:
-            others = (known for known in self.config.peers if known.key != peer.key)
-            self.config = replace(self.config, peers=(peer, *others))
-            _write_secret(self.path / _CONFIG_FILE, self.config.encode())
+    def remember(self, peer: Ticket, replace: bool = False) -> None:
+        path = self.path / _CONFIG_FILE
+        try:
+            with _locked(self.path):
+                _write_secret(path.resolve(), with_peer(path, peer, replace))
+        except OSError as error:
+            raise HomeError(f"cannot write {path}: {cause_of(error)}") from error
+        self.config = Config.load(path)
 
     @contextmanager
     def reading(self) -> Iterator[Store]:
