@@ -21,6 +21,7 @@ from logferry.store.entries import MAX_INLINE_BYTES
 MAX_UNCOMMITTED_BYTES = 3 << 20  # past this the link decodes no more, and the sender runs out of credit
 _ENTRY_COST = 1024  # what a decoded entry takes in memory, roughly
 _CHUNK_BYTES = 256 << 10
+_BRIEF_BYTES = 4 * _ENTRY_COST
 
 
 @dataclass(eq=False)
@@ -181,7 +182,9 @@ class Intake:
             # Statements are acted on at once, so they are never provisional.
             by_chain = self._link.options.verify == "chain" and batch.name.topic != statements.TOPIC
             self._link.jobs.compute(
-                partial(check_chain if by_chain else check, batch), partial(self._commit_in_order, chunk)
+                partial(check_chain if by_chain else check, batch),
+                partial(self._commit_in_order, chunk),
+                is_brief=self._uncommitted <= _BRIEF_BYTES,
             )
 
     def _commit_in_order(self, chunk: _Chunk, checked: Checked) -> None:

@@ -13,6 +13,7 @@ class Read(NamedTuple):
 
     work: Callable[[Store], Any]
     then: Callable[[Any], None]
+    is_brief: bool = False  # less work than handing it to a thread, and no wait for a disk
 
 
 class Compute(NamedTuple):
@@ -20,6 +21,7 @@ class Compute(NamedTuple):
 
     work: Callable[[], Any]
     then: Callable[[Any], None]
+    is_brief: bool = False
 
 
 class Commit(NamedTuple):
@@ -40,11 +42,11 @@ class Jobs:
         self.outstanding = 0
         self._new: list[Job] = []
 
-    def read(self, work: Callable[[Store], T], then: Callable[[T], None]) -> None:
-        self._add(Read(work, then))
+    def read(self, work: Callable[[Store], T], then: Callable[[T], None], is_brief: bool = False) -> None:
+        self._add(Read(work, then, is_brief))
 
-    def compute(self, work: Callable[[], T], then: Callable[[T], None]) -> None:
-        self._add(Compute(work, then))
+    def compute(self, work: Callable[[], T], then: Callable[[T], None], is_brief: bool = False) -> None:
+        self._add(Compute(work, then, is_brief))
 
     def commit(self, work: Callable[[Store, float], T], then: Callable[[T], None] = lambda _: None) -> None:
         self._add(Commit(work, then))

@@ -25,6 +25,7 @@ class _Feed:
     name: LogName
     acknowledged: int = 0  # entries
     part: int | None = None  # the unverified part that we have forwarded bytes of
+    is_current: bool = False  # it has had all there was, so what comes next was just written, and is in memory
 
 
 class Supplier:
@@ -74,9 +75,8 @@ class Supplier:
             taken = [self._hungry.pop(request) for request in list(islice(self._hungry, _FEEDS_PER_READ))]
             feeds = [feed for feed in taken if feed.request.is_open]
             self.is_reading = True
-            link.jobs.read(
-                partial(read_pages, [self._query(feed) for feed in feeds]), partial(self._feed, feeds)
-            )
+            work = partial(read_pages, [self._query(feed) for feed in feeds])
+            link.jobs.read(work, partial(self._feed, feeds), all(feed.is_current for feed in feeds))
 
     def _answer(self, requests: list[Request], answers: list[Answer | None]) -> None:
         self._is_answering = False
@@ -112,6 +112,7 @@ class Supplier:
         for feed, page in zip(feeds, pages, strict=False):
             if not feed.request.is_open:
                 continue
+            feed.is_current = not page.has_more
             if feed.name.author in self._link.hidden:
                 self._link.session.cancel(feed.request, Reason.REFUSED)
             elif page.proof and page.proof.position <= feed.request.items.last_seq:

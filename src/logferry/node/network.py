@@ -165,10 +165,12 @@ class Network(Endpoint[Connection]):
         try:
             while True:
                 has_rung.clear()
-                changes = await asyncio.to_thread(self._read_changes, position)
+                changes = self._read_changes(position)  # just written, so no wait for a disk
                 position = changes.position
                 self._tell_links(changes)
-                if not changes.has_more:
+                if changes.has_more:
+                    await asyncio.sleep(0)
+                else:
                     poll = self._loop.call_later(bell.POLL_SECONDS, has_rung.set)
                     await has_rung.wait()
                     poll.cancel()

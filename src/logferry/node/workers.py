@@ -33,6 +33,8 @@ class Workers:
         """`done` is called on the event loop, with the job's result or its error."""
         if isinstance(job, Commit):
             self._commits.put((job, done))
+        elif job.is_brief:
+            done(job, *self._attempt(job))
         else:
             (self._readers if isinstance(job, Read) else self._checkers).submit(self._run, job, done)
 
@@ -43,16 +45,16 @@ class Workers:
         self._committer.join()
 
     def _run(self, job: Read | Compute, done: Done) -> None:
+        self._loop.call_soon_threadsafe(done, job, *self._attempt(job))
+
+    def _attempt(self, job: Read | Compute) -> tuple[Any, Exception | None]:
         try:
             if isinstance(job, Compute):
-                result = job.work()
-            else:
-                with self._home.reading() as store:
-                    result = job.work(store)
+                return job.work(), None
+            with self._home.reading() as store:
+                return job.work(store), None
         except Exception as error:
-            self._loop.call_soon_threadsafe(done, job, None, error)
-        else:
-            self._loop.call_soon_threadsafe(done, job, result, None)
+            return None, error
 
     def _commit_groups(self) -> None:
         """All that gathers during one commit goes into the next, so a slow disk makes larger groups."""
