@@ -48,19 +48,22 @@ class Bell:
 
 def ring(home: Path) -> None:
     """Never fails: the write is committed already, and listeners also poll."""
+    folder = f"{home}/{_FOLDER}"
     with suppress(OSError):
-        for name in os.listdir(home / _FOLDER):
-            if (port := name.partition(".")[0]).isdigit():
-                with suppress(OSError):
-                    _ring_or_remove(home / _FOLDER / name, int(port))
+        names = [name for name in os.listdir(folder) if name.partition(".")[0].isdigit()]
+        # All are found before any is woken, since one in this process would compete with us.
+        if ports := [int(name.partition(".")[0]) for name in names if _is_held(f"{folder}/{name}")]:
+            with socket.socket(type=socket.SOCK_DGRAM) as sender:
+                for port in ports:
+                    with suppress(OSError):
+                        sender.sendto(b"\0", socket.MSG_DONTWAIT, (_LOOPBACK, port))
 
 
-def _ring_or_remove(path: Path, port: int) -> None:
-    with path.open("rb") as file:
+def _is_held(path: str) -> bool:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            with socket.socket(type=socket.SOCK_DGRAM) as sender:
-                sender.sendto(b"\0", socket.MSG_DONTWAIT, (_LOOPBACK, port))
-        else:
-            path.unlink()  # its owner has died, or this home is a copy
+            return True
+        os.unlink(path)  # its owner has died, or this home is a copy
+    return False
