@@ -27,7 +27,7 @@ class Nodes:
         """A serving node that has a ticket's secret, and has joined nobody."""
         Node(self._folder / name, join=network).close()
         settings = self._folder / name / "config.toml"
-        settings.write_text(settings.read_text().replace(f'"{network}",', ""))
+        settings.write_text(settings.read_text().replace(f'"{network}"', ""))
         return self.serving(name)
 
 

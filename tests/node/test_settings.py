@@ -40,6 +40,7 @@ def test_a_ticket_gives_the_advertised_address(tmp_path):
         ("listen", "lisen", "no setting `lisen`"),
         ("version", "Version", "`Version`.*Did you mean `version`"),
         ("network =", "NETWORK =", "`NETWORK`.*Did you mean `network`"),
+        ("version = 1", 'version = "1"', "`version` must be a whole number"),
         ("version = 1", "", "`version` is missing"),
         ('"auto"', "true", "`compression` must be text"),
         ('"auto"', '"fast"', "not one of auto, on and off"),

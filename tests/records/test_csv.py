@@ -50,6 +50,8 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
         ("Logger,X1\nSerial,123\nMade,2013-01-01\nBy,me\n" + CLEAN, "line 5: taken as the header"),
         ("Where,,Reading\n" + CLEAN, "line 2: taken as the header"),
         (CLEAN.replace("temp\n", "temp\n,,°C\n"), "line 2: passed over a row of units"),
+        (CLEAN.replace("temp\n", "temp\n-,-,°C\n"), "line 2: passed over a row of units"),
+        (CLEAN.replace("temp\n", "temp\n,,-\n"), "line 2: passed over a row of units"),
         (CLEAN + "Total,,1037.25\n", "line 4: passed over a row of totals"),
         (CLEAN.replace("JFK", "site,day,temp\nJFK"), "line 3: passed over the header"),
         (CLEAN.replace("JFK", "# restart\nJFK"), "line 3: passed over '# restart'"),
@@ -182,6 +184,11 @@ def test_a_data_loggers_rows_of_units(read):
     got = read(content, header_line=2)
     assert got.rows[0] == {"at": "2024-01-02T03:00:00", "volts": 12.5, "temp": None}
     assert "line 4: passed over a row of units" in got.notes
+
+
+@pytest.mark.parametrize(("row", "site"), [("-,-", "-"), ("V,-", "V")])
+def test_a_first_reading_that_is_missing_is_no_row_of_units(read, row, site):
+    assert read(f"site,temp\n{row}\nJFK,3\n").rows[0] == {"site": site, "temp": None}
 
 
 def test_columns_aligned_with_spaces(read):

@@ -37,7 +37,9 @@ class Config:
             raise HomeError(f"{path} is not in UTF-8; save it as that") from error
         except (OSError, ValueError) as error:
             raise HomeError(f"cannot read {path}: {error}") from error
-        if (version := table.get("version", VERSION)) != VERSION:
+        if not isinstance(version := table.get("version", VERSION), int):
+            raise HomeError(f"{path}: `version` must be {_KINDS[int]}")
+        if version != VERSION:
             raise HomeError(f"{path}: `version` is {version!r}; this logferry reads version {VERSION}")
         settings = {key: _setting(path, key, value) for key, value in table.items() if key != "version"}
         for key in ("version", "network"):

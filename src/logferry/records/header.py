@@ -19,6 +19,7 @@ _SEP_LINE = re.compile(r'"?sep=([^"\r\n\0])"?[,;\t]*\s*', re.I)
 _UNIT = re.compile(
     r"\[.*\]|\(.*\)|[°%µ].*|deg ?[CF]?|[a-z]{1,3}/[a-z]{1,3}\S?|[hk]?Pa|mbar|[mk]?[VW]|mA|mm|kg"
 )
+_NO_UNIT = "-"
 _NAME_IT = "name the header with --header-line (0 if there is none)"
 
 
@@ -140,7 +141,10 @@ def _lone_header_index(rows: list[Record], more: bool) -> int | None:
 
 
 def _are_units(row: Record) -> bool:
-    return not has_values(row) and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row.fields) >= _filled(row)
+    cells = [cell for cell in row.fields if cell not in ("", _NO_UNIT)]
+    is_one_empty_reading = not cells and all(row.fields)
+    units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
+    return not (has_values(row) or is_one_empty_reading) and 2 * units >= len(cells)
 
 
 def _body(header: Record, below: list[Record], report: Report, *, named: bool) -> int:
@@ -149,7 +153,8 @@ def _body(header: Record, below: list[Record], report: Report, *, named: bool) -
     data = next((index for index, row in enumerate(below[:4]) if has_values(row)), 1)
     for row, following in pairwise(below[: data + 1]):
         labels = _labelled(row, below[data:])
-        only_units = all(_UNIT.fullmatch(cell) for cell in row.fields if cell)
+        cells = set(filter(None, row.fields))
+        only_units = cells == {_NO_UNIT} or all(map(_UNIT.fullmatch, cells))
         if row.fields == header.fields or not (labels > 1 or (_are_units(row) and (labels or only_units))):
             break
         if not named and not _are_units(row):

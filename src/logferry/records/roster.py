@@ -99,7 +99,9 @@ def _header(lines: list[Line], report: Report) -> tuple[str, Record]:
         if {"key", "name"} <= set(_titles(row)) and (mark != " " or set(_titles(row)) <= set(_COLUMNS))
     ]
     if not found:
-        raise report.refusal(None, "has no header with the columns key and name; its first line is key,name")
+        raise report.refusal(
+            None, "has no header with the columns key and name; begin it with the line key,name"
+        )
     mark, header = found[0]
     for column in _COLUMNS:
         if _titles(header).count(column) > 1:
