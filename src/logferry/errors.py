@@ -29,6 +29,10 @@ class PeerError(LogferryError):
     """A peer broke the protocol, or went away. Only its connection closes."""
 
 
+class LinkBroken(PeerError):
+    """A link stalled or was cut, for a cause that may pass."""
+
+
 class Violation(PeerError):
     """A peer broke a named rule of a protocol."""
 

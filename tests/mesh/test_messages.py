@@ -28,6 +28,7 @@ WIRE = {
     "81 1843": m.Listed(),
     "82 1844 f6": m.Settled(None),
     "82 1845 626e6f": m.Failed("no"),
+    "83 1845 626e6f f5": m.Failed("no", may_pass=True),
     "84 1846 01 02 81 4482181a00": m.Ranges((1, 2), [Terminal(0)]),
     f"86 1848 5820{'ff' * 32} 01 02 03 81 5820{KEY.hex()}": m.Secret(b"\xff" * 32, 1, 2, 3, (KEY,)),
 }

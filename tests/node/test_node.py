@@ -67,7 +67,8 @@ def test_progress_rises_to_its_total(hub, edge):
     assert any(0 < sent < total == 2000 for sent, total in seen)
 
 
-def test_a_large_payload_resumes_where_the_link_was_cut(tmp_path, hub, edge):
+def test_a_large_payload_resumes_where_the_link_was_cut(tmp_path, monkeypatch, hub, edge):
+    monkeypatch.setattr("logferry.node.resuming.FIRST_PAUSE_SECONDS", 0)
     (file := tmp_path / "large").write_bytes(os.urandom(12_000_000))
     edge.log("readings").append_file(file, format="raw")
     with cutting(hub.ticket, 9_000_000) as ticket, pytest.raises(SyncError):

@@ -168,6 +168,8 @@ def test_a_stalled_supplier_is_replaced(store):
     assert second.send(frame(1, {B: 7})) + second.wait(2.9) == []
     assert values(second.wait(0.2)) == [{B: 0}]
     assert values(first.wait(0)) == [{B: 1}]
+    assert first.link.report.unrecorded == [f"the peer stalled on {B}, so another supplies it"]
+    assert second.link.report.unrecorded == []
 
 
 def test_a_newer_session_replaces_the_older(store):

@@ -11,6 +11,7 @@ from logferry.cli.output import plural, print_json, print_table, printable
 from logferry.node.node import Node
 
 _MAX_ROWS = 200
+_MAX_PROBLEMS = 10
 
 
 @click.command()
@@ -43,9 +44,15 @@ def status(roster: Path | None, home: Path, as_json: bool) -> None:
         [log["name"] for log in state["logs"]],
     )
     _section(
-        ("PEER", "LAST SEEN", "BEHIND", "AHEAD"),
-        [(peer["id"], peer["last_seen"], peer["behind"], peer["ahead"]) for peer in state["peers"]],
+        ("PEER", "LAST SEEN", "BEHIND", "AHEAD", "STALLS"),
+        [(p["id"], p["last_seen"], p["behind"], p["ahead"], p["stalls"]) for p in state["peers"]],
         [peer["name"] for peer in state["peers"]],
+    )
+    _section(
+        ("TIME", "PEER", "PROBLEM"),
+        [(each["time"], each["peer"][:12], each["cause"]) for each in state["problems"]],
+        [each["name"] for each in state["problems"]],
+        _MAX_PROBLEMS,
     )
 
 
@@ -68,15 +75,18 @@ def peers(home: Path, as_json: bool) -> None:
 
 
 def _section(
-    header: Sequence[str], rows: Sequence[Sequence[object]], names: Sequence[str | None] = ()
+    header: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    names: Sequence[str | None] = (),
+    most: int = _MAX_ROWS,
 ) -> None:
     if any(names):
         header, rows = ("NAME", *header), [(name, *row) for name, row in zip(names, rows, strict=True)]
     if rows:
         print()
-        print_table(header, rows[:_MAX_ROWS])
-    if len(rows) > _MAX_ROWS:
-        print(f"and {len(rows) - _MAX_ROWS:,} more; --json lists them all")
+        print_table(header, rows[:most])
+    if len(rows) > most:
+        print(f"and {len(rows) - most:,} more; --json lists them all")
 
 
 def _retention(rule: dict[str, Any]) -> str:

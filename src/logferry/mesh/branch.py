@@ -1,9 +1,10 @@
 """One link's place in the node's broadcast trees: whether it is the link that brings a log's new entries."""
 
 from collections.abc import Callable, Iterable
+from math import inf
 
 from logferry.formats.topics import LogName
-from logferry.mesh.context import Context
+from logferry.mesh.context import ONE_STALL_SECONDS, Context
 from logferry.mesh.planning import Purpose, Step
 from logferry.protocols.ebt import Suppliers
 
@@ -16,6 +17,7 @@ class Branch:
         self._on_switch = on_switch
         self._is_closed = False
         self._bytes_in, self._heard_at = 0, link.now
+        self._stalled_at = -inf
 
     @property
     def deadline(self) -> float:
@@ -53,4 +55,11 @@ class Branch:
         for branch, name, is_on in self._suppliers.take_switches():
             is_busy = branch._heard_at > self._link.now - self._suppliers.timeout
             branch._on_switch(name, is_on, is_busy)
+            if not is_on:
+                branch._note_stall(name, self._link.now)
             branch._link.wake()
+
+    def _note_stall(self, name: LogName, now: float) -> None:
+        if now >= self._stalled_at + ONE_STALL_SECONDS:
+            self._stalled_at = now
+            self._link.report.unrecorded.append(f"the peer stalled on {name}, so another supplies it")

@@ -13,6 +13,8 @@ from logferry.protocols.bamboo import Session
 from logferry.protocols.ebt import Suppliers
 
 NOTES = 2  # the bymux stream of the link's own messages
+SHUTTING_DOWN = "its node is shutting down"
+ONE_STALL_SECONDS = 30.0  # a supplier that stalls loses each of its logs in turn, and that counts once
 _MAX_REMARKS = 100
 
 Compression = Literal["auto", "on", "off"]
@@ -52,6 +54,10 @@ class Report:
     schemas: tuple[str, ...] = ()  # p2panda's, that both sides replicate
     peer_follows: frozenset[Scope] = frozenset()
     problems: list[str] = field(default_factory=list)
+    may_resume: bool = False  # the link ended for a cause that may pass
+    unrecorded: list[str] = field(
+        default_factory=list
+    )  # stalls and refusals, for the driver to take and record
 
 
 @dataclass
@@ -78,6 +84,7 @@ class Context:
         self.warnings.append(text)
         if len(self.report.problems) < _MAX_REMARKS:
             self.report.problems.append(text)
+            self.report.unrecorded.append(text)
 
     def found_fork(self, name: AnyName, position: int) -> None:
         if name not in self.report.forks:

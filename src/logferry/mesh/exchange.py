@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from logferry.errors import PeerError, Violation
+from logferry.errors import LinkBroken, PeerError, Violation
 from logferry.formats.bamboo import LogKey
 from logferry.formats.foreign import AnyName, Format
 from logferry.formats.statements import TOPIC as STATEMENTS
@@ -118,7 +118,7 @@ class Exchange:
         if self._p2panda:
             self._p2panda.tick()
         if self._waits_for_peer and link.now >= self._progress_at + STALL_SECONDS:
-            raise PeerError(
+            raise LinkBroken(
                 f"the peer is reachable, but has made no progress for {STALL_SECONDS:.0f} seconds"
             )
 
@@ -248,7 +248,7 @@ class Exchange:
     def _hear(self, message: messages.Message) -> None:
         link = self._link
         if isinstance(message, Failed):
-            raise PeerError(f"the peer gave up: {message.reason}")
+            raise (LinkBroken if message.may_pass else PeerError)(f"the peer gave up: {message.reason}")
         if isinstance(message, Hello) == self._heard_hello:
             raise Violation("hello-first", "the peer's first message, and no other, must be its Hello")
         match message:

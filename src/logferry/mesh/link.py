@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from math import inf
 from typing import Any
 
-from logferry.errors import LogferryError, PeerError
+from logferry.errors import LinkBroken, LogferryError, PeerError
 from logferry.formats.foreign import AnyName
 from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Catalog
-from logferry.mesh.context import NOTES, Context, LinkOptions, Report
+from logferry.mesh.context import NOTES, SHUTTING_DOWN, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
 from logferry.mesh.guard import Current, Guard
 from logferry.mesh.jobs import Job, Jobs
@@ -19,6 +19,7 @@ from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake, SessionKeys
 
 HANDSHAKE_SECONDS = 15.0
+_HUNG_UP = "the peer closed the connection"
 _SHORT_LINK_BYTES = 8 << 10  # up to here framing is much of the cost, so messages wait to share a box
 _LARGE_CHUNK = 32 << 10
 _FAST_BYTES = 2 << 20  # in a second; twice the credit window, so buffers cannot account for it
@@ -91,7 +92,7 @@ class Link:
 
     def tick(self, now: float) -> None:
         if self._secured is None and now >= self._handshake_deadline:
-            self.close(f"the handshake took over {HANDSHAKE_SECONDS:.0f} seconds")
+            self.close(f"the handshake took over {HANDSHAKE_SECONDS:.0f} seconds", may_pass=True)
         self._step(now, lambda _, exchange: exchange.tick())
 
     def job_done(self, job: Job, result: Any, now: float) -> None:
@@ -122,20 +123,24 @@ class Link:
 
     def connection_lost(self) -> None:
         if self._secured is None:
-            self.close(self._handshake.explain_close())
+            self.close(self._handshake.explain_close(), may_pass=True)
         else:
-            self.close(None if self._secured[2].is_settled else "the peer closed the connection")
+            self.close(None if self._secured[2].is_settled else _HUNG_UP, may_pass=True)
 
-    def close(self, failure: str | None = None) -> None:
+    def close(self, failure: str | None = None, may_pass: bool = False) -> None:
         if self.is_closed:
             return
         self.is_closed, self.failure = True, failure
+        self.report.may_resume = may_pass and failure is not None
         if self._secured:
             box, link, exchange = self._secured
             self.report.is_complete = exchange.is_settled and not self.report.problems
             exchange.finish()
             if failure:
-                link.send(Failed(failure))
+                link.send(Failed(failure, may_pass))
+                is_orderly = failure.endswith(SHUTTING_DOWN) or (failure == _HUNG_UP and box.ended)
+                if not (self.report.is_complete or (is_orderly and link.options.is_live)):
+                    self.report.unrecorded.append(failure)
             self._last_words = box.seal(link.session.data_to_send()) + box.goodbye()
 
     def data_to_send(self) -> bytes:
@@ -195,7 +200,7 @@ class Link:
             action(box, exchange)
             exchange.advance(self._is_writable)
         except LogferryError as error:
-            self.close(str(error))
+            self.close(str(error), isinstance(error, LinkBroken))
         if exchange.is_done:
             self.close()
         elif box.ended:

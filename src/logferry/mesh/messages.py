@@ -109,6 +109,7 @@ class Failed(NamedTuple):
     """The sender is closing the link."""
 
     reason: str
+    may_pass: bool = False  # so a new link is worth trying
 
 
 class Ranges(NamedTuple):
@@ -204,8 +205,8 @@ def _items(message: _Own) -> list[Any]:
             return [_LISTED]
         case Settled(problem):
             return [_SETTLED, problem and problem[:MAX_TEXT]]
-        case Failed(reason):
-            return [_FAILED, reason[:MAX_TEXT]]
+        case Failed(reason, may_pass):
+            return [_FAILED, reason[:MAX_TEXT], *([True] if may_pass else [])]
         case Ranges(revisions, ranges):
             return [_RANGES, *revisions, [codec.encode(each) for each in ranges]]
         case Committed(entries):
@@ -243,8 +244,8 @@ def _message(items: object) -> Message | None:
             return Listed()
         case [str() | None as problem, *_] if kind == _SETTLED:
             return Settled(problem and _text(problem))
-        case [str(reason), *_] if kind == _FAILED:
-            return Failed(_text(reason))
+        case [str(reason), *rest] if kind == _FAILED:
+            return Failed(_text(reason), bool(rest) and rest[0] is True)
         case [int(dialler), int(listener), [*ranges], *_] if kind == _RANGES and len(ranges) <= MAX_RANGES:
             return Ranges((dialler, listener), [_range_message(each) for each in ranges])
         case [int(entries), *_] if kind == _COMMITTED and 0 <= entries <= MAX_SEQ:

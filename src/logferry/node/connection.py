@@ -4,14 +4,16 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from logferry.errors import LogferryError
-from logferry.mesh.jobs import Job
+from logferry.mesh.jobs import Commit, Job
 from logferry.mesh.link import Link
 from logferry.node.address import Address
 from logferry.node.workers import Workers
+from logferry.store import Store
 
 if TYPE_CHECKING:
     from logferry.mesh.ssb.link import SsbLink
@@ -34,7 +36,7 @@ class Driver(asyncio.Protocol, Generic[L]):
         self._transport: asyncio.Transport | None = None
         self.address = self.local_host = ""
         self._timer: asyncio.TimerHandle | None = None
-        self._is_flush_due = self._is_closing = False
+        self._is_flush_due = self._is_closing = self._is_recording = False
         link.on_wake = lambda: self._wake_at(0)
 
     def __str__(self) -> str:
@@ -59,8 +61,8 @@ class Driver(asyncio.Protocol, Generic[L]):
         self._transport = None
         self.drive(lambda _: self.link.connection_lost())
 
-    def close(self, reason: str | None) -> None:
-        self.drive(lambda _: self.link.close(reason))
+    def close(self, reason: str | None, may_pass: bool = False) -> None:
+        self.drive(lambda _: self.link.close(reason, may_pass))
 
     def drive(self, action: Callable[[float], None]) -> None:
         try:
@@ -94,12 +96,26 @@ class Driver(asyncio.Protocol, Generic[L]):
             self._workers.submit(job, self._job_done)
         while link.warnings:
             logger.warning("%s: %s", self, link.warnings.pop(0))
+        self._record_problems()
         self.on_progress()
         self._wake_at(link.deadline)
-        if link.is_finished and self._transport is None and not self.finished.done():
+        if link.is_finished and not (self._transport or self._is_recording or self.finished.done()):
             if self._timer:
                 self._timer.cancel()
             self.finished.set_result(None)
+
+    def _record_problems(self) -> None:
+        report, peer = self.link.report, self.link.peer
+        if report.unrecorded and peer and not self._is_recording:
+            causes, report.unrecorded, self._is_recording = report.unrecorded, [], True
+            self._workers.submit(Commit(partial(_record, peer, causes), lambda _: None), self._recorded)
+
+    def _recorded(self, job: Job, result: None, error: Exception | None) -> None:
+        """A home that cannot be written says so by itself, and that is no reason to close the link."""
+        self._is_recording = False
+        if error and not isinstance(error, LogferryError):
+            self._report_bug(error)
+        self.drive(lambda _: None)
 
     def _write(self, transport: asyncio.Transport) -> None:
         if transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
@@ -126,3 +142,8 @@ class Driver(asyncio.Protocol, Generic[L]):
 
 class Connection(Driver[Link]):
     """A native link's."""
+
+
+def _record(peer: bytes, causes: list[str], store: Store, now: float) -> None:
+    for cause in causes:
+        store.problems.record(peer, cause, round(now * 1e6))

@@ -25,6 +25,7 @@ class Endpoint(Generic[C]):
         self._connections: dict[C, None] = {}  # oldest first
         self._server: asyncio.Server | None = None
         self._tasks: dict[object, asyncio.Task[None]] = {}
+        self._is_shut = False
 
     async def _listen(self, accept: Callable[[], C], address: Address, backlog: int) -> Address:
         try:
@@ -43,6 +44,7 @@ class Endpoint(Generic[C]):
         return connection
 
     async def _shut_down(self, reason: str | None) -> None:
+        self._is_shut = True
         if self._server:
             self._server.close()
         running = list(self._tasks.values())
@@ -51,7 +53,7 @@ class Endpoint(Generic[C]):
         await asyncio.gather(*running, return_exceptions=True)
         while self._connections:
             for connection in self._connections:
-                connection.close(reason)
+                connection.close(reason, may_pass=True)
             await asyncio.wait([connection.finished for connection in self._connections])
         await asyncio.to_thread(self._workers.close)
 

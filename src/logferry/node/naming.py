@@ -6,7 +6,7 @@ from typing import Any
 from logferry.formats.ssb.ids import feed_id
 from logferry.store import Store
 
-_KEY_FIELDS = {"logs": "author", "forks": "author", "peers": "id"}
+_KEY_FIELDS = {"logs": "author", "forks": "author", "peers": "id", "problems": "peer"}
 
 
 def with_names(state: dict[str, Any], store: Store, roster: str | os.PathLike[str] | None) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from logferry.errors import HomeError, PeerError
+from logferry.errors import HomeError, LinkBroken, PeerError
 from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import Changes, Position, current_position, read_changes
-from logferry.mesh.context import LinkOptions, Report
+from logferry.mesh.context import SHUTTING_DOWN, LinkOptions, Report
 from logferry.mesh.link import Link
 from logferry.node import bell
 from logferry.node.address import Address
@@ -57,11 +57,13 @@ class Network(Endpoint[Connection]):
         deadline: float | None = None,
     ) -> Report:
         """One link, until both sides have settled. Whatever went wrong is in the report's problems."""
+        if self._is_shut:
+            return Report(problems=[SHUTTING_DOWN])
         try:
             async with asyncio.timeout_at(deadline):
                 connection = await self._dial(ticket, True, options)
         except PeerError as error:
-            return Report(problems=[str(error)])
+            return Report(problems=[str(error)], may_resume=isinstance(error, LinkBroken))
         except TimeoutError:
             return Report(problems=[f"the deadline passed before {ticket.addresses[0]} answered"])
         if deadline is not None:
@@ -75,10 +77,11 @@ class Network(Endpoint[Connection]):
             connection.close("the sync was interrupted")
         if link.failure and not link.report.is_complete:
             link.report.problems.append(f"{connection}: {link.failure}")
+        link.report.may_resume &= not self._is_shut
         return link.report
 
     async def close(self) -> None:
-        await self._shut_down("its node is shutting down")
+        await self._shut_down(SHUTTING_DOWN)
 
     def _mesh(self) -> Meshing:
         if self._meshing is None:
@@ -147,7 +150,7 @@ class Network(Endpoint[Connection]):
                     return (await self._loop.create_connection(connection, *address))[1]
             except (OSError, UnicodeError) as error:
                 failures.append(f"cannot reach {address}: {cause_of(error)}")
-        raise PeerError("; ".join(failures))
+        raise LinkBroken("; ".join(failures))
 
     def _watch_home(self) -> None:
         if bell not in self._tasks:

@@ -10,6 +10,7 @@ from logferry.node import retention
 from logferry.store import Store
 from logferry.store.foreign import ForeignLog
 from logferry.store.logs import Log
+from logferry.store.problems import Problem
 
 
 def read_status(store: Store, owner: bytes) -> dict[str, Any]:
@@ -18,6 +19,7 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
     logs = [_log(store, log) for log in held] + [_foreign_log(log) for log in foreign]
     interests = [store.interests, store.p2panda.interests]
     own = [log for log in held if log.name.author == owner]
+    troubled = store.problems.by_peer()
     return {
         "id": owner.hex(),
         "ssb_id": feed_id(owner),
@@ -43,9 +45,19 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
         ],
         "peers": [
             {"id": key.hex(), "last_seen": _time(seen_us), "behind": behind, "ahead": ahead}
+            | _stalls(*troubled.get(key, (0, None)))
             for key, seen_us, behind, ahead in store.peers.lags()
         ],
+        "problems": [{"peer": each.peer.hex()} | _problem(each) for each in store.problems.newest()],
     }
+
+
+def _stalls(count: int, latest: Problem | None) -> dict[str, Any]:
+    return {"stalls": count, "problem": latest and _problem(latest)}
+
+
+def _problem(problem: Problem) -> dict[str, Any]:
+    return {"cause": problem.cause, "time": _time(problem.time_us)}
 
 
 def _name(log: Log) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.scopes import Scope
@@ -12,6 +13,7 @@ from logferry.mesh.context import Fetch, LinkOptions, Report
 from logferry.node.home import Home
 from logferry.node.network import Network
 from logferry.node.results import Fork, SyncError, SyncResult
+from logferry.node.resuming import run_resuming
 from logferry.node.retention import make_room
 from logferry.node.ticket import Ticket
 from logferry.store.logs import MAX_SEQ, Log
@@ -32,8 +34,10 @@ async def sync(
     own_logs = await asyncio.to_thread(_own_logs, home)
     problems: tuple[str, ...] = ()
     for ticket in tickets:
-        report = await network.sync(
-            ticket, options, lambda report: progress(result_of(report)) if progress else None, deadline
+        report = await run_resuming(
+            partial(network.sync, ticket, options, deadline=deadline),
+            lambda report: progress(result_of(report)) if progress else None,
+            deadline,
         )
         result = result_of(report)
         if not options.fetch:

@@ -43,7 +43,7 @@ class Peers:
     def record(self, key: bytes, holdings: Iterable[Holding], seen_us: int) -> None:
         """A lower figure than before is believed: the peer may have been restored from a backup."""
         self._db.execute(
-            "INSERT INTO peers VALUES (NULL, ?, ?) ON CONFLICT (key) DO UPDATE SET seen_us = ?",
+            "INSERT INTO peers (key, seen_us) VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET seen_us = ?",
             (key, seen_us, seen_us),
         )
         peer = self._id(key)

@@ -96,7 +96,20 @@ TABLES = [
         max_payload INTEGER,
         PRIMARY KEY (format, topic, author)
     ) WITHOUT ROWID""",
-    "CREATE TABLE peers (id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, seen_us INTEGER NOT NULL)",
+    """CREATE TABLE peers (
+        id INTEGER PRIMARY KEY,
+        key BLOB NOT NULL UNIQUE,
+        seen_us INTEGER NOT NULL,
+        stalls INTEGER NOT NULL DEFAULT 0,
+        problem TEXT,
+        problem_us INTEGER
+    )""",
+    """CREATE TABLE problems (
+        id INTEGER PRIMARY KEY,
+        cause TEXT NOT NULL,
+        time_us INTEGER NOT NULL,
+        peer BLOB NOT NULL
+    )""",
     """CREATE TABLE peer_logs (
         peer INTEGER NOT NULL,
         log INTEGER NOT NULL,

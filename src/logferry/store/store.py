@@ -19,6 +19,7 @@ from logferry.store.files import PayloadFiles
 from logferry.store.interests import Interests
 from logferry.store.logs import Logs
 from logferry.store.peers import Peers
+from logferry.store.problems import Problems
 from logferry.store.retention import Retention
 from logferry.store.ssb_peers import SsbPeers
 from logferry.store.waiting import Waiting
@@ -49,6 +50,7 @@ class Store:
         self.entries = Entries(self._db, self.files)
         self.interests = Interests(self._db, Format.BAMBOO)
         self.peers = Peers(self._db)
+        self.problems = Problems(self._db)
         self.retention = Retention(self._db, self.files)
         self.access = Access(self._db)
         self.damage = Marks(self._db)

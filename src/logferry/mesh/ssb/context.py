@@ -33,3 +33,4 @@ class Context:
         if len(self.report.problems) < _MAX_PROBLEMS:
             self.warnings.append(text)
             self.report.problems.append(text)
+            self.report.unrecorded.append(text)

@@ -88,7 +88,7 @@ class SsbLink:
 
     def tick(self, now: float) -> None:
         if self._secured is None and now >= self.deadline:
-            self.close(f"the handshake took over {HANDSHAKE_SECONDS:.0f} seconds")
+            self.close(f"the handshake took over {HANDSHAKE_SECONDS:.0f} seconds", may_pass=True)
         self._step(now, lambda *_: self._watch(now))
 
     def job_done(self, job: Job, result: Any, now: float) -> None:
@@ -110,15 +110,19 @@ class SsbLink:
         self._step(now, lambda *_: None)
 
     def connection_lost(self) -> None:
-        self.close("the peer closed the connection" if self._secured else self._handshake.explain_close())
+        failure = "the peer closed the connection" if self._secured else self._handshake.explain_close()
+        self.close(failure, may_pass=True)
 
-    def close(self, failure: str | None = None) -> None:
+    def close(self, failure: str | None = None, may_pass: bool = False) -> None:
         if self.is_closed:
             return
         self.is_closed, self.failure = True, failure
+        self.report.may_resume = may_pass
         if self._secured:
             box, role = self._secured
             role.finish()
+            if failure and not (self.report.is_complete or (may_pass and box.ended)):
+                self.report.unrecorded.append(failure)
             self._link.rpc.goodbye()
             self._last_words = box.seal(self._link.rpc.data_to_send()) + box.goodbye()
 
@@ -148,9 +152,11 @@ class SsbLink:
         if not self.wants_input:
             self._heard_at = now  # the silence is ours
         if now >= self._full_since + SILENCE_SECONDS:
-            self.close(f"the peer has not read what it asked for in {SILENCE_SECONDS:.0f} seconds")
+            self.close(
+                f"the peer has not read what it asked for in {SILENCE_SECONDS:.0f} seconds", may_pass=True
+            )
         elif now >= self._heard_at + SILENCE_SECONDS:
-            self.close(f"the peer has said nothing for {SILENCE_SECONDS:.0f} seconds")
+            self.close(f"the peer has said nothing for {SILENCE_SECONDS:.0f} seconds", may_pass=True)
         elif now >= self._heard_at + PING_SECONDS and not self._has_pinged:
             self._has_pinged = True
             self._link.rpc.call("whoami", "async")  # even a refusal shows that the peer is there

@@ -1,9 +1,11 @@
 """An EBT session: one duplex stream, joined to the node's broadcast tree."""
 
 from collections.abc import Mapping
+from math import inf
 
-from logferry.formats.ssb import canonical, messages
+from logferry.formats.ssb import canonical, ids, messages
 from logferry.formats.ssb.canonical import Invalid
+from logferry.mesh.context import ONE_STALL_SECONDS
 from logferry.mesh.ssb.context import Context
 from logferry.mesh.ssb.intake import Intake
 from logferry.mesh.ssb.supply import Parcel
@@ -25,6 +27,7 @@ class Session:
         self._seat = swarm.sit(link.peer, stream > 0, saved_clock, link.now)
         # JavaScript peers note a feed once a session, so what they said is kept in case we want it later.
         self._last_notes: dict[bytes, Note] = {}
+        self._stalled_at = -inf
 
     @property
     def is_settled(self) -> bool:
@@ -51,6 +54,7 @@ class Session:
             self._hear(calls.decode_notes(item))
 
     def send_notes(self) -> None:
+        self._note_stall()
         if self._link.is_writable and (notes := self._tree.take_notes(self._seat, MAX_FEEDS)) is not None:
             self._link.rpc.send(self.stream, calls.encode_notes(notes))
             if len(notes) == MAX_FEEDS:
@@ -74,6 +78,12 @@ class Session:
     def end(self) -> dict[bytes, int]:
         """Returns the clock to save."""
         return self._swarm.rise(self._seat, self._link.now)
+
+    def _note_stall(self) -> None:
+        link, feed = self._link, self._tree.take_stall(self._seat)
+        if feed and link.now >= self._stalled_at + ONE_STALL_SECONDS:
+            self._stalled_at = link.now
+            link.report.unrecorded.append(f"the peer stalled on {ids.feed_id(feed)}, so another supplies it")
 
     def _hear(self, notes: dict[bytes, Note | None]) -> None:
         self.has_heard, report, swarm = True, self._link.report, self._swarm

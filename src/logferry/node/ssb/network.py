@@ -11,6 +11,7 @@ from functools import partial
 from logferry.errors import HomeError, PeerError, SetupError
 from logferry.formats.keys import KeyPair
 from logferry.formats.ssb import ids
+from logferry.mesh.context import SHUTTING_DOWN
 from logferry.mesh.ssb.context import Context, SsbReport
 from logferry.mesh.ssb.invites import Redemption
 from logferry.mesh.ssb.link import Role, SsbLink
@@ -99,13 +100,15 @@ class SsbNetwork(Endpoint[SsbConnection]):
         on_progress: Callable[[SsbReport], None],
         seconds: float | None,
     ) -> SsbReport:
+        if self._is_shut:
+            return SsbReport(problems=[SHUTTING_DOWN])
         deadline = None if seconds is None else self._loop.time() + seconds
         try:
             connection = await self._dial(
                 address, cap, key, role, min(seconds or CONNECT_SECONDS, CONNECT_SECONDS)
             )
         except PeerError as error:
-            return SsbReport(problems=[str(error)])
+            return SsbReport(problems=[str(error)], may_resume=True)
         link = connection.link
         connection.on_progress = lambda: on_progress(link.report)
         try:
@@ -116,6 +119,7 @@ class SsbNetwork(Endpoint[SsbConnection]):
             connection.close("the sync was interrupted")
         if not link.report.is_complete and (link.failure or not link.report.problems):
             link.report.problems.append(f"{connection}: {link.failure or 'the peer closed the connection'}")
+        link.report.may_resume &= not self._is_shut
         return link.report
 
     def _connection(

@@ -10,6 +10,7 @@ from logferry.formats.ssb import ids
 from logferry.mesh.ssb.context import SsbReport
 from logferry.node.home import Home
 from logferry.node.results import SyncError, SyncResult
+from logferry.node.resuming import run_resuming
 from logferry.node.ssb import feeds
 from logferry.node.ssb.addresses import SsbAddress
 from logferry.node.ssb.network import SsbNetwork
@@ -26,9 +27,13 @@ async def sync(
     seconds: float | None,
     network: SsbNetwork,
 ) -> SyncResult:
-    report = await network.sync(
-        address, cap, lambda now: progress(_result(now)) if progress else None, seconds
-    )
+    clock = asyncio.get_running_loop().time
+    deadline = None if seconds is None else clock() + seconds
+
+    async def run_link(on_progress: Callable[[SsbReport], None]) -> SsbReport:
+        return await network.sync(address, cap, on_progress, deadline and deadline - clock())
+
+    report = await run_resuming(run_link, lambda now: progress(_result(now)) if progress else None, deadline)
     result, own = _result(report), ids.feed_id(home.key.public)
     if any(fork.author == own for fork in result.forks):
         problem = "this node's own SSB feed has forked: its key was used in two places"

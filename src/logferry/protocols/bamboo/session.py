@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from logferry.errors import PeerError, Violation
+from logferry.errors import LinkBroken, PeerError, Violation
 from logferry.formats.varu64 import Truncated
 from logferry.protocols import bymux
 from logferry.protocols.bamboo.endpoint import Endpoint
@@ -76,7 +76,7 @@ class Session(Endpoint):
         if now < self.deadline:
             return
         if self._has_pinged:
-            raise PeerError(f"nothing came from the peer for {2 * self.ping_seconds:.0f} seconds")
+            raise LinkBroken(f"nothing came from the peer for {2 * self.ping_seconds:.0f} seconds")
         # Counted from the ping, so that our own pause is not taken for the peer's silence.
         self._heard_at, self._has_pinged = now - self.ping_seconds, True
         self.mux.ping()

@@ -40,6 +40,7 @@ class Neighbour(Generic[F]):
         self.urgent: dict[F, None] = {}  # feeds to note now
         self.lazy: dict[F, None] = {}  # feeds to note at `deadline`, if that is still news
         self.deadline = inf
+        self.stalled_on: F | None = None
 
     def channel(self, feed: F) -> Channel:
         return self.channels.get(feed) or self.channels.setdefault(feed, Channel())

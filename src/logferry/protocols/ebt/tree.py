@@ -191,6 +191,12 @@ class Tree(Generic[F]):
                 return Due(feed, held + 1, channel.sent)
         return None
 
+    def take_stall(self, peer: F) -> F | None:
+        """The last feed that it has lost by stalling, since the previous call."""
+        neighbour = self._peers[peer]
+        feed, neighbour.stalled_on = neighbour.stalled_on, None
+        return feed
+
     def unsettled(self, peer: F) -> dict[F, int | None] | None:
         """The feeds on which the peer is not known to be level with us, with its number. None until it speaks."""
         neighbour = self._peers[peer]
@@ -292,4 +298,5 @@ class Tree(Generic[F]):
         for peer, feed, is_on in self._suppliers.take_switches():
             self._peers[peer].urgent[feed] = None
             if not is_on:
+                self._peers[peer].stalled_on = feed
                 self._review(peer, feed, now)  # if it is still ahead, it queues behind the others
