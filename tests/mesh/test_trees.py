@@ -56,6 +56,9 @@ def test_a_frozen_supplier_costs_the_timeout_and_is_not_asked_twice(diamond, wir
     assert hub.log().complete == 3
     assert supplying.link.report.bytes_in - before < 1000
     assert not supplying.link.is_closed and not supplying.link.warnings
+    assert supplying.link.report.unrecorded == [
+        f"the peer stalled on {hub.log().name}, so another supplies it"
+    ]
 
 
 def test_a_lost_supplier_is_replaced_at_once(diamond, wires):

@@ -23,6 +23,7 @@ from logferry.store.logs import MAX_SEQ, Log
 
 WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 64 << 10
+MAX_DEPTH = 16
 MAX_SCOPES = 256
 MAX_HEADS = 256
 MAX_RANGES = 256
@@ -223,7 +224,7 @@ def _load(body: bytes) -> object:
     # Tags would let a peer make us compile patterns and reduce huge fractions.
     no_tags: dict[int, Any] = defaultdict(lambda: lambda *_: _malformed("message"))
     try:
-        return cbor2.loads(body, max_depth=16, semantic_decoders=no_tags)
+        return cbor2.loads(body, max_depth=MAX_DEPTH, semantic_decoders=no_tags)
     except cbor2.CBORDecodeError:
         _malformed("message")
 
