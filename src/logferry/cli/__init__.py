@@ -6,14 +6,8 @@ import logging
 import os
 import sys
 
-from logferry.cli.output import warn
+from logferry.cli.output import TextLog
 from logferry.errors import LogferryError, UsageError
-
-
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        for line in self.format(record).split("\n") if record.exc_info else [record.getMessage()]:
-            warn(line)
 
 
 def main() -> None:
@@ -24,12 +18,13 @@ def main() -> None:
     atexit.register(gc.freeze)  # and as much again on its way out
     from logferry.cli.app import app
 
-    logging.getLogger("logferry").addHandler(_Warnings())
+    logger = logging.getLogger("logferry")
+    logger.addHandler(TextLog())
     try:
         app(prog_name="logferry")
     except LogferryError as error:
-        warn(str(error))
+        logger.error("%s", error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except OSError as error:
-        warn(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        logger.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)
         sys.exit(1)

@@ -24,7 +24,7 @@ _COMMANDS = {
     "retain": "upkeep_commands.retain",
     "backup": "repair_commands.backup",
     "check": "repair_commands.check",
-    "serve": "link_commands.serve",
+    "serve": "serve.serve",
     "sync": "link_commands.sync",
     "fetch": "link_commands.fetch",
     "recover": "link_commands.recover",

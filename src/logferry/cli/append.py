@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import click
 
@@ -93,15 +93,20 @@ def _append_redirected(home: Home, topic: str, options: records.Options) -> int:
 
 
 def _append_pipe(home: Home, topic: str, options: records.Options) -> int:
+    from logferry.cli import stopping  # a file needs none of it: a kill leaves all or none
+
     count = 0
-    try:
-        for batch in records.read_pipe(sys.stdin.buffer, options, warn):
-            count += len(append_payloads(home, topic, batch))
-    except (InputError, HomeError) as error:
-        raise type(error)(f"{error} ({plural(count, 'record')} before it went in)") from error
-    except KeyboardInterrupt:
-        warn(f"interrupted; {plural(count, 'record')} went in")
-        raise
+    with stopping.deferred() as stop:
+        pipe = stopping.StoppablePipe(sys.stdin.fileno(), stop)
+        try:
+            for batch in records.read_pipe(cast(BinaryIO, pipe), options, warn):
+                count += len(append_payloads(home, topic, batch))
+        except (InputError, HomeError) as error:
+            raise type(error)(f"{error} ({plural(count, 'record')} before it went in)") from error
+        except stopping.Stopped:
+            rest = ", and an unfinished one was left out" if pipe.is_within_line else ""
+            warn(f"interrupted; {plural(count, 'record')} went in{rest}")
+            raise
     return count
 
 

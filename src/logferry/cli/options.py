@@ -30,6 +30,9 @@ author_option = click.option("--author", metavar="KEY", help="An author's key in
 ssb_cap_option = click.option(
     "--ssb-cap", metavar="BASE64", help="The SSB network's key. [default: the main network]"
 )
+compression_option = click.option(
+    "--compression", metavar="auto|on|off", help="Compress payloads. [default: auto, where it pays]"
+)
 roster_option = click.option(
     "--roster", type=Path, metavar="FILE", help="A CSV file of devices: key, name, from, until."
 )

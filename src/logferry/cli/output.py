@@ -1,7 +1,7 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
+import logging
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,12 +12,15 @@ import orjson
 
 _QUIET_SECONDS = 0.5  # quick work shows no bar, and never pays for importing one
 _LOG_EVERY_SECONDS = 5.0
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
     """Text from users and peers must not steer the terminal."""
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    if text.isprintable():
+        return text
+    from logferry.formats.text import escape_controls
+
+    return escape_controls(text)
 
 
 def print_json(value: object) -> None:
@@ -41,6 +44,14 @@ def report(as_json: bool, result: object, text: str) -> None:
 def warn(text: str) -> None:
     with dispensable(sys.stderr, OSError):
         print(f"logferry: {printable(text)}", file=sys.stderr, flush=True)
+
+
+class TextLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+        if record.exc_info:
+            for line in logging.Formatter().formatException(record.exc_info).split("\n"):
+                warn(f"  {line}")  # set in, so that a peer's text in it cannot pass for a message
 
 
 @contextmanager

@@ -271,6 +271,9 @@ class AsyncNode:
     async def peers(self) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self._node.peers)
 
+    async def serve_http(self, address: str, *, roster: str | os.PathLike[str] | None = None) -> str:
+        return await asyncio.to_thread(self._node.serve_http, address, roster=roster)
+
     async def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
         return await asyncio.to_thread(self._node.export, lake, progress=progress)
 

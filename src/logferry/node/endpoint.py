@@ -10,6 +10,7 @@ from logferry.node import tasks
 from logferry.node.address import Address
 from logferry.node.connection import Driver
 from logferry.node.home import Home
+from logferry.node.traffic import Traffic
 from logferry.node.workers import Workers
 
 CONNECT_SECONDS = 10.0
@@ -25,7 +26,15 @@ class Endpoint(Generic[C]):
         self._connections: dict[C, None] = {}  # oldest first
         self._server: asyncio.Server | None = None
         self._tasks: dict[object, asyncio.Task[None]] = {}
+        self._past = Traffic()  # of the connections that have ended
         self._is_shut = False
+
+    async def traffic(self) -> Traffic:
+        links = [connection.link for connection in self._connections]
+        linked = frozenset(link.peer for link in links if link.peer and not link.is_closed)
+        bytes_in = sum(link.report.bytes_in for link in links)
+        bytes_out = sum(link.report.bytes_out for link in links)
+        return self._past.plus(Traffic(linked, len(links), bytes_in, bytes_out))
 
     async def _listen(self, accept: Callable[[], C], address: Address, backlog: int) -> Address:
         try:
@@ -40,8 +49,13 @@ class Endpoint(Generic[C]):
 
     def _keep(self, connection: C) -> C:
         self._connections[connection] = None
-        connection.finished.add_done_callback(lambda _: self._connections.pop(connection))
+        connection.finished.add_done_callback(lambda _: self._drop(connection))
         return connection
+
+    def _drop(self, connection: C) -> None:
+        del self._connections[connection]
+        report = connection.link.report
+        self._past = self._past.plus(Traffic(bytes_in=report.bytes_in, bytes_out=report.bytes_out))
 
     async def _shut_down(self, reason: str | None) -> None:
         self._is_shut = True

@@ -33,6 +33,7 @@ from logferry.node.ssb.addresses import looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
 from logferry.node.status import read_status
 from logferry.node.ticket import Ticket
+from logferry.node.traffic import Exports, Traffic
 from logferry.node.upkeep import Upkeep
 from logferry.replica.forgetting import forget
 
@@ -41,8 +42,10 @@ if TYPE_CHECKING:  # a device that only appends should not pay for importing the
     from logferry.node.backup import BackupResult
     from logferry.node.carrying import BundleResult, ImportResult, Proof
     from logferry.node.checking import CheckResult
+    from logferry.node.web.site import Site
 
 _ADDRESS_BOOKMARK = "address"
+_ANSWER_SECONDS = 5.0  # for a network thread to say how it is
 
 
 class Node:
@@ -86,6 +89,8 @@ class Node:
         self._background: Background | None = None
         self._lock = threading.Lock()
         self._bound: Address | None = None
+        self._sites: list[Site] = []
+        self._exports = Exports()
         self._ssb = SsbSide(self._home)
         self._upkeep = Upkeep(self._home, self._home.config.checkpoint_every if every is None else every)
         try:
@@ -111,6 +116,10 @@ class Node:
 
     def close(self) -> None:
         """Stop serving, commit what has arrived, and release the home."""
+        with self._lock:
+            sites, self._sites = self._sites, []
+        for site in sites:
+            site.close()
         with self._lock:
             background, self._background = self._background, None
         if background:
@@ -382,12 +391,26 @@ class Node:
         with self._home.reading() as store:
             return read_peers(store)
 
+    def serve_http(self, address: str, *, roster: str | os.PathLike[str] | None = None) -> str:
+        """Serve a status page, `/metrics` and `/healthz` until the node closes. Needs the `http` extra.
+
+        Returns the "HOST:PORT" that it is on, for which port 0 picks one. A `roster` names the devices.
+        """
+        from logferry.node.web.site import Site
+        from logferry.node.web.watch import Watch
+
+        site = Site(Address.parse(address), Watch(self._home, self._traffic, self._exports, roster))
+        with self._lock:
+            self._sites.append(site)
+        return str(site.address)
+
     def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
         """Publish what the lake lacks, and return how many entries that was. Needs the `lake` extra."""
         from logferry.lake.export import export
 
-        with self._home.borrow() as store:
+        with self._exports.attempt(), self._home.borrow() as store:
             count = export(store, self._home.key, lake, progress)
+        self._exports.entries += count
         make_room(self._home)
         return count
 
@@ -444,6 +467,15 @@ class Node:
         with surviving_full_disk(), self._home.writing() as store:
             store.set_bookmark(_ADDRESS_BOOKMARK, str(self._advertise or self._bound).encode())
         self._upkeep.start()
+
+    def _traffic(self) -> Traffic:
+        traffic = Traffic()
+        for thread in (self._background, self._ssb.thread):
+            if thread:
+                traffic = traffic.plus(
+                    thread.submit(lambda network: network.traffic()).result(_ANSWER_SECONDS)
+                )
+        return traffic
 
     def _network(self) -> "Background":
         from logferry.mesh.context import LinkOptions

@@ -61,6 +61,11 @@ class SsbSide:
         if thread:
             thread.close()
 
+    @property
+    def thread(self) -> "NetworkThread[SsbNetwork] | None":
+        """If it has been started."""
+        return self._thread
+
     def connect(self, text: str) -> None:
         address = SsbAddress.parse(text)
         self._network().submit(lambda network: network.stay_connected(address)).result()

@@ -1,0 +1,34 @@
+"""Every log at a glance, for the status page."""
+
+from typing import NamedTuple
+
+from logferry.store.logs import unsigned
+from logferry.store.store import Store
+
+
+class LogState(NamedTuple):
+    id: int
+    format: str
+    author: bytes
+    log_id: int
+    topic: str
+    generation: int
+    held: int
+    complete: int
+    top: int
+    fork: int | None
+    claimed: int  # the most that any peer has said that it holds whole
+    received_us: int | None  # of entry `top`
+
+
+def log_states(store: Store) -> list[LogState]:
+    rows = store.connection.execute(
+        """SELECT id, format, author, log_id, topic, generation, held, complete, top, fork, coalesce(claimed, 0),
+            (SELECT received_us FROM entries WHERE log = logs.id AND seq = logs.top)
+        FROM logs LEFT JOIN (SELECT log, max(complete) AS claimed FROM peer_logs GROUP BY log) ON log = id"""
+    )
+    return [LogState(*row[:3], unsigned(row[3]), *row[4:]) for row in rows]  # type: ignore[call-arg]
+
+
+def entries_held(store: Store) -> int:
+    return int(store.connection.execute("SELECT total(held) FROM logs").fetchone()[0])
