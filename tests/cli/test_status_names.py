@@ -1,3 +1,5 @@
+import os
+
 from logferry import Node
 
 from support.ssb import feed, hold, id_of
@@ -19,3 +21,11 @@ def test_status_takes_names_from_a_roster_or_from_the_one_that_was_allowed(home,
         roster.write_text(f"key,name\n{device.id},{odd}\n{id_of('ann')},Ann\n")
     printed = hub("status", "--roster", roster).stdout
     assert "\x1b" not in printed and printed.count("\\u001b[2J[red]pier") == 2 and "\nAnn " in printed
+
+
+def test_a_name_that_the_locale_cannot_spell_is_still_shown(home, tmp_path):
+    hub, roster = home("hub"), tmp_path / "fleet.csv"
+    roster.write_text(f"key,name\n{'ab' * 32},Zürich\n", "utf-8")
+    env = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert hub.json("allow", "--roster", roster, env=env, encoding="utf-8")["allowed"][0]["name"] == "Zürich"
+    assert "Z\\xfcrich" in hub("access", env=env).stdout

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import sys
@@ -14,6 +15,8 @@ def main() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # whoever started us has closed it
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names and payloads need not fit the locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(20_000)  # the default spends a tenth of a short command on what it has just imported
     atexit.register(gc.freeze)  # and as much again on its way out
     from logferry.cli.app import app

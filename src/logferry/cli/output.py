@@ -24,7 +24,9 @@ def printable(text: str) -> str:
 
 
 def print_json(value: object) -> None:
-    print(printable(orjson.dumps(value).decode()), flush=True)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(printable(orjson.dumps(value).decode()).encode() + b"\n")  # UTF-8 in any locale
+    sys.stdout.flush()
 
 
 def write_line(data: bytes) -> None:
