@@ -46,7 +46,18 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
     rule = _Rule(hub, lake, max_size or 0)
     with home.writing() as store:
         store.set_bookmark(_BOOKMARK, orjson.dumps(rule))
+    _warn_of_slips(home, rule)
     return _apply(home, rule)
+
+
+def _warn_of_slips(home: Home, rule: _Rule) -> None:
+    """A mistyped key or path would never release anything."""
+    with home.reading() as store:
+        hub = bytes.fromhex(rule.hub or "")
+        if hub and not (store.peers.seen_us(hub) or any(peer.key == hub for peer in home.config.peers)):
+            logger.warning("this node has neither joined nor heard from %s, so check that key", rule.hub)
+        if rule.lake and not _exported(store, rule.lake):
+            logger.warning("nothing is dropped until this node has exported to %s", rule.lake)
 
 
 def make_room(home: Home) -> None:
@@ -76,6 +87,9 @@ def _apply(home: Home, rule: _Rule) -> int:
         with store.snapshot():
             size = store.retention.size()
             exported = _exported(store, rule.lake) if rule.lake and size > rule.max_size else None
+            if hub and _is_blocked(home, store, hub):
+                _warn_once(home, f"no payloads are dropped while the hub {hub.hex()[:12]} is blocked")
+                return 0
         while size > rule.max_size:
             with store.transaction():
                 size = store.retention.size()
@@ -97,6 +111,15 @@ def _apply(home: Home, rule: _Rule) -> int:
     else:
         _last_warning.pop(home, None)
     return total
+
+
+def _is_blocked(home: Home, store: Store, hub: bytes) -> bool:
+    """Here, or by a joined hub. Whatever it has acknowledged may be in a thief's hands alone."""
+    if not any(key == hub for _, key in (*store.access.blocks(), *store.access.barred())):
+        return False
+    from logferry.node.rules import read_rules
+
+    return hub in read_rules(home, store).barred
 
 
 def _exported(store: Store, lake: str) -> int:
