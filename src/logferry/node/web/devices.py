@@ -65,7 +65,9 @@ class Device:
     awaits: int = 0  # entries that we hold, and that it has yet to take
     contact: float | None = None  # directly, by gossip, or by the arrival of an entry
     checkpoint: float | None = None  # by its own clock
-    problem: str | None = None
+    stalls: int = 0
+    problem: str | None = None  # the latest, however old
+    is_stalled: bool = False  # and nothing has come of a link since
     address: str | None = None
     is_linked: bool = False
     is_peer: bool = False  # it has been met, not only heard of through others
@@ -213,6 +215,10 @@ def _add_peers(
     for key in linked:
         devices[key].is_peer = devices[key].is_linked = True
         devices[key].heard_at(now)
+    for key, (count, problem) in store.problems.by_peer().items():
+        device = devices[key]
+        device.stalls, device.problem = count, problem.cause
+        device.is_stalled = not device.is_linked and problem.time_us >= store.peers.seen_us(key)
 
 
 def _copied_roster(store: Store) -> Roster | None:
@@ -232,7 +238,7 @@ def _add_roster(devices: _Devices, roster: Roster | None, now: float) -> set[byt
 def _state(device: Device, now: float) -> State:
     if any(log.fork is not None for log in device.logs):
         return State.FORKED
-    if device.problem:
+    if device.is_stalled:
         return State.STALLED
     if device.missing:
         return State.BEHIND

@@ -42,6 +42,8 @@ def _node(snapshot: Snapshot, failures: list[str]) -> Iterator[Metric]:
     )
     yield _gauge("undelivered_entries", "Own entries that no peer is known to hold.", status["undelivered"])
     yield _gauge("connections", "Open connections of peers, native and SSB.", traffic.connections)
+    stalls = sum(device.stalls for device in snapshot.devices)
+    yield _counter("stalls", "Stalls, broken links and refusals, of all known peers.", stalls)
     yield _counter("received_bytes", "Bytes that came from peers.", traffic.bytes_in)
     yield _counter("sent_bytes", "Bytes that went to peers.", traffic.bytes_out)
     yield _gauge("home_size_bytes", "The database's pages in use, and the payload files.", disk.home)

@@ -1,9 +1,10 @@
 """The status page. It has no script, and its size does not grow with the fleet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from http import HTTPStatus
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -17,7 +18,7 @@ from logferry.node.web.server import Response, plain
 from logferry.node.web.watch import Snapshot
 
 PAGE_ROWS = 25
-MAX_FORKS = 10
+MAX_LISTED = 10  # forks, and problems
 _MAX_SEARCH_LENGTH = 200
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -33,8 +34,7 @@ class Page(NamedTuple):
 def render(snapshot: Snapshot, failures: list[str], query: dict[str, str]) -> Response:
     if "device" not in query:
         return _html("fleet.html", snapshot, failures, query, **_fleet(snapshot, query))
-    everyone = (snapshot.own, *snapshot.devices)
-    if device := next((each for each in everyone if each.key.hex() == query["device"]), None):
+    if device := snapshot.by_key.get(query["device"]):
         return _html("device.html", snapshot, failures, query, device=device, page=_page(device.logs, query))
     return plain(HTTPStatus.NOT_FOUND, "this node knows no such device")
 
@@ -62,8 +62,15 @@ def _fleet(snapshot: Snapshot, query: dict[str, str]) -> dict[str, Any]:
         "oldest_checkpoint": min((each for each in checkpoints if each is not None), default=None),
         "mesh": pictures.mesh(snapshot.devices),
         "rates": pictures.rates(snapshot.samples),
-        "forks": list(forked)[:MAX_FORKS],
+        "forks": list(islice(forked, MAX_LISTED)),
+        "problems": list(_problems(snapshot)),
     }
+
+
+def _problems(snapshot: Snapshot) -> Iterator[tuple[Device, str, float]]:
+    for problem in snapshot.status["problems"][:MAX_LISTED]:
+        device = snapshot.by_key.get(problem["peer"]) or Device(bytes.fromhex(problem["peer"]))
+        yield device, problem["cause"], datetime.fromisoformat(problem["time"]).timestamp()
 
 
 def _matches(device: Device, search: str) -> bool:

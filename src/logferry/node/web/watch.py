@@ -47,6 +47,7 @@ class Snapshot:
     time: float
     own: Device
     devices: list[Device]  # the others, worst first
+    by_key: dict[str, Device]  # in hex
     states: Counter[State]
     status: dict[str, Any]  # as `Node.status` has it, but for its logs
     logs: int
@@ -110,6 +111,7 @@ class Watch:
             time=now,
             own=next(device for device in devices if device.key == owner),
             devices=others,
+            by_key={device.key.hex(): device for device in devices},
             states=Counter(device.state for device in others),
             logs=len(status.pop("logs")),
             status=status,

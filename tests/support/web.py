@@ -1,0 +1,82 @@
+"""A hub's home with a history, and clients of its status page."""
+
+import csv
+import http.client
+import os
+import time
+from contextlib import closing, contextmanager
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from logferry.formats.statements import Checkpoint
+from logferry.replica.authoring import Author
+from logferry.replica.statements import heads_of, sign
+
+from support.logs import key_of
+from support.needs import program
+
+HOUR, DAY = 3600, 86400
+
+
+def hex_of(name):
+    return key_of(name).public.hex()
+
+
+def heard(store, name, entries, *, ago=0, topics=("readings",), lost=0):
+    """A device synced, and signed a checkpoint. The last `lost` entries of each topic never came."""
+    key, then = key_of(name), time.time() - ago
+    for topic in topics:
+        Author(store, key, topic, then).extend([b"{}"] * (entries - lost))
+    heads = tuple(head._replace(seq=head.seq + lost) for head in heads_of(store, key.public))
+    sign(store, key, Checkpoint(round(then * 1e6), heads), then)
+    store.peers.record(key.public, [], round(then * 1e6))
+
+
+def write_roster(path, rows):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([("key", "name", "from", "until"), *((*row, "", "")[:4] for row in rows)])
+    return path
+
+
+def get(address, path="/", method="GET", **headers):
+    """The response, with its `text`."""
+    with closing(http.client.HTTPConnection(address, timeout=60)) as connection:
+        connection.request(method, path, headers=headers)
+        response = connection.getresponse()
+        response.text = response.read().decode()
+    return response
+
+
+def metrics(address):
+    """As Prometheus's parser reads them: by name without `logferry_`, and then by the values of any labels."""
+    response = get(address, "/metrics")
+    assert response.status == 200, response.text
+    found = {}
+    for family in text_string_to_metric_families(response.text):
+        for name, labels, value, *_ in family.samples:
+            key = name.removeprefix("logferry_")
+            found[(key, *labels.values()) if labels else key] = value
+    return found
+
+
+@contextmanager
+def chromium(profile):
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = program("chromium")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    flags = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
+        --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server""".split()  # noqa: SIM905
+    flags += [f"--user-data-dir={profile}", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    for flag in flags + ["--no-sandbox"] * (os.geteuid() == 0):
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as browser:
+        yield browser
+
+
+def emulate(browser, width, scheme="light"):
+    screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    features = [{"name": "prefers-color-scheme", "value": scheme}]
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
