@@ -50,8 +50,8 @@ class Cli:
                 process.kill()
 
     @contextmanager
-    def serving(self, *flags, listen="127.0.0.1:0"):
+    def serving(self, *flags, listen="127.0.0.1:0", **options):
         """Yields the process, with its `ticket` and `address`."""
-        with self.start("serve", "--listen", listen, "--json", *flags) as process:
+        with self.start("serve", "--listen", listen, "--json", *flags, **options) as process:
             vars(process).update(json.loads(process.stdout.readline()))
             yield process
