@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from logferry.formats.statements import Checkpoint
+from logferry.formats.foreign import Format
+from logferry.formats.statements import Checkpoint, Head
 from logferry.replica.authoring import Author
 from logferry.replica.statements import heads_of, sign
 
@@ -22,12 +23,15 @@ def hex_of(name):
     return key_of(name).public.hex()
 
 
-def heard(store, name, entries, *, ago=0, topics=("readings",), lost=0):
-    """A device synced, and signed a checkpoint. The last `lost` entries of each topic never came."""
+def heard(store, name, entries, *, ago=0, topics=("readings",), lost=0, named=()):
+    """A device synced, and signed a checkpoint. The last `lost` entries of each topic never came,
+    nor did the one entry of each topic that is only `named`.
+    """
     key, then = key_of(name), time.time() - ago
     for topic in topics:
         Author(store, key, topic, then).extend([b"{}"] * (entries - lost))
     heads = tuple(head._replace(seq=head.seq + lost) for head in heads_of(store, key.public))
+    heads += tuple(Head(Format.BAMBOO, number, topic, 1, bytes(64)) for number, topic in enumerate(named))
     sign(store, key, Checkpoint(round(then * 1e6), heads), then)
     store.peers.record(key.public, [], round(then * 1e6))
 

@@ -34,7 +34,7 @@ class State(Enum):
     BEHIND = "behind"
     UNHEARD = "never heard"
     QUIET = "quiet"
-    OK = "in"
+    OK = "up to date"
     BLOCKED = "blocked"
     RETIRED = "not in service"
 

@@ -133,8 +133,8 @@ def _plural(count: int, one: str, many: str = "") -> str:
 def _size(count: float) -> str:
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= size:
-            return f"{count / size:,.1f} {unit}"
-    return f"{count:.0f} B"
+            return f"{count / size:,.1f}\N{NO-BREAK SPACE}{unit}"
+    return f"{count:.0f}\N{NO-BREAK SPACE}B"
 
 
 def _utc(time: float) -> str:
