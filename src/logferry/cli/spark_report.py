@@ -13,7 +13,13 @@ MAX_FINDINGS_SHOWN = 50  # besides every unaccounted device
 MAX_UNLISTED_SHOWN = 10
 
 
+def _warn_of_unheeded(report: "Report") -> None:
+    for hub in report.unheeded:
+        output.warn(f"the blocks of the hub {hub} count for nothing, as the last --trust did not name it")
+
+
 def warn_of_findings(report: "Report") -> None:
+    _warn_of_unheeded(report)
     if report.total_findings:
         findings = output.plural(report.total_findings, "finding")
         output.warn(
@@ -32,8 +38,7 @@ def print_report(report: "Report", is_json: bool, known: Container[Finding] = ()
         return
     if report.rebuilt_because:
         output.warn(f"everything was checked again: {report.rebuilt_because}")
-    for hub in report.unheeded:
-        output.warn(f"the blocks of the hub {hub} count for nothing, as --trust does not name it")
+    _warn_of_unheeded(report)
     absent = sum(finding.kind == Kind.UNACCOUNTED for finding in report.findings)
     shown = [finding for finding in report.findings if finding not in known][: absent + MAX_FINDINGS_SHOWN]
     if shown:
@@ -55,7 +60,8 @@ def _row(finding: Finding) -> tuple[object, ...]:
     seq = finding.seq if finding.last_seq in (None, finding.seq) else f"{finding.seq}-{finding.last_seq}"
     where = finding.file or finding.hub
     detail = f"{finding.detail} ({where})" if where else finding.detail
-    return finding.kind, finding.name, finding.topic, finding.author, seq, detail
+    topic = f"{finding.topic} (generation {finding.generation})" if finding.generation else finding.topic
+    return finding.kind, finding.name, topic, finding.author, seq, detail
 
 
 def _summary(report: "Report", absent: int) -> Iterator[str]:
