@@ -89,7 +89,7 @@ class Peers:
         rows = self._db.execute(
             f"""
             SELECT key, seen_us, coalesce(behind, 0), coalesce(ahead, 0) FROM peers LEFT JOIN (
-                SELECT peer, total(max(0, {ours} - max(k.complete, k.delivered))) AS behind,
+                SELECT peer, total(max(0, {ours} - max(k.complete, k.released))) AS behind,
                     total(max(0, {SERVED.format("k.complete")} - {ours})) AS ahead
                 FROM ({_known("1")}) AS k JOIN logs ON logs.id = k.log GROUP BY peer
             ) ON peer = peers.id ORDER BY key"""

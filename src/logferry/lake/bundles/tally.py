@@ -115,7 +115,8 @@ class Tally:
             losses += [f"{name}, {_spelled(pieces)}: {reason}" for reason, pieces in failures.items()]
             if log := store.logs.get(name.key):
                 if lacking := ranges.without(_holes(store, log), failed):
-                    gaps.append(f"{name} has a gap: this node lacks {_spelled(lacking)}")
+                    part = "the payloads of " if log.height == log.top else ""
+                    gaps.append(f"{name} has a gap: this node lacks {part}{_spelled(lacking)}")
                 if log.fork is not None:
                     forks.append(f"{name} has forked, so its entries from {log.fork} on are withheld")
         flaws = self._flaws + ([f"and {self._flaws_left_out:,} more"] if self._flaws_left_out else [])
