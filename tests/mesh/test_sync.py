@@ -99,7 +99,7 @@ def test_a_slow_disk_slows_the_sender(peer, payload):
     near, _ = wires.connect(alice, hub)
     wires.run()
     assert near.link.report.bytes_out < 1.1 * (MAX_UNCOMMITTED_BYTES + DATA_WINDOW)
-    waiting = [a for _, job in hub.commits for a in job.work.args[1].batch.arrivals]
+    waiting = [a for _, job in hub.commits for a in job.work.args[-1].batch.arrivals]
     assert len(waiting) * len(payload) < 1.1 * MAX_UNCOMMITTED_BYTES
     hub.disk_is_paused = False
     wires.run()

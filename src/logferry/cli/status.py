@@ -31,6 +31,12 @@ def status(roster: Path | None, home: Path, as_json: bool) -> None:
         print(f"no peer is known to hold {state['undelivered']:,} of this node's own entries")
     if state["retention"]:
         print(printable(_retention(state["retention"])))
+    if (quotas := state["quotas"]) and quotas["home"]:
+        print(f"the home has {quotas['size']:,} bytes, of a quota of {quotas['home']:,}")
+    if quotas and quotas["author"]:
+        print(
+            f"the largest author has {quotas['largest_author']:,} bytes, of a quota of {quotas['author']:,}"
+        )
     for fork in state["forks"]:
         name = f" ({printable(fork['name'])})" if fork["name"] else ""
         print(f"FORK: {_topic(fork)} by {fork['author']}{name} is withheld from entry {fork['seq']} on")

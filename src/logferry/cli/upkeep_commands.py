@@ -1,7 +1,5 @@
 """Commands that a device or a hub runs to account for its data, and to make room."""
 
-import re
-from decimal import Decimal
 from pathlib import Path
 
 import click
@@ -9,14 +7,15 @@ import click
 from logferry.cli.options import home_option, json_option
 from logferry.cli.output import plural, report
 from logferry.errors import UsageError
+from logferry.node.config import parse_size
 from logferry.node.node import Node
 
 
 def _size(text: str) -> int:
-    if not (match := re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())):
-        raise click.BadParameter("write a number of bytes, or a size such as 500kB, 20MB or 1.5GiB")
-    number, prefix, is_binary = match.groups()
-    return int(Decimal(number) * (1024 if is_binary else 1000) ** " kmgt".index(prefix or " "))
+    try:
+        return parse_size(text)
+    except UsageError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command()

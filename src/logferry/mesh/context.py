@@ -8,6 +8,7 @@ from logferry.formats.foreign import AnyName
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
+from logferry.mesh.budget import Budget
 from logferry.mesh.jobs import Jobs
 from logferry.protocols.bamboo import Session
 from logferry.protocols.ebt import Suppliers
@@ -15,6 +16,7 @@ from logferry.protocols.ebt import Suppliers
 NOTES = 2  # the bymux stream of the link's own messages
 SHUTTING_DOWN = "its node is shutting down"
 ONE_STALL_SECONDS = 30.0  # a supplier that stalls loses each of its logs in turn, and that counts once
+MAX_RECORDED = 10  # of one link's refusals
 _MAX_REMARKS = 100
 
 Compression = Literal["auto", "on", "off"]
@@ -54,6 +56,7 @@ class Report:
     schemas: tuple[str, ...] = ()  # p2panda's, that both sides replicate
     peer_follows: frozenset[Scope] = frozenset()
     problems: list[str] = field(default_factory=list)
+    is_over_quota: bool = False  # this node has refused entries for that
     may_resume: bool = False  # the link ended for a cause that may pass
     unrecorded: list[str] = field(
         default_factory=list
@@ -72,8 +75,10 @@ class Context:
     now: float
     suppliers: Suppliers[Any, LogName]  # shared by all the node's links
     wake: Callable[[], None]  # another link has left work for this one
+    budget: Budget
     ours: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009 (immutable)
     theirs: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009
+    has_turn: bool = True  # at the budget, to decode what has come
     hidden: frozenset[bytes] = frozenset()  # the authors who block the peer, whose logs it does not get
 
     def send(self, message: messages.Message) -> None:
@@ -84,6 +89,7 @@ class Context:
         self.warnings.append(text)
         if len(self.report.problems) < _MAX_REMARKS:
             self.report.problems.append(text)
+        if len(self.report.problems) <= MAX_RECORDED:
             self.report.unrecorded.append(text)
 
     def found_fork(self, name: AnyName, position: int) -> None:

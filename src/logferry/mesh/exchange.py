@@ -86,6 +86,15 @@ class Exchange:
         return self.is_settled and not self._link.session.requests
 
     @property
+    def uncommitted(self) -> int:
+        return self._puller.intake.uncommitted + (self._p2panda.uncommitted if self._p2panda else 0)
+
+    @property
+    def buffered(self) -> int:
+        """What no credit bounds: a note that is not yet whole, and notes that the peer does not take."""
+        return self._reader.buffered + self._link.session.mux.queued(NOTES)
+
+    @property
     def deadline(self) -> float:
         link = self._link
         deadline = min(link.session.deadline, self._puller.deadline, self._ledger.deadline)
@@ -161,6 +170,7 @@ class Exchange:
                 raise Violation("hello-first", "the peer proposed before both sides had said Hello")
             return
         intake = self._puller.intake
+        self._ask_for_turn(self._p2panda)
         while event := session.next_event() if intake.has_room else session.next_control_event():
             self._progress_at = link.now
             (self._puller if event.request.is_ours else self._supplier).handle(event)
@@ -175,10 +185,14 @@ class Exchange:
         if self._puller.has_room and self._p2panda.has_room and is_credit_due:
             session.mux.grant(NOTES, NOTES_WINDOW - self._their_notes_credit)
             self._their_notes_credit = NOTES_WINDOW
+        if link.report.unrecorded:
+            self._ledger.introduce()
         if not (link.options.is_live or self._we_settled or (self._guard and self._guard.is_busy)):
             self._settle(self._p2panda)
 
     def finish(self) -> None:
+        self._link.budget.stop_waiting(self._link.wake)
+        self._reader = messages.MessageReader()
         self._puller.finish()
         if self._heard_hello:
             self._ledger.write()
@@ -188,7 +202,18 @@ class Exchange:
         link = self._link
         is_at_rest = self._they_listed and self._puller.is_idle and not self._comparison.is_running
         is_at_rest &= self._p2panda is not None and self._p2panda.is_at_rest
-        return not link.jobs.outstanding and not (link.options.is_live and is_at_rest)
+        return link.has_turn and not link.jobs.outstanding and not (link.options.is_live and is_at_rest)
+
+    def _ask_for_turn(self, p2panda: Replication) -> None:
+        link = self._link
+        link.session.window = link.budget.window
+        if not link.has_turn:
+            self._progress_at = link.now  # the wait was ours
+        if link.session.receiver.is_starved and not p2panda.has_input:
+            link.has_turn = True
+            link.budget.stop_waiting(link.wake)
+        else:
+            link.has_turn = link.budget.take_turn(link.wake)
 
     def _settle(self, p2panda: Replication) -> None:
         link = self._link

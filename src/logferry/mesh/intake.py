@@ -15,6 +15,7 @@ from logferry.mesh.context import Context
 from logferry.protocols.bamboo import Reason, Request, events
 from logferry.replica import Arrival, Batch, Checked, Outcome, Piece, Verdict, check, ingest
 from logferry.replica.batch import check_chain
+from logferry.replica.quotas import Quotas
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
 
@@ -32,6 +33,7 @@ class Download:
     request: Request
     uncommitted_chunks: int = 0
     trouble: Outcome | None = None  # why we gave the request up
+    _over_quota: Outcome | None = None  # for the committing thread alone
     _entry: Entry | None = None  # whose payload is being gathered
     _offset: int = 0
     _data: bytearray = field(default_factory=bytearray)
@@ -64,17 +66,17 @@ class Intake:
         self._filling: _Chunk | None = None
         self._checking: deque[_Chunk] = deque()
         self._gathering: Download | None = None  # holds bytes of a large payload that are in no chunk yet
-        self._uncommitted = 0
+        self.uncommitted = 0
         self._proofs = 0
         self._has_stored = False
 
     @property
     def has_room(self) -> bool:
-        return self._uncommitted < MAX_UNCOMMITTED_BYTES
+        return self._link.has_turn and self.uncommitted < MAX_UNCOMMITTED_BYTES
 
     @property
     def is_idle(self) -> bool:
-        return not (self._uncommitted or self._proofs)
+        return not (self.uncommitted or self._proofs)
 
     def take_has_stored(self) -> bool:
         """Whether anything has been committed since the last call."""
@@ -121,7 +123,10 @@ class Intake:
 
         self._proofs += 1
         self._link.jobs.commit(
-            partial(_ingest, self._link.owner, Checked(self._batch(name, [], proof), {})), kept
+            partial(
+                _ingest, self._link.owner, self._link.budget.quotas, Checked(self._batch(name, [], proof), {})
+            ),
+            kept,
         )
 
     def _take_bytes(self, download: Download, event: events.PayloadData) -> None:
@@ -167,7 +172,7 @@ class Intake:
 
     def _charge(self, chunk: _Chunk, cost: int) -> None:
         chunk.cost += cost
-        self._uncommitted += cost
+        self.uncommitted += cost
         if chunk.cost >= _CHUNK_BYTES:
             self._check_chunk()
 
@@ -184,18 +189,20 @@ class Intake:
             self._link.jobs.compute(
                 partial(check_chain if by_chain else check, batch),
                 partial(self._commit_in_order, chunk),
-                is_brief=self._uncommitted <= _BRIEF_BYTES,
+                is_brief=self.uncommitted <= _BRIEF_BYTES,
             )
 
     def _commit_in_order(self, chunk: _Chunk, checked: Checked) -> None:
         chunk.checked = checked
         while self._checking and (ready := self._checking[0].checked):
-            work = partial(_ingest, self._link.owner, ready)
+            work = partial(
+                _ingest_chunk, self._checking[0].download, self._link.owner, self._link.budget.quotas, ready
+            )
             self._link.jobs.commit(work, partial(self._committed, self._checking.popleft()))
 
     def _committed(self, chunk: _Chunk, result: _Ingested) -> None:
         download = chunk.download
-        self._uncommitted -= chunk.cost
+        self.uncommitted -= chunk.cost
         self._has_stored = True
         download.uncommitted_chunks -= 1
         self._link.report.received += sum(outcome.verdict is Verdict.STORED for outcome in result.outcomes)
@@ -221,6 +228,7 @@ class Intake:
         span, seq = download.request.span, arrival.entry.seq
         # Bytes from before this request may be the wrong ones, so this peer is not to blame.
         was_resumed = isinstance(arrival.payload, Piece) and seq == span.start and bool(span.offset)
+        self._link.report.is_over_quota |= outcome.is_over_quota
         download.trouble = outcome._replace(reason=f"entry {seq} was not stored: {outcome.reason}")
         self._link.session.cancel(download.request, proof or Reason.REFUSED)
         if outcome.verdict is Verdict.INVALID and not was_resumed:
@@ -243,10 +251,21 @@ def _entry_without_payload(request: Request) -> Entry | None:
     return entry if item and entry and item == (entry.seq, True) and not request.theirs.offset else None
 
 
-def _ingest(owner: bytes, checked: Checked, store: Store, now: float) -> _Ingested:
+def _ingest_chunk(
+    download: Download, owner: bytes, quotas: Quotas, checked: Checked, store: Store, now: float
+) -> _Ingested:
+    """Smaller entries that are already on their way might fit a quota, but would leave a hole."""
+    if download._over_quota:
+        return _Ingested([download._over_quota] * len(checked.batch.arrivals), None, False)
+    result = _ingest(owner, quotas, checked, store, now)
+    download._over_quota = next((outcome for outcome in result.outcomes if outcome.is_over_quota), None)
+    return result
+
+
+def _ingest(owner: bytes, quotas: Quotas, checked: Checked, store: Store, now: float) -> _Ingested:
     key = checked.batch.name.key
     before = store.logs.get(key)
-    outcomes = ingest(store, owner, checked, now)
+    outcomes = ingest(store, owner, checked, now, quotas)
     after = store.logs.get(key)
     if after is None or after.fork is None:
         return _Ingested(outcomes, None, False)

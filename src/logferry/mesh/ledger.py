@@ -35,6 +35,11 @@ class Ledger:
         self._link.jobs.commit(partial(_record_equal, self._link.peer, shared.scopes, shared.as_of, but_for))
         self._unwritten, self._is_first = {}, False
 
+    def introduce(self) -> None:
+        """See that the home knows of the peer."""
+        if self._is_first:
+            self.write()
+
     def write(self) -> None:
         link = self._link
         # A peer that lists its logs lists all that it shares, so what it said on earlier links is void.

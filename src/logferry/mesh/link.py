@@ -7,6 +7,7 @@ from typing import Any
 from logferry.errors import LinkBroken, LogferryError, PeerError
 from logferry.formats.foreign import AnyName
 from logferry.formats.topics import LogName
+from logferry.mesh.budget import Budget
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.context import NOTES, SHUTTING_DOWN, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
@@ -40,6 +41,7 @@ class Link:
         now: float,
         rules: Current | None = None,
         is_named: bool = False,
+        budget: Budget | None = None,
     ) -> None:
         """Without `rules`, any key may link. `is_named` says that we dial a ticket that the user gave."""
         self.jobs = Jobs()
@@ -50,6 +52,8 @@ class Link:
         self.failure: str | None = None
         self.on_wake: Callable[[], None] = lambda: None  # asks the driver to call `tick` soon
         self._catalog = catalog
+        self._budget = budget or Budget()
+        self._charged = 0
         self._suppliers = suppliers
         self._handshake = handshake
         self._options = options
@@ -64,6 +68,15 @@ class Link:
     def is_live(self) -> bool:
         """Open, and meant to stay so."""
         return not self.is_closed and self._secured is not None and self._secured[2].is_live
+
+    @property
+    def knows_secret(self) -> bool:
+        """Of one who has dialled us."""
+        return isinstance(self._handshake, ServerHandshake) and self._handshake.knows_network
+
+    @property
+    def buffered(self) -> int:
+        return self._secured[2].buffered if self._secured else 0
 
     @property
     def is_finished(self) -> bool:
@@ -99,12 +112,14 @@ class Link:
         self.jobs.outstanding -= 1
         if self.is_closed:
             self._after_close(job, result)
+            self._charge()
         else:
             self._step(now, lambda _, exchange: exchange.job_done(job, result))
 
     def job_failed(self, error: Exception) -> None:
         self.jobs.outstanding -= 1
         self.close(str(error))
+        self._charge()
 
     def logs_changed(self, names: Iterable[AnyName], now: float) -> None:
         self._step(now, lambda _, exchange: exchange.logs_changed(names))
@@ -135,7 +150,9 @@ class Link:
         if self._secured:
             box, link, exchange = self._secured
             self.report.is_complete = exchange.is_settled and not self.report.problems
+            self._budget.links -= 1
             exchange.finish()
+            self._charge()
             if failure:
                 link.send(Failed(failure, may_pass))
                 is_orderly = failure.endswith(SHUTTING_DOWN) or (failure == _HUNG_UP and box.ended)
@@ -178,6 +195,7 @@ class Link:
             now,
             self._suppliers,
             self.on_wake,
+            self._budget,
         )
         self.peer = keys.peer
         guard = Guard(link, self._rules, self._handshake.network_key, self._is_named) if self._rules else None
@@ -186,6 +204,8 @@ class Link:
             link,
             Exchange(link, self._catalog, is_dialler, guard),
         )
+        self._budget.links += 1
+        session.window = self._budget.window
         if guard:
             self.apply_rules(now)
         if guard and not self.is_closed:
@@ -201,10 +221,17 @@ class Link:
             exchange.advance(self._is_writable)
         except LogferryError as error:
             self.close(str(error), isinstance(error, LinkBroken))
+        self._charge()
         if exchange.is_done:
             self.close()
         elif box.ended:
             self.connection_lost()
+
+    def _charge(self) -> None:
+        """What a failed job leaves behind is never committed, so a finished link counts for nothing."""
+        held = self._secured[2].uncommitted if self._secured and not self.is_finished else 0
+        self._budget.add(held - self._charged)
+        self._charged = held
 
     def _after_close(self, job: Job, result: Any) -> None:
         """What had arrived is still checked, committed and counted."""

@@ -159,6 +159,10 @@ class MessageReader:
     def is_between_messages(self) -> bool:
         return not self._buffer
 
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer)
+
     def receive(self, data: bytes) -> Iterator[Message]:
         self._buffer += data
         while True:

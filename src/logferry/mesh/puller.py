@@ -68,6 +68,7 @@ class Puller:
         self._touched: dict[Request, None] = {}
         self._lingering: dict[LogName, tuple[float, _Pull]] = {}  # the longest idle first
         self._asked_in_vain: dict[LogName, tuple[int, int]] = {}  # the peer's refills then, and up to where
+        self._over_quota: set[LogName] = set()  # not asked for again on this link
         self._paused_until = 0.0
 
     @property
@@ -86,6 +87,9 @@ class Puller:
         return min(expiry, self._paused_until) if self._paused_until > self._link.now else expiry
 
     def hear(self, head: Head) -> None:
+        if head.name in self._over_quota:
+            self.hear_receipt(head)
+            return
         if current := self._passes.get(head.name):
             current.starts_over |= (head.refills, head.fork) != (current.head.refills, current.head.fork)
             current.head = head
@@ -264,6 +268,8 @@ class Puller:
         """All that has come on this request is committed. Is there more to wait for?"""
         request, current = pull.download.request, pull.of
         if trouble := pull.download.trouble:
+            if trouble.is_over_quota:
+                self._over_quota.add(current.head.name)
             if trouble.verdict is Verdict.FORK:
                 current.round = current.round._replace(agreed=current.round.agreed or 0)
             self._set_back(pull, trouble.reason, may_retry=trouble.verdict is not Verdict.REFUSED)

@@ -10,7 +10,7 @@ from logferry.formats.forks import ForkProof
 from logferry.protocols.bamboo import Held, Interest, Range
 from logferry.store import Store
 from logferry.store.entries import Stored
-from logferry.store.files import PIECE_BYTES, read_piece
+from logferry.store.files import read_piece
 from logferry.store.logs import Log
 
 PAGE_BYTES = 256 << 10
@@ -29,6 +29,7 @@ class PageQuery(NamedTuple):
     interest: Interest
     is_greedy: bool
     part: int | None  # the unverified part that the first entry's payload has been coming from
+    page_bytes: int
 
 
 class Row(NamedTuple):
@@ -53,7 +54,7 @@ def read_answers(proposals: list[tuple[LogKey, Range]], store: Store) -> list[An
 
 def read_pages(queries: list[PageQuery], store: Store) -> list[Page]:
     """Answers the first queries only, if they fill a page."""
-    pages, room = [], PAGE_BYTES
+    pages, room = [], queries[0].page_bytes if queries else 0
     for query in queries:
         page, room = _page(store, query, room)
         pages.append(page)
@@ -124,10 +125,10 @@ def _from_file(
     if not interest.min_size <= size <= min(interest.max_size, interest.eagerness):
         return None if payload is None else b"", None
     if isinstance(payload, Path):
-        return read_piece(payload, offset, min(PIECE_BYTES, size - offset)), None
+        return read_piece(payload, offset, min(query.page_bytes, size - offset)), None
     # A part is forwarded only at the top of its log, where waiting for the rest holds nothing else back.
     parts = store.files.parts(log.id, stored.seq) if query.is_greedy and stored.seq == log.top else []
     part = next((part for part in parts if query.part in (None, part.id)), None)
     if part is None or offset == size:
         return None, None
-    return read_piece(part.path, offset, max(0, min(PIECE_BYTES, part.length - offset))), part.id
+    return read_piece(part.path, offset, max(0, min(query.page_bytes, part.length - offset))), part.id

@@ -25,7 +25,9 @@ class _Feed:
     name: LogName
     acknowledged: int = 0  # entries
     part: int | None = None  # the unverified part that we have forwarded bytes of
-    is_current: bool = False  # it has had all there was, so what comes next was just written, and is in memory
+    is_current: bool = (
+        False  # it has had all there was, so what comes next was just written, and is in memory
+    )
 
 
 class Supplier:
@@ -71,12 +73,21 @@ class Supplier:
             self._is_answering = True
             work = partial(read_answers, [(request.log, request.span) for request in requests])
             link.jobs.read(work, partial(self._answer, requests))
-        if self._hungry and is_writable and not self.is_reading and link.session.backlog < 2 * PAGE_BYTES:
+        if (
+            self._hungry
+            and is_writable
+            and not self.is_reading
+            and link.session.backlog < 2 * self._page_bytes
+        ):
             taken = [self._hungry.pop(request) for request in list(islice(self._hungry, _FEEDS_PER_READ))]
             feeds = [feed for feed in taken if feed.request.is_open]
             self.is_reading = True
-            work = partial(read_pages, [self._query(feed) for feed in feeds])
-            link.jobs.read(work, partial(self._feed, feeds), all(feed.is_current for feed in feeds))
+            read = partial(read_pages, [self._query(feed) for feed in feeds])
+            link.jobs.read(read, partial(self._feed, feeds), all(feed.is_current for feed in feeds))
+
+    @property
+    def _page_bytes(self) -> int:
+        return min(PAGE_BYTES, self._link.budget.window // 2)
 
     def _answer(self, requests: list[Request], answers: list[Answer | None]) -> None:
         self._is_answering = False
@@ -103,7 +114,9 @@ class Supplier:
         request, cursor = feed.request, feed.request.ours
         is_greedy = self._link.session.sender.is_greedy and cursor.apologized_at < 0
         runs = request.items.runs_from(cursor.index)
-        return PageQuery(feed.log, runs, cursor.offset, request.their_interest, is_greedy, feed.part)
+        return PageQuery(
+            feed.log, runs, cursor.offset, request.their_interest, is_greedy, feed.part, self._page_bytes
+        )
 
     def _feed(self, feeds: list[_Feed], pages: list[Page]) -> None:
         self.is_reading = False

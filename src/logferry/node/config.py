@@ -1,10 +1,12 @@
 """A home's `config.toml`."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
+from types import UnionType
 from typing import Any, Literal, Self, cast
 
 from logferry.errors import HomeError, LogferryError, UsageError
@@ -28,6 +30,8 @@ class Config:
     gossip: bool = True
     checkpoint_every: int = 6 * 3600  # seconds, while the node stays up; 0 for never
     networks: tuple[IPv4Network | IPv6Network, ...] = ()  # where gossip may lead us
+    author_quota: int = 0  # bytes; 0 for none
+    home_quota: int = 0
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -93,6 +97,22 @@ def check_interval(seconds: float) -> float:
     return seconds
 
 
+def parse_size(size: int | str) -> int:
+    from decimal import Decimal
+
+    pattern = r"([0-9]{1,19}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?"
+    if not (match := re.fullmatch(pattern, str(size).strip().lower())):
+        raise UsageError("write a number of bytes, or a size such as 500kB, 20MB or 1.5GiB")
+    number, prefix, is_binary = match.groups()
+    return int(Decimal(number) * (1024 if is_binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+def _quota(size: int | str) -> int:
+    if (quota := parse_size(size)) >= 2**63:
+        raise ValueError("it must be below 2**63 bytes; 0 means no limit")
+    return quota
+
+
 def _verify(text: str) -> str:
     if text.lower() not in ("all", "chain"):
         raise ValueError(f"{text!r} is neither all nor chain")
@@ -105,7 +125,7 @@ def _secret(text: str) -> bytes:
     return secret
 
 
-_SETTINGS: dict[str, tuple[type, Callable[[Any], object]]] = {
+_SETTINGS: dict[str, tuple[type | UnionType, Callable[[Any], object]]] = {
     "network": (str, _secret),
     "peers": (list, lambda tickets: tuple(Ticket.parse(str(ticket)) for ticket in tickets)),
     "listen": (str, Address.parse),
@@ -119,8 +139,16 @@ _SETTINGS: dict[str, tuple[type, Callable[[Any], object]]] = {
         list,
         lambda networks: tuple(ip_network(str(network), strict=False) for network in networks),
     ),
+    "author_quota": (int | str, _quota),
+    "home_quota": (int | str, _quota),
 }
-_KINDS = {str: "text in quotes", list: "a list", bool: "true or false", int: "a whole number"}
+_KINDS: dict[object, str] = {
+    int | str: 'a number of bytes, or a size such as "20GB"',
+    str: "text in quotes",
+    list: "a list",
+    bool: "true or false",
+    int: "a whole number",
+}
 
 
 def _setting(path: Path, key: str, value: object) -> Any:

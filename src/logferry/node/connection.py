@@ -30,6 +30,7 @@ class Driver(asyncio.Protocol, Generic[L]):
     def __init__(self, link: L, workers: Workers) -> None:
         self.link = link
         self.on_progress: Callable[[], None] = lambda: None
+        self.on_step: Callable[[], None] = lambda: None  # for its endpoint
         self._workers = workers
         self._loop = asyncio.get_running_loop()
         self.finished: asyncio.Future[None] = self._loop.create_future()
@@ -41,6 +42,14 @@ class Driver(asyncio.Protocol, Generic[L]):
 
     def __str__(self) -> str:
         return f"{self.link.peer.hex()[:12]} at {self.address}" if self.link.peer else self.address
+
+    @property
+    def buffered(self) -> int:
+        return self.link.buffered + (self._transport.get_write_buffer_size() if self._transport else 0)
+
+    def drop_unsent(self) -> None:
+        if self._transport and self._transport.get_write_buffer_size():
+            self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -90,6 +99,7 @@ class Driver(asyncio.Protocol, Generic[L]):
     def _flush(self) -> None:
         self._is_flush_due = False
         link = self.link
+        self.on_step()
         if self._transport and not self._is_closing:
             self._write(self._transport)
         for job in link.jobs.take():

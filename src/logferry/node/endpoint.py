@@ -2,26 +2,38 @@
 
 import asyncio
 import os
+import resource
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from logferry.errors import SetupError
+from logferry.mesh.budget import Budget
 from logferry.node import tasks
 from logferry.node.address import Address
+from logferry.node.admission import Admission, Bounds
 from logferry.node.connection import Driver
 from logferry.node.home import Home
+from logferry.node.quotas import QuotaWatch
 from logferry.node.traffic import Traffic
 from logferry.node.workers import Workers
 
 CONNECT_SECONDS = 10.0
+RENEW_SECONDS = 300.0  # a live link that met a quota is made anew after this, in case there is room by now
+_QUOTA_POLL_SECONDS = 2.0
+_ACCEPTS_IN_A_ROW = 32  # so that a flood cannot push out a newcomer before its first bytes are read
+_OPEN_FILES = 2048
 
 C = TypeVar("C", bound=Driver[Any])
 
 
 class Endpoint(Generic[C]):
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, bounds: Bounds, budget: Budget) -> None:
         self._home = home
         self._loop = asyncio.get_running_loop()
+        self._admission = Admission(bounds, self._loop.time())
+        self._budget = budget
+        self._quotas = QuotaWatch(home)
         self._workers = Workers(home)
         self._connections: dict[C, None] = {}  # oldest first
         self._server: asyncio.Server | None = None
@@ -37,8 +49,16 @@ class Endpoint(Generic[C]):
         return self._past.plus(Traffic(linked, len(links), bytes_in, bytes_out))
 
     async def _listen(self, accept: Callable[[], C], address: Address, backlog: int) -> Address:
+        def admit() -> C:
+            self._admission.accept(connection := accept())
+            return connection
+
+        _allow_open_files()
         try:
-            self._server = await self._loop.create_server(accept, *address, backlog=backlog)
+            self._server = await self._loop.create_server(admit, *address, backlog=_ACCEPTS_IN_A_ROW)
+            for listener in self._server.sockets:
+                with listener.dup() as same:
+                    same.listen(backlog)  # asyncio has one number for both
         except (OSError, UnicodeError) as error:
             raise SetupError(f"cannot listen on {address}: {cause_of(error)}") from error
         return Address(*self._server.sockets[0].getsockname()[:2])
@@ -48,7 +68,11 @@ class Endpoint(Generic[C]):
             self._tasks[name] = tasks.start(work())
 
     def _keep(self, connection: C) -> C:
+        self._update_quotas()
+        if not self._is_shut:
+            self._start(QuotaWatch, self._watch_quotas)
         self._connections[connection] = None
+        connection.on_step = lambda: self._admission.review(connection, self._loop.time())
         connection.finished.add_done_callback(lambda _: self._drop(connection))
         return connection
 
@@ -56,6 +80,30 @@ class Endpoint(Generic[C]):
         del self._connections[connection]
         report = connection.link.report
         self._past = self._past.plus(Traffic(bytes_in=report.bytes_in, bytes_out=report.bytes_out))
+
+    def _is_live(self, connection: C) -> bool:
+        raise NotImplementedError
+
+    async def _watch_quotas(self) -> None:
+        since: dict[C, float] = {}
+        while self._connections:
+            await asyncio.sleep(_QUOTA_POLL_SECONDS)
+            self._update_quotas()
+            now = self._loop.time()
+            since = {each: since.get(each, now) for each in self._short_of_room()}
+            for connection, then in since.items():
+                if now >= then + RENEW_SECONDS:
+                    connection.close(None)
+
+    def _update_quotas(self) -> None:
+        """A link asks only once for what a quota refuses, so its successor has to."""
+        if (quotas := self._quotas.current()) != self._budget.quotas:
+            self._budget.quotas = quotas
+            for connection in self._short_of_room():
+                connection.close(None)
+
+    def _short_of_room(self) -> list[C]:
+        return [each for each in self._connections if each.link.report.is_over_quota and self._is_live(each)]
 
     async def _shut_down(self, reason: str | None) -> None:
         self._is_shut = True
@@ -70,6 +118,16 @@ class Endpoint(Generic[C]):
                 connection.close(reason, may_pass=True)
             await asyncio.wait([connection.finished for connection in self._connections])
         await asyncio.to_thread(self._workers.close)
+
+
+def _allow_open_files() -> None:
+    """The usual soft limit leaves no room beside the connections that both ports allow."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(hard, _OPEN_FILES) if hard >= 0 else _OPEN_FILES, hard)
+            )
 
 
 def cause_of(error: OSError | UnicodeError) -> str:

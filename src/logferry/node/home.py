@@ -21,7 +21,7 @@ from logferry.store.files import sync_to_disk
 from logferry.store.store import DATABASE_NAME
 
 _KEY_FILE = "key"
-_CONFIG_FILE = "config.toml"
+CONFIG_FILE = "config.toml"
 
 
 class Home:
@@ -30,7 +30,7 @@ class Home:
         if not self.exists(self.path):
             raise HomeError(f"there is no home at {self.path}; make one with `logferry init`")
         self.key = _read_key(self.path / _KEY_FILE)
-        self.config = Config.load(self.path / _CONFIG_FILE)
+        self.config = Config.load(self.path / CONFIG_FILE)
         database = self.path / DATABASE_NAME
         if not (database.exists() and database.stat().st_size):
             raise HomeError(f"{self.path} has lost its database; to go on with its key would fork its logs")
@@ -66,7 +66,7 @@ class Home:
                 config = Config(peers[0].network if peers else os.urandom(32), peers, leaf=leaf)
                 with closing(Store(path)) as store, store.transaction():
                     set_unrecovered(store, Side if key else ())
-                _write_secret(path / _CONFIG_FILE, config.encode())
+                _write_secret(path / CONFIG_FILE, config.encode())
                 _write_secret(path / _KEY_FILE, keyfiles.encode(key.seed if key else os.urandom(32)))
                 sync_to_disk(path.absolute().parent)
         except OSError as error:
@@ -75,11 +75,11 @@ class Home:
 
     def copy_secrets(self, folder: Path) -> None:
         """The key comes last, and makes that folder a home."""
-        _write_secret(folder / _CONFIG_FILE, (self.path / _CONFIG_FILE).read_bytes())
+        _write_secret(folder / CONFIG_FILE, (self.path / CONFIG_FILE).read_bytes())
         _write_secret(folder / _KEY_FILE, keyfiles.encode(self.key.seed))
 
     def remember(self, peer: Ticket, replace: bool = False) -> None:
-        path = self.path / _CONFIG_FILE
+        path = self.path / CONFIG_FILE
         try:
             with _locked(self.path):
                 _write_secret(path.resolve(), with_peer(path, peer, replace))

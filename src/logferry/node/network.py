@@ -9,12 +9,14 @@ from typing import Any
 
 from logferry.errors import HomeError, LinkBroken, PeerError
 from logferry.formats.topics import LogName
+from logferry.mesh.budget import Budget
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import Changes, Position, current_position, read_changes
 from logferry.mesh.context import SHUTTING_DOWN, LinkOptions, Report
 from logferry.mesh.link import Link
 from logferry.node import bell
 from logferry.node.address import Address
+from logferry.node.admission import Admission, Bounds
 from logferry.node.connection import Connection
 from logferry.node.endpoint import CONNECT_SECONDS, Endpoint, cause_of
 from logferry.node.home import Home
@@ -24,14 +26,19 @@ from logferry.node.ticket import Ticket
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 
-MAX_CONNECTIONS = 900  # under the usual limit of 1,024 open files
+MAX_CONNECTIONS = 900
+MAX_HANDSHAKES = 700
+MAX_LINKS = 800  # so that there is room to tell a newcomer why it is refused
+MAX_LINKS_OF_A_KEY = 32
 
 logger = logging.getLogger("logferry")
 
 
 class Network(Endpoint[Connection]):
     def __init__(self, home: Home, rulebook: Rulebook, options: LinkOptions) -> None:
-        super().__init__(home)
+        super().__init__(
+            home, Bounds(MAX_CONNECTIONS, MAX_HANDSHAKES, MAX_LINKS, MAX_LINKS_OF_A_KEY), Budget()
+        )
         self._options = options
         self._rulebook = rulebook
         self._applied: tuple[object, float] = (None, 0.0)  # the rules that the links last heard of, and when
@@ -83,6 +90,9 @@ class Network(Endpoint[Connection]):
     async def close(self) -> None:
         await self._shut_down(SHUTTING_DOWN)
 
+    def _is_live(self, connection: Connection) -> bool:
+        return connection.link.is_live
+
     def _mesh(self) -> Meshing:
         if self._meshing is None:
             self._watch_home()
@@ -103,6 +113,7 @@ class Network(Endpoint[Connection]):
             self._loop.time(),
             self._rulebook.current,
             is_named,
+            self._budget,
         )
         return self._keep(Connection(link, self._workers))
 
@@ -112,16 +123,9 @@ class Network(Endpoint[Connection]):
         older = [each.secret for each in rules.older(rules.network)]
         handshake = ServerHandshake(rules.network, self._home.key, os.urandom(32), older)
         connection = self._connection(handshake, self._options)
-        connection.finished.add_done_callback(lambda _: _log_end(connection))
+        connection.finished.add_done_callback(lambda _: _log_end(connection, self._admission))
         self._accepted.add(connection)
         connection.finished.add_done_callback(lambda _: self._accepted.discard(connection))
-        if len(self._connections) > MAX_CONNECTIONS:
-            # Rather one that has not proved that it knows the secret, or idle sockets could lock devices out.
-            strangers = [
-                other for other in self._connections if not (other.link.peer or other.link.is_closed)
-            ]
-            oldest = min(strangers, key=lambda other: other.link.deadline)
-            oldest.close(f"there are over {MAX_CONNECTIONS} connections")
         return connection
 
     async def _dial(self, ticket: Ticket, is_named: bool, options: LinkOptions) -> Connection:
@@ -223,9 +227,9 @@ async def _is_rebuffed(connection: Connection) -> bool:
     return not link.report.bytes_in and asyncio.get_running_loop().time() < handshake_deadline
 
 
-def _log_end(connection: Connection) -> None:
+def _log_end(connection: Connection, admission: Admission) -> None:
     link = connection.link
     if link.failure and link.report.bytes_in:
-        logger.warning("%s: %s", connection, link.failure)
+        admission.warn(connection, asyncio.get_running_loop().time())
     elif link.peer:
         logger.info("%s: synced: %d received, %d sent", connection, link.report.received, link.report.sent)

@@ -383,8 +383,11 @@ class Node:
 
     def status(self, *, roster: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         """Logs, forks, follows and peers, as `logferry status --json` prints them, with a `roster`'s names."""
+        from logferry.node import quotas
+
         with self._home.reading() as store:
-            return with_names(read_status(store, self._home.key.public), store, roster)
+            state = read_status(store, self._home.key.public) | {"quotas": quotas.describe(self._home, store)}
+            return with_names(state, store, roster)
 
     def peers(self) -> list[dict[str, Any]]:
         """The peers that this home knows, as `logferry peers --json` lists them. All are down unless it is served."""

@@ -159,11 +159,12 @@ class ClientHandshake(_Handshake):
         if self._proof:
             return (
                 "the node hung up during the handshake: "
-                f"it has another key than the {self.terms.address} names, or it refused our key"
+                f"it has another key than the {self.terms.address} names, or it refused our key, or it is too busy"
             )
         return (
             "the other end hung up at the start of the handshake: "
             f"the {self.terms.address} has the wrong {self.terms.network}, or that is not {self.terms.peer}"
+            ", or it is too busy"
         )
 
     def _on_hello(self, hello: bytes) -> None:
@@ -197,6 +198,11 @@ class ServerHandshake(_Handshake):
         super().__init__(network_key, identity, ephemeral_seed)
         self._networks = [network_key, *(_checked("network key", other) for other in other_networks)]
         self._awaited = [(_HELLO_BYTES, self._on_hello), (_CLIENT_PROOF_BYTES, self._on_proof)]
+
+    @property
+    def knows_network(self) -> bool:
+        """The client's first message has shown that it has the network's key."""
+        return bool(self._peer_ephemeral)
 
     def explain_close(self) -> str:
         """What it means if the peer hangs up now."""

@@ -1,12 +1,13 @@
 """The rules for native logs, which may be held in part."""
 
-from logferry.formats.bamboo import Entry
+from logferry.formats.bamboo import MAX_ENTRY_BYTES, Entry
 from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.lipmaa import lipmaa
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict, against_damage
 from logferry.replica.parts import add_piece
+from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES, Presence
 from logferry.store.logs import MAX_SEQ, Log
@@ -17,7 +18,9 @@ _STORED = Outcome(Verdict.STORED)
 _DUPLICATE = Outcome(Verdict.DUPLICATE)
 
 
-def store_batch(store: Store, owner: bytes, checked: Checked, now: float) -> list[Outcome]:
+def store_batch(
+    store: Store, owner: bytes, checked: Checked, now: float, allowance: Allowance | None = None
+) -> list[Outcome]:
     batch = checked.batch
     name = batch.name
     # Statements accompany other logs, so they need no follow, and holding some does not offer everyone's.
@@ -29,8 +32,11 @@ def store_batch(store: Store, owner: bytes, checked: Checked, now: float) -> lis
         return [Outcome(Verdict.REFUSED, "its log is not followed")] * len(batch.arrivals)
 
     lowest = min((min(arrival.entry.seq, MAX_SEQ) for arrival in batch.arrivals), default=MAX_SEQ)
-    intake = _Intake(store, log or Log(0, name), checked, round(now * 1e6), lowest)
-    if batch.proof is not None:
+    intake = _Intake(store, log or Log(0, name), checked, round(now * 1e6), lowest, allowance)
+    # A proof against a held log is kept whatever it takes.
+    if batch.proof is not None and (
+        log or not (allowance and allowance.spend(name.author, 2 * MAX_ENTRY_BYTES))
+    ):
         intake.keep_proof(batch.proof)
     outcomes = [
         Outcome(Verdict.INVALID, checked.flaws[index]) if index in checked.flaws else intake.take(arrival)
@@ -70,9 +76,11 @@ def settle(store: Store, log: Log) -> None:
 class _Intake:
     """One batch on its way into one log. New rows are gathered, and written together."""
 
-    def __init__(self, store: Store, log: Log, checked: Checked, now_us: int, lowest: int) -> None:
+    def __init__(
+        self, store: Store, log: Log, checked: Checked, now_us: int, lowest: int, allowance: Allowance | None
+    ) -> None:
         batch, _, self._is_provisional = checked
-        self._store = store
+        self._store, self._allowance = store, allowance
         self._log = log  # its id is 0 until something of it is kept
         self._source = batch.source
         self._is_fetched = batch.asked_for and bool(batch.source)
@@ -85,6 +93,8 @@ class _Intake:
     def take(self, arrival: Arrival) -> Outcome:
         entry, payload = arrival
         if type(payload) is bytes and self._simply_follows(entry):
+            if self._allowance and (refusal := self._spend(entry, payload, is_new=True)):
+                return refusal
             self._add(entry, payload)
             if self._is_provisional and self._log.unchecked is None:
                 self._log.unchecked = entry.seq
@@ -98,8 +108,13 @@ class _Intake:
             payload = Piece(0, payload)
         if held is not None:
             return _DUPLICATE if payload is None else self._fill(entry, payload)
+        if refusal := self._spend(entry, payload, is_new=True):
+            return refusal
         self._add(entry, payload if isinstance(payload, bytes) else None)
-        if isinstance(payload, Piece) and (filled := self._fill(entry, payload)).verdict is Verdict.INVALID:
+        if (
+            isinstance(payload, Piece)
+            and (filled := self._fill(entry, payload, is_paid=True)).verdict is Verdict.INVALID
+        ):
             return filled
         return _STORED
 
@@ -115,6 +130,14 @@ class _Intake:
             self._write()
             settle(self._store, self._log)
         return self._changed
+
+    def _spend(self, entry: Entry, payload: bytes | Piece | None, is_new: bool) -> Outcome | None:
+        if self._allowance is None:
+            return None
+        size, to_come = len(entry.encoded) if is_new else 0, 0
+        if isinstance(payload, Piece):
+            to_come, payload = entry.size - payload.offset - len(payload.data), payload.data
+        return self._allowance.spend(entry.log.author, size + len(payload or b""), to_come)
 
     def _simply_follows(self, entry: Entry) -> bool:
         """The common case, at a third of the cost: nothing can be said against it, and its payload is small."""
@@ -184,12 +207,14 @@ class _Intake:
             log.tail_start = entry.seq
         log.top, log.ended = entry.seq, entry.is_end
 
-    def _fill(self, entry: Entry, payload: bytes | Piece) -> Outcome:
+    def _fill(self, entry: Entry, payload: bytes | Piece, is_paid: bool = False) -> Outcome:
         self._write()
         store, log = self._store, self._log
         presence = store.entries.presence(log.id, entry.seq)
         if not (presence is Presence.ABSENT or (presence is Presence.DROPPED and self._is_fetched)):
             return _DUPLICATE
+        if not is_paid and (refusal := self._spend(entry, payload, is_new=False)):
+            return refusal
         self._touch()
         log.dropped = min(log.dropped, entry.seq - 1)
         log.refills += 1

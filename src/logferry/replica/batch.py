@@ -48,6 +48,7 @@ class Outcome(NamedTuple):
     verdict: Verdict
     reason: str = ""
     needs: bytes = b""  # after a gap, in formats that name entries by id: the one to wait for
+    is_over_quota: bool = False
 
 
 def against_damage(seq: int) -> Outcome:

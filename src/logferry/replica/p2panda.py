@@ -12,6 +12,7 @@ from logferry.formats.p2panda.records import Record
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.replica.batch import Outcome, Verdict, against_damage
 from logferry.replica.blocking import BLOCKED
+from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.foreign import Conflict, ForeignLog
 
@@ -45,9 +46,11 @@ def follows_everything(store: Store) -> bool:
     return store.interests.wants(EVERYTHING)
 
 
-def store_batch(store: Store, checked: Checked, now: float, blocked: Set[bytes]) -> list[Outcome]:
+def store_batch(
+    store: Store, checked: Checked, now: float, blocked: Set[bytes], allowance: Allowance | None
+) -> list[Outcome]:
     batch = checked.batch
-    intake = _Intake(store, batch, round(now * 1e6))
+    intake = _Intake(store, batch, round(now * 1e6), allowance)
     outcomes, preceding = [], batch.preceding
     for index, record in enumerate(batch.records):
         is_signed = index not in checked.forged
@@ -64,8 +67,8 @@ def name_of(record: Record) -> ForeignName:
 
 
 class _Intake:
-    def __init__(self, store: Store, batch: Batch, now_us: int) -> None:
-        self._store = store
+    def __init__(self, store: Store, batch: Batch, now_us: int, allowance: Allowance | None) -> None:
+        self._store, self._allowance = store, allowance
         self._logs = store.p2panda
         self._asked_for, self._takes_any = batch.asked_for, batch.takes_any
         self._now_us = now_us
@@ -104,6 +107,9 @@ class _Intake:
             case validation.Invalid(reason):
                 return Outcome(Verdict.INVALID, reason)
         assert isinstance(verdict, validation.Accepted)
+        size = len(entry.encoded) + len(record.payload)
+        if self._allowance and (refusal := self._allowance.spend(entry.log.author, size)):
+            return refusal
         self._add(log or self._create(record), record, verdict.document_id)
         return Outcome(Verdict.STORED)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from logferry.formats.ssb.messages import Message, fork_position
 from logferry.replica.batch import Outcome, Verdict, against_damage
 from logferry.replica.blocking import BLOCKED
+from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.feeds import feed_name
 from logferry.store.foreign import Conflict
@@ -34,7 +35,9 @@ def check(batch: Batch) -> Checked:
     return Checked(batch, frozenset(n for n, each in enumerate(batch.messages) if not each.is_signed(key)))
 
 
-def store_batch(store: Store, checked: Checked, now: float, blocked: Set[bytes]) -> list[Outcome]:
+def store_batch(
+    store: Store, checked: Checked, now: float, blocked: Set[bytes], allowance: Allowance | None
+) -> list[Outcome]:
     feeds: dict[bytes, _Feed] = {}
     outcomes = []
     for index, message in enumerate(checked.batch.messages):
@@ -47,7 +50,7 @@ def store_batch(store: Store, checked: Checked, now: float, blocked: Set[bytes])
         if message.author in blocked:
             outcomes.append(_DUPLICATE if feed.holds(message) else BLOCKED)
         else:
-            outcomes.append(feed.take(message))
+            outcomes.append(feed.take(message, allowance))
     for feed in feeds.values():
         feed.flush()
     return outcomes
@@ -66,7 +69,7 @@ class _Feed:
         held = self._feeds.entry(self._log, message.seq) if self._log else None
         return held is not None and held.encoded == message.encoded
 
-    def take(self, message: Message) -> Outcome:
+    def take(self, message: Message, allowance: Allowance | None) -> Outcome:
         is_withheld = self._fork is not None and message.seq >= self._fork
         if message.seq == self._height + 1 and message.previous == self._head and not is_withheld:
             if self._is_damaged and self._log and self._store.damage.covering(self._log.id, message.seq):
@@ -75,6 +78,8 @@ class _Feed:
                 outcome = put_back_message(self._store, self._log, message, self._now_us)
                 self._height, self._head = self._log.height, self._log.head
                 return outcome
+            if allowance and (refusal := allowance.spend(message.author, len(message.encoded))):
+                return refusal
             self._unstored.append(message)
             self._height, self._head = message.seq, message.hash
             return _STORED

@@ -12,6 +12,7 @@ from logferry.formats.bamboo import Entry
 from logferry.formats.foreign import Format, Signed
 from logferry.store.files import PayloadFiles
 from logferry.store.logs import MAX_SEQ
+from logferry.store.usage import charge
 
 MAX_INLINE_BYTES = 256 << 10
 PAGE_BYTES = 1 << 20
@@ -135,6 +136,7 @@ class Entries:
             ],
         )
         self._insert("payloads", [(n, data) for n, (_, _, data) in numbered if data is not None])
+        self._db.execute(_CHARGE, (sum(len(e.encoded) + len(data or b"") for e, _, data in rows), log))
 
     def fill(self, log: int, seq: int, data: bytes | None, arrival: int, received_us: int) -> None:
         """Record that an absent payload has come: `data`, or with None, its file."""
@@ -184,6 +186,7 @@ class Entries:
         return int(self._db.execute(query, values).fetchone()[0] or 0)
 
 
+_CHARGE = charge("?", "?")
 _SPAN = "log = ? AND seq BETWEEN ? AND ?"
 _ABSENT = f"entries INDEXED BY absent_payloads WHERE presence = 2 AND {_SPAN} AND size <= ?"
 _RUN_EDGE = """

@@ -25,8 +25,8 @@ class Retention:
 
     def size(self) -> int:
         """Of the database's pages in use, and of the payload files."""
-        query = """SELECT (page_count - freelist_count) * page_size + (SELECT total(length) FROM files)
-            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+        query = """SELECT (page_count - freelist_count) * page_size + value
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size, counters WHERE name = 'files' """
         return int(self._db.execute(query).fetchone()[0])
 
     def droppable_logs(self, but_by: bytes) -> list[tuple[int, int, int]]:
@@ -63,6 +63,10 @@ class Retention:
         """The first entry in a span with one of these presences. It reads every entry before that."""
         marks = ", ".join(f"{presence:d}" for presence in presences)
         return self._seq(f"entries WHERE {_SPAN} AND presence IN ({marks})", log, first, last)
+
+    def count_dropped(self, log: int, first: int, last: int) -> int:
+        query = f"SELECT count(*) FROM entries WHERE {_SPAN} AND presence = {Presence.DROPPED}"
+        return int(self._db.execute(query, (log, first, last)).fetchone()[0])
 
     def first_unseen(self, log: int, first: int, last: int) -> int | None:
         return self._seq(

@@ -1,5 +1,7 @@
 """The tables of a home. Changing them needs a new version and a migration."""
 
+from logferry.store import usage
+
 APPLICATION_ID = 0x6C666572  # "lfer"
 VERSION = 1
 
@@ -178,4 +180,5 @@ TABLES = [
     "CREATE TABLE barred (hub BLOB NOT NULL, key BLOB NOT NULL, PRIMARY KEY (hub, key)) WITHOUT ROWID",
     "CREATE TABLE first_links (key BLOB PRIMARY KEY, time_us INTEGER NOT NULL) WITHOUT ROWID",
     "CREATE TABLE bookmarks (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
+    *usage.SCHEMA,
 ]

@@ -22,6 +22,7 @@ from logferry.store.peers import Peers
 from logferry.store.problems import Problems
 from logferry.store.retention import Retention
 from logferry.store.ssb_peers import SsbPeers
+from logferry.store.usage import Usage
 from logferry.store.waiting import Waiting
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Store:
         self.peers = Peers(self._db)
         self.problems = Problems(self._db)
         self.retention = Retention(self._db, self.files)
+        self.usage = Usage(self._db)
         self.access = Access(self._db)
         self.damage = Marks(self._db)
         self.ssb_peers = SsbPeers(self._db)

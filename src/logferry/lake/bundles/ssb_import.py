@@ -170,7 +170,7 @@ class _Importer:
             with self._target.writing() as store:
                 early = store.ssb_waiting.take(self._job, _EARLY_AT_ONCE)
                 outcomes = self._ingest(store, [messages.decode(each.encoded) for each in early])
-                for each, (verdict, reason, _) in zip(early, outcomes, strict=True):
+                for each, (verdict, reason, *_) in zip(early, outcomes, strict=True):
                     if verdict is Verdict.GAP and each.is_optional:
                         account.skipped += 1
                     elif verdict is Verdict.GAP:
@@ -196,7 +196,7 @@ class _Importer:
         """Counts all but those that meet a gap."""
         account = self._account
         outcomes = ingest(store, self._target.owner, ssb.Checked(ssb.Batch(signed)), time.time())
-        for message, (verdict, reason, _) in zip(signed, outcomes, strict=True):
+        for message, (verdict, reason, *_) in zip(signed, outcomes, strict=True):
             if verdict is Verdict.STORED:
                 account.stored += 1
             elif verdict is Verdict.DUPLICATE:

@@ -14,6 +14,7 @@ from logferry.mesh.messages import Committed
 from logferry.protocols.p2panda import Session
 from logferry.replica import Outcome, Verdict, ingest, p2panda
 from logferry.replica.blocking import BLOCKED
+from logferry.replica.quotas import Quotas
 from logferry.store import Store
 
 _RECORD_COST = 2048  # what a decoded record takes in memory beside its payload, roughly
@@ -43,16 +44,16 @@ class Intake:
         self._filling: _Chunk | None = None
         self._checking: deque[_Chunk] = deque()
         self._newest: dict[Session, Record] = {}
-        self._uncommitted = 0
+        self.uncommitted = 0
         self._flawed_schemas: set[str] = set()
 
     @property
     def has_room(self) -> bool:
-        return self._uncommitted < MAX_UNCOMMITTED_BYTES
+        return self._link.has_turn and self.uncommitted < MAX_UNCOMMITTED_BYTES
 
     @property
     def is_idle(self) -> bool:
-        return not self._uncommitted
+        return not self.uncommitted
 
     def take(self, session: Session, record: Record) -> None:
         if self._filling is None or self._filling.session is not session:
@@ -62,7 +63,7 @@ class Intake:
         self._newest[session] = record
         chunk.records.append(record)
         chunk.cost += cost
-        self._uncommitted += cost
+        self.uncommitted += cost
         if chunk.cost >= _CHUNK_BYTES:
             self.flush()
 
@@ -81,12 +82,12 @@ class Intake:
     def _commit_in_order(self, chunk: _Chunk, checked: p2panda.Checked) -> None:
         chunk.checked = checked
         while self._checking and (ready := self._checking[0].checked):
-            work = partial(_ingest, self._link.owner, ready)
+            work = partial(_ingest, self._link.owner, self._link.budget.quotas, ready)
             self._link.jobs.commit(work, partial(self._committed, self._checking.popleft()))
 
     def _committed(self, chunk: _Chunk, result: _Ingested) -> None:
         link = self._link
-        self._uncommitted -= chunk.cost
+        self.uncommitted -= chunk.cost
         if stored := sum(outcome.verdict is Verdict.STORED for outcome in result.outcomes):
             link.report.received += stored
             link.send(Committed(stored))
@@ -96,6 +97,7 @@ class Intake:
         remarks: dict[Verdict, str] = {}  # the first of each kind
         for record, outcome in zip(chunk.records, result.outcomes, strict=True):
             if outcome.verdict not in (Verdict.STORED, Verdict.DUPLICATE, Verdict.FORK):
+                link.report.is_over_quota |= outcome.is_over_quota
                 text = (
                     f"entry {record.entry.seq} of {p2panda.name_of(record)} was not stored: {outcome.reason}"
                 )
@@ -114,9 +116,9 @@ class Intake:
         return Verdict.INVALID if is_excused else outcome.verdict
 
 
-def _ingest(owner: bytes, checked: p2panda.Checked, store: Store, now: float) -> _Ingested:
+def _ingest(owner: bytes, quotas: Quotas, checked: p2panda.Checked, store: Store, now: float) -> _Ingested:
     before = store.last_arrival()
-    outcomes = ingest(store, owner, checked, now)
+    outcomes = ingest(store, owner, checked, now, quotas)
     pairs = zip(checked.batch.records, outcomes, strict=True)
     waiting = {record.operation.schema_id for record, outcome in pairs if outcome.verdict is Verdict.GAP}
     forks = {log.name: log.fork for log in store.p2panda.forked_after(before) if log.fork}

@@ -49,6 +49,14 @@ class Replication:
         self._must_request = False
 
     @property
+    def uncommitted(self) -> int:
+        return self._intake.uncommitted
+
+    @property
+    def has_input(self) -> bool:
+        return bool(self._inbox)
+
+    @property
     def has_room(self) -> bool:
         return self._intake.has_room and not self._inbox
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from logferry.mesh.context import Report
+from logferry.mesh.context import MAX_RECORDED, Report
 from logferry.mesh.jobs import Jobs
 from logferry.protocols.ssb.muxrpc import Rpc
 
@@ -33,4 +33,5 @@ class Context:
         if len(self.report.problems) < _MAX_PROBLEMS:
             self.warnings.append(text)
             self.report.problems.append(text)
+        if len(self.report.problems) <= MAX_RECORDED:
             self.report.unrecorded.append(text)

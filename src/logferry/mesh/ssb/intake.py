@@ -17,6 +17,7 @@ from logferry.store import Store
 from logferry.store.feeds import feed_name
 
 MAX_UNSTORED_BYTES = 4 << 20  # beyond it, the socket is not read
+MAX_ALL_UNSTORED_BYTES = 16 << 20  # shared out evenly
 _BATCH = 256
 
 
@@ -52,7 +53,9 @@ class Intake:
 
     @property
     def has_room(self) -> bool:
-        return self._unstored_bytes < MAX_UNSTORED_BYTES
+        return self._unstored_bytes < min(
+            MAX_UNSTORED_BYTES, MAX_ALL_UNSTORED_BYTES // max(1, self._swarm.budget.links)
+        )
 
     def take(self, feed: bytes, seq: int, value: Any, text_bytes: int) -> None:
         if feed in self.spoiled:
@@ -85,9 +88,12 @@ class Intake:
         if not slots:
             return
         self._is_committing, read_view, own = True, self._swarm.reader(), self._swarm.own
+        quotas = self._swarm.budget.quotas
 
         def work(store: Store, now: float) -> tuple[list[Outcome], View]:
-            return ingest(store, own, ssb.Checked(ssb.Batch(ready), frozenset(forged)), now), read_view(store)
+            return ingest(
+                store, own, ssb.Checked(ssb.Batch(ready), frozenset(forged)), now, quotas
+            ), read_view(store)
 
         self._link.jobs.commit(work, lambda result: self._committed(slots, ready, *result))
 
@@ -115,6 +121,7 @@ class Intake:
 
     def _spoil(self, feed: bytes, seq: int, outcome: Outcome) -> None:
         self.spoiled.add(feed)
+        self._link.report.is_over_quota |= outcome.is_over_quota
         if outcome.verdict is Verdict.FORK:
             self._link.report.forks[feed_name(feed)] = fork = self._swarm.log(feed).fork or seq
             self._link.warnings.append(f"{ids.feed_id(feed)} has forked, at message {fork} or earlier")

@@ -62,6 +62,15 @@ class SsbLink:
         return self.is_closed and not self.jobs.outstanding
 
     @property
+    def knows_secret(self) -> bool:
+        """Of one who has dialled us."""
+        return isinstance(self._handshake, ServerHandshake) and self._handshake.knows_network
+
+    @property
+    def buffered(self) -> int:
+        return self._link.rpc.buffered
+
+    @property
     def wants_input(self) -> bool:
         return self.is_closed or self._secured is None or self._secured[1].wants_input
 
@@ -123,6 +132,7 @@ class SsbLink:
             role.finish()
             if failure and not (self.report.is_complete or (may_pass and box.ended)):
                 self.report.unrecorded.append(failure)
+            self._link.rpc.discard_input()
             self._link.rpc.goodbye()
             self._last_words = box.seal(self._link.rpc.data_to_send()) + box.goodbye()
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from logferry.formats.ssb.graph import Stance, reach
 from logferry.mesh.access import Rules
+from logferry.mesh.budget import Budget
 from logferry.protocols.ebt import Tree
 from logferry.store import Store
 from logferry.store.foreign import ForeignLog
@@ -93,6 +94,7 @@ class Swarm:
 
     def __init__(self, own: bytes, joined: frozenset[bytes] = frozenset()) -> None:
         self.own = own
+        self.budget = Budget()
         self._joined = joined  # the native hubs whose blocks are adopted
         self.tree: Tree[bytes] = Tree(own)
         self.graph = Graph(-1, {}, set(), 0, {}, set())
@@ -141,12 +143,14 @@ class Swarm:
 
     def join(self, member: Member) -> None:
         self._members[member] = None
+        self.budget.links = len(self._members)
         same = [other for other in self._members if other.peer == member.peer]
         if len(same) > MAX_LINKS_OF_A_PEER:
             same[0].dismiss(f"the peer has opened {MAX_LINKS_OF_A_PEER} newer links")
 
     def leave(self, member: Member) -> None:
         self._members.pop(member, None)
+        self.budget.links = len(self._members)
 
     def sit(self, peer: bytes, is_requestor: bool, saved_clock: Mapping[bytes, int], now: float) -> bytes:
         seat = b"%d" % next(self._numbers)

@@ -19,6 +19,7 @@ from logferry.mesh.ssb.replication import Replication
 from logferry.mesh.ssb.swarm import MAX_FEEDS, Swarm, View
 from logferry.node import bell
 from logferry.node.address import Address
+from logferry.node.admission import Admission, Bounds
 from logferry.node.connection import Driver
 from logferry.node.endpoint import CONNECT_SECONDS, Endpoint, cause_of
 from logferry.node.home import Home
@@ -29,7 +30,7 @@ from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 from logferry.store import Store
 from logferry.store.ssb_peers import Pub
 
-MAX_CONNECTIONS = 100  # with the native listener's, under the usual limit of 1,024 open files
+MAX_CONNECTIONS = 100
 MAX_LAN_PEERS = 16
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 30.0
@@ -38,6 +39,8 @@ logger = logging.getLogger("logferry")
 
 
 class SsbConnection(Driver[SsbLink]):
+    is_live = True
+
     def __str__(self) -> str:
         return f"{ids.feed_id(self.link.peer)} at {self.address}" if self.link.peer else self.address
 
@@ -49,10 +52,12 @@ class SsbConnection(Driver[SsbLink]):
 
 class SsbNetwork(Endpoint[SsbConnection]):
     def __init__(self, home: Home, cap: bytes, process: restarts.Run) -> None:
-        super().__init__(home)
+        self._swarm = Swarm(home.key.public, frozenset(ticket.key for ticket in home.config.peers))
+        super().__init__(
+            home, Bounds(*[MAX_CONNECTIONS] * 4), self._swarm.budget
+        )  # the swarm bounds a key's links
         self._cap = cap
         self._process = process
-        self._swarm = Swarm(home.key.public, frozenset(ticket.key for ticket in home.config.peers))
         self._pubs: set[Pub] | None = None  # those being dialled, once the node serves
         self._neighbours: set[str] = set()
         self._has_warned = False
@@ -109,7 +114,7 @@ class SsbNetwork(Endpoint[SsbConnection]):
             )
         except PeerError as error:
             return SsbReport(problems=[str(error)], may_resume=True)
-        link = connection.link
+        link, connection.is_live = connection.link, False
         connection.on_progress = lambda: on_progress(link.report)
         try:
             await asyncio.wait([connection.finished], timeout=deadline and deadline - self._loop.time())
@@ -122,6 +127,9 @@ class SsbNetwork(Endpoint[SsbConnection]):
         link.report.may_resume &= not self._is_shut
         return link.report
 
+    def _is_live(self, connection: SsbConnection) -> bool:
+        return connection.is_live
+
     def _connection(
         self, handshake: ClientHandshake | ServerHandshake, role: Callable[[Context], Role]
     ) -> SsbConnection:
@@ -132,11 +140,7 @@ class SsbNetwork(Endpoint[SsbConnection]):
         handshake = ServerHandshake(self._cap, self._home.key, os.urandom(32))
         connection = self._connection(handshake, partial(Replication, self._swarm, False, True))
         connection.on_progress = _MethodLog(connection)
-        connection.finished.add_done_callback(lambda _: _log_end(connection))
-        others = [other for other in self._connections if not other.link.is_closed]
-        if len(others) > MAX_CONNECTIONS:
-            oldest_stranger = next(other for other in others if not other.link.peer)  # at worst, the new one
-            oldest_stranger.close(f"there are over {MAX_CONNECTIONS} SSB connections")
+        connection.finished.add_done_callback(lambda _: _log_end(connection, self._admission))
         return connection
 
     async def _dial(
@@ -239,9 +243,9 @@ class _MethodLog:
             logger.info("%s: replicating by %s", self._connection, method)
 
 
-def _log_end(connection: SsbConnection) -> None:
+def _log_end(connection: SsbConnection, admission: Admission) -> None:
     link = connection.link
     if link.failure and link.report.bytes_in:
-        logger.warning("%s: %s", connection, link.failure)
+        admission.warn(connection, asyncio.get_running_loop().time())
     elif link.peer:
         logger.info("%s: closed: %d received", connection, link.report.received)

@@ -32,6 +32,7 @@ class Session(Endpoint):
         super().__init__(proactive, setup or Setup(), verify=verify)
         self.mux = bymux.Mux(proactive, {CONTROL: bymux.INFINITE, DATA: 0, **(more_streams or {})})
         self.ping_seconds = PING_SECONDS
+        self.window = DATA_WINDOW  # how far the peer may run ahead of what is decoded
         self._setup_out = self.setup.encode()
         self._setup_in: bytes | None = b""
         self._their_data_credit = 0
@@ -83,8 +84,8 @@ class Session(Endpoint):
 
     def data_to_send(self) -> bytes:
         undecoded = 0 if self.receiver.is_starved else self.receiver.buffered
-        room = DATA_WINDOW - self._their_data_credit - undecoded
-        if room >= (1 if self.owes_word else DATA_WINDOW // 4):
+        room = self.window - self._their_data_credit - undecoded
+        if room >= (1 if self.owes_word else self.window // 4):
             self._their_data_credit += room
             self.mux.grant(DATA, room)
         for stream, data in ((CONTROL, self.control_to_send()), (DATA, self.sender.writer.take())):

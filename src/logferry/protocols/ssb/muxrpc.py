@@ -85,6 +85,14 @@ class Rpc:
     def goodbye(self) -> None:
         self._outgoing += bytes(_HEADER.size)
 
+    @property
+    def buffered(self) -> int:
+        """The bytes of a frame that is not yet whole."""
+        return len(self._incoming)
+
+    def discard_input(self) -> None:
+        self._incoming = bytearray()
+
     def data_to_send(self) -> bytes:
         data, self._outgoing = bytes(self._outgoing), bytearray()
         return data

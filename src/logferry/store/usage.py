@@ -1,0 +1,91 @@
+"""How many bytes each author has in the home. Triggers keep count, so that a quota costs no scan."""
+
+import sqlite3
+from typing import NamedTuple
+
+from logferry.formats.statements import TOPIC as STATEMENTS
+
+
+def charge(log: str, size: str) -> str:
+    return (
+        f"UPDATE usage SET bytes = bytes + {size} WHERE author = (SELECT author FROM logs WHERE id = {log})"
+    )
+
+
+def _trigger(name: str, event: str, *statements: str) -> str:
+    return f"CREATE TRIGGER {name} AFTER {event} BEGIN {'; '.join(statements)}; END"
+
+
+def _count(counter: str, size: str) -> str:
+    return f"UPDATE counters SET value = value + {size} WHERE name = '{counter}'"
+
+
+def _inline(row: str) -> str:
+    return f"{row}.size * ({row}.presence = 0)"
+
+
+def _proof(row: str) -> str:
+    payloads = f"coalesce(length({row}.first_payload) + length({row}.second_payload), 0)"
+    return f"(length({row}.first) + length({row}.second) + {payloads})"
+
+
+# New entries have no trigger, as `Entries.add` counts a whole batch at once.
+SCHEMA = [
+    # A stranger is an author of whom nothing but statements is held.
+    """CREATE TABLE usage (
+        author BLOB PRIMARY KEY,
+        bytes INTEGER NOT NULL,
+        is_stranger INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    "INSERT INTO counters VALUES ('strangers', 0), ('files', 0)",
+    _trigger(
+        "log_added",
+        "INSERT ON logs",
+        f"""INSERT INTO usage VALUES (new.author, 0, new.topic = '{STATEMENTS}') ON CONFLICT (author)
+        DO UPDATE SET is_stranger = 0 WHERE is_stranger AND NOT excluded.is_stranger""",
+    ),
+    _trigger(
+        "stranger_changed",
+        "UPDATE ON usage WHEN old.is_stranger",
+        _count("strangers", "new.bytes * new.is_stranger - old.bytes"),
+    ),
+    _trigger(
+        "payload_changed",
+        "UPDATE OF presence, size ON entries",
+        charge("old.log", f"{_inline('new')} - {_inline('old')}"),
+    ),
+    _trigger(
+        "entry_removed", "DELETE ON entries", charge("old.log", f"-length(old.entry) - {_inline('old')}")
+    ),
+    _trigger("proof_added", "INSERT ON forks", charge("new.log", _proof("new"))),
+    _trigger("proof_removed", "DELETE ON forks", charge("old.log", f"-{_proof('old')}")),
+    *(
+        _trigger(name, f"{event} ON files", charge(log, size), _count("files", size))
+        for name, event, log, size in [
+            ("file_added", "INSERT", "new.log", "new.length"),
+            ("file_changed", "UPDATE OF length", "new.log", "new.length - old.length"),
+            ("file_removed", "DELETE", "old.log", "-old.length"),
+        ]
+    ),
+]
+
+
+class Use(NamedTuple):
+    size: int  # of its entries, the payloads that are held whole or in part, and its fork proofs
+    is_stranger: bool
+
+
+class Usage:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def of(self, author: bytes) -> Use:
+        row = self._db.execute("SELECT bytes, is_stranger FROM usage WHERE author = ?", (author,)).fetchone()
+        return Use(int(row[0]), bool(row[1])) if row else Use(0, True)
+
+    def of_strangers(self) -> int:
+        return int(self._db.execute("SELECT value FROM counters WHERE name = 'strangers'").fetchone()[0])
+
+    def largest(self, but_for: bytes) -> int:
+        query = "SELECT coalesce(max(bytes), 0) FROM usage WHERE author != ?"
+        return int(self._db.execute(query, (but_for,)).fetchone()[0])
