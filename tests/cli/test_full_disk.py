@@ -13,6 +13,7 @@ from logferry import HomeError, InputError, LakeError, Node, SyncError
 from support.commands import Cli
 from support.logs import numbered
 from support.needs import lacking, program
+from support.web import get
 
 FULL = "the disk is full"
 MOUNT = 'mount -t tmpfs -o size=8m tmpfs "$1/disk"'
@@ -57,9 +58,9 @@ def hub(folder, disk):
     log = folder / "log"
     with (
         log.open("w") as errors,
-        cli.start("serve", "--listen", "127.0.0.1:0", stderr=errors) as server,
+        cli.serving("--http", "127.0.0.1:0", stderr=errors) as server,
     ):
-        address = server.stdout.readline().split()[2].rstrip(";")  # it starts even so
+        address = server.address  # it starts even so
         device = Node(folder / "device", join=cli.json("invite", "--advertise", address)["ticket"])
         free(disk)
         for new, leave in ((numbered(3000), 400_000), ([os.urandom(2_000_000)], 900_000), ([b"last"], 0)):
@@ -68,6 +69,10 @@ def hub(folder, disk):
             fill(disk, leave)
             if leave:
                 assert FULL in Cli(folder / "device")("sync", expect=1).stderr
+                health, page = get(server.http_address, "/healthz"), get(server.http_address)
+                assert (
+                    (health.status, page.status) == (503, 200) and FULL in health.text and FULL in page.text
+                )
             for _ in range(3):
                 with suppress(SyncError):
                     device.sync()
@@ -78,6 +83,7 @@ def hub(folder, disk):
             assert held[:acknowledged] == records[:acknowledged] and (len(held) < len(records) or not leave)
             free(disk)
             assert device.sync().complete and device.status()["undelivered"] == 0
+            assert not leave or get(server.http_address, "/healthz").status == 200
         with Node(cli.home) as node:
             assert (payloads(node), node.check().damage, server.poll()) == (records, (), None)
     assert 1 <= log.read_text().count(FULL) <= 6 and "Traceback" not in log.read_text(), log.read_text()

@@ -37,8 +37,12 @@ def test_a_device_installed_from_git_needs_neither_java_nor_pyarrow(home, tmp_pa
         device("init", "--join", server.ticket, check=True)
         device("append", "readings", input='{"celsius": 21.5}\n', check=True)
         assert json.loads(device("sync", "--json", check=True).stdout)["sent"] == 1
-    for command, extra in [("export", "lake"), ("audit", "spark")]:
-        refused = device(command, tmp_path / "lake")
+    for extra, *command in [
+        ("lake", "export", tmp_path / "lake"),
+        ("spark", "audit", tmp_path / "lake"),
+        ("http", "serve", "--listen", ":0", "--http", ":0"),
+    ]:
+        refused = device(*command)
         assert (
             refused.returncode == 1 and f"[{extra}]" in refused.stderr and "Traceback" not in refused.stderr
         )

@@ -6,15 +6,20 @@ PYTHONPATH=tests .venv/bin/python -m support.surface > tests/compatibility/surfa
 import dataclasses
 import inspect
 import json
+import re
 import shlex
 import tempfile
 from contextlib import chdir
+from subprocess import DEVNULL
 
 from click.testing import CliRunner
 
 import logferry
 import logferry.spark
 from logferry.cli.app import app
+
+from support.commands import Cli
+from support.web import get
 
 
 def public_objects():
@@ -123,8 +128,18 @@ def _json_keys():
                 yield f"$ {arguments[0]} --json | {path}"
 
 
+def _serving():
+    with tempfile.TemporaryDirectory() as home:
+        Cli(home)("init")
+        with Cli(home).start("serve", "--listen", ":0", "--http", ":0", "--json", stderr=DEVNULL) as server:
+            ready = json.loads(server.stdout.readline())
+            names = re.findall(r"^# TYPE (logferry_.*)", get(ready["http_address"], "/metrics").text, re.M)
+    yield from (f"$ serve --json | {path}" for path in key_paths(ready))
+    yield from (f"/metrics {name}" for name in names)
+
+
 def surface():
-    return sorted({*_python(), *_flags(), *_json_keys()})
+    return sorted({*_python(), *_flags(), *_json_keys(), *_serving()})
 
 
 if __name__ == "__main__":
