@@ -4,6 +4,7 @@ import logging
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
+from logferry.mesh.context import SHUTTING_DOWN
 from logferry.node.connection import Driver
 
 HANDSHAKE_BURST, HANDSHAKES_A_SECOND = 2000, 200  # of one address, behind which a whole fleet may be
@@ -73,7 +74,9 @@ class Admission:
 
     def warn(self, connection: _Connection, now: float) -> None:
         """Of its failure. Noise must not fill the log."""
-        if connection.link.peer:
+        if connection.link.failure == SHUTTING_DOWN:
+            logger.info("%s: closed, since this node is stopping", connection)
+        elif connection.link.peer:
             logger.warning("%s: %s", connection, connection.link.failure)
         elif self._warnings.take(now):
             unsaid = f" ({self._unsaid:,} more failed handshakes were not logged)" if self._unsaid else ""
