@@ -6,7 +6,7 @@ from logferry import SyncError
 from logferry.errors import UsageError
 from logferry.node.ticket import Ticket
 
-from support.commands import eventually
+from support.commands import Cli, eventually
 
 
 def secret(node):
@@ -141,3 +141,21 @@ def test_a_stolen_relay_can_neither_get_nor_set_the_secret_of_a_device_that_join
 def test_a_grace_must_be_a_period(nodes, days):
     with pytest.raises(UsageError, match="grace period"):
         nodes("hub").rotate(grace_days=days)
+
+
+def test_a_stale_ticket_is_undone_by_the_right_one_and_undoes_no_rotation(nodes):
+    hub = nodes.serving("hub")
+    stale = hub.ticket
+    hub.rotate(grace_days=0)
+    device = Cli(nodes("device", join=hub.ticket)._home.path)
+    device("join", stale)
+    assert "needs a new ticket" in device("sync", expect=1).stderr
+    device("join", hub.ticket)
+    device("sync")
+    stale = hub.ticket
+    hub.rotate()
+    device("sync")
+    device("join", hub.ticket)
+    device("join", stale)
+    device("sync")
+    assert Ticket.parse(device("invite").stdout).network == Ticket.parse(hub.ticket).network

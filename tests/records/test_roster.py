@@ -106,3 +106,18 @@ def test_through_a_day_means_to_its_end():
     ]:
         with pytest.raises(UsageError, match=message):
             parse_through(given)
+
+
+@pytest.mark.parametrize(
+    ("title", "meant"),
+    [
+        ("Valid until", "until"),
+        ("until_utc", "until"),
+        ("To", "until"),
+        ("Start date", "from"),
+        ("Vendor", None),
+    ],
+)
+def test_a_column_that_may_be_meant_for_dates_is_not_passed_over_in_silence(read, caplog, title, meant):
+    assert read(f"key,name,{title}\n{A},pier,2026-03-17\n").devices == (Device(bytes.fromhex(A), "pier"),)
+    assert f"if it is meant as {meant}" in caplog.text if meant else not caplog.text

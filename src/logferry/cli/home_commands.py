@@ -89,7 +89,7 @@ def join(ticket: str, replace: bool, home: Path, as_json: bool) -> None:
     with closing(Home(home)) as opened:
         if peer.key == opened.key.public:
             raise UsageError("that is this node's own ticket; run `invite` on the hub")
-        rejoin(opened, peer)
+        rejoin(opened, peer, corrects=True)
         opened.remember(peer, replace)
         hubs = [known.key.hex() for known in opened.config.peers]
     others = f", beside {plural(len(hubs) - 1, 'other hub')}" if hubs[1:] else ""

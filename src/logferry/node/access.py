@@ -96,11 +96,19 @@ def rotate(home: Home, grace_days: float) -> None:
         )
 
 
-def rejoin(home: Home, ticket: Ticket) -> None:
-    """A joined hub's new ticket brings its new secret to a node that has missed the grace."""
+def rejoin(home: Home, ticket: Ticket, corrects: bool = False) -> None:
+    """A joined hub's new ticket brings its new secret to a node that has missed the grace.
+
+    Tickets have no dates, so the last one given may have been stale. One that `corrects` it can bring back a
+    retired secret, unless the present one came from a hub.
+    """
     earlier = next((known for known in home.config.peers if known.key == ticket.key), ticket)
     with home.writing() as store:
         (old, serial), (new, _) = map(store.access.newest, (earlier.network, ticket.network))
+        is_unconfirmed = old == earlier.network and old not in store.access.hub_secrets().values()
+        if corrects and is_unconfirmed and old == new != ticket.network:
+            new = ticket.network
+            store.access.set_retired([each for each in store.access.retired() if each.secret != new])
         if old != new:
             now_us = time.time_ns() // 1000
             secrets.retire(store, old, new, serial, now_us, now_us)

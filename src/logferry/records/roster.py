@@ -1,8 +1,10 @@
 """A fleet's devices, from one CSV file. The rules are in docs/fleets.md."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +28,10 @@ _AS_TEXT = re.compile(r"'(.*)|=\"(.*)\"")  # the two ways to tell a spreadsheet 
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+?\d+|[\d.,]+0{12}", re.I)
 _SERIAL_DATE = re.compile(r"\d{5}([.,]\d+)?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.I)
+_NEAR_MISSES = {
+    "from": re.compile(r"(?<![a-z])(from|since|start)(?![a-z])"),
+    "until": re.compile(r"(?<![a-z])(untill?|till?|end)(?![a-z])|^(valid.)?to$"),
+}
 _FOREVER = 2**63
 
 
@@ -59,7 +65,7 @@ class _Row(NamedTuple):
 
 
 def read_roster(path: str | os.PathLike[str]) -> Roster:
-    report = Report(path, lambda _: None)
+    report = Report(path, partial(logging.getLogger("logferry").warning, "%s"))
     rows = list(_rows(_lines(Path(path).expanduser(), report), report))
     if not rows:
         raise report.refusal(None, "lists no device")
@@ -109,9 +115,19 @@ def _header(lines: list[Line], report: Report) -> tuple[str, Record]:
     return mark, header
 
 
+def _note_near_misses(titles: list[str], line: int, report: Report) -> None:
+    """A column of dates that is passed over would leave a retired key in service."""
+    for column, pattern in _NEAR_MISSES.items():
+        if column not in titles and (near := next(filter(pattern.search, titles), None)):
+            report.note(
+                line, f"the column {show(near)} is not read; if it is meant as {column}, name it that"
+            )
+
+
 def _rows(lines: list[Line], report: Report) -> Iterator[_Row]:
     mark, header = _header(lines, report)
     titles = _titles(header)
+    _note_near_misses(titles, header.number, report)
     for row in _records(lines[header.number - 1 :], mark, report):
         cells = dict.fromkeys(_COLUMNS, "") | dict(zip(titles, row.fields, strict=False))
         if is_blank(row) or _titles(row) == titles or _is_remark(row, cells["key"]):
