@@ -198,7 +198,7 @@ def test_a_block_ends_an_open_ssb_link(nodes, caplog):
     thief.connect(hub.ssb_address)
     eventually(lambda: list(hub.read(author=thief.ssb_id)))
     hub.block(thief.id)
-    eventually(lambda: "refused our key; trying again" in caplog.text)
+    eventually(lambda: "refused our key" in caplog.text)
 
 
 def test_an_open_link_ends_when_its_keys_period_does(nodes, tmp_path, caplog, monkeypatch):

@@ -147,9 +147,12 @@ def test_no_third_peer_or_second_lake_takes_dropped_payloads_for_delivered(
     third.follow("readings")
     assert (third.sync().received, third.sync().lacking) == (3, 0)
     assert third.status()["logs"][0]["absent_payloads"] == 3
+    assert [peer["behind"] for peer in hub.status()["peers"]] == [0, 0], "it has all that the hub can give"
     third.bundle(tmp_path / "stick")
     edge.import_file(tmp_path / "stick")
     assert edge.retain(hub=third.id) == 0
+    [gap] = nodes("fourth").import_file(tmp_path / "stick").gaps
+    assert gap.endswith("lacks the payloads of entries 1-3")
 
 
 def test_two_nodes_that_name_each_other_keep_a_copy(edge, hub, deliver, stick):
@@ -220,6 +223,48 @@ def test_a_blocked_key_acknowledges_nothing(nodes, stick):
     thief.bundle(stick, receipt_only=True)
     edge.block(thief.id)
     assert (edge.import_file(stick).receipts, edge.retain(hub=thief.id)) == ((), 0)
+
+
+@pytest.mark.parametrize("blocker", ["edge", "spare", "stranger"])
+def test_what_a_stolen_hub_acknowledged_before_its_block_is_kept(nodes, hub, stick, caplog, blocker):
+    spare, stranger = nodes("spare"), nodes("stranger")
+    nodes("edge", join=hub.ticket).close()
+    edge = nodes("edge", join=spare.ticket)
+    write(edge, 3)
+    edge.sync(hub.ticket)
+    node = {"edge": edge, "spare": spare, "stranger": stranger}[blocker]
+    node.block(hub.id)
+    node.bundle(stick)
+    edge.import_file(stick)
+    is_heeded = node is not stranger
+    assert edge.retain(hub=hub.id) == (0 if is_heeded else 3)
+    assert (f"while the hub {hub.id[:12]} is blocked" in caplog.text) == is_heeded
+
+
+def test_forget_counts_the_dropped_payloads_that_it_erases_from_the_lake(hub, tmp_path):
+    write(hub, 3)
+    hub.export(tmp_path / "lake")
+    assert hub.retain(lake=tmp_path / "lake") == 3
+    write(hub, 1)
+    assert "Erase 4 payloads" in Cli(hub._home.path)("forget", "readings", input="n\n", expect=1).stderr
+    assert (hub.forget("readings"), hub.forget("readings")) == (4, 0)
+
+
+def test_a_block_cannot_be_forgotten(nodes):
+    hub = nodes("hub")
+    hub.block("ab" * 32)
+    with pytest.raises(UsageError, match="blocks cannot be forgotten"):
+        hub.forget("checkpoints")
+    assert list(held(hub, "checkpoints")) == [1]
+
+
+def test_a_rule_that_may_be_mistyped_is_doubted(edge, hub, tmp_path, caplog):
+    write(edge, 1)
+    edge.export(tmp_path / "lake")
+    edge.retain(hub=hub.id, lake=tmp_path / "lake")
+    assert not caplog.text
+    edge.retain(hub="ab" * 32, lake=tmp_path / "lak")
+    assert "check that key" in caplog.text and f"has exported to {tmp_path / 'lak'}" in caplog.text
 
 
 def test_a_receipt_in_parts_counts_only_whole(nodes, stick, monkeypatch):

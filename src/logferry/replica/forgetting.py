@@ -1,12 +1,20 @@
 """Dropping payloads for good. Their entries stay, so the log still verifies."""
 
+from logferry.errors import UsageError
+from logferry.formats import statements
 from logferry.formats.scopes import Scope
 from logferry.replica.bamboo import settle
 from logferry.store import Store
 
 
 def count_forgettable(store: Store, scope: Scope, first: int, last: int) -> int:
-    return sum(store.entries.count_payloads(log.id, first, last) for log in store.logs.within(scope))
+    """Dropped payloads count, since their tombstones reach the copies in a lake."""
+    if scope.topic == statements.TOPIC:
+        raise UsageError("checkpoints and blocks cannot be forgotten: audits rest on them")
+    return sum(
+        store.entries.count_payloads(log.id, first, last) + store.retention.count_dropped(log.id, first, last)
+        for log in store.logs.within(scope)
+    )
 
 
 def forget(store: Store, scope: Scope, first: int, last: int) -> int:
