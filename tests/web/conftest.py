@@ -27,16 +27,16 @@ def hub(tmp_path):
 def fleet(hub, tmp_path):
     """The address of a page with a device in each state."""
     with hub._home.writing() as store:
-        heard(store, "Pier", 5, ago=HOUR)
-        heard(store, "Harbour", 9, lost=4)
-        heard(store, "Glacier", 5, ago=HOUR)
+        heard(store, "Pier", 5, ago=3 * HOUR)
+        heard(store, "Harbour", 9, ago=2 * HOUR, lost=4)
+        heard(store, "Glacier", 5, ago=3 * HOUR)
         store.problems.record(key_of("Glacier").public, "the peer went silent", time.time_ns() // 1000)
         heard(store, "Weir", 5, ago=3 * DAY)
         heard(store, "Thief", 5, lost=1)
         heard(store, "Lighthouse", 5, ago=30 * DAY, lost=1)
     with hub._home.borrow() as store:
         for payloads in ([b"a", b"b"], [b"a", b"c"]):
-            give(store, signed_log(payloads, author="Quarry"), payloads, now=time.time())
+            give(store, signed_log(payloads, author="Quarry"), payloads, now=time.time() - 5 * HOUR)
     hub.block(hex_of("Thief"))
     names = ["Pier", "Harbour", "Glacier", "Weir", "Thief", "Quarry", "Summit"]
     rows = [*((hex_of(name), name) for name in names), (hex_of("Lighthouse"), "Lighthouse", "", "2020-01-01")]

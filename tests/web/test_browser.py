@@ -1,11 +1,13 @@
 """The status page, in headless Chromium."""
 
+import time
 from urllib.parse import urlencode
 
 import pytest
 from selenium.webdriver.common.by import By
 
 from logferry import Node
+from logferry.node import members
 
 from support.commands import eventually
 from support.logs import key_of
@@ -59,12 +61,12 @@ def test_it_says_who_is_behind_worst_first(browser, fleet):
     assert "4 entries are known to be missing" in texts(browser, "#verdict p")[0]
     columns = (texts(browser, f"#devices {each}") for each in ("td a", ".badge", ".contact", ".missing"))
     assert list(zip(*columns, strict=True))[:6] == [
-        ("Quarry", "forked", "just now", "0"),
-        ("Glacier", "stalled", "60 min ago", "0"),
-        ("Harbour", "behind", "just now", "4"),
+        ("Quarry", "forked", "5 h ago", "0"),
+        ("Glacier", "stalled", "3 h ago", "0"),
+        ("Harbour", "behind", "2 h ago", "4"),
         ("Summit", "never heard", "never", ""),
         ("Weir", "quiet", "3 days ago", "0"),
-        ("Pier", "up to date", "60 min ago", "0"),
+        ("Pier", "up to date", "3 h ago", "0"),
     ]
     assert texts(browser, "#devices .problem") == ["the peer went silent"]
     assert texts(browser, "#forks li") == ["Quarry: readings is withheld from entry 2 on"]
@@ -74,7 +76,7 @@ def test_it_says_who_is_behind_worst_first(browser, fleet):
     click(browser, ".filters .behind")
     click(browser, "#devices td a")
     assert texts(browser, "h1 bdi") == ["Harbour"]
-    assert texts(browser, "#logs tbody tr:first-child td") == ["readings", "just now", "4", "5"]
+    assert texts(browser, "#logs tbody tr:first-child td") == ["readings", "2 h ago", "4", "5"]
 
 
 def test_it_is_light_or_dark_and_fits_a_phone(browser, fleet):
@@ -102,14 +104,15 @@ def test_a_live_link_is_drawn(browser, tmp_path, always_fresh):
         assert (
             texts(browser, ".mesh a text") == [device.id[:12]] and len(texts(browser, ".mesh .link-tie")) == 1
         )
-        assert texts(browser, ".chart title") == ["7, 0 min ago"]
+        assert sum(int(bar.partition(",")[0]) for bar in texts(browser, ".chart title")) == 7
 
 
 def test_what_users_and_peers_wrote_stays_text(browser, hub, tmp_path):
     name = f"\x1b[2J\u202e{MARKUP}" + "W" * 900
     with hub._home.writing() as store:
         heard(store, "device", 1, ago=1, named=[MARKUP])
-        store.problems.record(key_of("device").public, MARKUP, 2**62 // 2000)
+        store.problems.record(key_of("device").public, MARKUP, time.time_ns() // 1000)
+        members.save([members.Known(hex_of("device"), MARKUP, True, None, True)], store)
     address = hub.serve_http(
         "127.0.0.1:0", roster=write_roster(tmp_path / "r.csv", [(hex_of("device"), name)])
     )
@@ -119,6 +122,8 @@ def test_what_users_and_peers_wrote_stays_text(browser, hub, tmp_path):
         assert texts(browser, "script, #planted") == [] and not overflows(browser)
         shown = texts(browser, "body")[0]
         assert MARKUP in shown and "\x1b" not in shown and "\u202e" not in shown
+        if not query:
+            assert len(texts(browser, ".mesh .gossip-tie")) == 1
         if "q" in query:
             assert browser.find_element(By.NAME, "q").get_attribute("value") == MARKUP
     assert texts(browser, "h1 bdi") == ["\\u001b[2J\\u202e" + name[5:]]

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from logferry import AsyncNode, InputError, Node
+from logferry import AsyncNode, InputError, Node, SyncError
 from logferry.node.web import pictures, watch
 from logferry.node.web.watch import Sample
 
@@ -61,6 +61,23 @@ def test_a_stall_is_over_once_the_device_has_synced_again(fleet, hub, always_fre
     with hub._home.writing() as store:
         heard(store, "Glacier", 1)
     assert "stalled" not in states(fleet)
+
+
+def test_a_device_that_a_quota_keeps_out_is_not_up_to_date(hub, tmp_path, always_fresh):
+    config = tmp_path / "hub" / "config.toml"
+    settings = config.read_text()
+    config.write_text(f'author_quota = "10kB"\n{settings}')
+    with Node(tmp_path / "hub", listen="127.0.0.1:0") as served, Node(tmp_path / "device") as device:
+        address = served.serve_http("127.0.0.1:0")
+        device.log("readings").append(bytes(20_000))
+        with pytest.raises(SyncError):
+            device.sync(served.ticket)
+        eventually(lambda: not metrics(address)["connections"])
+        assert states(address) == {"stalled": 1} and "author_quota" in get(address).text
+        assert metrics(address)["quota_used_ratio", "author"] < 1
+        config.write_text(settings)
+        device.sync(served.ticket)
+        eventually(lambda: states(address) == {"ok": 1})
 
 
 def test_the_roster_of_allow_is_used_and_makes_silence_of_others_no_matter(hub, tmp_path, always_fresh):

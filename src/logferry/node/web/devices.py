@@ -20,9 +20,11 @@ from logferry.records.roster import Device as RosterRow
 from logferry.records.roster import Roster
 from logferry.store import Store
 from logferry.store.overview import LogState, log_states
+from logferry.store.problems import Problem
 
 QUIET_SECONDS = 24 * 3600
 MAX_HEADS = 1000  # of one checkpoint, that are compared with what is held
+_LINK_END_SECONDS = 60
 _STATEMENTS_SEARCHED = 16  # from a log's end, for a checkpoint; the others are blocks
 
 
@@ -218,7 +220,13 @@ def _add_peers(
     for key, (count, problem) in store.problems.by_peer().items():
         device = devices[key]
         device.stalls, device.problem = count, problem.cause
-        device.is_stalled = not device.is_linked and problem.time_us >= store.peers.seen_us(key)
+        device.is_stalled = not device.is_linked and _still_stands(problem, device, store.peers.seen_us(key))
+
+
+def _still_stands(problem: Problem, device: Device, seen_us: int) -> bool:
+    """A link goes on for a moment after a refusal, so being seen soon afterwards is not enough to clear one."""
+    time, newest = problem.time_us / 1e6, max((log.received or 0 for log in device.logs), default=0)
+    return problem.time_us >= seen_us or (time >= newest and time + _LINK_END_SECONDS >= seen_us / 1e6)
 
 
 def _copied_roster(store: Store) -> Roster | None:

@@ -49,6 +49,12 @@ def _node(snapshot: Snapshot, failures: list[str]) -> Iterator[Metric]:
     yield _gauge("home_size_bytes", "The database's pages in use, and the payload files.", disk.home)
     yield _gauge("disk_free_bytes", "Room left on the home's file system.", disk.free)
     yield _gauge("disk_size_bytes", "The size of the home's file system.", disk.total)
+    quotas = status["quotas"] or {}
+    used = {"home": "size", "author": "largest_author"}
+    shares = (([kind], quotas[size] / quotas[kind]) for kind, size in used.items() if quotas.get(kind))
+    yield _labelled(
+        "quota_used_ratio", "Of each quota that is set; by the largest author.", ["quota"], shares
+    )
 
 
 def _exports(snapshot: Snapshot) -> Iterator[Metric]:

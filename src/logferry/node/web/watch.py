@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from logferry.errors import InputError, LogferryError
+from logferry.node import quotas
 from logferry.node.home import Home
 from logferry.node.status import read_status
 from logferry.node.traffic import Exports, Traffic
@@ -102,7 +103,7 @@ class Watch:
         owner, traffic, now = self._home.key.public, self._traffic(), time.time()
         roster = self._roster.current() if self._roster else None
         with self._home.reading() as store:
-            status = read_status(store, owner)
+            status = read_status(store, owner) | {"quotas": quotas.describe(self._home, store)}
             devices = self._fleet.read(store, status["peers"], roster, traffic.linked, now)
             size = store.retention.size()
         others = [device for device in devices if device.key != owner]
