@@ -45,7 +45,7 @@ def store_batch(
             outcomes.append(FORGED)  # perhaps only damaged on its way, so it proves nothing
             continue
         if message.author not in feeds:
-            feeds[message.author] = _Feed(store, message.author, round(now * 1e6))
+            feeds[message.author] = _Feed(store, message.author, round(now * 1e6), checked.batch.network_key)
         feed = feeds[message.author]
         if message.author in blocked:
             outcomes.append(_DUPLICATE if feed.holds(message) else BLOCKED)
@@ -57,9 +57,9 @@ def store_batch(
 
 
 class _Feed:
-    def __init__(self, store: Store, author: bytes, now_us: int) -> None:
+    def __init__(self, store: Store, author: bytes, now_us: int, network_key: bytes | None) -> None:
         self._store, self._feeds = store, store.ssb
-        self._now_us = now_us
+        self._now_us, self._network_key = now_us, network_key
         self._log = log = store.ssb.feed(author)
         self._is_damaged = log is not None and store.damage.any_in(log.id)
         self._height, self._head, self._fork = (log.height, log.head, log.fork) if log else (0, b"", None)
@@ -90,7 +90,7 @@ class _Feed:
             assert held
             if held.encoded == message.encoded:
                 return _DUPLICATE
-            if not held.is_signed():
+            if not held.is_signed(self._network_key):
                 return against_damage(held.seq)
             if position := fork_position(held, message):
                 self._feeds.add_proof(self._log, Conflict(position, held, message), self._now_us)

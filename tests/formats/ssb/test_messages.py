@@ -30,6 +30,11 @@ def store(tmp_path):
     store.close()
 
 
+class StandIn(messages.Message):
+    def is_signed(self, network_key=None):
+        return True
+
+
 def judge(case, store):
     """The rule that a case breaks, or else its id as the store gives it back."""
     try:
@@ -37,7 +42,7 @@ def judge(case, store):
     except Invalid as error:
         return error.rule
     if head := case["previous"]:  # a case gives only its head's id, so stand-ins lead up to that
-        before = [each._replace(author=message.author) for each in feed("a", head["sequence"])]
+        before = [StandIn(*each)._replace(author=message.author) for each in feed("a", head["sequence"])]
         before[-1] = before[-1]._replace(hash=ids.message_hash(head["id"]))
         with store.transaction():
             ingest(store, b"", ssb.Checked(ssb.Batch(before)), 0)
@@ -199,3 +204,9 @@ def test_the_nearest_opinion_wins(graph, hops, reached):
         return [(to, Stance("!-+".index(sign) - 1)) for by, sign, to in graph.split() if by == author]
 
     assert "".join(reach("a", hops, edges)) == reached
+
+
+def test_a_fork_is_a_fork_on_a_network_that_signs_with_a_key(store):
+    secret = bytes(range(32))
+    rivals = [messages.sign(key_of("a"), 1, b"", 1, {"type": kind}, secret) for kind in ("post", "vote")]
+    assert give(store, rivals, secret) == [STORED, FORK]
