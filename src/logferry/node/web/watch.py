@@ -103,7 +103,8 @@ class Watch:
         owner, traffic, now = self._home.key.public, self._traffic(), time.time()
         roster = self._roster.current() if self._roster else None
         with self._home.reading() as store:
-            status = read_status(store, owner) | {"quotas": quotas.describe(self._home, store)}
+            status = read_status(store, owner)
+            status["quotas"] = quotas.describe(self._home, store)
             devices = self._fleet.read(store, status["peers"], roster, traffic.linked, now)
             size = store.retention.size()
         others = [device for device in devices if device.key != owner]
