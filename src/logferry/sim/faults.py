@@ -88,10 +88,8 @@ def lie(fleet: Fleet, _: Machine) -> None:
         rows, seen = liar.store.entries.page_after(seen, 1 << 40), liar.store.last_arrival()
         for row in rows:
             if isinstance(row.payload, bytes) and (chance := fleet.random.random()) < 0.5:
-                # Not its own signatures: an author will not write after a damaged entry.
-                forges = chance < 0.25 and bamboo.decode(row.encoded).author != liar.key.public
-                entry = row.encoded[:-64] + fleet.random.randbytes(64) if forges else row.encoded
-                _overwrite(liar, row.arrival, entry, row.payload if forges else row.payload[::-1])
+                entry = row.encoded[:-64] + fleet.random.randbytes(64) if chance < 0.25 else row.encoded
+                _overwrite(liar, row.arrival, entry, row.payload if chance < 0.25 else row.payload[::-1])
 
     def lure() -> None:
         if fleet.has_faults and fleet.members():

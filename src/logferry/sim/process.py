@@ -5,6 +5,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from logferry.errors import HomeError
 from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import current_position, read_changes
@@ -105,7 +106,14 @@ class Process:
             self.run(action)
 
     def _work(self, socket: Socket, job: Read | Compute) -> None:
-        result = job.work() if isinstance(job, Compute) else job.work(self.host.store)
+        try:
+            result = job.work() if isinstance(job, Compute) else job.work(self.host.store)
+        except HomeError as error:
+            if self.host.is_honest:
+                raise
+            failure = error  # a liar trips over what it has damaged
+            socket.drive(lambda _: socket.link.job_failed(failure))
+            return
         self.later(self._random.uniform(0, 0.002), partial(socket.job_done, job, result))
 
     def _commit(self) -> None:

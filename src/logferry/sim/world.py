@@ -55,7 +55,7 @@ class World:
             not unsettled,
             fleet.watch.violations,
             fleet.network.trace.hexdigest(),
-            fleet.clock.now - fleet.calm_at,
+            max(0.0, fleet.clock.now - fleet.calm_at),
             sorted(fleet.watch.delivery_seconds),
             fleet.network.stream_bytes,
             fleet.network.datagram_bytes,
