@@ -148,6 +148,14 @@ def test_a_late_delta_that_skips_entries_is_noticed():
     assert (probe.node.members["x"].version, probe.changes()) == (9, [("x", b"k", b"v")])
 
 
+def test_a_deletion_that_a_late_delta_skipped_is_still_reported():
+    probe, checksum = Probe(), crc32((4 + 7).to_bytes(16)).to_bytes(4)[:2]
+    probe.learn(("x", b"kept", b"v", 4), ("x", b"gone", b"v", 5))
+    probe.delta(("x", b"hb", checksum, 9))
+    probe.delta(("x", b"kept", b"v", 4), ("x", b"gone", b"", 7), ("x", b"hb", checksum, 9))
+    assert {key: value for _, key, value in probe.changes()} == {b"kept": b"v", b"gone": b""}
+
+
 def test_our_own_pause_convicts_nobody():
     probe = Probe()
     probe.digest({"a": 1})
@@ -209,6 +217,31 @@ def test_members_and_keys_are_capped():
     ]:
         with pytest.raises(UsageError, match=cause):
             probe.node.set(key, value)
+
+
+@pytest.mark.parametrize(
+    ("address", "options", "cause"),
+    [
+        ("x" * 256, {}, "255 characters"),
+        ("\u0100", {}, "Latin-1"),
+        ("us", {"key": key_of("us"), "dial_address": "\u0100"}, "Latin-1"),
+        ("us", {"key": key_of("us"), "dial_address": "x" * 151}, "150 characters"),
+        ("x" * 133, {"key": key_of("us"), "dial_address": "x" * 150}, "400"),
+        ("us", {"settings": Settings(secret=bytes(31))}, "32 bytes"),
+        ("us", {"settings": Settings(secret=b"")}, "32 bytes"),
+    ],
+    ids=range(7),
+)
+def test_what_no_datagram_could_carry_is_refused_at_the_start(address, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        Gossiper(address, 1, Random(0), 0, **options)
+
+
+def test_the_longest_identity_fills_one_entry():
+    address = "x" * 132
+    node = Gossiper(address, 1, Random(0), 0, key=key_of("us"), dial_address="y" * 150)
+    node.receive(codec.packet(RESPONSE, [codec.version_bytes(address, 0)]), "a", 0)
+    assert [len(data) for _, data in node.take_datagrams()] == [1 + 400]
 
 
 def test_a_sealed_node_drops_plain_altered_and_foreign_datagrams():

@@ -9,6 +9,7 @@ from nacl.exceptions import CryptoError
 
 from logferry.formats.varu64 import Malformed, Truncated
 
+SECRET_BYTES = 32
 NONCE_BYTES = 24
 SEAL_BYTES = 1 + NONCE_BYTES + 16
 

@@ -10,7 +10,7 @@ from logferry.formats.keys import KeyPair
 from logferry.formats.varu64 import Malformed
 from logferry.protocols.gossip import codec, events, filling
 from logferry.protocols.gossip.codec import Delta, Digest, Kind
-from logferry.protocols.gossip.identity import claim, read_claim
+from logferry.protocols.gossip.identity import MAX_DIAL_ADDRESS, claim, read_claim
 from logferry.protocols.gossip.members import HEARTBEAT, ID, MAX_KEYS, Member, Members, Status
 
 T = TypeVar("T")
@@ -56,6 +56,16 @@ class Gossiper:
         dial_address: str = "",
         settings: Settings = Settings(),  # noqa: B008 (immutable)
     ) -> None:
+        _check_address("a gossip address", address, 255)
+        if key:
+            _check_address("the address to dial", dial_address, MAX_DIAL_ADDRESS)
+            if (
+                len(codec.update_bytes(address, ID, claim(key, address, 0, dial_address), 0))
+                > MAX_UPDATE_BYTES
+            ):
+                raise UsageError(f"with both addresses, an identity must fit {MAX_UPDATE_BYTES} bytes")
+        if settings.secret is not None and len(settings.secret) != codec.SECRET_BYTES:
+            raise UsageError(f"a gossip secret has {codec.SECRET_BYTES} bytes")
         self._room = settings.payload_limit - (codec.SEAL_BYTES if settings.secret else 0)
         if self._room <= MAX_UPDATE_BYTES:
             raise UsageError(
@@ -227,6 +237,11 @@ class Gossiper:
         if secret := self._settings.secret:
             data = codec.seal(data, secret, self._random.randbytes(codec.NONCE_BYTES))
         self._outgoing.append((address, data))
+
+
+def _check_address(what: str, address: str, limit: int) -> None:
+    if len(address) > limit or max(address, default="") > "\xff":
+        raise UsageError(f"{what} may have {limit} characters, all of Latin-1")
 
 
 def _remember(table: dict[str, T], source: str, value: T) -> None:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from logferry.formats.keys import KeyPair, is_signed_by
 from logferry.protocols.gossip.codec import address_bytes
 
+MAX_DIAL_ADDRESS = 150  # what a claim leaves of a value's 255 bytes
+
 _FORMAT = b"\x01"
 _CONTEXT = b"logferry-gossip-id"
 

@@ -106,7 +106,8 @@ class Members:
                 self.events.append(events.Changed(address, key, value))
         elif len(value) == 2 and version == member.version and value != member.checksum():
             # A delta does not say where it starts, so one meant for our last run can skip entries for good.
-            member.entries, member.version = {}, 0
+            self._drop_older(member, version + 1)
+            member.version = 0
         if key == ID:
             self._identify(member, read_claim(address, value))
 
@@ -143,11 +144,7 @@ class Members:
         member.identity = identity
         if identity is None:
             return
-        for key, (value, version) in list(member.entries.items()):
-            if version < identity.generation:
-                del member.entries[key]
-                if value and key != HEARTBEAT:
-                    self.events.append(events.Changed(member.address, key, b""))
+        self._drop_older(member, identity.generation)
         rival = self._by_key.get(identity.key)
         is_ourselves = self.own.identity and self.own.identity.key == identity.key
         if is_ourselves or (rival and rival.identity and rival.identity.generation > identity.generation):
@@ -156,6 +153,13 @@ class Members:
         if rival:
             self._remove(rival)
         self._by_key[identity.key] = member
+
+    def _drop_older(self, member: Member, oldest_kept: int) -> None:
+        for key, (value, version) in list(member.entries.items()):
+            if version < oldest_kept:
+                del member.entries[key]
+                if value and key != HEARTBEAT:
+                    self.events.append(events.Changed(member.address, key, b""))
 
     def _forget_key(self, member: Member) -> None:
         if member.identity and self._by_key.get(member.identity.key) is member:
