@@ -86,10 +86,10 @@ def _range_items(message: m.RangeMessage) -> list[Any]:
 
 def _message(kind: int, fields: list[Any]) -> m.Message | None:
     match fields:
-        case [version, timestamp, list(schema_ids)] if kind == ANNOUNCE:
-            # Another version may name schemas in another way.
-            known = _schema_ids(schema_ids) if _number(version) == m.VERSION else ()
-            return m.Announce(_number(timestamp), known, version)
+        case [version, timestamp, *_] if kind == ANNOUNCE and _number(version) != m.VERSION:
+            return m.Announce(_number(timestamp), (), version)  # the rest is that version's to define
+        case [_, timestamp, list(schema_ids)] if kind == ANNOUNCE:
+            return m.Announce(_number(timestamp), _schema_ids(schema_ids))
         case [session, mode, list(schema_ids)] if kind == SYNC_REQUEST and schema_ids:
             return m.SyncRequest(_number(session), _number(mode), _schema_ids(schema_ids))
         case [session, bytes(entry), bytes() | None as operation] if kind == ENTRY:
