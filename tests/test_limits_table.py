@@ -88,6 +88,10 @@ CONSTANTS = {
     "operations that define": "spark.p2panda.auditing.MAX_DEFINITIONS",
     "nesting in `data`": "spark.shapes.MAX_DEPTH MAX_PATHS_IN_FIELD MAX_PATHS",
     "findings in an": "spark.reports.MAX_FINDINGS",
+    "HTTP clients at": "node.web.server.MAX_CLIENTS MAX_HEAD_BYTES CLIENT_SECONDS",
+    "rows on a": "node.web.page.PAGE_ROWS MAX_LISTED node.web.pictures.MAX_PEERS",
+    "heads of one": "node.web.devices.MAX_HEADS",
+    "devices and topics": "node.web.metrics.MAX_DEVICES MAX_TOPICS",
     "a payload in": "cli.cat._MAX_SHOWN_BYTES",
     "rows of a": "cli.status._MAX_ROWS cli.spark_output.MAX_TABLE_ROWS",
 }

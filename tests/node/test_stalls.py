@@ -8,6 +8,7 @@ import pytest
 from logferry import SyncError
 from logferry.node import resuming
 from logferry.node.address import Address
+from logferry.node.ssb.addresses import SsbAddress
 from logferry.node.ticket import Ticket
 from logferry.protocols.bamboo import session
 from logferry.store import problems
@@ -51,6 +52,19 @@ def test_a_sync_resumes_after_silence(monkeypatch, hub, edge):
         for node in (hub, edge):
             eventually(lambda node=node: "nothing came from the peer" in str(node.status()["problems"]))
     assert hub.status()["entries"] == 100
+
+
+def test_an_ssb_sync_resumes_too(monkeypatch, nodes):
+    monkeypatch.setattr(resuming, "FIRST_PAUSE_SECONDS", 0.001)
+    pub, reader = nodes("pub", ssb="127.0.0.1:0"), nodes("reader")
+    for _ in range(60):
+        pub.publish({"type": "post", "text": "x" * 6000})
+    reader.follow(author=pub.ssb_id)
+    place, key = SsbAddress.parse(pub.ssb_address)
+    with failing(Ticket(key, bytes(32), (place,)).encode(), 150_000, times=1, is_silent=False) as ticket:
+        result = reader.sync(str(SsbAddress(Ticket.parse(ticket).addresses[0], key)))
+    assert (result.complete, result.received) == (True, 60)
+    assert [each["peer"] for each in reader.status()["problems"]] == [pub.id]
 
 
 def test_a_peer_that_stays_away_is_given_up_with_both_causes(hub, edge):
