@@ -77,6 +77,16 @@ def test_an_author_stops_at_its_quota_while_others_go_on_until_it_is_raised(tmp_
     assert greedy.sync().sent == 200 - log["height"]
 
 
+def test_small_entries_behind_a_refused_one_leave_no_hole(nodes, hub):
+    device = nodes("device", join=hub.ticket)
+    # Entry 17 links to entry 13, so it could be stored without the three between.
+    device.log("readings").extend([b"small"] * 13 + [bytes(200_000)] * 3 + [b"small"] * 30)
+    set_quota(hub, author_quota=100_000)
+    with pytest.raises(SyncError, match="entry 14 was not stored"):
+        device.sync()
+    assert held(hub, device)["latest"] == 13
+
+
 def test_a_relay_delivers_the_other_authors(nodes, hub):
     relay = nodes.serving("relay", join=None)
     for name, count in (("greedy", 50), ("modest", 5)):
