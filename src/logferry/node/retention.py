@@ -99,7 +99,7 @@ def _apply(home: Home, rule: _Rule) -> int:
                 break
             total += count
         if total:
-            store.retention.free_pages()
+            store.free_pages()
     if size > rule.max_size > 0:
         awaited = [f"acknowledged by {rule.hub[:12]}"] if rule.hub else []
         awaited += ["in the lake"] if rule.lake else []

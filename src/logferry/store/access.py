@@ -37,7 +37,7 @@ class Access:
     def note_statement(self, signer: bytes, key: bytes, place: tuple[int, int], is_block: bool) -> None:
         """`place` is the statement's generation and number. Each signer's last word on a key counts."""
         self._change(
-            """INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+            """INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (signer, key) DO UPDATE
             SET generation = excluded.generation, seq = excluded.seq, is_block = excluded.is_block
             WHERE (excluded.generation, excluded.seq) > (generation, seq)""",
             [(signer, key, *place, is_block)],

@@ -25,7 +25,7 @@ class Marks:
     def add(self, mark: Mark, payload: bytes | None = None) -> None:
         """`payload` is kept meanwhile, since it may be sound, or the only copy."""
         self._db.execute(
-            """INSERT INTO damage VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+            """INSERT INTO damage VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (log, first) DO UPDATE SET
             last = max(last, excluded.last), problem = excluded.problem, is_given_up = 0,
             presence = min(presence, excluded.presence), payload = coalesce(excluded.payload, payload)""",
             (*mark, payload),

@@ -4,6 +4,8 @@ Each source fills a part of its own, so a bad peer cannot spoil what a good one 
 how much of a file counts; bytes beyond that are left from a crash, and are overwritten.
 """
 
+import errno
+import fcntl
 import os
 import shutil
 import sqlite3
@@ -47,7 +49,14 @@ def read_piece(path: Path, offset: int, length: int) -> bytes | None:
 def sync_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
+        if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+            with suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+                return
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL or not path.is_dir():  # some shared mounts cannot sync a folder
+            raise
     finally:
         os.close(descriptor)
 

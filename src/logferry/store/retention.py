@@ -55,10 +55,6 @@ class Retention:
         self._db.execute(f"UPDATE entries SET presence = {Presence.DROPPED} WHERE {held}", span)
         self._db.execute("UPDATE logs SET dropped = ? WHERE id = ?", (last, log))
 
-    def free_pages(self) -> None:
-        """Outside a transaction. It moves only as many pages as are free."""
-        self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
-
     def first(self, log: int, first: int, last: int, *presences: Presence) -> int | None:
         """The first entry in a span with one of these presences. It reads every entry before that."""
         marks = ", ".join(f"{presence:d}" for presence in presences)

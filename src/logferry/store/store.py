@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from logferry.errors import HomeError
 from logferry.formats.foreign import Format
 from logferry.formats.varu64 import Malformed
-from logferry.store import failures, schema
+from logferry.store import failures, inherited, schema
 from logferry.store.access import Access
 from logferry.store.damage import Marks
 from logferry.store.entries import Entries
@@ -153,6 +153,14 @@ class Store:
     def set_bookmark(self, name: str, value: bytes) -> None:
         self._db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", (name, value))
 
+    def free_pages(self) -> None:
+        """Outside a transaction. It moves only as many pages as are free."""
+        with self._explained(), closing(self._open(self._home / DATABASE_NAME)) as other:
+            self._db.executescript("PRAGMA incremental_vacuum")
+            # Before SQLite 3.51.3, a write at the start of a second checkpoint in a row can corrupt the file.
+            other.execute("BEGIN IMMEDIATE")
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
     def scrub(self) -> None:
         """Rewrite the database, since SQLite leaves copies of deleted rows in pages and in its log."""
         with self.transaction():
@@ -178,8 +186,8 @@ class Store:
             if not failures.is_full(error, self._home):
                 raise
             self.is_read_only = True
-            return _connect(f"{path.absolute().as_uri()}?mode=ro&readonly_shm=1", is_uri=True)
-        return db
+            db = _connect(f"{path.absolute().as_uri()}?mode=ro&readonly_shm=1", is_uri=True)
+        return db.opened_in(self._home)
 
     def _shrink_log(self) -> None:
         from logferry.store import wal
@@ -220,6 +228,7 @@ class Store:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        inherited.refuse(self._home)
         try:
             yield
         except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
@@ -231,7 +240,7 @@ class Store:
             raise HomeError(f"the home {self._home} is damaged: {error}; {failures.RUN_CHECK}") from error
 
 
-def _connect(place: str | Path, is_uri: bool = False) -> sqlite3.Connection:
-    return sqlite3.connect(
+def _connect(place: str | Path, is_uri: bool = False) -> inherited.Connection:
+    return inherited.Connection(
         place, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=is_uri
     )
