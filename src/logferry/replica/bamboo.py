@@ -6,6 +6,7 @@ from logferry.formats.lipmaa import lipmaa
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict, against_damage
+from logferry.replica.heights import settle
 from logferry.replica.parts import add_piece
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
@@ -54,23 +55,6 @@ def store_batch(
         for companion in store.logs.statements_of(name.author):
             settle(store, companion)  # the new log may take them to more peers
     return outcomes
-
-
-def settle(store: Store, log: Log) -> None:
-    """Work out a log's heights after a change, and mark it for peers to hear of."""
-    entries = store.entries
-    if log.held == log.top:
-        log.height, log.tail_start = log.top, min(1, log.top)
-    else:
-        if log.height or entries.first_held(log.id, 1) == 1:  # only damage takes a first entry away
-            log.height = entries.run_end(log.id, max(1, log.height))
-        log.tail_start = entries.run_start(log.id, log.tail_start)
-    absent = entries.first_absent(log.id, last=log.height)
-    log.complete = log.height if absent is None else absent - 1
-    head = entries.get(log.id, log.served(log.height))
-    log.head = head.hash if head else b""
-    log.changed = store.reserve_arrivals()
-    store.logs.save(log)
 
 
 class _Intake:

@@ -3,7 +3,7 @@
 from logferry.errors import UsageError
 from logferry.formats import statements
 from logferry.formats.scopes import Scope
-from logferry.replica.bamboo import settle
+from logferry.replica.heights import settle
 from logferry.store import Store
 
 

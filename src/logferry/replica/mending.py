@@ -11,8 +11,8 @@ from logferry.formats.p2panda import records
 from logferry.formats.ssb import canonical, messages
 from logferry.formats.ssb.messages import Message
 from logferry.formats.varu64 import Malformed
-from logferry.replica.bamboo import settle
 from logferry.replica.batch import Outcome, Verdict
+from logferry.replica.heights import settle
 from logferry.store import Store
 from logferry.store.entries import Presence
 from logferry.store.foreign import ForeignLog

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 from logferry.formats import bamboo
-from logferry.replica.bamboo import settle
+from logferry.replica.heights import settle
 from logferry.store import Store
 
 _PAGE_BYTES = 512 << 10
