@@ -76,4 +76,4 @@ def measure(verdicts: Verdicts, runs: int, with_peers: bool) -> None:
     if theirs:
         verdicts.at_most("live: median delay, as a multiple of ssb-db's", we / summary("ssb-db", theirs), 1)
     else:
-        print("  ssb-db is left out; it needs Node.js and npm")
+        print("  ssb-db is left out" + "; it needs Node.js and npm" * with_peers)

@@ -79,7 +79,7 @@ def measure(workload: str, verdicts: Verdicts, runs: int, with_peers: bool) -> N
     unbound = "logferry" if is_bulk else "chain"
     print_share(unbound, middle[unbound]["rate"], "the store rate", median(stores))
     if not (they := middle.get("Hypercore")):
-        print("  Hypercore is left out; it needs Node.js and npm")
+        print("  Hypercore is left out" + "; it needs Node.js and npm" * with_peers)
         return
     verdicts.faster(workload, "Hypercore", middle["logferry"]["rate"] / they["rate"], 1.5 if is_bulk else 2.5)
     if not is_bulk:
