@@ -8,6 +8,7 @@ from support.needs import PROJECT
 # By the first words of a row, the constants behind its figures. A bare name is in the module before it.
 CONSTANTS = {
     "one author; the": "",
+    "statements, beyond": "replica.quotas.AUTHOR_MARGIN_BYTES HOME_MARGIN_BYTES",
     "a live link's": "node.endpoint.RENEW_SECONDS",
     "statements of an": "replica.quotas.MAX_STRANGER_BYTES MAX_ALL_STRANGERS_BYTES",
     "a payload; a": "replica.bamboo.MAX_PAYLOAD_BYTES store.logs.MAX_SEQ",
@@ -39,6 +40,7 @@ CONSTANTS = {
     "members": "protocols.gossip.members.MAX_MEMBERS",
     "keys of a": "protocols.gossip.members.MAX_KEYS",
     "a gossip entry": "protocols.gossip.gossiper.MAX_UPDATE_BYTES",
+    "a gossip address": "protocols.gossip.gossiper.MAX_ADDRESS protocols.gossip.identity.MAX_DIAL_ADDRESS",
     "replies to one": "protocols.gossip.gossiper.MAX_REPLIES",
     "bytes to a": "protocols.gossip.gossiper.AMPLIFICATION",
     "peers that a": "mesh.topology.choosing.MAX_CHOSEN",

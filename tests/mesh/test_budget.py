@@ -1,5 +1,7 @@
 """The links of one node share its memory."""
 
+import random
+
 import pytest
 
 from logferry.mesh import budget
@@ -34,3 +36,11 @@ def test_what_a_full_disk_fails_to_store_is_given_back(crowd, wires):
     wires.run()
     assert [link.failure for link in links] == ["the disk is full"] * 3
     assert (shared.links, shared.uncommitted) == (0, 0)
+
+
+def test_a_small_payload_that_is_left_unfinished_counts_as_buffered(peer, wires):
+    (device := peer("alice", follow=None)).append([random.Random(0).randbytes(200_000)])
+    near, _ = wires.connect(peer("hub"), device)
+    near.allowance = 150_000
+    wires.run()
+    assert 100_000 < near.link.buffered < 150_000

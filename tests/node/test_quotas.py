@@ -9,9 +9,10 @@ import pytest
 from logferry import HomeError, Node, SyncError
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.node import endpoint
-from logferry.replica import quotas
+from logferry.replica import Piece, quotas
 
 from support.commands import Cli, eventually
+from support.homes import give
 from support.ssb_peers import CAP
 
 COUNTED = """SELECT author, total(bytes) FROM logs JOIN (
@@ -124,6 +125,8 @@ def test_a_live_link_goes_on_once_there_is_room(monkeypatch, nodes, hub, room):
     device.connect(hub.ticket)
     eventually(lambda: hub.status()["problems"])
     assert held(hub, device)["entries"] == 10
+    eventually(lambda: "author_quota" in str(device.status()["problems"]))
+    assert "the peer says" not in str(hub.status()["problems"])
     if room == "raised":
         set_quota(hub, author_quota=200_000)
     else:
@@ -179,7 +182,40 @@ def _syncs(node):
         return False  # its statements came before its readings
 
 
-def test_no_quota_keeps_out_the_statements_of_a_joined_hub(nodes, hub):
+@pytest.mark.parametrize("quota", ["author", "home"])
+def test_checkpoints_and_blocks_pass_a_quota_by_a_margin(monkeypatch, nodes, hub, quota):
+    device = nodes("device", join=hub.ticket)
+    device.log("readings").append(b"refused")
+    device.checkpoint()
+    device.block("ab" * 32)
+    set_quota(hub, **{f"{quota}_quota": 1})
+    with pytest.raises(SyncError, match="gave up on readings"):
+        device.sync()
+    assert (held(hub, device)["topic"], held(hub, device)["entries"]) == (STATEMENTS, 2)
+    monkeypatch.setattr(quotas, f"{quota.upper()}_MARGIN_BYTES", 0)
+    device.checkpoint()
+    with pytest.raises(SyncError):
+        device.sync()
+    assert held(hub, device)["entries"] == 2
+
+
+def test_parts_that_other_peers_left_do_not_keep_out_a_payload_that_fits(nodes, hub):
+    device, payload = nodes("device", join=hub.ticket), os.urandom(2_000_000)
+    device.log("readings").append(payload)
+    with device._home.reading() as store:
+        entry = store.entries.get(store.logs.by_author(bytes.fromhex(device.id))[0].id, 1)
+    with hub._home.borrow() as store:
+        for source in (b"first", b"second"):
+            give(store, [entry], [Piece(0, payload[:1_000_000])], source=source)
+    set_quota(hub, author_quota=1_999_000)
+    with pytest.raises(SyncError, match="author_quota"):
+        device.sync()
+    set_quota(hub, author_quota=2_001_000)
+    assert device.sync().complete and 2_000_000 < used(hub)[device.id] < 2_001_000
+
+
+def test_no_quota_keeps_out_the_statements_of_a_joined_hub(monkeypatch, nodes, hub):
+    monkeypatch.setattr(quotas, "HOME_MARGIN_BYTES", 0)
     device = nodes("device", join=hub.ticket)
     set_quota(device, home_quota=1)
     hub.block("ab" * 32)

@@ -250,6 +250,20 @@ def test_forget_counts_the_dropped_payloads_that_it_erases_from_the_lake(hub, tm
     assert (hub.forget("readings"), hub.forget("readings")) == (4, 0)
 
 
+def test_payloads_that_a_hub_has_dropped_leave_it_not_ahead_and_count_in_forget(nodes, hub, tmp_path):
+    write(hub, 3)
+    hub.export(tmp_path / "lake")
+    hub.retain(lake=tmp_path / "lake")
+    (late := nodes("late", join=hub.ticket)).follow("readings")
+    assert late.sync().received == 3
+    assert [(peer["behind"], peer["ahead"]) for peer in late.status()["peers"]] == [(0, 0)]
+    write(hub, 5)
+    late.follow("readings", tail=1)
+    late.sync()
+    assert late.status()["peers"][0]["ahead"] == 4  # entry 4 came as a link of entry 8
+    assert (late.forget("readings", last=3), late.forget("readings", last=3)) == (3, 0)
+
+
 def test_a_block_cannot_be_forgotten(nodes):
     hub = nodes("hub")
     hub.block("ab" * 32)

@@ -63,6 +63,25 @@ def test_a_stall_is_over_once_the_device_has_synced_again(fleet, hub, always_fre
     assert "stalled" not in states(fleet)
 
 
+def test_a_full_home_is_unhealthy_and_a_linked_device_that_it_refuses_is_stalled(hub, tmp_path, always_fresh):
+    config = tmp_path / "hub" / "config.toml"
+    settings = config.read_text()
+    config.write_text(f"home_quota = 1000\n{settings}")
+    with Node(tmp_path / "hub", listen="127.0.0.1:0") as served, Node(tmp_path / "device") as device:
+        address = served.serve_http("127.0.0.1:0")
+        device.log("readings").append(b"refused")
+        device.connect(served.ticket)
+        eventually(lambda: served.status()["problems"])
+        assert states(address) == {"stalled": 1} and metrics(address)["connections"]
+        assert (
+            get(address, "/healthz").status == 503
+            and "`home_quota` is 1,000" in get(address, "/healthz").text
+        )
+        config.write_text(settings)
+        eventually(lambda: states(address) == {"ok": 1})
+        assert get(address, "/healthz").status == 200
+
+
 def test_a_device_that_a_quota_keeps_out_is_not_up_to_date(hub, tmp_path, always_fresh):
     config = tmp_path / "hub" / "config.toml"
     settings = config.read_text()
@@ -70,6 +89,8 @@ def test_a_device_that_a_quota_keeps_out_is_not_up_to_date(hub, tmp_path, always
     with Node(tmp_path / "hub", listen="127.0.0.1:0") as served, Node(tmp_path / "device") as device:
         address = served.serve_http("127.0.0.1:0")
         device.log("readings").append(bytes(20_000))
+        served.follow("notes")
+        device.log("notes").extend([b"these fit, and come after the refusal"] * 20)
         with pytest.raises(SyncError):
             device.sync(served.ticket)
         eventually(lambda: not metrics(address)["connections"])

@@ -12,7 +12,7 @@ from logferry.mesh.announcer import Announcer, is_shared, read_interests
 from logferry.mesh.catalog import Catalog, Shared
 from logferry.mesh.companions import is_offered
 from logferry.mesh.comparison import Comparison
-from logferry.mesh.context import NOTES, Context
+from logferry.mesh.context import MAX_RECORDED, NOTES, Context
 from logferry.mesh.guard import Guard
 from logferry.mesh.jobs import Job
 from logferry.mesh.ledger import Ledger
@@ -41,6 +41,7 @@ from logferry.store import Store
 NOTES_WINDOW = 128 << 10
 STALL_SECONDS = 120.0
 QUIET_PING_SECONDS = 300.0
+_HEARSAY = "the peer says: "
 
 
 class Exchange:
@@ -63,6 +64,7 @@ class Exchange:
         self._their_notes_credit = NOTES_WINDOW
         self._said_hello = self._heard_hello = False
         self._they_listed = self._we_settled = self._they_settled = False
+        self._problems_told = 0
         self._progress_at = link.now
         self.reread_interests()
 
@@ -91,8 +93,8 @@ class Exchange:
 
     @property
     def buffered(self) -> int:
-        """What no credit bounds: a note that is not yet whole, and notes that the peer does not take."""
-        return self._reader.buffered + self._link.session.mux.queued(NOTES)
+        """What no credit bounds: notes and payloads that are not yet whole, and notes that the peer does not take."""
+        return self._reader.buffered + self._puller.unfinished + self._link.session.mux.queued(NOTES)
 
     @property
     def deadline(self) -> float:
@@ -187,7 +189,9 @@ class Exchange:
             self._their_notes_credit = NOTES_WINDOW
         if link.report.unrecorded:
             self._ledger.introduce()
-        if not (link.options.is_live or self._we_settled or (self._guard and self._guard.is_busy)):
+        if link.options.is_live:
+            self._tell_problems()
+        elif not (self._we_settled or (self._guard and self._guard.is_busy)):
             self._settle(self._p2panda)
 
     def finish(self) -> None:
@@ -215,6 +219,13 @@ class Exchange:
         else:
             link.has_turn = link.budget.take_turn(link.wake)
 
+    def _tell_problems(self) -> None:
+        """A live link never settles, and its peer would not learn why its entries stay undelivered."""
+        for problem in self._link.report.problems[self._problems_told : MAX_RECORDED]:
+            self._problems_told += 1
+            if not problem.startswith(_HEARSAY):
+                self._link.send(Settled(problem))
+
     def _settle(self, p2panda: Replication) -> None:
         link = self._link
         if not (self._they_listed and self._puller.is_idle and self._announcer.is_idle):
@@ -227,7 +238,9 @@ class Exchange:
         if p2panda.is_active and not (p2panda.is_at_rest and (self._is_dialler or self._they_settled)):
             return
         self._we_settled = True
-        link.send(Settled(next(iter(link.report.problems), None)))
+        link.send(
+            Settled(next((each for each in link.report.problems if not each.startswith(_HEARSAY)), None))
+        )
 
     def _state_interests(self, interests: Interests, schemas: Schemas) -> None:
         link = self._link
@@ -296,7 +309,7 @@ class Exchange:
             case Settled(problem):
                 self._they_settled = True
                 if problem:
-                    link.problem(f"the peer says: {problem}")
+                    link.problem(_HEARSAY + problem)
 
     def _hear_hello(self, hello: Hello) -> None:
         link = self._link

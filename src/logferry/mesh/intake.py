@@ -38,6 +38,11 @@ class Download:
     _offset: int = 0
     _data: bytearray = field(default_factory=bytearray)
 
+    @property
+    def unfinished(self) -> int:
+        """Bytes of a payload that wait in memory for its rest."""
+        return len(self._data)
+
 
 class _Acknowledgement(NamedTuple):
     entry: Entry

@@ -44,11 +44,14 @@ class Ledger:
         link = self._link
         # A peer that lists its logs lists all that it shares, so what it said on earlier links is void.
         starts_over = self._is_first and bool(link.theirs.offers) and not link.options.fetch
-        link.jobs.commit(partial(_record, link.peer, list(self._unwritten.values()), starts_over))
+        heads, is_troubled = list(self._unwritten.values()), bool(link.report.problems)
+        link.jobs.commit(partial(_record, link.peer, heads, starts_over, is_troubled))
         self._unwritten, self.deadline, self._is_first = {}, inf, False
 
 
-def _record(peer: bytes, heads: list[Head], starts_over: bool, store: Store, now: float) -> None:
+def _record(
+    peer: bytes, heads: list[Head], starts_over: bool, is_troubled: bool, store: Store, now: float
+) -> None:
     holdings = [
         holding_of(store, log, head.acknowledgement)
         for head in heads
@@ -57,6 +60,8 @@ def _record(peer: bytes, heads: list[Head], starts_over: bool, store: Store, now
     if starts_over:
         store.peers.clear(peer)
     store.peers.record(peer, holdings, round(now * 1e6))
+    if is_troubled:
+        store.problems.renew(peer, round(now * 1e6))
 
 
 def _record_equal(
@@ -67,5 +72,5 @@ def _record_equal(
     store: Store,
     now: float,
 ) -> None:
-    _record(peer, [], True, store, now)
+    _record(peer, [], True, False, store, now)
     store.peers.record_equal(peer, scopes, as_of, but_for())

@@ -112,7 +112,6 @@ class Link:
         self.jobs.outstanding -= 1
         if self.is_closed:
             self._after_close(job, result)
-            self._charge()
         else:
             self._step(now, lambda _, exchange: exchange.job_done(job, result))
 
@@ -239,3 +238,5 @@ class Link:
             job.then(result)
         except PeerError as error:
             self.warnings.append(str(error))
+        finally:
+            self._charge()

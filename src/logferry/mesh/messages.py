@@ -101,7 +101,7 @@ class Listed(NamedTuple):
 
 
 class Settled(NamedTuple):
-    """On a one-shot link: the sender has committed all that it wants of the listed logs, or says why not."""
+    """The sender has committed all that it wants of the listed logs, or says why not. Live links say only why not."""
 
     problem: str | None
 

@@ -76,6 +76,10 @@ class Puller:
         return len(self._passes) == len(self._lingering) + len(self._lazy) and self.intake.is_idle
 
     @property
+    def unfinished(self) -> int:
+        return sum(pull.download.unfinished for pull in self._pulls.values())
+
+    @property
     def has_room(self) -> bool:
         return len(self._passes) < _MAX_WAITING
 

@@ -46,7 +46,8 @@ class Endpoint(Generic[C]):
         linked = frozenset(link.peer for link in links if link.peer and not link.is_closed)
         bytes_in = sum(link.report.bytes_in for link in links)
         bytes_out = sum(link.report.bytes_out for link in links)
-        return self._past.plus(Traffic(linked, len(links), bytes_in, bytes_out))
+        refused = linked.intersection(link.peer for link in links if link.report.is_over_quota)
+        return self._past.plus(Traffic(linked, len(links), bytes_in, bytes_out, refused))
 
     async def _listen(self, accept: Callable[[], C], address: Address, backlog: int) -> Address:
         def admit() -> C:

@@ -232,4 +232,7 @@ def _log_end(connection: Connection, admission: Admission) -> None:
     if link.failure and link.report.bytes_in:
         admission.warn(connection, asyncio.get_running_loop().time())
     elif link.peer:
-        logger.info("%s: synced: %d received, %d sent", connection, link.report.received, link.report.sent)
+        outcome = "NOT complete" if link.report.problems else "synced"
+        logger.info(
+            "%s: %s: %d received, %d sent", connection, outcome, link.report.received, link.report.sent
+        )

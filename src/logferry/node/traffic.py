@@ -14,6 +14,7 @@ class Traffic(NamedTuple):
     connections: int = 0
     bytes_in: int = 0  # since the node started
     bytes_out: int = 0
+    refused: frozenset[bytes] = frozenset()  # those of `linked` whose entries wait for room under a quota
 
     def plus(self, other: "Traffic") -> "Traffic":
         return Traffic(
@@ -21,6 +22,7 @@ class Traffic(NamedTuple):
             self.connections + other.connections,
             self.bytes_in + other.bytes_in,
             self.bytes_out + other.bytes_out,
+            self.refused | other.refused,
         )
 
 

@@ -7,7 +7,7 @@ from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict, against_damage
 from logferry.replica.heights import settle
-from logferry.replica.parts import add_piece
+from logferry.replica.parts import add_piece, discard_spare
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES, Presence
@@ -120,7 +120,11 @@ class _Intake:
             return None
         size, to_come = len(entry.encoded) if is_new else 0, 0
         if isinstance(payload, Piece):
-            to_come, payload = entry.size - payload.offset - len(payload.data), payload.data
+            parts = self._store.files.parts(self._log.id, entry.seq)
+            is_short = not self._allowance.has_room(entry.log.author, entry.size)
+            freed = discard_spare(self._store.files, parts, self._source) if is_short else 0
+            kept = sum(part.length for part in parts) - freed  # the whole payload will replace these
+            size, to_come, payload = size - freed, entry.size - kept - len(payload.data), payload.data
         return self._allowance.spend(entry.log.author, size + len(payload or b""), to_come)
 
     def _simply_follows(self, entry: Entry) -> bool:

@@ -8,11 +8,13 @@ from logferry.store import Store
 
 
 def count_forgettable(store: Store, scope: Scope, first: int, last: int) -> int:
-    """Dropped payloads count, since their tombstones reach the copies in a lake."""
+    """Dropped and absent payloads count: a tombstone reaches the copies in a lake, and keeps them out."""
     if scope.topic == statements.TOPIC:
         raise UsageError("checkpoints and blocks cannot be forgotten: audits rest on them")
     return sum(
-        store.entries.count_payloads(log.id, first, last) + store.retention.count_dropped(log.id, first, last)
+        store.entries.count_payloads(log.id, first, last)
+        + store.retention.count_dropped(log.id, first, last)
+        + store.entries.count_absent(log.id, first, last)
         for log in store.logs.within(scope)
     )
 

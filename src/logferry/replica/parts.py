@@ -2,7 +2,15 @@
 
 from logferry.formats.bamboo import Entry
 from logferry.replica.batch import Outcome, Piece, Verdict
-from logferry.store.files import PayloadFiles
+from logferry.store.files import Part, PayloadFiles
+
+
+def discard_spare(files: PayloadFiles, parts: list[Part], source: bytes) -> int:
+    """Keep only the longest part, and the one that `source` fills. Returns the bytes freed."""
+    spare = [part for part in parts[1:] if part.source != source]
+    for part in spare:
+        files.discard(part)
+    return sum(part.length for part in spare)
 
 
 def add_piece(files: PayloadFiles, log: int, entry: Entry, piece: Piece, source: bytes) -> Outcome:

@@ -33,7 +33,7 @@ class PeerLag(NamedTuple):
     key: bytes
     seen_us: int
     behind: int  # entries of the logs that we share with it, which we hold whole and it does not
-    ahead: int
+    ahead: int  # entries only: a payload that we lack may be unwanted here, or dropped there
 
 
 class Peers:
@@ -90,7 +90,7 @@ class Peers:
             f"""
             SELECT key, seen_us, coalesce(behind, 0), coalesce(ahead, 0) FROM peers LEFT JOIN (
                 SELECT peer, total(max(0, {ours} - max(k.complete, k.released))) AS behind,
-                    total(max(0, {SERVED.format("k.complete")} - {ours})) AS ahead
+                    total(max(0, {SERVED.format("k.complete")} - logs.height)) AS ahead
                 FROM ({_known("1")}) AS k JOIN logs ON logs.id = k.log GROUP BY peer
             ) ON peer = peers.id ORDER BY key"""
         )

@@ -27,6 +27,10 @@ class Problems:
         newest = self._db.execute("INSERT INTO problems VALUES (NULL, ?, ?, ?)", values).lastrowid
         self._db.execute("DELETE FROM problems WHERE id <= ? - ?", (newest, MAX_KEPT))
 
+    def renew(self, peer: bytes, time_us: int) -> None:
+        """Its latest problem still stands."""
+        self._db.execute("UPDATE peers SET problem_us = ? WHERE key = ? AND stalls", (time_us, peer))
+
     def newest(self) -> list[Problem]:
         """The newest first."""
         rows = self._db.execute("SELECT peer, cause, time_us FROM problems ORDER BY id DESC")

@@ -1,7 +1,7 @@
 """Is everything in, and who is behind? Each device's state, from what a home holds and has heard."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum
@@ -16,15 +16,14 @@ from logferry.formats.topics import LogName
 from logferry.node import members
 from logferry.node.home import Home
 from logferry.node.rules import read_rules
+from logferry.node.traffic import Traffic
 from logferry.records.roster import Device as RosterRow
 from logferry.records.roster import Roster
 from logferry.store import Store
 from logferry.store.overview import LogState, log_states
-from logferry.store.problems import Problem
 
 QUIET_SECONDS = 24 * 3600
 MAX_HEADS = 1000  # of one checkpoint, that are compared with what is held
-_LINK_END_SECONDS = 60
 _STATEMENTS_SEARCHED = 16  # from a log's end, for a checkpoint; the others are blocks
 
 
@@ -101,13 +100,13 @@ class Fleet:
         store: Store,
         peers: Iterable[dict[str, Any]],
         roster: Roster | None,
-        linked: Set[bytes],
+        traffic: Traffic,
         now: float,
     ) -> list[Device]:
         """Worst first, with this node among them. `peers` are those of `status`."""
         devices = _Devices()
         self._add_logs(store, devices)
-        _add_peers(store, devices, peers, linked, now)
+        _add_peers(store, devices, peers, traffic, now)
         in_service = _add_roster(devices, roster or _copied_roster(store), now)
         blocked = read_rules(self._home, store).blocked
         devices[self._owner].heard_at(now)
@@ -204,7 +203,7 @@ def _last_checkpoint(store: Store, log: LogState) -> Checkpoint | None:
 
 
 def _add_peers(
-    store: Store, devices: _Devices, peers: Iterable[dict[str, Any]], linked: Set[bytes], now: float
+    store: Store, devices: _Devices, peers: Iterable[dict[str, Any]], traffic: Traffic, now: float
 ) -> None:
     for peer in peers:
         device = devices[bytes.fromhex(peer["id"])]
@@ -214,19 +213,14 @@ def _add_peers(
         device = devices[bytes.fromhex(member.id)]
         device.is_peer, device.is_up, device.address = True, member.is_up, member.address
         device.heard_at(member.last_contact)
-    for key in linked:
+    for key in traffic.linked:
         devices[key].is_peer = devices[key].is_linked = True
+        devices[key].is_stalled = key in traffic.refused
         devices[key].heard_at(now)
     for key, (count, problem) in store.problems.by_peer().items():
         device = devices[key]
         device.stalls, device.problem = count, problem.cause
-        device.is_stalled = not device.is_linked and _still_stands(problem, device, store.peers.seen_us(key))
-
-
-def _still_stands(problem: Problem, device: Device, seen_us: int) -> bool:
-    """A link goes on for a moment after a refusal, so being seen soon afterwards is not enough to clear one."""
-    time, newest = problem.time_us / 1e6, max((log.received or 0 for log in device.logs), default=0)
-    return problem.time_us >= seen_us or (time >= newest and time + _LINK_END_SECONDS >= seen_us / 1e6)
+        device.is_stalled |= not device.is_linked and problem.time_us >= store.peers.seen_us(key)
 
 
 def _copied_roster(store: Store) -> Roster | None:

@@ -22,6 +22,7 @@ from logferry.records.roster import Roster, read_roster
 from logferry.store.overview import entries_held
 
 FAILED_EXPORTS = 3  # in a row, before a node counts as unhealthy
+FULL_HOME = 0.99  # of its quota; entries are refused just short of the whole
 FRESH_SECONDS = 2.0
 SAMPLE_SECONDS = 10.0
 HISTORY_SECONDS = 3600
@@ -74,6 +75,8 @@ class Watch:
         self._home, self._traffic, self._exports = home, traffic, exports
         self._roster = None if roster is None else _RosterFile(Path(roster).expanduser().absolute())
         self._fleet = Fleet(home)
+        self._quotas = quotas.QuotaWatch(home)
+        self._quota_failure: str | None = None  # as of the last sample
         self._kept: tuple[Snapshot, float] | None = None  # and until when
         self._samples = deque([self._sample()], maxlen=int(HISTORY_SECONDS / SAMPLE_SECONDS) + 1)
         self._stop = threading.Event()
@@ -86,7 +89,7 @@ class Watch:
 
     def failures(self) -> list[str]:
         """Why the node is unhealthy. It reads no database."""
-        causes = [self._home.storage_failure]
+        causes = [self._home.storage_failure, self._quota_failure]
         if (count := self._exports.failures_in_a_row) >= FAILED_EXPORTS:
             causes.append(f"the last {count:,} exports failed: {self._exports.last_failure}")
         return list(filter(None, causes))
@@ -105,7 +108,7 @@ class Watch:
         with self._home.reading() as store:
             status = read_status(store, owner)
             status["quotas"] = quotas.describe(self._home, store)
-            devices = self._fleet.read(store, status["peers"], roster, traffic.linked, now)
+            devices = self._fleet.read(store, status["peers"], roster, traffic, now)
             size = store.retention.size()
         others = [device for device in devices if device.key != owner]
         disk = shutil.disk_usage(self._home.path)
@@ -125,8 +128,12 @@ class Watch:
         )
 
     def _sample(self) -> Sample:
-        traffic = self._traffic()
+        traffic, quota = self._traffic(), self._quotas.current().home
         with self._home.reading() as store:
+            is_full = quota and (size := store.retention.size()) >= FULL_HOME * quota
+            self._quota_failure = (
+                f"the home has {size:,} bytes, and its `home_quota` is {quota:,}" if is_full else None
+            )
             return Sample(time.monotonic(), entries_held(store), traffic.bytes_in, traffic.bytes_out)
 
     def _keep_sampling(self) -> None:

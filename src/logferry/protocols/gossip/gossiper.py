@@ -15,6 +15,7 @@ from logferry.protocols.gossip.members import HEARTBEAT, ID, MAX_KEYS, Member, M
 
 T = TypeVar("T")
 
+MAX_ADDRESS = 255
 MAX_UPDATE_BYTES = 400
 MAX_REPLIES = 8  # to one source in one round
 AMPLIFICATION = 3  # how many times its own bytes a source gets back, until it has answered us
@@ -56,7 +57,7 @@ class Gossiper:
         dial_address: str = "",
         settings: Settings = Settings(),  # noqa: B008 (immutable)
     ) -> None:
-        _check_address("a gossip address", address, 255)
+        _check_address("a gossip address", address, MAX_ADDRESS)
         if key:
             _check_address("the address to dial", dial_address, MAX_DIAL_ADDRESS)
             if (
