@@ -70,6 +70,7 @@ def key_paths(value, path=""):
 _OTHER = "11" * 32
 _STORY = f"""
 init --join {{ticket}}
+join {{ticket}}
 id
 invite
 follow readings

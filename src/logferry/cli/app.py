@@ -85,6 +85,14 @@ class _Commands(click.Group):
         _complete_paths(command)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:  # click would suggest only commands that were added to it
+            raise click.NoSuchCommand(error.command_name, possibilities=_COMMANDS, ctx=ctx) from None
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: list[tuple[str, list[tuple[str, str]]]] = []
         for name in _COMMANDS:
@@ -97,7 +105,9 @@ class _Commands(click.Group):
                 formatter.write_dl(rows)
 
 
-@click.group(cls=_Commands, context_settings={"max_content_width": 110})
+@click.group(
+    cls=_Commands, context_settings={"max_content_width": 110, "help_option_names": ["-h", "--help"]}
+)
 @click.option("--home", type=parse_home, metavar="DIR", help="The node's home. [default: ~/.logferry]")
 @click.version_option(package_name="logferry", message="logferry %(version)s")
 def app(home: Path | None) -> None:

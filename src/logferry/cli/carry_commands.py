@@ -9,9 +9,9 @@ import click
 import logferry
 from logferry.cli.cat import content_fields
 from logferry.cli.options import (
-    author_option,
     home_option,
     json_option,
+    native_author_option,
     topic_argument,
     unused_home_option,
 )
@@ -78,7 +78,7 @@ def import_file(path: Path, file_format: str, follow: bool, home: Path, as_json:
 @topic_argument
 @click.argument("seq", type=click.IntRange(min=1), help="The entry's sequence number.")
 @click.option("--out", type=Path, required=True, metavar="FILE", help="The proof to write.")
-@author_option
+@native_author_option
 @click.option(
     "--generation", type=click.IntRange(min=0), metavar="N", help="[default: the newest that has this entry]"
 )

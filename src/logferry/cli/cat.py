@@ -14,6 +14,7 @@ from logferry.cli.output import dispensable, warn, write_line
 from logferry.errors import UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.p2panda.texts import for_json
+from logferry.formats.scopes import Scope
 from logferry.node import documents
 from logferry.node.home import Home
 from logferry.node.reading import read_pages
@@ -24,7 +25,7 @@ _MAX_SHOWN_BYTES = 16 << 20  # of one payload, in JSON or on a terminal
 
 
 @click.command()
-@click.argument("topic", required=False, help="Or a schema id. Without it, every topic.")
+@click.argument("topic", required=False, help="A topic, or a p2panda schema id. Without it, every topic.")
 @author_option
 @from_option
 @to_option
@@ -49,12 +50,14 @@ def cat(
         with closing(Home(home)) as opened, dispensable(sys.stdout):
             _print_documents(opened, documents.check_schema_id(topic))
         return
-    output = sys.stdout.buffer
+    selection, output = selection_of(topic, author), sys.stdout.buffer
     with closing(Home(home)) as opened, dispensable(sys.stdout):
         with opened.reading() as store:
             if topic is None and store.p2panda.interests.offers(limit=1):
                 warn("p2panda's logs are left out; `cat SCHEMA_ID` prints a schema's documents")
-        for page in read_pages(opened, selection_of(topic, author), *span_of(first, last), follow):
+            if topic and not follow and isinstance(selection, Scope) and not store.logs.within(selection):
+                warn(f"this node holds no log of {selection}; `logferry status` lists what it has")
+        for page in read_pages(opened, selection, *span_of(first, last), follow):
             for record in page:
                 if as_json:
                     write_line(_as_json(record))

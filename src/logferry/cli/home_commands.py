@@ -11,6 +11,7 @@ from logferry.cli.options import (
     from_option,
     home_option,
     json_option,
+    native_author_option,
     to_option,
     topic_argument,
 )
@@ -73,7 +74,11 @@ def print_id(home: Path, as_json: bool) -> None:
 def invite(advertise: str | None, home: Path, as_json: bool) -> None:
     """Print a ticket to this node. Treat it as a password."""
     with Node(home, create=False, advertise=advertise) as node:
-        report(as_json, {"id": node.id, "ticket": node.ticket}, node.ticket)
+        ticket = node.ticket
+        report(as_json, {"id": node.id, "ticket": ticket}, ticket)
+    address = Ticket.parse(ticket).addresses[0]
+    if advertise is None and address.host in ("127.0.0.1", "::1", "localhost"):
+        warn(f"this ticket leads to {address}, which only this machine can reach; see --advertise")
 
 
 @click.command()
@@ -152,7 +157,7 @@ def unfollow(topic: str | None, author: str | None, everything: bool, home: Path
 
 @click.command()
 @topic_argument
-@author_option
+@native_author_option
 @from_option
 @to_option
 @yes_option
@@ -191,7 +196,7 @@ def end(topic: str, yes: bool, home: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("lake", help="The lake's directory.")
+@click.argument("lake", help="A folder or s3:// address.")
 @home_option
 @json_option
 def export(lake: str, home: Path, as_json: bool) -> None:

@@ -21,15 +21,11 @@ from logferry.cli.output import plural, progress, report, warn
 from logferry.node.node import Node
 from logferry.node.results import SyncError, SyncResult
 
-ticket_argument = click.argument(
-    "ticket",
-    required=False,
-    help="Without it, the joined peer. `sync` and `recover` also take net:HOST:PORT~shs:KEY.",
-)
+ticket_argument = partial(click.argument, "ticket", required=False)
 
 
 @click.command()
-@ticket_argument
+@ticket_argument(help="Or an SSB peer's net:HOST:PORT~shs:KEY. Without it, the joined peers in turn.")
 @click.option(
     "--compare",
     default="sets",
@@ -59,7 +55,7 @@ def sync(
 @click.command()
 @topic_argument
 @click.option("--author", required=True, metavar="KEY", help="The author's key, in hex.")
-@ticket_argument
+@ticket_argument(help="Without it, the joined peers in turn.")
 @from_option
 @to_option
 @compression_option
@@ -81,7 +77,7 @@ def fetch(
 
 
 @click.command()
-@ticket_argument
+@ticket_argument(help="A peer to ask beside the known ones, or an SSB peer's net:HOST:PORT~shs:KEY.")
 @click.option("--bundle", type=Path, metavar="FILE", help="A bundle from a peer, in place of a link to it.")
 @click.option(
     "--accept-risk", is_flag=True, help="Write again despite doubts: the key never wrote, or a peer is gone."
@@ -92,7 +88,7 @@ def fetch(
 def recover(
     ticket: str | None, bundle: Path | None, accept_risk: bool, ssb_cap: str | None, home: Path, as_json: bool
 ) -> None:
-    """Fetch what this key wrote from every known peer, so that a home made with --key may write again."""
+    """Fetch what this key wrote from every known peer, so that a restored home may write again."""
     with Node(home, create=False, ssb_cap=ssb_cap) as node:
         _transfer(node, partial(node.recover, ticket, bundle=bundle, accept_risk=accept_risk), as_json)
 

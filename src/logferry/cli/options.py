@@ -27,6 +27,7 @@ unused_home_option = click.option("--home", hidden=True, expose_value=False)  # 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 topic_argument = click.argument("topic", help="A name such as 'readings'.")
 author_option = click.option("--author", metavar="KEY", help="An author's key in hex, or an SSB feed id.")
+native_author_option = click.option("--author", metavar="KEY", help="An author's key, in hex.")
 ssb_cap_option = click.option(
     "--ssb-cap", metavar="BASE64", help="The SSB network's key. [default: the main network]"
 )

@@ -25,7 +25,7 @@ logger = logging.getLogger("logferry")
 @click.option("--listen", metavar="HOST:PORT", help="Port 0 picks one. [default: 127.0.0.1:7654]")
 @click.option("--advertise", metavar="HOST:PORT", help="The address for tickets, if it is another.")
 @click.option("--peer", multiple=True, metavar="TICKET", help="Keep a live link; repeatable.")
-@click.option("--lake", metavar="DIR", help="Export to this lake as entries arrive.")
+@click.option("--lake", metavar="LAKE", help="Export to this lake as entries arrive.")
 @click.option(
     "--export-every",
     type=click.FloatRange(min=0.1, max=86400),

@@ -77,7 +77,7 @@ def peers(home: Path, as_json: bool) -> None:
         ]
         print_table(("PEER", "STATE", "ADDRESS", "LAST CONTACT"), rows)
     else:
-        print("no peers are known; `serve` finds them")
+        print("`serve` has found no peers; `status` shows those that this node has synced with")
 
 
 def _section(

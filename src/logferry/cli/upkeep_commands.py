@@ -31,7 +31,7 @@ def checkpoint(home: Path, as_json: bool) -> None:
 
 @click.command()
 @click.option("--hub", metavar="KEY", help="Drop payloads that this node has acknowledged.")
-@click.option("--lake", metavar="DIR", help="Drop payloads that were exported to this lake.")
+@click.option("--lake", metavar="LAKE", help="Drop payloads that were exported to this lake.")
 @click.option(
     "--max-size", type=_size, metavar="SIZE", help="Such as 20MB: drop the oldest, to keep the home under it."
 )

@@ -30,8 +30,8 @@ class AsyncLog:
     async def append(self, record: object) -> int:
         return await asyncio.to_thread(self._log.append, record)
 
-    async def extend(self, many: Iterable[object]) -> range:
-        return await asyncio.to_thread(self._log.extend, many)
+    async def extend(self, records: Iterable[object]) -> range:
+        return await asyncio.to_thread(self._log.extend, records)
 
     async def append_file(
         self,

@@ -14,6 +14,7 @@ from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
 from logferry.node.home import Home
 from logferry.node.retention import make_room
+from logferry.records import encode_record
 from logferry.replica.authoring import Author
 from logferry.store import Store
 from logferry.store.store import DATABASE_NAME
@@ -37,11 +38,11 @@ class Log:
         """Append a dict or list (as JSON), text or bytes, and return its sequence number."""
         return self.extend([record])[0]
 
-    def extend(self, many: Iterable[object]) -> range:
+    def extend(self, records: Iterable[object]) -> range:
         """Append all of these or, on any error, none. One commit makes it far quicker than many `append`s."""
-        if isinstance(many, str | bytes | dict):
+        if isinstance(records, str | bytes | dict):
             raise UsageError("`extend` takes many records; use `append` for one")
-        return append_payloads(self._home, self.topic, map(records.encode_record, many))
+        return append_payloads(self._home, self.topic, map(encode_record, records))
 
     def append_file(
         self,
