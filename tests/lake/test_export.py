@@ -210,8 +210,10 @@ def test_killed_at_every_step(store, lake):
 
 def test_places_that_cannot_be_written(store, lake):
     lake.write_text("a file")
-    with pytest.raises(LakeError, match="cannot write"):
+    with pytest.raises(LakeError, match="is a file, and a lake is a folder"):
         export(store, KEY, lake)
+    with pytest.raises(LakeError, match="cannot write"):
+        export(store, KEY, lake / "below")
     lake.unlink()
     export(store, KEY, lake)
     (lake / "logferry-lake.json").write_text('{"version": 2}')

@@ -1,5 +1,6 @@
 """The file that says a folder is a lake, and of which version."""
 
+import os
 from contextlib import suppress
 
 import orjson
@@ -27,6 +28,8 @@ def open_lake(location: Location) -> Folder:
 
 
 def _is_marked(lake: Folder) -> bool:
+    if os.path.isfile(lake.address):
+        raise LakeError(f"{lake} is a file, and a lake is a folder or an s3:// address")
     if (text := lake.read(NAME, 4096)) is None:
         return False
     # A damaged marker costs nothing, since each manifest carries a version too.
