@@ -60,6 +60,10 @@ def as_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path)
         draft.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(
+            f"Parquet cannot hold a column of the result; cast it to a string: {error}"
+        ) from error
     finally:
         with suppress(OSError):
             draft.unlink()

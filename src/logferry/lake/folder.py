@@ -54,6 +54,8 @@ class Folder:
         self._fs, root = _open_url(text) if "://" in text else (fs.LocalFileSystem(), text)
         self.is_local = isinstance(self._fs, fs.LocalFileSystem)
         self._root = os.path.realpath(os.path.expanduser(root)) if self.is_local else root.rstrip("/")
+        if re.search("[\ud800-\udfff]", self._root):
+            raise LakeError(f"the path {self._root!a} is not UTF-8, which Arrow and Spark need")
         self.address = self._root if self.is_local else f"{text.partition('://')[0]}://{self._root}"
         self._options = "" if self.is_local else "".join(text.partition("?")[1:])
 
