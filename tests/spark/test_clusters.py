@@ -100,6 +100,21 @@ def test_a_stream_through_spark_connect(embedded, connect_server):
     assert result.stdout == "['first']\n", result.stderr
 
 
+_QUERIES = """
+import sys, logferry.spark
+spark, lake, other = logferry.spark.session(remote=sys.argv[1]), *sys.argv[2:]
+query = "WITH low AS (SELECT * FROM Readings WHERE seq < 3) SELECT data.n, '{;}' FROM low ORDER BY 1 DESC; -- end"
+first = logferry.spark.sql(spark, lake, query)
+print(len(logferry.spark.sql(spark, other, "DESCRIBE logs").collect()), *map(tuple, first.collect()))
+"""
+
+
+def test_a_result_through_spark_connect_outlives_the_next_querys_views(embedded, connect_server, tmp_path):
+    Hub(tmp_path, "hub")
+    result = run(sys.executable, "-c", _QUERIES, connect_server, embedded.lake, tmp_path)
+    assert result.stdout == "13 (2, '{;}') (1, '{;}')\n", result.stderr[-2000:]
+
+
 def test_following_and_compacting_through_spark_connect(connect_server, tmp_path):
     hub, log = Hub(tmp_path, "hub"), signed_log(PAYLOADS[:4])
     command = [

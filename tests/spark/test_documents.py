@@ -63,11 +63,15 @@ def test_the_documents_table_equals_the_public_vectors(spark, tmp_path):
 def test_fields_are_typed_by_their_schema_and_later_edits_arrive(spark, tmp_path):
     lake = tmp_path / "lake"
     with Node(tmp_path / "hub") as hub:
-        one, other = hub.define_schema("one", {"v": "float"}), hub.define_schema("other", {"v": "bytes"})
+        one, other = (
+            hub.define_schema("one", {"v": "float"}),
+            hub.define_schema("other", {"v": "bytes", "V": "int"}),
+        )
         document = hub.create_document(one, {"v": 1})
-        hub.create_document(other, {"v": b"\xff"})
+        hub.create_document(other, {"v": b"\xff", "V": 7})
         hub.export(lake)
-        assert [row.fields.v for row in logferry.spark.read(spark, lake, other).collect()] == [b"\xff"]
+        both = logferry.spark.read(spark, lake, other).select("fields.v", "fields.V_2")
+        assert both.collect() == [(b"\xff", 7)]
         hub.update_document(document.id, {"v": -math.inf})
         assert hub.export(lake) == 1
     assert [row.fields.v for row in logferry.spark.read(spark, lake, one).collect()] == [-math.inf]

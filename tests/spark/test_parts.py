@@ -7,7 +7,7 @@ from collections import Counter
 import pyarrow.parquet as pq
 import pytest
 
-from logferry.errors import SetupError
+from logferry.errors import LakeError, SetupError
 from logferry.formats.bamboo import Entry
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
@@ -46,6 +46,29 @@ def shape_of(records):
     for record in records:
         survey.add(json.dumps(record).encode())
     return shapes.decode(shapes.encode(survey.shape()))
+
+
+@pytest.mark.parametrize(
+    ("payload", "content"),
+    [
+        (b'{"a": "x", "a": 1}', "text"),
+        (b'{"a" : {"k": 1}, "a"\n: {"k": true}}', "text"),
+        (b'{"in": [{"a": 0.5, "\\u0061": 1}]}', "text"),
+        (b'{"a": "x", "a": "\\u0022\\u003a", "b": 1, "b": ""}', "text"),
+        (b'{"a": 99999999999999999999, "a": 1}', "text"),
+        (b'{"a": 1, "a": 2}', "object"),
+        (b'{"a": {"a": "\\":"}, "b": ": x"}', "object"),
+    ],
+)
+def test_a_repeated_key_that_spark_could_not_read_makes_a_record_text(payload, content):
+    survey = shapes.Survey()
+    survey.add(b'{"a": 1}')
+    assert survey.add(payload) == content
+
+
+def test_a_path_that_arrow_cannot_take_is_refused_by_name(tmp_path):
+    with pytest.raises(LakeError, match="is not UTF-8"):
+        Folder(tmp_path / "caf\udce9")
 
 
 def test_shapes_stay_bounded_and_merge_alike_in_any_order(monkeypatch):

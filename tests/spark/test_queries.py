@@ -6,6 +6,7 @@ import json
 import random
 import re
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 import pyarrow.parquet as pq
@@ -151,6 +152,19 @@ def test_a_table_file_that_rots_fails_the_query_and_no_topic_hides_a_table(spark
         entries.collect()
 
 
+@pytest.mark.parametrize(
+    ("setting", "spoil"), [("Corrupt", lambda file: file.write_bytes(b"rot")), ("Missing", Path.unlink)]
+)
+def test_no_setting_of_the_session_hides_a_lost_table_file(spark, tmp_path, setting, spoil):
+    Hub(tmp_path, "hub").publish(signed_log([b"{}"]), [b"{}"])
+    lenient = spark.newSession()
+    lenient.conf.set(f"spark.sql.files.ignore{setting}Files", "true")
+    entries = read(lenient, tmp_path)
+    spoil(*tmp_path.glob("tables/entries/*/*/*"))
+    with pytest.raises(Exception, match="FAILED_READ_FILE"):
+        entries.collect()
+
+
 def test_duckdb_reads_the_same_tables(spark, lake):
     db = duckdb.connect(config={"autoinstall_known_extensions": False})
     db.execute((lake / "tables/duckdb.sql").read_text())
@@ -211,6 +225,8 @@ def test_sql_writes_parquet(lake, tmp_path):
         "ppm": -2.5,
         "note": "\x1b[2J",
     }
+    with pytest.raises(InputError, match="Parquet cannot hold"):
+        run("sql", lake, "select struct()", "--out", tmp_path / "empty.parquet")
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,12 @@ def inferred(shape: Shape, *, may_be_outgrown: bool = False) -> Column:
         source = F.coalesce(source, F.when(text.isNotNull(), F.to_json(F.create_map(F.lit(name), text))))
     as_written = _type_of(root)
     options = _STRICT if may_be_outgrown else _OPTIONS
-    parsed = F.from_json(source, as_written, options)  # type: ignore[arg-type]
+    return parsed_as(source, as_written, options)
+
+
+def parsed_as(text: Column, as_written: T.DataType, options: dict[str, str] | None = None) -> Column:
+    """JSON, with a name for each field that SQL can tell from the others."""
+    parsed = F.from_json(text, as_written, options)  # type: ignore[arg-type]
     addressable = _addressable(as_written)
     return parsed if addressable == as_written else parsed.cast(addressable)
 

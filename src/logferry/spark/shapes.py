@@ -5,7 +5,7 @@ Shapes merge by union, so the result does not depend on the order in which recor
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -32,7 +32,7 @@ _KINDS = {type(None): NULL, bool: BOOLEAN, float: DOUBLE, str: STRING, dict: OBJ
 _MAX_LAYOUTS = 4096
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LONG_RUN = b"0" * (MAX_NUMBER_CHARACTERS // 4)  # a number has at most three runs of digits
-_LONG_INTEGER = re.compile(rb"[:,\[]\s*-?0{16}")
+_LONG_INTEGER = re.compile(rb"[:,\[]-?0{16}")
 
 
 class Survey:
@@ -47,10 +47,12 @@ class Survey:
         """Returns OBJECT, TEXT or BINARY."""
         try:
             record = orjson.loads(payload)
-            zeroed = payload.translate(_ZEROS)
+            zeroed = payload.translate(_ZEROS, b" \t\r\n")
             is_exact = b"0" * 16 not in zeroed or not (_LONG_INTEGER.search(zeroed) or _LONG_RUN in zeroed)
             if not is_exact:  # orjson rounds integers beyond 64 bits
                 record = json.loads(payload, parse_float=_short_float)
+            if isinstance(record, dict) and _may_repeat_a_key(record, zeroed):
+                json.loads(payload, object_pairs_hook=_without_clashes, parse_float=_short_float)
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
@@ -112,6 +114,28 @@ def _paths(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
     elif kind == ARRAY:
         for member in value:
             yield from _paths(member, (*path, None))
+
+
+def _may_repeat_a_key(record: dict[str, Any], unspaced: bytes) -> bool:
+    written = unspaced.count(b'":')
+    if written == len(record):
+        return False
+    try:
+        return written != orjson.dumps(record).count(b'":') or b"\\" in unspaced
+    except TypeError:  # too deep or too large for orjson
+        return True
+
+
+def _without_clashes(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Python sees only the last value of a repeated key. Spark reads each, and fails on one of another shape."""
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        seen = defaultdict(set)
+        for key, value in pairs:
+            seen[key].add(frozenset(_paths(value, ())))
+        if any(len(each) > 1 for each in seen.values()):
+            raise ValueError("a repeated key has values of different shapes")
+    return record
 
 
 def _short_float(text: str) -> float:

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
+from pyspark.errors import ParseException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -32,9 +35,14 @@ Schemas = Mapping[str, StructType | str]
 _STORED = VIEWS | {DOCUMENTS: (reducing.STORED, (DOCUMENTS,))}
 _READER_OPTIONS = {
     "parquet.page.verify-checksum.enabled": "true",
+    # Or else a session's own settings could leave verified rows out in silence.
+    "ignoreCorruptFiles": "false",
+    "ignoreMissingFiles": "false",
     "__globPaths__": "false",  # escaping will not do: Hadoop cannot match a pattern that has a colon
 }
 _MAX_NAMES_SHOWN = 20
+# Up to the first semicolon that is in no quotes or comment.
+_STATEMENT = re.compile(r"""(?s)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|--[^\n]*|/\*.*?\*/|[^;])*+""")
 _registered: WeakKeyDictionary[SparkSession, set[str]] = WeakKeyDictionary()
 
 
@@ -147,6 +155,7 @@ def run_query(
     for name in _registered.get(spark, set()) - wanted:  # they may be of another lake
         spark.catalog.dropTempView(name)
     _registered[spark] = wanted
+    views = {}
     for name in wanted:
         if roster and name == naming.VIEW:
             view = naming.table(spark, roster)
@@ -155,9 +164,10 @@ def run_query(
         else:
             view = naming.named(_table(spark, audited, name), roster)
         view.createOrReplaceTempView(f"`{name}`")
+        views[name] = view
     try:
         with explained(InputError, "the query was refused"):
-            return spark.sql(query)
+            return _bound(spark, query, views)
     except InputError as error:
         if not roster and any(f"`{name}` cannot be" in str(error) for name in (naming.VIEW, "author_name")):
             raise InputError("the table roster and the column author_name need --roster FILE") from error
@@ -167,6 +177,19 @@ def run_query(
         more = " and more" if len(names) > len(shown) else ""
         cause = str(error).partition(". ")[0]
         raise InputError(f"{cause}. The lake has {', '.join(shown)}{more}") from error.__cause__
+
+
+def _bound(spark: SparkSession, query: str, views: dict[str, DataFrame]) -> DataFrame:
+    """Spark Connect looks views up at each action, when they may be another lake's. So the query carries them."""
+    result = spark.sql(query)
+    if not views or not type(spark).__module__.startswith("pyspark.sql.connect") or result.isLocal():
+        return result
+    frames: dict[str, Any] = {f"view{index}": view for index, view in enumerate(views.values())}
+    named = ", ".join(f"`{name}` AS (FROM {{{key}}})" for name, key in zip(views, frames, strict=True))
+    literal = _STATEMENT.findall(query)[0].replace("{", "{{").replace("}", "}}")
+    with suppress(ParseException):  # a script cannot stand in brackets
+        return spark.sql(f"WITH {named} ({literal}\n)", **frames)
+    return result
 
 
 def _table(spark: SparkSession, audited: Audited, view: str) -> DataFrame:

@@ -7,6 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from logferry.spark.data import parsed_as
 from logferry.spark.shapes import MAX_PATHS
 from logferry.spark.tables import Written
 
@@ -36,7 +37,7 @@ def typed(stored: DataFrame, files: list[Written], schema_id: str | None) -> Dat
             T.StructField(name, each.pop() if len(each) == 1 else _TEXT)
             for name, each in sorted(types.items())
         ]
-        fields = F.when(F.col("has_schema"), F.from_json("fields_json", T.StructType(members)))
+        fields = F.when(F.col("has_schema"), parsed_as(F.col("fields_json"), T.StructType(members)))
     else:
         fields = F.from_json("fields_json", T.MapType(_TEXT, _TEXT))
     chosen = stored if schema_id is None else stored.where(F.col("schema_id") == schema_id)
