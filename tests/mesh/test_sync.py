@@ -226,3 +226,16 @@ def test_what_comes_after_a_forged_entry_is_not_acknowledged(peer, wires):
     wires.run()
     assert "entry 2" in near.link.failure
     assert near.link.report.sent <= hub.log().complete == 1
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_how_far_a_peer_is_ahead_is_known_before_its_log_has_all_come(peer, wires, ends):
+    (device := peer("alice", None)).append([random.Random(n).randbytes(1000) for n in range(100)])
+    near, _ = wires.connect(hub := peer("hub"), device, is_live=True)
+    near.allowance = 30_000
+    wires.run()
+    if ends:
+        near.link.close(None)
+    wires.wait(0 if ends else 2)
+    assert 0 < hub.log().height < 100
+    assert [lag.ahead for lag in hub.store.peers.lags()] == [100 - hub.log().height]

@@ -129,6 +129,8 @@ class Puller:
                 self._unplanned.append(current)
 
     def finish(self) -> None:
+        for current in self._passes.values():
+            self._ledger.note(current.receipt or current.head)
         self._branch.close(self._passes)
 
     def handle(self, event: events.Event) -> None:
@@ -163,6 +165,8 @@ class Puller:
         self._plan()
 
     def _committed(self, download: Download) -> None:
+        if current := self._passes.get(download.name):
+            self._ledger.note(current.receipt or current.head)  # so that the rest shows as missing meanwhile
         self._branch.delivered(download.name)
         self._touch(download.request)
 

@@ -33,8 +33,8 @@ class QuotaWatch:
         return self._quotas
 
 
-def describe(home: Home, store: Store) -> dict[str, Any] | None:
-    author, whole, _ = QuotaWatch(home).current()
+def describe(home: Home, store: Store, watch: QuotaWatch | None = None) -> dict[str, Any] | None:
+    author, whole, _ = (watch or QuotaWatch(home)).current()
     if not (author or whole):
         return None
     largest = store.usage.largest(but_for=home.key.public)

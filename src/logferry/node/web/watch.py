@@ -107,7 +107,7 @@ class Watch:
         roster = self._roster.current() if self._roster else None
         with self._home.reading() as store:
             status = read_status(store, owner)
-            status["quotas"] = quotas.describe(self._home, store)
+            status["quotas"] = quotas.describe(self._home, store, self._quotas)
             devices = self._fleet.read(store, status["peers"], roster, traffic, now)
             size = store.retention.size()
         others = [device for device in devices if device.key != owner]
