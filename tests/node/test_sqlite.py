@@ -7,7 +7,7 @@ import re
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -98,3 +98,27 @@ def test_a_file_system_that_cannot_sync_a_folder_must_still_sync_files(tmp_path,
     (file := tmp_path / "file").touch()
     with pytest.raises(OSError, match="Invalid argument"):
         sync_to_disk(file)
+
+
+_WAITING = """
+import itertools, pathlib, sys
+from logferry.store import Store
+store = Store(pathlib.Path(sys.argv[1]))
+tries = itertools.count(1)
+def note(statement):
+    if statement == "BEGIN IMMEDIATE" and next(tries) == 2:
+        print("waiting", flush=True)
+store.connection.set_trace_callback(note)
+with store.transaction():
+    print("began")
+"""
+
+
+def test_the_wait_for_another_writer_comes_back_to_python_where_signals_are_heard(tmp_path):
+    Node(tmp_path).close()
+    command = [sys.executable, "-c", _WAITING, tmp_path]
+    with closing(Store(tmp_path)) as other, ExitStack() as stack:
+        with other.transaction():
+            waiter = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+            assert waiter.stdout.readline() == "waiting\n"
+        assert waiter.stdout.read() == "began\n"

@@ -1,6 +1,7 @@
 """One connection to a home's database, and its transactions."""
 
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -118,7 +119,7 @@ class Store:
     def transaction(self) -> Iterator[None]:
         """All that is written inside is on disk when this returns, or none of it is."""
         with self._explained():
-            self._db.execute("BEGIN IMMEDIATE")
+            self._begin_writing()
             try:
                 yield
                 self.files.before_commit()
@@ -188,6 +189,27 @@ class Store:
             self.is_read_only = True
             db = _connect(f"{path.absolute().as_uri()}?mode=ro&readonly_shm=1", is_uri=True)
         return db.opened_in(self._home)
+
+    def _begin_writing(self) -> None:
+        """No signal ends a wait inside SQLite, so the thread that hears Ctrl-C waits in short turns."""
+        if threading.current_thread() is not threading.main_thread():
+            self._db.execute("BEGIN IMMEDIATE")
+            return
+        deadline = time.monotonic() + BUSY_SECONDS
+        self._db.execute("PRAGMA busy_timeout = 250")
+        try:
+            while True:
+                try:
+                    self._db.execute("BEGIN IMMEDIATE")
+                    return
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+        except (KeyboardInterrupt, SystemExit):
+            self._db.rollback()  # the signal may have come just as the lock was won
+            raise
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def _shrink_log(self) -> None:
         from logferry.store import wal
