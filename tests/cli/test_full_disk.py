@@ -102,6 +102,8 @@ def device(folder, disk):
             fill(disk, leave)
             with pytest.raises(HomeError, match=FULL):
                 node.log("readings").append(record)
+            if leave:
+                node.log("small").append("this still fits, and does not show that all is well")
             assert FULL in node._home.storage_failure
             free(disk)
             assert node.log("readings").append(record) == len(payloads(node))
@@ -109,13 +111,13 @@ def device(folder, disk):
         with pytest.raises(HomeError, match=FULL):
             node.log("readings").extend([bytes(100_000)] * 100)
         assert node.log("readings").append(bytes(2_000_000)) == 5  # what did not fit takes up no room
-        assert (node.check().damage, cli.json("status")["entries"]) == ((), 5)
+        assert (node.check().damage, cli.json("status")["entries"]) == ((), 7)
     # A process that is killed leaves its last commits in the write-ahead log.
     script = "import os, logferry; logferry.Node('.').log('readings').append('six'); os._exit(0)"
     subprocess.run([sys.executable, "-c", script], cwd=cli.home, check=True)
     (cli.home / "logferry.db-shm").unlink()
     fill(disk)
-    assert cli("cat", "--from", 6).stdout == "six\n"
+    assert cli("cat", "readings", "--from", 6).stdout == "six\n"
 
 
 def outputs(folder, disk):

@@ -16,7 +16,7 @@ from logferry.node.config import Config, with_peer
 from logferry.node.ticket import Ticket
 from logferry.replica.restoring import Side, set_unrecovered
 from logferry.store import Store
-from logferry.store.failures import StorageFailure, cause_of, has_passed
+from logferry.store.failures import StorageFailure, Trouble, cause_of
 from logferry.store.files import sync_to_disk
 from logferry.store.store import DATABASE_NAME
 
@@ -38,15 +38,15 @@ class Home:
         self._write_lock = threading.RLock()
         self._is_writing = self._is_closed = False
         self._idle_readers: deque[Store] = deque()
-        self._failure: str | None = None
+        self._failure: Trouble | None = None
         self._drop_read_only()
 
     @property
     def storage_failure(self) -> str | None:
-        """Why this process last failed to write, until it stores entries again or a full disk has room."""
-        if (failure := self._failure) and has_passed(failure, self.path):
-            self._failure = None
-        return self._failure
+        """Why this process last failed to write, until a full disk has more room, or else it stores again."""
+        if (failure := self._failure) and failure.has_passed():
+            failure = self._failure = None
+        return failure.cause if failure else None
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -120,13 +120,13 @@ class Home:
             try:
                 store = self._writer = self._writer or Store(self.path)
                 with store.transaction():
-                    before = self._failure and store.last_arrival()
+                    before = (failure := self._failure) and store.last_arrival()
                     yield store
-                    has_stored = self._failure and store.last_arrival() != before
-                if has_stored:
+                    has_stored = failure is not None and store.last_arrival() != before
+                if failure and failure.has_passed(has_stored):
                     self._failure = None
             except StorageFailure as error:
-                self._failure = str(error)
+                self._failure = Trouble(error, self.path)
                 raise
             finally:
                 self._is_writing = False

@@ -12,6 +12,7 @@ DISK_FULL = "the disk is full"
 RUN_CHECK = "run `logferry check`"
 
 _NO_ROOM_BYTES = 64 << 10
+_GAINED_BYTES = 1 << 20
 _AMPLE_BYTES = 32 << 20
 _MAY_BE_FULL = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
@@ -59,8 +60,19 @@ def way_out(home: Path) -> str:
     )
 
 
-def has_passed(failure: str, folder: Path) -> bool:
-    return failure.endswith(DISK_FULL) and _free_bytes(folder) >= _AMPLE_BYTES
+class Trouble:
+    """A failure to write, for as long as it stands."""
+
+    def __init__(self, failure: StorageFailure, folder: Path) -> None:
+        self.cause = str(failure)
+        self._folder = folder
+        self._enough_bytes = min(_free_bytes(folder) + _GAINED_BYTES, _AMPLE_BYTES)
+
+    def has_passed(self, has_stored: bool = False) -> bool:
+        """A small write may still fit on a full disk, so there only more room counts."""
+        if self.cause.endswith(DISK_FULL):
+            return _free_bytes(self._folder) >= self._enough_bytes
+        return has_stored
 
 
 def _code(error: BaseException | None) -> int:
