@@ -224,3 +224,14 @@ with open(sys.argv[1], "r+b") as index:
             other.stdout.readline()
             assert node.forget("readings") == 1
         assert not any(b"a secret" in path.read_bytes() for path in tmp_path.glob("logferry.db*"))
+
+
+def test_links_do_not_run_on_the_applications_kind_of_loop(tmp_path, monkeypatch):
+    asked, make = [], asyncio.events.new_event_loop
+    monkeypatch.setattr(asyncio.events, "new_event_loop", lambda: asked.append(True) or make())
+    with (
+        Node(tmp_path / "hub", listen="127.0.0.1:0") as hub,
+        Node(tmp_path / "edge", join=hub.ticket) as edge,
+    ):
+        assert edge.sync().complete
+    assert not asked

@@ -31,9 +31,12 @@ class NetworkThread(Generic[N]):
             await stop.wait()
             await network.close()
 
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(run()), name="logferry-network", daemon=True
-        )
+        def run_on_own_loop() -> None:
+            # Not the loop of the application's policy: uvloop's timers, for one, behave otherwise.
+            with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+                runner.run(run())
+
+        self._thread = threading.Thread(target=run_on_own_loop, name="logferry-network", daemon=True)
         self._thread.start()
         self._loop, self._network, self._stop = started.result()
 
