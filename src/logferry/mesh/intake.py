@@ -19,7 +19,7 @@ from logferry.replica.quotas import Quotas
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
 
-MAX_UNCOMMITTED_BYTES = 3 << 20  # past this the link decodes no more, and the sender runs out of credit
+MAX_UNCOMMITTED_BYTES = 8 << 20  # past this the link decodes no more, and the sender runs out of credit
 _ENTRY_COST = 1024  # what a decoded entry takes in memory, roughly
 _CHUNK_BYTES = 256 << 10
 _BRIEF_BYTES = 4 * _ENTRY_COST
