@@ -11,7 +11,7 @@ import time
 import tomllib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from statistics import median
 
@@ -35,8 +35,8 @@ with Node(sys.argv[1]) as node:
     started, cpu = time.perf_counter(), time.process_time()
     result = node.sync(sys.argv[2])
     span = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - cpu}
-    status = open("/proc/self/status").read()
-    print(json.dumps(dataclasses.asdict(result) | span | {"status": status}))
+    print(json.dumps(dataclasses.asdict(result) | span), flush=True)
+    sys.stdin.read()  # while its processes are measured
 """
 
 
@@ -80,21 +80,42 @@ def sync_command(home: Path, ticket: str) -> list[str]:
 
 def timed_sync(home: Path, ticket: str) -> dict[str, float]:
     """One sync in a new process. The span runs from connecting until both sides have committed."""
-    result = json.loads(subprocess.check_output(sync_command(home, ticket)))
-    return dict(result, peak_mib=_peak_mib(result.pop("status")))
+    with subprocess.Popen(
+        sync_command(home, ticket), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        result = json.loads(process.stdout.readline())
+        result["cpu_seconds"] += sum(map(cpu_seconds, _children(process.pid)))
+        return dict(result, peak_mib=peak_mib(process))
 
 
 def peak_mib(process: subprocess.Popen[bytes] | None = None) -> float:
-    return _peak_mib(Path(f"/proc/{process.pid if process else 'self'}/status").read_text())
+    """Of this process alone, or of another with those that it has started."""
+    return sum(map(_peak_mib, [process.pid, *_children(process.pid)] if process else [os.getpid()]))
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(map(int, _stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
 def medians(runs: list[dict[str, float]], *keys: str) -> dict[str, float]:
     return {key: median(run[key] for run in runs) for key in keys}
 
 
-def _peak_mib(status: str) -> float:
+def _stat(pid: int) -> list[str]:
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def _children(pid: int) -> list[int]:
+    found = []
+    for other in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            found += [other] * (_stat(other)[1] == str(pid))
+    return found
+
+
+def _peak_mib(pid: int) -> float:
     # Not `getrusage`, whose peak a child inherits from the process that started it.
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def signature_rate(count: int = 10_000) -> float:

@@ -47,7 +47,7 @@ def resume(folder: Path, verdicts: Verdicts) -> None:
     with Node(folder / "source") as node:
         node.log(TOPIC).append_file(file, format="raw")
     with serving(folder / "source") as (ticket, sender):
-        with subprocess.Popen(sync_command(copy, ticket)) as receiver:
+        with subprocess.Popen(sync_command(copy, ticket), stdin=subprocess.DEVNULL) as receiver:
             while size_of(copy / "payloads") < size // 2 and receiver.poll() is None:
                 time.sleep(0.005)
             first_peak = peak_mib(receiver)

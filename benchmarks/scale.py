@@ -6,17 +6,12 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import TOPIC, Verdicts, filled, medians, serving
+from harness import TOPIC, Verdicts, cpu_seconds, filled, medians, serving
 from replication import run_logferry
 
 from logferry import Node
 
 LINKS, LOGS, IDLE_SECONDS = 100, 100_000, 60
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure_idle(verdicts: Verdicts) -> None:

@@ -24,6 +24,7 @@ CONSTANTS = {
     "handshakes from one": "node.admission.HANDSHAKE_BURST HANDSHAKES_A_SECOND",
     "warnings of failed": "node.admission.WARNING_BURST WARNINGS_A_MINUTE",
     "unfinished messages and": "node.admission.MAX_BUFFERED_BYTES FREE_BUFFER_BYTES",
+    "processes that check": "node.verifiers.MAX_PROCESSES ANSWER_SECONDS",
     "output that a": "node.connection.MAX_UNSENT_BYTES",
     "links of one": "node.resuming.MAX_LINKS MAX_TRIES_IN_VAIN",
     "silence before a": "protocols.bamboo.session.PING_SECONDS mesh.exchange.QUIET_PING_SECONDS",

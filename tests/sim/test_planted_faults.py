@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from logferry.cli.app import app
+from logferry.formats import keys
 from logferry.formats.bamboo import Entry
 from logferry.mesh.announcer import Announcer
 from logferry.mesh.intake import Intake
@@ -48,7 +49,7 @@ def test_skipping_the_link_check(monkeypatch):
 
 
 def test_skipping_the_signature_check(monkeypatch):
-    monkeypatch.setattr(Entry, "is_signed", lambda self: True)
+    monkeypatch.setattr(keys.bindings, "crypto_sign_open", lambda signed, key: signed)
     assert_caught("which its author never signed", faults="lie")
 
 

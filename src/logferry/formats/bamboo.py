@@ -5,7 +5,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from logferry.formats import varu64
-from logferry.formats.keys import KEY_BYTES, SIGNATURE_BYTES, KeyPair, is_signed_by
+from logferry.formats.keys import KEY_BYTES, SIGNATURE_BYTES, Claim, KeyPair, is_signed_by
 from logferry.formats.lipmaa import lipmaa
 from logferry.formats.varu64 import Malformed, Truncated
 
@@ -52,8 +52,11 @@ class Entry(NamedTuple):
             return {self.seq - 1: self.backlink}
         return {lipmaa(self.seq): self.lipmaa_link, self.seq - 1: self.backlink}
 
+    def claim(self) -> Claim:
+        return self.author, self.encoded[:-SIGNATURE_BYTES], self.encoded[-SIGNATURE_BYTES:]
+
     def is_signed(self) -> bool:
-        return is_signed_by(self.author, self.encoded[:-SIGNATURE_BYTES], self.encoded[-SIGNATURE_BYTES:])
+        return is_signed_by(*self.claim())
 
     def matches(self, payload: bytes) -> bool:
         return len(payload) == self.size and digest(payload) == self.payload_hash

@@ -1,6 +1,7 @@
 """Ed25519 keys. libsodium refuses non-canonical signatures, so no stranger can turn one entry into two."""
 
 import re
+from collections.abc import Callable, Sequence
 
 from nacl import bindings
 from nacl.exceptions import BadSignatureError
@@ -9,6 +10,9 @@ from logferry.errors import UsageError
 
 KEY_BYTES = 32
 SIGNATURE_BYTES = 64
+
+Claim = tuple[bytes, bytes, bytes]  # a key, a message, and what should be that key's signature of it
+Verify = Callable[[Sequence[Claim]], Sequence[bool]]
 
 
 class KeyPair:
@@ -29,6 +33,10 @@ def is_signed_by(public: bytes, message: bytes, signature: bytes) -> bool:
     except BadSignatureError:
         return False
     return True
+
+
+def are_signed(claims: Sequence[Claim]) -> Sequence[bool]:
+    return [is_signed_by(*claim) for claim in claims]
 
 
 def parse_public_key(text: str) -> bytes:

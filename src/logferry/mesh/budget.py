@@ -1,7 +1,8 @@
-"""What all the links of one port share: room on the disk, and in memory."""
+"""What all the links of one port share: room on the disk and in memory, and cores."""
 
 from collections.abc import Callable
 
+from logferry.formats.keys import Verify, are_signed
 from logferry.protocols.bamboo.session import DATA_WINDOW
 from logferry.replica.quotas import Quotas
 
@@ -17,6 +18,7 @@ class Budget:
 
     def __init__(self) -> None:
         self.quotas = Quotas()
+        self.verify: Verify = are_signed  # for jobs, on any thread
         self.links = 0
         self.uncommitted = 0
         self._waiting: dict[Wake, None] = {}  # the longest first

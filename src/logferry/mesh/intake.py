@@ -192,7 +192,7 @@ class Intake:
             # Statements are acted on at once, so they are never provisional.
             by_chain = self._link.options.verify == "chain" and batch.name.topic != statements.TOPIC
             self._link.jobs.compute(
-                partial(check_chain if by_chain else check, batch),
+                partial(check_chain if by_chain else check, batch, self._link.budget.verify),
                 partial(self._commit_in_order, chunk),
                 is_brief=self.uncommitted <= _BRIEF_BYTES,
             )

@@ -35,6 +35,7 @@ class Endpoint(Generic[C]):
         self._budget = budget
         self._quotas = QuotaWatch(home)
         self._workers = Workers(home)
+        budget.verify = self._workers.verifiers.are_signed
         self._connections: dict[C, None] = {}  # oldest first
         self._server: asyncio.Server | None = None
         self._tasks: dict[object, asyncio.Task[None]] = {}

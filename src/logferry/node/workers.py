@@ -12,6 +12,7 @@ from typing import Any
 from logferry.errors import HomeError
 from logferry.mesh.jobs import Commit, Compute, Job, Read
 from logferry.node.home import Home
+from logferry.node.verifiers import Verifiers
 
 _READERS = 2
 _MAX_GROUP = 256  # commits in one transaction
@@ -25,6 +26,7 @@ class Workers:
         self._loop = asyncio.get_running_loop()
         self._readers = ThreadPoolExecutor(_READERS, "logferry-read")
         self._checkers = ThreadPoolExecutor(os.cpu_count(), "logferry-check")
+        self.verifiers = Verifiers()
         self._commits: SimpleQueue[tuple[Commit, Done] | None] = SimpleQueue()
         self._committer = threading.Thread(target=self._commit_groups, name="logferry-commit", daemon=True)
         self._committer.start()
@@ -41,6 +43,7 @@ class Workers:
     def close(self) -> None:
         self._readers.shutdown()
         self._checkers.shutdown()
+        self.verifiers.close()
         self._commits.put(None)
         self._committer.join()
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from logferry.formats.bamboo import Entry
 from logferry.formats.forks import ForkProof, find_fork
+from logferry.formats.keys import Verify, are_signed
 from logferry.formats.topics import LogName
 from logferry.store.failures import RUN_CHECK
 
@@ -64,13 +65,14 @@ class Checked(NamedTuple):
     is_provisional: bool = False  # only the last signature was checked, which vouches for the bytes of all
 
 
-def check(batch: Batch) -> Checked:
+def check(batch: Batch, verify: Verify = are_signed) -> Checked:
     """Check every signature and payload hash. Touches no shared state, so any thread may run it."""
     key, flaws = batch.name.key, {}
+    is_signed = verify([entry.claim() for entry, _ in batch.arrivals])
     for index, (entry, payload) in enumerate(batch.arrivals):
         if entry.log != key:
             flaws[index] = "it belongs to another log"
-        elif not entry.is_signed():
+        elif not is_signed[index]:
             flaws[index] = "its signature is wrong"
         elif isinstance(payload, bytes) and not entry.matches(payload):
             flaws[index] = "its payload does not match its hash"
@@ -84,7 +86,7 @@ def check(batch: Batch) -> Checked:
     return Checked(batch, flaws)
 
 
-def check_chain(batch: Batch) -> Checked:
+def check_chain(batch: Batch, verify: Verify = are_signed) -> Checked:
     """Of whole entries in a row, check every link and payload hash, and the last signature. Else as `check`."""
     arrivals, key = batch.arrivals, batch.name.key
     is_chain = (
@@ -93,4 +95,4 @@ def check_chain(batch: Batch) -> Checked:
         and all(later.backlink == entry.hash for (entry, _), (later, _) in pairwise(arrivals))
         and all(type(data) is bytes and entry.matches(data) and entry.log == key for entry, data in arrivals)
     )
-    return Checked(batch, {}, True) if is_chain and arrivals[-1].entry.is_signed() else check(batch)
+    return Checked(batch, {}, True) if is_chain and arrivals[-1].entry.is_signed() else check(batch, verify)

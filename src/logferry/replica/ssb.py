@@ -3,6 +3,7 @@
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
+from logferry.formats.keys import Verify, are_signed
 from logferry.formats.ssb.messages import Message, fork_position
 from logferry.replica.batch import Outcome, Verdict, against_damage
 from logferry.replica.blocking import BLOCKED
@@ -29,10 +30,10 @@ class Checked(NamedTuple):
     forged: frozenset[int] = frozenset()  # by the message's index
 
 
-def check(batch: Batch) -> Checked:
+def check(batch: Batch, verify: Verify = are_signed) -> Checked:
     """Check every signature. Touches no shared state, so any thread may run it."""
-    key = batch.network_key
-    return Checked(batch, frozenset(n for n, each in enumerate(batch.messages) if not each.is_signed(key)))
+    answers = verify([message.claim(batch.network_key) for message in batch.messages])
+    return Checked(batch, frozenset(n for n, is_signed in enumerate(answers) if not is_signed))
 
 
 def store_batch(

@@ -5,7 +5,7 @@ from hashlib import sha256
 from math import isfinite
 from typing import Any, NamedTuple
 
-from logferry.formats.keys import KeyPair, is_signed_by
+from logferry.formats.keys import Claim, KeyPair, is_signed_by
 from logferry.formats.ssb import canonical, ids
 from logferry.formats.ssb.canonical import Invalid
 
@@ -39,9 +39,12 @@ class Message(NamedTuple):
     def id(self) -> str:
         return ids.message_id(self.hash)
 
-    def is_signed(self, network_key: bytes | None = None) -> bool:
+    def claim(self, network_key: bytes | None = None) -> Claim:
         """`network_key` is for networks that sign an HMAC of each message."""
-        return is_signed_by(self.author, _keyed(self.signed, network_key), self.signature)
+        return self.author, _keyed(self.signed, network_key), self.signature
+
+    def is_signed(self, network_key: bytes | None = None) -> bool:
+        return is_signed_by(*self.claim(network_key))
 
 
 def decode(text: bytes) -> Message:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from logferry.formats.keys import Verify
 from logferry.formats.ssb import ids, messages
 from logferry.formats.ssb.canonical import Invalid
 from logferry.formats.ssb.messages import Message
@@ -70,7 +71,8 @@ class Intake:
         if self._unchecked:
             claims, self._unchecked = self._unchecked, []
             self._slots.append(slot := _Slot(sum(claim.text_bytes for claim in claims)))
-            self._link.jobs.compute(partial(_check, claims), partial(self._checked, slot))
+            work = partial(_check, claims, self._swarm.budget.verify)
+            self._link.jobs.compute(work, partial(self._checked, slot))
 
     def _checked(self, slot: _Slot, result: tuple[ssb.Checked, list[tuple[_Claim, str]]]) -> None:
         slot.checked, slot.malformed = result
@@ -131,18 +133,13 @@ class Intake:
         self._on_spoiled(feed)
 
 
-def _check(claims: list[_Claim]) -> tuple[ssb.Checked, list[tuple[_Claim, str]]]:
-    """Each is decoded just before its signature is checked: one thread then holds the GIL while another needs none."""
+def _check(claims: list[_Claim], verify: Verify) -> tuple[ssb.Checked, list[tuple[_Claim, str]]]:
     sound: list[Message] = []
     malformed: list[tuple[_Claim, str]] = []
-    forged = set()
     for claim in claims:
         try:
             messages.check_text_size(claim.text_bytes)
             sound.append(messages.from_value(claim.value))
         except Invalid as error:
             malformed.append((claim, str(error)))
-            continue
-        if not sound[-1].is_signed():
-            forged.add(len(sound) - 1)
-    return ssb.Checked(ssb.Batch(sound), frozenset(forged)), malformed
+    return ssb.check(ssb.Batch(sound), verify), malformed
