@@ -1,4 +1,5 @@
 import json
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -79,6 +80,41 @@ def test_entries_round_trip_at_any_position(seq, log, payload, is_end):
     assert entry.is_signed()
     assert entry.matches(payload)
     assert not entry.matches(payload + b"x")
+
+
+def outcome(decode, data):
+    try:
+        return decode(data)
+    except varu64.Malformed:
+        return None
+
+
+def read_whole(data):
+    entry, end = bamboo.read(data)
+    return entry if end == len(data) else None
+
+
+NUMBERS = [
+    b"\0",
+    b"\1",
+    b"\2",
+    b"\4",
+    b"\xf7",
+    b"\xf8\xf7",
+    b"\xf8\xf8",
+    b"\xf9\0\xff",
+    b"\xf9\1\0",
+    b"\xff" * 9,
+]
+
+
+@pytest.mark.parametrize("tag", [b"\0", b"\1", b"\2"])
+@pytest.mark.parametrize("links", range(4))
+def test_decoding_one_entry_agrees_with_reading_it_from_a_stream(tag, links):
+    link = bamboo.HASH_PREFIX * 33  # so that any offset in it looks like the start of another
+    for log, seq, size in product(NUMBERS, repeat=3):
+        data = tag + b"\n" * 32 + log + seq + link * links + size + link + bytes(64)
+        assert outcome(bamboo.decode, data) == outcome(read_whole, data)
 
 
 def test_any_changed_or_missing_byte_spoils_an_entry():

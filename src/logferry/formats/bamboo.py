@@ -1,6 +1,8 @@
 """Bamboo entries: the signed metadata of one record. Payloads live apart."""
 
+import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -56,7 +58,7 @@ class Entry(NamedTuple):
         return self.author, self.encoded[:-SIGNATURE_BYTES], self.encoded[-SIGNATURE_BYTES:]
 
     def is_signed(self) -> bool:
-        return is_signed_by(*self.claim())
+        return is_signed_by(self.author, self.encoded[:-SIGNATURE_BYTES], self.encoded[-SIGNATURE_BYTES:])
 
     def matches(self, payload: bytes) -> bool:
         return len(payload) == self.size and digest(payload) == self.payload_hash
@@ -95,6 +97,13 @@ class Encoding:
         self._prefixed_bytes = len(hash_prefix) + hash_prefix[-1]
         self._digest = digest
         self._entry_type = entry_type
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        number = b"(%b)" % varu64.CANONICAL
+        digest = b"%b(.{%d})" % (re.escape(self._hash_prefix), self._hash_prefix[-1])
+        links = b"(?:(?:%b)?%b)?" % (digest, digest)
+        return re.compile(rb"([\0\1])(.{32})" + number * 2 + links + number + digest + b".{64}", re.DOTALL)
 
     def assemble(
         self,
@@ -171,6 +180,16 @@ class Encoding:
 
     def decode(self, data: bytes) -> Entry:
         """Decode exactly one entry. Raises `Malformed`. Checks no signature."""
+        data = bytes(data)
+        if found := self._pattern.fullmatch(data):  # twice as quick as `read`, which names what is wrong
+            tag, author, log_id, seq, skip, back, size, payload_hash = found.groups()
+            seq = int.from_bytes(seq[1:] or seq)
+            if seq and (skip is not None) == has_lipmaa_link(seq) and (back is None) == (seq == 1):
+                log_id, size = int.from_bytes(log_id[1:] or log_id), int.from_bytes(size[1:] or size)
+                is_end, own = tag == b"\1", self._digest(data)
+                return self._entry_type(
+                    author, log_id, seq, is_end, skip, back, size, payload_hash, data, own
+                )
         entry, end = self.read(data)
         if end != len(data):
             raise Malformed("bytes follow the entry's signature")

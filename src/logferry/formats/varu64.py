@@ -1,6 +1,8 @@
 """VarU64: one byte below 248, otherwise a length byte and up to eight big-endian bytes."""
 
 MAX = 2**64 - 1
+# A pattern for a number in its shortest form.
+CANONICAL = rb"[\0-\xf7]|\xf8[\xf8-\xff]" + b"".join(rb"|\x%x[^\0].{%d}" % (248 + n, n) for n in range(1, 8))
 
 _ONE_BYTE = [bytes([value]) for value in range(248)]
 
