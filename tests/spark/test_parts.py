@@ -34,6 +34,13 @@ def test_a_signature_is_checked_once_however_many_copies_and_audits(tmp_path, mo
     assert (checked, pq.ParquetFile(written).read()["seq"].to_pylist()) == ([3, 4, 5, 6], [1, 2, 3, 4, 5, 6])
 
 
+def test_packed_records_keep_their_own_hubs():
+    hubs = ["north", "north", None, "south", "north"]
+    entries = signed_log(numbered(5))
+    records = [(entry, entry.seq, State.INLINE, b"x", hub) for entry, hub in zip(entries, hubs, strict=True)]
+    assert wire.unpack(wire.pack(records)) == records
+
+
 def test_one_log_is_spread_evenly_and_topics_keep_apart():
     routing = Routing(10, {"big": (0.0, 0.9), "small": (0.9, 0.1)})
     loads = Counter(routing.task("big/author/0", block) for block in range(900))

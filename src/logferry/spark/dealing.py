@@ -48,7 +48,8 @@ def deal(
     schema: pa.Schema,
 ) -> DataFrame:
     size = sum(item.size + _FILE_BYTES for item in items)
-    count = min(len(items), max(ceil(size / TASK_BYTES), task_count(spark, size // _MIN_TASK_BYTES)))
+    wave = task_count(spark, size // _MIN_TASK_BYTES)
+    count = min(len(items), wave * max(1, ceil(size / TASK_BYTES / wave)))  # a part wave leaves cores idle
     loads, hands = [(0, task) for task in range(count)], defaultdict(list)
     for item in sorted(items, key=lambda item: -item.size):
         load, task = loads[0]

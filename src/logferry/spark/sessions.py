@@ -20,6 +20,7 @@ from pyspark.sql import SparkSession
 
 from logferry.errors import SetupError, UsageError
 from logferry.spark.failures import gist
+from logferry.spark.wire import BATCH_BYTES
 
 MIN_JAVA = 17
 CONNECT_PORT, STANDALONE_PORT = 15002, 7077
@@ -46,7 +47,10 @@ def session(
     with suppress(PySparkException):
         return SparkSession.active()
     remote = remote or (None if master else os.environ.get("SPARK_REMOTE"))
-    settings = {"spark.sql.session.timeZone": "UTC"}
+    settings = {
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.execution.arrow.maxBytesPerBatch": str(BATCH_BYTES),
+    }
     hushed: AbstractContextManager[None] = nullcontext()
     if remote:
         if not remote.startswith("sc://"):

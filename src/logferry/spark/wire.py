@@ -4,6 +4,7 @@ import gc
 import marshal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, groupby, repeat, starmap
 from typing import Any, NamedTuple
 
 import cbor2
@@ -28,8 +29,9 @@ NOTES = pa.schema({"log": pa.string(), "block": pa.int64(), "note": pa.binary()}
 # A blocked key's log is walked down from its head. Its numbers are flipped by this mask, so that they sort so.
 DESCENDING = 2**64 - 1
 
+BATCH_BYTES = 2 << 20  # each larger batch would get fresh pages from the kernel, which is slow
+
 _BATCH_ROWS = 8192
-_BATCH_BYTES = 16 << 20
 
 
 class Piece(NamedTuple):
@@ -42,14 +44,19 @@ class Piece(NamedTuple):
 
 
 def pack(records: list[Record]) -> bytes:
-    """Spark has all its workers run one version of Python, so `marshal` is safe between them."""
+    """Records of one log. Spark's workers all run one version of Python, so `marshal` is safe between them."""
     entries, times, states, payloads, hubs = zip(*records, strict=True)
-    return marshal.dumps((list(map(tuple, entries)), times, bytes(states), payloads, hubs))
+    authors, log_ids, *fields = zip(*entries, strict=True)
+    hub_runs = [(hub, len(list(run))) for hub, run in groupby(hubs)]
+    columns = authors[0], log_ids[0], fields, times, bytes(states), payloads, hub_runs
+    return marshal.dumps(columns, 2)  # later versions spend half their time looking for repeats
 
 
 def unpack(data: bytes) -> list[Record]:
-    entries, *others = marshal.loads(data)
-    return list(zip(map(Entry._make, entries), *others, strict=True))
+    author, log_id, fields, *others, hub_runs = marshal.loads(data)
+    entries = map(Entry, repeat(author), repeat(log_id), *fields)
+    hubs = chain.from_iterable(starmap(repeat, hub_runs))
+    return list(zip(entries, *others, hubs, strict=True))
 
 
 def file_notes(files: Iterable[Written]) -> list[tuple[str, int, bytes]]:
@@ -84,7 +91,7 @@ def batched(rows: Iterable[tuple[Any, ...]], schema: pa.Schema, heavy: str) -> I
         for row in rows:
             batch.append(row)
             size += len(row[index] or b"")
-            if len(batch) >= _BATCH_ROWS or size >= _BATCH_BYTES:
+            if len(batch) >= _BATCH_ROWS or size >= BATCH_BYTES:
                 yield from to_arrow(zip(*batch, strict=True), schema).to_batches()
                 batch, size = [], 0
     if batch:
