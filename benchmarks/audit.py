@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -11,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import mean, median
 
 from harness import TOPIC, Verdicts, author_key, peak_mib, signature_rate
 from pyspark.sql import SparkSession
@@ -97,40 +99,53 @@ def driver_memory(spark: SparkSession) -> float:
     return peak_mib() + heap / 2**20
 
 
-def measure(folder: Path, entries: int) -> int:
-    spark, verdicts, rates = logferry.spark.session(), Verdicts(), []
+def timed_audit(spark: SparkSession, what: str, lake: Path, expected: int) -> float:
+    started = time.perf_counter()
+    report = logferry.spark.audit(spark, lake)
+    seconds = time.perf_counter() - started
+    assert (report.entries, report.findings, report.rebuilt_because) == (expected, [], None), report
+    print(f"  {what:<40} {seconds:>7.1f} s  {report.checked / seconds:>8,.0f} rows/s", flush=True)
+    return seconds
 
-    def timed(what: str, lake: Path, expected: int) -> float:
-        started = time.perf_counter()
-        report = logferry.spark.audit(spark, lake)
-        seconds = time.perf_counter() - started
-        assert (report.entries, report.findings, report.rebuilt_because) == (expected, [], None), report
-        print(f"  {what:<40} {seconds:>7.1f} s  {report.checked / seconds:>8,.0f} rows/s", flush=True)
-        return seconds
 
-    even, tenth = folder / "even", entries // 10
-    doubled = link(folder / "doubled", even / "first", even / "second")
-    timed("a tenth, which also warms Spark up", folder / "tenth/first", tenth)
-    small_memory = driver_memory(spark)
-    rates.append(signature_rate(30_000))
-    full = timed("a full audit", even / "first", entries)
-    rates.append(signature_rate(30_000))
-    memory = driver_memory(spark)
-    tables = bytes_in(even / "first/tables")
-    stored = bytes_in(even / "first") - tables
-    new = timed("1% new entries", link(even / "first", even / "new"), entries + entries // 100)
-    skewed = timed("one log holds 90%", folder / "skewed/first", entries)
-    twice = timed("two hubs hold everything", doubled, entries)
-
-    ceiling = sum(rates) / len(rates)
-    print(f"  signatures alone, on all {os.cpu_count()} cores: {ceiling:,.0f}/s")
+def one_round(spark: SparkSession, folder: Path, entries: int) -> dict[str, float]:
+    even, scratch = folder / "even", folder / "round"
+    lake, rates = link(scratch / "even", even / "first"), [signature_rate(50_000)]
+    full = timed_audit(spark, "a full audit", lake, entries)
+    rates.append(signature_rate(50_000))
+    print(f"    signatures alone, on {os.cpu_count()} cores: {rates[0]:,.0f}/s before, {rates[1]:,.0f} after")
+    memory, tables = driver_memory(spark), bytes_in(lake / "tables")
+    stored = bytes_in(lake) - tables
     print(
-        f"  bytes an entry: {stored / entries:.0f} in each hub's segments, {tables / entries:.0f} in the tables"
+        f"    bytes an entry: {stored / entries:.0f} in a hub's segments, {tables / entries:.0f} in the tables"
     )
-    verdicts.at_least("a full audit's rate, as a share of the signature rate", entries / full / ceiling, 0.7)
-    verdicts.under("one log holds 90%: time, as a multiple of the full audit's", skewed / full, 1.3)
-    verdicts.under("a second hub's copy: time added, as a share", twice / full - 1, 0.3)
-    verdicts.under("1% new entries: time, as a share of the full audit's", new / full, 0.2)
+    new = timed_audit(spark, "1% new entries", link(lake, even / "new"), entries + entries // 100)
+    doubled = link(scratch / "doubled", even / "first", even / "second")
+    twice = timed_audit(spark, "two hubs hold everything", doubled, entries)
+    skewed = timed_audit(
+        spark, "one log holds 90%", link(scratch / "skewed", folder / "skewed/first"), entries
+    )
+    shutil.rmtree(scratch)
+    share = entries / full / mean(rates)
+    return {
+        "share": share,
+        "skewed": skewed / full,
+        "twice": twice / full - 1,
+        "new": new / full,
+        "memory": memory,
+    }
+
+
+def measure(folder: Path, entries: int, rounds: int) -> int:
+    spark, verdicts = logferry.spark.session(), Verdicts()
+    timed_audit(spark, "a tenth, which also warms Spark up", folder / "tenth/first", entries // 10)
+    small_memory = driver_memory(spark)
+    results = [one_round(spark, folder, entries) for _ in range(rounds)]
+    share, skewed, twice, new, memory = (median(each[name] for each in results) for name in results[0])
+    verdicts.at_least("a full audit's rate, as a share of the signature rate", share, 0.7)
+    verdicts.under("one log holds 90%: time, as a multiple of the full audit's", skewed, 1.3)
+    verdicts.under("a second hub's copy: time added, as a share", twice, 0.3)
+    verdicts.under("1% new entries: time, as a share of the full audit's", new, 0.2)
     verdicts.under("the driver's memory, as a multiple of that at a tenth", memory / small_memory, 1.1)
     return bool(verdicts.missed)
 
@@ -138,13 +153,15 @@ def measure(folder: Path, entries: int) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", type=int, default=1_000_000, help="a multiple of 10,000")
-    entries = parser.parse_args().entries
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is their median")
+    options = parser.parse_args()
+    entries = options.entries
     if entries < 10_000 or entries % 10_000:
         parser.error("--entries takes a multiple of 10,000")
     with tempfile.TemporaryDirectory() as folder:
         print(f"audit: {entries:,} entries of 200 bytes, in {LOGS} logs", flush=True)
         make_lakes(Path(folder), entries)
-        return measure(Path(folder), entries)
+        return measure(Path(folder), entries, max(1, options.rounds))
 
 
 if __name__ == "__main__":
