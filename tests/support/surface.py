@@ -17,8 +17,12 @@ from click.testing import CliRunner
 import logferry
 import logferry.spark
 from logferry.cli.app import app
+from logferry.node import members
+from logferry.records import Options
 
 from support.commands import Cli
+from support.homes import give
+from support.logs import numbered, signed_log
 from support.web import get
 
 
@@ -41,6 +45,9 @@ def _python():
             yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
         elif inspect.isfunction(value) or name.endswith("Node"):
             yield from (f"{name}({each})" for each in _parameters(value))
+    yield from (
+        f"logferry.Log.append_file(**options: {each})" for each in inspect.signature(Options).parameters
+    )
 
 
 def _parameters(function):
@@ -74,7 +81,7 @@ join {{ticket}}
 id
 invite
 follow readings
-append readings
+append readings one.jsonl
 cat readings
 checkpoint
 sync
@@ -116,17 +123,41 @@ def _json_keys():
         with open("one.jsonl", "w") as file:
             file.write("{}\n")
         for line in _STORY.format(ticket=hub.ticket, hub=hub.id).strip().splitlines():
-            arguments = [
-                *shlex.split(line),
-                *["one.jsonl"] * line.startswith("append"),
-                "--json",
-                "--home",
-                "device",
-            ]
-            done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-            assert done.exit_code == 0, line + done.output
-            for path in key_paths(json.loads(done.stdout.splitlines()[0])):
-                yield f"$ {arguments[0]} --json | {path}"
+            yield from _keys_of(f"{line} --home device", must_succeed=True)
+
+
+def _troubled():
+    """The keys inside lists that are empty while all is well."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        with (
+            logferry.Node("hub", listen="127.0.0.1:0") as hub,
+            logferry.Node("device", join=hub.ticket) as device,
+        ):
+            hub.follow("readings")
+            device.follow("readings")
+            with hub._home.borrow() as store:
+                for payloads in (numbered(2), [*numbered(1), b"another"]):
+                    give(store, signed_log(payloads), payloads)
+            yield from _keys_of("sync --home device")
+            with device._home.writing() as store:
+                store.problems.record(bytes.fromhex(hub.id), "a stall", 0)
+                members.save([members.Known(hub.id, "127.0.0.1:1", True, 1.0, False)], store)
+        for line in (
+            "status --home device",
+            "peers --home device",
+            "bundle stick --home hub",
+            "import stick --home device",
+        ):
+            yield from _keys_of(line)
+
+
+def _keys_of(line, must_succeed=False):
+    arguments = shlex.split(line)
+    done = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)
+    assert done.exit_code == 0 or not must_succeed, line + done.output
+    return [
+        f"$ {arguments[0]} --json | {path}" for path in key_paths(json.loads(done.stdout.splitlines()[0]))
+    ]
 
 
 def _serving():
@@ -140,7 +171,7 @@ def _serving():
 
 
 def surface():
-    return sorted({*_python(), *_flags(), *_json_keys(), *_serving()})
+    return sorted({*_python(), *_flags(), *_json_keys(), *_troubled(), *_serving()})
 
 
 if __name__ == "__main__":
