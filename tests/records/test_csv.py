@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logferry.errors import InputError
+from logferry.errors import InputError, UsageError
 from logferry.records import Options, read_file, read_pipe
 
 from support.needs import public_file
@@ -54,6 +54,11 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
         (CLEAN.replace("temp\n", "temp\n,,-\n"), "line 2: passed over a row of units"),
         (CLEAN + "Total,,1037.25\n", "line 4: passed over a row of totals"),
         (CLEAN.replace("JFK", "site,day,temp\nJFK"), "line 3: passed over the header"),
+        ("Weather\n" + CLEAN.replace("JFK", "Weather\nsite,day,temp\nJFK"), "line 4: passed over 'Weather'"),
+        (
+            CLEAN.replace("JFK", "site,day,temp\nJFK").replace("temp\n", "temp\n,,°C\n"),
+            "line 5: passed over '°C'",
+        ),
         (CLEAN.replace("JFK", "# restart\nJFK"), "line 3: passed over '# restart'"),
         (CLEAN.replace("JFK", "\0\0\0JFK"), "line 3: passed over NUL"),
     ],
@@ -72,6 +77,12 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content, note):
         ("2013-01-01T06:00:00+0000", ["2013-01-01T06:00:00Z"]),
         ("1.234 2.345", [1.234, 2.345]),
         ("12 007", ["12", "007"]),
+        ("09.5 10.5 -01.2 +021.5 000.0", [9.5, 10.5, -1.2, 21.5, 0]),
+        ("01.02.3 007.", ["01.02.3", "007."]),
+        ("1.5 --- --.- 2", [1.5, None, None, 2]),
+        ("2013-12-31_23:00 2013-12-31_24:00:00", ["2013-12-31T23:00:00", "2014-01-01T00:00:00"]),
+        ("2013-12-31_24:01", ["2013-12-31 24:01"]),
+        ("2013-01-01T06:00+01:99", ["2013-01-01T06:00+01:99"]),
         ("1 1234567890123456789", ["1", "1234567890123456789"]),
         ("1700000000000", [1700000000000]),
         ("+4915112345678", ["+4915112345678"]),
@@ -114,6 +125,7 @@ def test_ids_and_named_columns_stay_text(read):
         ("a,b,c\n1,2,3\n4,5\n", [{"a": 1, "b": 2, "c": 3}, {"a": 4, "b": 5, "c": None}], "line 3"),
         ("a,A,,a_2\n1,2,3,4\n", [{"a": 1, "A_2_2": 2, "column_3": 3, "a_2": 4}], "second column"),
         ("date,b\n45322,1\n", [{"date": 45322, "b": 1}], "spreadsheet's date"),
+        ("a\n09.5\n", [{"a": 9.5}], "without its leading zeros"),
         ("a b\n1 2\n", [{"a b": "1 2"}], "--delimiter"),
         ("k,v\nused,1\ntotal,2\n", [{"k": "used", "v": 1}, {"k": "total", "v": 2}], "is a record"),
     ],
@@ -307,3 +319,53 @@ def test_two_rows_that_a_power_cut_joined_are_refused(read):
     with pytest.raises(InputError, match="line 3: NUL bytes"):
         read("site,n\nx,1\nEW\0\0\0JFK,3\n")
     assert read("site,n\nx\0\0,1\n").rows == [{"site": "x\0\0", "n": 1}]
+
+
+@pytest.mark.parametrize("options", [{}, {"header_line": 1}])
+def test_a_first_row_with_a_time_of_day_is_data(read, options):
+    rows = read("at,a,b\n10:00:00,ERR,ERR\n10:00:01,1,2\n10:00:02,1,2\n", **options).rows
+    assert [row["at"] for row in rows] == ["10:00:00", "10:00:01", "10:00:02"]
+
+
+def test_a_row_with_a_time_of_day_is_no_header(read):
+    with pytest.raises(InputError, match="looks like data"):
+        read("10:00,open\n10:05,shut\n")
+    assert read("meter,00:00,00:30\nA,1,2\n").rows == [{"meter": "A", "00:00": 1, "00:30": 2}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("data.csv", "a,b\n1,2\n\x1a", r"line 3: .*has 1, '\\x1a'.*remove"),
+        ("data.XLSX", b"PK\3\4\xff", "workbook; save it as CSV"),
+        ("data.csv.gz", b"\x1f\x8b", "compressed; unpack it"),
+    ],
+)
+def test_a_refusal_names_what_is_in_the_way(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name)
+
+
+@pytest.mark.parametrize(
+    "options", [{"delimiter": "\udca7"}, {"encoding": "utf7"}, {"encoding": "unicode_escape"}]
+)
+def test_a_flag_that_would_let_in_what_is_not_text_is_refused(options):
+    with pytest.raises(UsageError):
+        Options(**options)
+
+
+def test_the_word_tab_has_any_letter_case():
+    assert Options(delimiter="TAB").delimiter == "\t"
+
+
+def test_text_columns_may_be_any_iterable(read):
+    assert read("a,b\n1,2\n", text_columns=iter(["b"])).rows == [{"a": 1, "b": "2"}]
+    assert read("a,b\n1,2\n", text_columns=None).rows == [{"a": 1, "b": 2}]
+
+
+@pytest.mark.parametrize(
+    "options", [{"delimiter": 9}, {"header_line": "1"}, {"text_columns": [1]}, {"encoding": None}]
+)
+def test_an_option_of_the_wrong_type_is_wrong_usage(options):
+    with pytest.raises(UsageError):
+        Options(**options)

@@ -173,3 +173,10 @@ def test_python_values_that_json_would_alter_are_refused():
     ]:
         with pytest.raises(InputError, match=message):
             encode_record(value)
+
+
+def test_a_data_frames_missing_time_is_refused_like_nan():
+    import pandas
+
+    with pytest.raises(InputError, match=r"record\['at'\] is NaT.*use None"):
+        encode_record({"at": pandas.NaT})

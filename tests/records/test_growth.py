@@ -277,3 +277,33 @@ def test_rotation_into_other_compressors(log, suffix, module):
     log.write("not compressed", log.path.with_name("data.csv.2" + suffix))
     log.rewrite(HEADER + rows(32, 33))
     assert log.numbers() == [30, 31, 32]
+
+
+def test_a_file_that_grows_at_its_top_is_refused(log):
+    log.write(HEADER + rows(0, 50))
+    log.run()
+    log.rewrite(HEADER + rows(50, 52) + rows(0, 50))
+    with pytest.raises(InputError, match=r"gained 2 line\(s\) above.*only at a file's end"):
+        log.run()
+    log.write(rows(52, 53))
+    assert log.numbers() == [52]
+    assert "gained 2 line(s) above the last row taken, which are not appended" in log.notes
+
+
+def test_a_logger_that_restarts_may_repeat_its_title_and_units(log):
+    opening = "Logger X1\nn,temp\n,°C\n"
+    log.write(opening + "1,2.5\n")
+    log.run()
+    log.write(opening + "2,3.5\n")
+    assert log.run() == [{"n": 2, "temp": 3.5}]
+
+
+def test_numbers_that_an_odd_first_reading_has_made_text_get_a_note(log):
+    log.write("n,temp\n1,ERR\n")
+    log.run()
+    log.write("2,1.5\n")
+    assert log.run() == [{"n": 2, "temp": "1.5"}]
+    assert "line 3: '1.5' in column 'temp' is kept as text" in log.notes
+    log.write("3,1.5\n")
+    log.run(text_columns=["temp"])
+    assert not log.notes

@@ -84,8 +84,19 @@ def test_a_late_misfit_stays_text_and_leaves_its_column_alone():
     payloads, _ = drain(b"a,b\n1,007\nERR,8\nERR,9\n3,x\n", 1, notes, format="csv")
     values = [tuple(json.loads(payload).values()) for payload in payloads]
     assert values == [(1, "007"), ("ERR", "8"), ("ERR", "9"), (3, "x")]
-    assert len(notes) == 1
+    assert len(notes) == 2
     assert "line 3: 'ERR' in column 'a'" in notes[0]
+    assert "line 3: '8' in column 'b'" in notes[1]
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize(
+    ("opening", "header_line"),
+    [("n,v\n,°C\n", 1), ('"TOA5","X1"\n"n","v"\n"TS","Volts"\n"","Avg"\n', 2)],
+)
+def test_units_that_arrive_before_any_row_are_no_records(opening, header_line, size):
+    data = f"{opening}1,2.5\n".encode()
+    assert drain(data, size, format="csv", header_line=header_line) == ([b'{"n":1,"v":2.5}'], None)
 
 
 def test_raw_is_one_file_that_is_cleaned_up():

@@ -121,3 +121,15 @@ def test_through_a_day_means_to_its_end():
 def test_a_column_that_may_be_meant_for_dates_is_not_passed_over_in_silence(read, caplog, title, meant):
     assert read(f"key,name,{title}\n{A},pier,2026-03-17\n").devices == (Device(bytes.fromhex(A), "pier"),)
     assert f"if it is meant as {meant}" in caplog.text if meant else not caplog.text
+
+
+@pytest.mark.parametrize("title", ["Expires", "retired on", "ValidUntil", "EndDate", ""])
+def test_dates_that_may_end_a_service_get_a_warning_if_they_are_not_read(read, caplog, title):
+    assert read(f"key,name,{title}\n{B},a,\n{A},b,2026-03-17\n").devices[1].until_us is None
+    assert len(caplog.messages) == 1
+    assert "is not read; if it is meant as" in caplog.text
+
+
+def test_a_path_may_start_with_a_tilde_that_names_nobody():
+    with pytest.raises(InputError, match="cannot be read"):
+        read_roster("~$fleet.csv")

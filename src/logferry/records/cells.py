@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import date
+from datetime import date, timedelta
 from functools import lru_cache
 
 # A reading's name, and the JSON that the cell becomes under it.
@@ -12,7 +12,9 @@ NUMBERS = frozenset({".", ","})  # by decimal mark
 DATES = frozenset({"dmy", "mdy", "ymd"})
 ALL = NUMBERS | DATES | {"boolean"}
 
-MISSING = frozenset({"na", "n/a", "#n/a", "nan", "-nan", "null", "none", "\\n", "-", "--", "?"})
+MISSING = frozenset(
+    {"na", "n/a", "#n/a", "nan", "-nan", "null", "none", "\\n", "-", "--", "---", "--.-", "?"}
+)
 # These say more than "no value", so the user hears when one becomes null.
 FAILED = frozenset(
     {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
@@ -22,8 +24,9 @@ FAILED = frozenset(
 _LONGEST_VALUE = 80
 # The minus sign, and the full-width forms of + , - . / the digits and the colon.
 _TYPOGRAPHY = {0x2212: ord("-")} | {code + 0xFEE0: code for code in range(ord("+"), ord(":") + 1)}
+# Data loggers pad readings to one width. With a fraction, 09.5 is a number, where 007 is a code.
 _CODE = re.compile(
-    r"[+-]?0\d[\d.,]*|[+-]?\d{16,}|\+\d{7,}|\d{2,}[eE]\d+|0[eE]\d+|(\d{1,3}\.){3}\d{1,3}", re.A
+    r"[+-]?0(?!\d+[.,]\d+$)\d[\d.,]*|[+-]?\d{16,}|\+\d{7,}|\d{2,}[eE]\d+|0[eE]\d+|(\d{1,3}\.){3}\d{1,3}", re.A
 )
 _NUMBER = {
     mark: re.compile(
@@ -39,7 +42,7 @@ _MONTHS = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for 
 _DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})([-/. ])(\d\d?|[a-z]{3,9})(?:\2|, )(\d{1,4})(.*)", re.A | re.I)
 _TIME = re.compile(
     r"(?:T|,? +)(\d\d?):([0-5]\d)(?::([0-5]\d|60)([.,]\d+)?)?"
-    r"[ \u202f]?([ap]m)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?",
+    r"[ \u202f]?([ap]m)? ?(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?",
     re.A | re.I,
 )
 
@@ -70,7 +73,7 @@ def _number(cell: str, mark: str) -> str | None:
     sign, whole, group, fraction, exponent = match.groups()
     if not (whole or fraction):
         return None
-    text = sign.strip("+") + (whole.replace(group or " ", "") or "0")
+    text = sign.strip("+") + (whole.replace(group or " ", "").lstrip("0") or "0")
     text += ("" if fraction is None else "." + (fraction or "0")) + (exponent or "")
     return text if math.isfinite(float(text)) else None
 
@@ -94,10 +97,12 @@ def _dates(cell: str) -> Readings:
         days = {"dmy": _day(third, second, first), "mdy": _day(third, first, second)}
         if len(third) == 2 and any(days.values()):
             days["ymd"] = _day(first, second, third)
-    return {order: f'"{day}{time}"' for order, day in days.items() if day}
+    later = timedelta(days=time.startswith("T24"))  # loggers end a day at 24:00
+    time = time.replace("T24", "T00")
+    return {order: f'"{day + later}{time}"' for order, day in days.items() if day}
 
 
-def _day(year: str, month: str, day: str) -> str | None:
+def _day(year: str, month: str, day: str) -> date | None:
     if len(year) not in (2, 4) or len(day) > 2:
         return None
     century = 0 if len(year) == 4 else 2000 if year < "69" else 1900  # as strptime has it
@@ -105,7 +110,7 @@ def _day(year: str, month: str, day: str) -> str | None:
         found = date(century + int(year), _MONTHS.get(month.lower()) or int(month), int(day))
     except ValueError:
         return None
-    return found.isoformat() if 1600 <= found.year < 2400 else None  # beyond these, a part number
+    return found if 1600 <= found.year < 2400 else None  # beyond these, a part number
 
 
 def _time(text: str) -> str | None:
@@ -113,7 +118,7 @@ def _time(text: str) -> str | None:
         return None
     hours, minute, second, fraction, half, zone = match.groups("")
     hour = int(hours)
-    if hour > (12 if half else 23):
+    if hour > (12 if half else 23 if (minute + second + fraction).strip("0.,") else 24):
         return None
     if half:
         hour = hour % 12 + (12 if half.lower() == "pm" else 0)

@@ -12,6 +12,7 @@ _NO_VALUE = MISSING | FAILED
 _ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|zip|zipcode|postcode|phone)$)|[a-z0-9]I[dD]$")
 _DATE_NAME = re.compile(r"(^|[ _])(date|time|datetime|timestamp|datum|day|when)($|[ _])", re.I)
 _SERIAL_DATE = re.compile(r"[345]\d{4}([.,]\d+)?")  # 1982 to 2064
+_PADDED = re.compile(r"[+-]?0\d+[.,]\d+")
 
 _Cell = tuple[int, str]  # with its line
 
@@ -30,7 +31,10 @@ class Column:
         for family, chosen in ((NUMBERS, options.decimal), (DATES, options.date_order)):
             if chosen and self.kinds & family:
                 self.kinds = self.kinds - family | {chosen}
-        if _ID_NAME.search(name) or name.casefold() in map(str.casefold, options.text_columns):
+        self._is_named_text = bool(_ID_NAME.search(name)) or name.casefold() in map(
+            str.casefold, options.text_columns
+        )
+        if self._is_named_text:
             self.kinds, self.fixed = frozenset(), True
         self.doubt: _Cell | None = None  # the first cell on which the kinds left disagree
         self.comma: _Cell | None = None  # the first with a decimal comma
@@ -39,9 +43,11 @@ class Column:
         self._stray: _Cell | None = None
         self._missing: _Cell | None = None
         self._failed: _Cell | None = None
+        self._padded: _Cell | None = None
+        self._late_value: _Cell | None = None  # the first since the column was fixed as text
 
     def learn(self, line: int, cell: str) -> None:
-        if not cell or not self.kinds:
+        if not cell or self._is_named_text:
             return
         found = readings(cell)
         if not found and cell.lower() in _NO_VALUE:
@@ -55,6 +61,11 @@ class Column:
             self._values += 1
         else:
             self._words += 1
+        if not self.kinds:
+            self._late_value = self._late_value or ((line, cell) if found else None)
+            return
+        if found and not (self.fixed or self._padded) and _PADDED.fullmatch(cell):
+            self._padded = (line, cell)
         if self.kinds.isdisjoint(found):
             self._stray = self._stray or (line, cell)
             return
@@ -69,7 +80,7 @@ class Column:
             self._note((line, cell), "stays a number; if it is a spreadsheet's date, save it as a date")
 
     def holds_values(self) -> bool:
-        return self._values > 0 and not self._stray
+        return self._values > 0 and bool(self.kinds) and not self._stray
 
     def settle(self) -> None:
         flag = f"--text {show(self.name)}"
@@ -79,6 +90,11 @@ class Column:
             self.kinds = frozenset()
             if self._values >= self._words:
                 self._note(self._stray, f"makes the whole column text; if that is right, {flag} says so")
+        if self._late_value and self._values >= self._words:
+            cause = "is kept as text, as the column began with text"
+            self._note(self._late_value, f"{cause}; if that is right, {flag} says so")
+        if self._padded and self.kinds:
+            self._note(self._padded, f"is read as a number, without its leading zeros; {flag} keeps them")
         self.fixed = self.fixed or bool(self._values or self._words)
         if self._missing and not self.fixed:
             self._note(self._missing, f"is read as null, as the column has no value yet; {flag} keeps it")

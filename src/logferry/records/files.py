@@ -16,6 +16,9 @@ from logferry.records.reader import Reader
 from logferry.records.report import Report
 from logferry.records.source import Source, spool
 
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+
 
 def make_reader(
     form: Format,
@@ -33,6 +36,10 @@ def make_reader(
 
 def format_of(path: Path, options: Options, report: Report, default: Format | None = None) -> Format:
     form = options.choose_format(EXTENSIONS.get(path.suffix.lower(), default))
+    if form is None and path.suffix.lower() in _WORKBOOKS:
+        raise report.refusal(None, "is a workbook; save it as CSV, or pass --format raw to take it whole")
+    if form is None and path.suffix.lower() in _COMPRESSED:
+        raise report.refusal(None, "is compressed; unpack it, or pass --format raw to take it whole")
     if form is None:
         raise report.refusal(
             None, "the name does not tell the format; pass --format jsonl, csv, lines or raw"

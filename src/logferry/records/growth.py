@@ -93,8 +93,7 @@ class _Growth:
                     self._note_unread(siblings, None)
                 return self._take(current, last)
             if moved := last.find_moved(current, self._options.encoding):
-                self.report.note(moved.number, "the last row taken has moved here; going on after it")
-                return self._take(current, replace(last, offset=moved.end, line=moved.number))
+                return self._after_move(current, last, moved)
             if last.opens(current):
                 raise self.report.refusal(
                     None,
@@ -105,6 +104,17 @@ class _Growth:
         old = old or siblings.copied()
         self._note_unread(siblings, old)
         return self._after_rotation(old, current, last)
+
+    def _after_move(self, current: Source, last: Position, moved: Line) -> Position:
+        self.report.note(moved.number, "the last row taken has moved here; going on after it")
+        reached = self._take(current, replace(last, offset=moved.end, line=moved.number))
+        if moved.number > last.line:
+            gained = f"has gained {moved.number - last.line:,} line(s) above the last row taken"
+            if not self.parts[-1].total:  # newest first, so no run would ever take a row
+                advice = "--new takes rows only at a file's end, so move them there"
+                raise self.report.refusal(None, f"{gained}, and no row below it; {advice}")
+            self.report.note(None, f"{gained}, which are not appended")
+        return reached
 
     def _after_rotation(self, old: Source | None, current: Source, last: Position) -> Position:
         if old:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from hashlib import blake2b
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,11 +16,13 @@ from logferry.records.rows import Rows, extent, is_blank
 
 REMARKS = ("#", "//", "```")
 _DELIMITERS = "\t;,|"
-_SEP_LINE = re.compile(r'"?sep=([^"\r\n\0])"?[,;\t]*\s*', re.I)
+_SEP_LINE = re.compile(r'"?sep=([^"\r\n\0])"?[,;\t]*+\s*', re.I)
 _UNIT = re.compile(
     r"\[.*\]|\(.*\)|[°%µ].*|deg ?[CF]?|[a-z]{1,3}/[a-z]{1,3}\S?|[hk]?Pa|mbar|[mk]?[VW]|mA|mm|kg"
+    r"|Smp|Avg|Tot|Min|Max|Std"  # how a logger has summed up each interval
 )
 _NO_UNIT = "-"
+_CLOCK = re.compile(r"\d\d?:[0-5]\d(:[0-5]\d([.,]\d+)?)?( ?[ap]m)?", re.I)
 _NAME_IT = "name the header with --header-line (0 if there is none)"
 
 
@@ -27,6 +30,11 @@ class Layout(NamedTuple):
     delimiter: str
     header: list[str]
     body: int  # the first line that may hold a record
+    surround: frozenset[str] = frozenset()  # digests of the titles and units, which a restart writes again
+
+
+def digest(row: Record) -> str:
+    return blake2b("\0".join(row.fields).rstrip("\0").encode(), digest_size=8).hexdigest()
 
 
 def parse(lines: list[Line], delimiter: str, report: Report) -> list[Record]:
@@ -69,14 +77,27 @@ def find_layout(lines: list[Line], options: Options, report: Report, *, more: bo
     above, header, below = rows[:start], rows[start], rows[start + 1 :]
     if named and header.number != options.header_line:
         raise report.refusal(options.header_line, "the line that --header-line names is empty")
-    if more and not named and len(below) == 1 and _are_units(below[0]):
+    if more and _may_be_only_units(below, named=named):
         return None
     body = _body(header, below, report, named=named)
     if not named:
         _check(above, header, [row for row in below if row.number >= body], report)
     if not given and len(header.fields) == 1 and re.search(r"\W", header.fields[0]):
         report.note(header.number, "read as a single column; if there are more, pass --delimiter")
-    return Layout(delimiter, header.fields, body)
+    passed = (row for row in above + below if row.number < body and _is_only_words(row))
+    return Layout(delimiter, header.fields, body, frozenset(map(digest, passed)))
+
+
+def _is_only_words(row: Record) -> bool:
+    return not has_values(row) and any(cell and cell.lower() not in MISSING for cell in row.fields)
+
+
+def _may_be_only_units(below: list[Record], *, named: bool) -> bool:
+    """A logger writes up to two rows under its header well before its first reading."""
+    if not named and len(below) == 1 and _are_units(below[0]):
+        return True
+    has_unit = any(_UNIT.fullmatch(cell) or cell == "TS" for cell in below[0].fields)  # TS: a timestamp's
+    return has_unit and len(below) <= 2 and not any(map(has_values, below))
 
 
 def _filled(row: Record) -> int:
@@ -89,7 +110,8 @@ def has_values(row: Record) -> bool:
         years = [int(cell) for cell in values]
         if len(years) > 1 and 1900 <= years[0] <= 2100 and all(b == a + 1 for a, b in pairwise(years)):
             return False
-    return bool(values)
+    # Several times of day may be the names of a day's intervals.
+    return bool(values) or sum(bool(_CLOCK.fullmatch(cell)) for cell in row.fields) == 1
 
 
 def _header_index(rows: list[Record]) -> int | None:

@@ -41,7 +41,9 @@ class Splitter:
         if self._ends == (b"\r", b"\n"):
             return data.splitlines(keepends=True)
         cr, lf = map(re.escape, self._ends)
-        return re.findall(b"(?s)(?:.{%d})*?(?:%b%b|%b|%b)|.+" % (self._width, cr, lf, cr, lf), data)
+        end = b"%b%b|%b|%b" % (cr, lf, cr, lf)
+        # Possessive, or the search keeps a way back for every character of a long line.
+        return re.findall(b"(?s)(?:(?!%b).{%d})*+(?:%b)|.+" % (end, self._width, end), data)
 
     def lines(self, chunks: Iterable[bytes | None], after: Line, *, growing: bool) -> Iterator[Line | None]:
         """In a growing file, a last line with no line end is left, and `unfinished` says so."""

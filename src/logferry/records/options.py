@@ -1,5 +1,7 @@
 """The flags that settle how a file is read."""
 
+import codecs
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, get_args
@@ -17,6 +19,9 @@ EXTENSIONS: dict[str, Format] = {
     ".txt": "lines",
     ".log": "lines",
 }
+_MARK = re.compile('[^"\r\n\0\ud800-\udfff]')  # a byte that is not UTF-8 arrives as a surrogate
+# These spell characters as escapes, so they can yield line ends within a line, or half a surrogate pair.
+_ESCAPES = ("utf-7", "unicode-escape", "raw-unicode-escape", "punycode", "idna")
 
 
 @dataclass(frozen=True)
@@ -30,24 +35,30 @@ class Options:
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.text_columns, str):
-            object.__setattr__(self, "text_columns", (self.text_columns,))
-        if self.delimiter in ("tab", "\\t"):  # a tab is hard to type in a shell
+        names = self.text_columns or ()
+        object.__setattr__(self, "text_columns", (names,) if isinstance(names, str) else tuple(names))
+        if not all(isinstance(name, str) for name in self.text_columns):
+            raise UsageError(f"text_columns takes the names of columns, not {self.text_columns!r}")
+        if str(self.delimiter).lower() in ("tab", "\\t"):  # a tab is hard to type in a shell
             object.__setattr__(self, "delimiter", "\t")
         if self.format not in (None, *get_args(Format)):
             raise UsageError(f"--format takes jsonl, csv, lines or raw, not {self.format!r}")
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n\0'):
+        if self.delimiter is not None and not (
+            isinstance(self.delimiter, str) and _MARK.fullmatch(self.delimiter)
+        ):
             raise UsageError(f"--delimiter takes one character, or the word tab, not {self.delimiter!r}")
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"--decimal takes '.' or ',', not {self.decimal!r}")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise UsageError(f"--date-order takes dmy, mdy or ymd, not {self.date_order!r}")
-        if self.header_line is not None and self.header_line < 0:
-            raise UsageError("--header-line counts from 1; 0 says that there is no header")
+        if self.header_line is not None and not (isinstance(self.header_line, int) and self.header_line >= 0):
+            raise UsageError("--header-line takes a whole number, from 1; 0 says that there is no header")
         try:
             "\n".encode(self.encoding)
-        except (LookupError, ValueError):
+        except (LookupError, ValueError, TypeError):
             raise UsageError(f"--encoding {self.encoding!r} is unknown; try cp1252 or utf-16") from None
+        if codecs.lookup(self.encoding).name in _ESCAPES:
+            raise UsageError(f"--encoding {self.encoding!r} is not one for files; try cp1252 or utf-16")
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:

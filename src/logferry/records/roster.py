@@ -29,8 +29,10 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?E\+?\d+|[\d.,]+0{12}", re.I)
 _SERIAL_DATE = re.compile(r"\d{5}([.,]\d+)?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.I)
 _NEAR_MISSES = {
-    "from": re.compile(r"(?<![a-z])(from|since|start)(?![a-z])"),
-    "until": re.compile(r"(?<![a-z])(untill?|till?|end)(?![a-z])|^(valid.)?to$"),
+    "from": re.compile(r"(?<![a-z])(valid)?(from|since|start)(date)?(?![a-z])"),
+    "until": re.compile(
+        r"(?<![a-z])(valid)?(untill?|till?|end)(date)?(?![a-z])|^(valid.?)?to$|expir|retire|decommission"
+    ),
 }
 _FOREVER = 2**63
 
@@ -66,7 +68,7 @@ class _Row(NamedTuple):
 
 def read_roster(path: str | os.PathLike[str]) -> Roster:
     report = Report(path, partial(logging.getLogger("logferry").warning, "%s"))
-    rows = list(_rows(_lines(Path(path).expanduser(), report), report))
+    rows = list(_rows(_lines(Path(os.path.expanduser(path)), report), report))
     if not rows:
         raise report.refusal(None, "lists no device")
     order = _date_order(rows, report)
@@ -135,6 +137,10 @@ def _rows(lines: list[Line], report: Report) -> Iterator[_Row]:
         if extent(row.fields) > len(titles):
             counts = f"the header has {len(titles)} columns but this row has {extent(row.fields)}"
             raise report.refusal(row.number, f"{counts}; a cell that holds {show(mark)} needs quotes")
+        for title, cell in zip(titles, row.fields, strict=False):
+            if not title and moments.spellings(cell):
+                advice = "if it is meant as from or until, name its column that"
+                report.note(row.number, f"the date {show(cell)} is not read; {advice}", once="unnamed")
         if any(cells[column] for column in _COLUMNS):
             dates = {column: "" for column in ("from", "until") if cells[column].lower() in MISSING}
             yield _Row(row.number, cells | dates)

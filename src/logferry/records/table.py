@@ -8,7 +8,7 @@ from typing import Any
 from logferry.errors import InputError
 from logferry.records.cells import is_value
 from logferry.records.columns import Column, question, resolve
-from logferry.records.header import REMARKS, Layout, find_layout, has_values, parse
+from logferry.records.header import REMARKS, Layout, digest, find_layout, has_values, parse
 from logferry.records.limits import MAX_COLUMNS, MAX_NAME_LENGTH
 from logferry.records.lines import Line, Lines
 from logferry.records.options import Options
@@ -36,7 +36,8 @@ class Table(Reader):
         self._folded: set[str] = set()
         self._other_header: int | None = None
         if memory and resumed:
-            self._adopt(Layout(options.delimiter or memory["delimiter"], memory["header"], 0))
+            surround = frozenset(memory.get("surround", ()))
+            self._adopt(Layout(options.delimiter or memory["delimiter"], memory["header"], 0, surround))
 
     def scan(self, lines: Lines, *, growing: bool) -> Iterator[Record | None]:
         rest = iter(lines)
@@ -51,7 +52,7 @@ class Table(Reader):
                 self.start = line.end
             elif row := rows.feed(line):
                 self.done = line
-                if self._is_record(row, self._layout.header):
+                if self._is_record(row, self._layout):
                     yield row
         if rows.opened and not growing:
             raise self.report.refusal(rows.opened, "a quote opens here and never closes")
@@ -133,8 +134,8 @@ class Table(Reader):
             if cell and layout.body and not cell.endswith(name):
                 self.report.note(None, f"a second column named {show(cell)} becomes {show(name)}", cell)
 
-    def _is_record(self, row: Record, header: list[str]) -> bool:
-        line, cells = row
+    def _is_record(self, row: Record, layout: Layout) -> bool:
+        (line, cells), header = row, layout.header
         if is_blank(row):
             return False
         if _TORN.search("\n".join(cells)):
@@ -143,6 +144,12 @@ class Table(Reader):
         if cells == header:
             self.report.note(line, "passed over the header, here and wherever it is repeated", once="header")
             return False
+        if layout.surround and digest(row) in layout.surround:
+            first = show(next(filter(None, cells)))
+            self.report.note(
+                line, f"passed over {first}, and any other repeated title or units", once="title"
+            )
+            return False
         is_short = len(cells) < (self._named or len(header) - 1)
         if cells[0].startswith("```") or (is_short and cells[0].startswith(REMARKS)):
             self.report.note(line, f"passed over {show(cells[0])}, and any remark like it", once="remark")
@@ -150,6 +157,9 @@ class Table(Reader):
         if (len(cells) > len(header) and any(cells[len(header) :])) or (is_short and len(cells) == 1):
             advice = "a cell that holds the separator needs quotes; or check --delimiter and --header-line"
             counts = f"the table has {len(header)} columns but this row has {extent(cells)}"
+            if len(cells) == 1:
+                counts += f", {show(cells[0])}"
+                advice = "correct or remove the line, or check --delimiter and --header-line"
             raise self.report.refusal(line, f"{counts}; {advice}")
         if is_short:
             self.report.note(
@@ -219,7 +229,8 @@ class Table(Reader):
         if not self._layout:
             return self._memory
         kinds = {column.name: sorted(column.kinds) for column in self._columns if column.fixed}
-        return {"delimiter": self._layout.delimiter, "header": self._layout.header, "kinds": kinds}
+        memory = {"delimiter": self._layout.delimiter, "header": self._layout.header, "kinds": kinds}
+        return memory | {"surround": sorted(self._layout.surround)} if self._layout.surround else memory
 
 
 def _is_total(row: Record) -> bool:

@@ -36,12 +36,10 @@ def _plain(value: Any, trail: _Trail) -> object:
         if not -(2**63) <= value < 2**64:
             raise _refusal(trail, "does not fit in 64 bits; pass it as a str")
         return value
-    if isinstance(value, float):
-        if not math.isfinite(value):
+    if isinstance(value, float | date | time):
+        if value != value or value in (math.inf, -math.inf):  # NaN, and pandas' NaT, differ from themselves
             raise _refusal(trail, f"is {value}, which JSON cannot hold; use None for a missing value")
-        return float(value)
-    if isinstance(value, date | time):
-        return value.isoformat()
+        return float(value) if isinstance(value, float) else value.isoformat()
     if not isinstance(value, dict | list | tuple):
         raise _refusal(trail, f"has the type {type(value).__name__}, which JSON cannot hold")
     if len(trail) >= MAX_DEPTH:
