@@ -20,3 +20,10 @@ def test_no_cell_can_become_a_formula_whichever_separator_a_spreadsheet_uses(cap
     table = pa.table({"text": [text]})
     as_csv(table.schema, table.to_batches())
     assert list(csv.reader(capsys.readouterr().out.splitlines(keepends=True))) == [["text"], [written]]
+
+
+def test_text_inside_a_struct_or_a_list_cannot_become_a_formula(capsys):
+    table = pa.table({"data": [{"note": "x;=1+1;"}], "tags": [["x;@A1"]], "n": [-1]})
+    as_csv(table.schema, table.to_batches())
+    rows = list(csv.reader(capsys.readouterr().out.splitlines()))
+    assert rows[1] == ['{"note":"x;\'=1+1;"}', '["x;\'@A1"]', "-1"]

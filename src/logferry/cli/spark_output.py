@@ -88,7 +88,8 @@ def _inert(value: str | bytes) -> str:
 
 
 def _escaped(value: Any) -> str:
-    return printable(_cell(value))
+    """A struct or a list is JSON, whose strings may hold a semicolon too."""
+    return _INNER_FORMULA.sub(r"\1'", printable(_cell(value)))
 
 
 def _readable(value: Any) -> Any:
