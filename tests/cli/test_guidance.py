@@ -63,3 +63,39 @@ def invoke(home, *arguments):
     done = CliRunner().invoke(app, [*arguments, "--home", str(home)])
     assert done.exit_code == 0, done.output
     return done
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('home_quota = "0.5"', "such as 500kB"),
+        ('home_quota = "1.000"', "such as 500kB"),
+        ("home_quota = 20GB", "line 3.*straight quotes"),
+        ("leaf = True", "line 3.*lower case"),
+        ("peers = " + "[" * 5000, "nested too deeply"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_mistyped_setting_is_refused_with_advice(tmp_path, line, message):
+    path = tmp_path / "config.toml"
+    path.write_text(f'version = 1\nnetwork = "{"00" * 32}"\n{line}\n')
+    with pytest.raises(HomeError, match=message):
+        Config.load(path)
+
+
+@pytest.mark.parametrize("words", ["serve --export-every nan", "audit lake --every nan"])
+def test_an_interval_must_be_a_number(tmp_path, words):
+    done = CliRunner().invoke(app, [*words.split(), "--home", str(tmp_path)])
+    assert done.exit_code == 2 and "Invalid value" in done.output
+
+
+def test_every_size_may_have_a_unit(home):
+    node = home("node")
+    node("follow", "readings", "--max-payload", "64kB")
+    assert node.json("status")["follows"][0]["max_payload"] == 64_000
+
+
+def test_a_second_schema_for_a_topic_does_not_replace_the_first(tmp_path):
+    schemas = ["--schema", "readings=a int", "--schema", "readings=b int"]
+    done = CliRunner().invoke(app, ["sql", str(tmp_path), "SELECT 1", *schemas])
+    assert "--schema names 'readings' twice" in str(done.exception)

@@ -12,6 +12,7 @@ from logferry.cli.options import (
     home_option,
     json_option,
     native_author_option,
+    size_of,
     to_option,
     topic_argument,
 )
@@ -106,7 +107,7 @@ def join(ticket: str, replace: bool, home: Path, as_json: bool) -> None:
 @author_option
 @all_option
 @click.option("--tail", type=click.IntRange(min=1), metavar="N", help="Only each log's newest N entries.")
-@click.option("--max-payload", type=click.IntRange(min=0), metavar="BYTES", help="Leave out larger payloads.")
+@click.option("--max-payload", type=size_of, metavar="BYTES", help="Leave out larger payloads.")
 @click.option(
     "--hops", type=int, metavar="N", help="Also the SSB feeds within N follows of --author, or of this node."
 )

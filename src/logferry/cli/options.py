@@ -1,8 +1,11 @@
 """Options that many commands share."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
+
+from logferry.errors import UsageError
 
 HOME_VARIABLE = "LOGFERRY_HOME"
 DEFAULT_HOME = Path("~/.logferry")
@@ -12,6 +15,23 @@ def parse_home(text: str) -> Path:
     if text == "":  # as an unset shell variable leaves it; `Path` would make it the current folder
         raise click.BadParameter("it is empty")
     return Path(text)
+
+
+def size_of(text: str) -> int:
+    from logferry.node.config import parse_size
+
+    try:
+        return parse_size(text)
+    except UsageError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def interval_of(text: str) -> float:
+    """click's own range lets NaN through."""
+    with suppress(ValueError):
+        if 0.1 <= (seconds := float(text)) <= 86400:
+            return seconds
+    raise click.BadParameter("write a number of seconds, from 0.1 to 86400")
 
 
 home_option = click.option(

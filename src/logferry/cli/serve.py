@@ -7,7 +7,14 @@ from pathlib import Path
 import click
 
 from logferry.cli import stopping
-from logferry.cli.options import compression_option, home_option, json_option, roster_option, ssb_cap_option
+from logferry.cli.options import (
+    compression_option,
+    home_option,
+    interval_of,
+    json_option,
+    roster_option,
+    ssb_cap_option,
+)
 from logferry.cli.output import report
 from logferry.cli.serve_log import start_log
 from logferry.errors import HomeError, LakeError, UsageError
@@ -28,7 +35,7 @@ logger = logging.getLogger("logferry")
 @click.option("--lake", metavar="LAKE", help="Export to this lake as entries arrive.")
 @click.option(
     "--export-every",
-    type=click.FloatRange(min=0.1, max=86400),
+    type=interval_of,
     default=5.0,
     show_default=True,
     metavar="SECONDS",

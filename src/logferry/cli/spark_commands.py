@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from logferry.cli import output, spark_report
-from logferry.cli.options import json_option, roster_option, unused_home_option
+from logferry.cli.options import interval_of, json_option, roster_option, unused_home_option
 from logferry.errors import UsageError
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ audit_trust_option = click.option(
 @click.option("--checkpoint", metavar="DIR", help="Spark's checkpoint. By default, beside the tables.")
 @click.option(
     "--every",
-    type=click.FloatRange(min=0.1, max=86400),
+    type=interval_of,
     metavar="SECONDS",
     help="How often to look. [default: 5]",
 )
@@ -231,5 +231,7 @@ def _schemas(options: tuple[str, ...]) -> dict[str, str]:
         topic, _, fields = option.partition("=")
         if not fields.strip():
             raise UsageError(f"--schema takes TOPIC=FIELDS, as in 'readings=celsius double', not {option!r}")
+        if topic.strip() in schemas:
+            raise UsageError(f"--schema names {topic.strip()!r} twice; list its fields in one, with commas")
         schemas[topic.strip()] = fields
     return schemas

@@ -4,18 +4,10 @@ from pathlib import Path
 
 import click
 
-from logferry.cli.options import home_option, json_option
+from logferry.cli.options import home_option, json_option, size_of
 from logferry.cli.output import plural, report
 from logferry.errors import UsageError
-from logferry.node.config import parse_size
 from logferry.node.node import Node
-
-
-def _size(text: str) -> int:
-    try:
-        return parse_size(text)
-    except UsageError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 @click.command()
@@ -33,7 +25,10 @@ def checkpoint(home: Path, as_json: bool) -> None:
 @click.option("--hub", metavar="KEY", help="Drop payloads that this node has acknowledged.")
 @click.option("--lake", metavar="LAKE", help="Drop payloads that were exported to this lake.")
 @click.option(
-    "--max-size", type=_size, metavar="SIZE", help="Such as 20MB: drop the oldest, to keep the home under it."
+    "--max-size",
+    type=size_of,
+    metavar="SIZE",
+    help="Such as 20MB: drop the oldest, to keep the home under it.",
 )
 @click.option("--all", "everything", is_flag=True, help="Drop nothing from now on.")
 @home_option

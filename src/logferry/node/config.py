@@ -39,6 +39,11 @@ class Config:
             table = tomllib.loads(path.read_text("utf-8-sig"))
         except UnicodeDecodeError as error:
             raise HomeError(f"{path} is not in UTF-8; save it as that") from error
+        except tomllib.TOMLDecodeError as error:  # the line is not quoted, as it may hold a secret
+            advice = 'text and sizes need straight quotes, as in "20GB"; true and false are in lower case'
+            raise HomeError(f"cannot read {path}: {error}; {advice}") from error
+        except RecursionError:
+            raise HomeError(f"cannot read {path}: a value is nested too deeply") from None
         except (OSError, ValueError) as error:
             raise HomeError(f"cannot read {path}: {error}") from error
         if not isinstance(version := table.get("version", VERSION), int):
@@ -101,7 +106,8 @@ def parse_size(size: int | str) -> int:
     from decimal import Decimal
 
     pattern = r"([0-9]{1,19}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?"
-    if not (match := re.fullmatch(pattern, str(size).strip().lower())):
+    match = re.fullmatch(pattern, str(size).strip().lower())
+    if not match or ("." in match[1] and not match[2]):  # 0.5 lacks its unit, and would be 0: no limit
         raise UsageError("write a number of bytes, or a size such as 500kB, 20MB or 1.5GiB")
     number, prefix, is_binary = match.groups()
     return int(Decimal(number) * (1024 if is_binary else 1000) ** " kmgt".index(prefix or " "))
