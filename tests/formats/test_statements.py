@@ -4,7 +4,7 @@ import pytest
 
 from logferry.formats import statements
 from logferry.formats.foreign import Format
-from logferry.formats.statements import Block, Checkpoint, Head, Unblock, decode, encode
+from logferry.formats.statements import Block, Checkpoint, Handover, Head, Unblock, decode, encode
 
 KEY = bytes(range(32))
 HEAD = Head(Format.P2PANDA, 2**64 - 1, "notes", 7, b"\xab\xcd")
@@ -21,7 +21,10 @@ def test_a_checkpoint_is_plain_json():
     assert json.loads(encode(Checkpoint(10**15 + 1, (HEAD,)))) == WRITTEN
 
 
-@pytest.mark.parametrize("statement", [Checkpoint(0, ()), Block(-1, KEY, (HEAD, HEAD)), Unblock(5, KEY)])
+@pytest.mark.parametrize(
+    "statement",
+    [Checkpoint(0, ()), Block(-1, KEY, (HEAD, HEAD)), Unblock(5, KEY), Handover(5, KEY, ("a", "b"))],
+)
 def test_each_kind_comes_back(statement):
     decoded = decode(encode(statement))
     assert (type(decoded), decoded) == (type(statement), statement)
@@ -30,6 +33,7 @@ def test_each_kind_comes_back(statement):
 @pytest.mark.parametrize(
     "change",
     [{"kind": "later"}, {"kind": "block"}, {"kind": "unblock", "key": "ab"}, {"heads": None}, {"heads": [1]}]
+    + [{"kind": "handover", "key": KEY.hex(), "topics": topics} for topics in (None, "a", [1])]
     + [{"time": time} for time in (1, "soon", "2001-09-09T01:46:40")]
     + [
         {"heads": [WRITTEN["heads"][0] | head]}

@@ -164,6 +164,124 @@ def test_two_nodes_that_name_each_other_keep_a_copy(edge, hub, deliver, stick):
     assert (hub.retain(hub=edge.id), len(held(hub)), held(edge)) == (0, 3, {})
 
 
+@pytest.fixture
+def carriers(nodes):
+    """Hubs that each hold the three readings of a device, which has dropped its own."""
+
+    def make(count):
+        hubs = [nodes("hub0", listen="127.0.0.1:0")]
+        hubs += [nodes(f"hub{n}", join=hubs[0].ticket, listen="127.0.0.1:0") for n in range(1, count)]
+        device = nodes("device", join=hubs[0].ticket)
+        write(device, 3)
+        for each in hubs:
+            each.follow("readings")
+            device.sync(each.ticket)
+        assert device.retain(hub=hubs[0].id) == 3
+        return hubs
+
+    return make
+
+
+def readings(*nodes):
+    return [len(held(node, "readings")) for node in nodes]
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("in_turn", [False, True])
+def test_hubs_that_name_each_other_in_a_ring_keep_a_copy(carriers, deliver, size, in_turn, caplog):
+    hubs = carriers(size)
+    ring = list(zip(hubs, hubs[1:] + hubs[:1], strict=True))
+    for pair in ring:
+        deliver(*pair)
+    for one, following in ring:
+        one.retain(hub=following.id)
+        if in_turn:
+            deliver(one, following)
+    for pair in ring * 2:
+        deliver(*pair)
+    assert 3 in readings(*hubs)
+    assert "counts on this node" in caplog.text
+
+
+def test_a_hub_that_has_dropped_a_payload_does_not_release_its_last_copy(carriers, deliver):
+    north, south = carriers(2)
+    north.retain(hub=south.id)
+    deliver(north, south)
+    assert readings(north, south) == [0, 3]
+    north.retain()
+    deliver(north, south)
+    south.retain(hub=north.id)
+    for _ in range(2):
+        deliver(south, north)
+    assert readings(north, south) == [0, 3]
+
+
+def test_a_ring_that_is_opened_makes_room_again(carriers, deliver, stick):
+    north, south = carriers(2)
+    north.retain(hub=south.id)
+    south.retain(hub=north.id)
+    south.bundle(stick)
+    north.import_file(stick)
+    deliver(north, south)
+    assert readings(north, south) == [3, 3]
+    south.retain()
+    deliver(south, north)
+    deliver(north, south)
+    assert readings(north, south) == [0, 3]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_order_of_rules_and_receipts_loses_a_payload(carriers, stick, seed):
+    dice, hubs = random.Random(seed), carriers(3)
+    for _ in range(40):
+        one, other = dice.sample(hubs, 2)
+        if dice.random() < 0.4:
+            one.retain(hub=dice.choice([other.id, other.id, None]))
+        else:
+            one.bundle(stick)
+            other.import_file(stick)
+        assert 3 in readings(*hubs)
+
+
+def test_a_device_a_relay_and_a_hub_all_make_room_once_the_lake_has_it(nodes, hub, deliver, tmp_path):
+    relay = nodes("relay", join=hub.ticket, listen="127.0.0.1:0")
+    relay.follow("readings")
+    edge = nodes("edge", join=relay.ticket)
+    edge.retain(hub=relay.id)
+    relay.retain(hub=hub.id)
+    hub.retain(lake=tmp_path / "lake")
+    for _ in range(2):
+        write(edge, 3)
+        edge.bundle(tmp_path / "out")
+        relay.import_file(tmp_path / "out")
+        relay.bundle(tmp_path / "out")
+        hub.import_file(tmp_path / "out")
+        hub.export(tmp_path / "lake")
+        assert readings(edge, relay, hub) == [3, 3, 0]
+        deliver(relay, hub)
+        deliver(edge, relay)
+        assert readings(edge, relay, hub) == [0, 0, 0]
+    rows = [row for row in lake_rows(tmp_path / "lake") if row["topic"] == "readings"]
+    assert [row["presence"] for row in rows] == ["inline"] * 6
+    assert [record.author for record in hub.read("checkpoints")] == [relay.id], "one handover serves for good"
+
+
+def test_a_hub_that_is_counted_on_still_drops_its_own_logs_and_other_topics(nodes, carriers, deliver):
+    first, middle, last = carriers(3)
+    first.retain(hub=middle.id)
+    deliver(first, middle)
+    pump = nodes("pump", join=middle.ticket)
+    pump.log("flows").append(b"1")
+    for each in (middle, last):
+        each.follow("flows")
+    deliver(pump, middle)
+    write(middle, 1)
+    middle.retain(hub=last.id)
+    deliver(middle, last)
+    assert [record.author == middle.id for record in middle.read("readings")] == [False] * 3
+    assert (len(held(middle, "flows")), len(held(last, "flows"))) == (0, 1)
+
+
 def test_a_live_link_makes_room_and_signs_checkpoints_unaided(nodes, hub):
     edge = nodes("edge", join=hub.ticket, checkpoint_every=0.1)
     edge.retain(hub=hub.id)

@@ -1,4 +1,4 @@
-"""What a node says of itself, as JSON entries in its topic `checkpoints`: its heads, and whom it blocks."""
+"""What a node says of itself, as JSON entries in its topic `checkpoints`: its heads, whom it blocks, whom it needs."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -45,7 +45,15 @@ class Unblock(NamedTuple):
     key: bytes
 
 
-Statement = Checkpoint | Block | Unblock
+class Handover(NamedTuple):
+    """I count on `key` to keep other authors' payloads of these topics. This replaces my last one to it."""
+
+    time_us: int
+    key: bytes
+    topics: tuple[str, ...]
+
+
+Statement = Checkpoint | Block | Unblock | Handover
 
 
 def encode(statement: Statement) -> bytes:
@@ -53,7 +61,9 @@ def encode(statement: Statement) -> bytes:
     record: dict[str, object] = {"kind": type(statement).__name__.lower(), "time": time}
     if not isinstance(statement, Checkpoint):
         record["key"] = statement.key.hex()
-    if not isinstance(statement, Unblock):
+    if isinstance(statement, Handover):
+        record["topics"] = statement.topics
+    elif not isinstance(statement, Unblock):
         # A log id has 64 bits, which many JSON readers would round.
         record["heads"] = [
             head._asdict() | {"log_id": str(head.log_id), "hash": head.hash.hex()} for head in statement.heads
@@ -75,6 +85,8 @@ def decode(payload: bytes) -> Statement | None:
                 return Block(time_us, _key(record["key"]), _heads(record["heads"]))
             case "unblock":
                 return Unblock(time_us, _key(record["key"]))
+            case "handover":
+                return Handover(time_us, _key(record["key"]), _topics(record["topics"]))
     except (KeyError, TypeError, ValueError):
         pass
     return None
@@ -84,6 +96,12 @@ def _key(text: str) -> bytes:
     if len(key := bytes.fromhex(text)) != 32:
         raise ValueError
     return key
+
+
+def _topics(topics: Any) -> tuple[str, ...]:
+    if type(topics) is not list or not all(type(topic) is str for topic in topics):
+        raise ValueError
+    return tuple(topics)
 
 
 def _heads(records: Iterable[Any]) -> tuple[Head, ...]:

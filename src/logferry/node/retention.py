@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from dataclasses import asdict, dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,8 +11,11 @@ import orjson
 
 from logferry.errors import LogferryError, UsageError
 from logferry.formats.keys import parse_public_key
+from logferry.formats.statements import Handover
 from logferry.node.home import Home
-from logferry.replica.retaining import drop_oldest
+from logferry.replica import handovers
+from logferry.replica.retaining import carried_topics, drop_oldest
+from logferry.replica.statements import sign
 from logferry.store import Store
 
 _BOOKMARK = "retention"
@@ -26,6 +30,11 @@ class _Rule:
     lake: str | None
     max_size: int
 
+    @property
+    def keeper(self) -> bytes | None:
+        """The hub, if its word alone releases payloads."""
+        return bytes.fromhex(self.hub) if self.hub and not self.lake else None
+
 
 def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max_size: int | None) -> int:
     if hub is None and lake is None:
@@ -33,6 +42,7 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
             raise UsageError("name the hub or the lake that must have a payload before it is dropped")
         with home.writing() as store:
             store.set_bookmark(_BOOKMARK, b"")
+        _take_back(home)
         return 0
     if not (max_size is None or (type(max_size) is int and 0 <= max_size < 2**63)):
         raise UsageError("a size is a whole number of bytes, from 0 to below 2**63")
@@ -46,6 +56,7 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
     rule = _Rule(hub, lake, max_size or 0)
     with home.writing() as store:
         store.set_bookmark(_BOOKMARK, orjson.dumps(rule))
+    _take_back(home)
     _warn_of_slips(home, rule)
     return _apply(home, rule)
 
@@ -82,7 +93,7 @@ def _rule(store: Store) -> _Rule | None:
 
 
 def _apply(home: Home, rule: _Rule) -> int:
-    hub, total = bytes.fromhex(rule.hub) if rule.hub else None, 0
+    owner, hub, total = home.key.public, bytes.fromhex(rule.hub) if rule.hub else None, 0
     with home.borrow() as store:  # no bell rings: nothing changes that a link or a reader waits for
         with store.snapshot():
             size = store.retention.size()
@@ -94,13 +105,15 @@ def _apply(home: Home, rule: _Rule) -> int:
             with store.transaction():
                 size = store.retention.size()
                 is_due = size > rule.max_size and _rule(store) == rule
-                count = drop_oldest(store, size - rule.max_size, hub, exported) if is_due else 0
+                count = drop_oldest(store, owner, size - rule.max_size, hub, exported) if is_due else 0
             if not count:
                 break
             total += count
         if total:
             store.free_pages()
-    if size > rule.max_size > 0:
+    if size > rule.max_size and (hindrance := _hand_over(home, rule)):
+        _warn_once(home, hindrance)
+    elif size > rule.max_size > 0:
         awaited = [f"acknowledged by {rule.hub[:12]}"] if rule.hub else []
         awaited += ["in the lake"] if rule.lake else []
         _warn_once(
@@ -111,6 +124,58 @@ def _apply(home: Home, rule: _Rule) -> int:
     else:
         _last_warning.pop(home, None)
     return total
+
+
+def _hand_over(home: Home, rule: _Rule) -> str | None:
+    """Ask the hub to keep what this node carries for others. Returns why some of that must stay here."""
+    if (hub := rule.keeper) is None:
+        return None
+    owner = home.key.public
+    with home.reading() as store:
+        carried, owed = carried_topics(store, owner, hub), handovers.owed(store)
+        topics = carried - owed.keys()
+        is_due = _widened(store, owner, hub, topics)
+    try:
+        if is_due:
+            with home.writing() as store:
+                if _rule(store) == rule and (widened := _widened(store, owner, hub, topics)):
+                    _sign(home, store, hub, widened)
+    except LogferryError as error:
+        return f"other authors' payloads stay, since no handover to the hub could be signed: {error}"
+    if topic := min(carried & owed.keys(), default=None):
+        return (
+            f"other authors' payloads of {topic} stay: {owed[topic].hex()[:12]} counts on this node to keep them, "
+            "so only a rule with a lake can release them"
+        )
+    return None
+
+
+def _widened(store: Store, owner: bytes, hub: bytes, topics: set[str]) -> set[str]:
+    """The topics for a new handover to the hub, or none if the last one will do."""
+    standing = handovers.given(store).get(hub)
+    if standing is None or not topics:
+        return topics
+    will_do = topics <= set(standing.topics) and not handovers.is_withheld(store, owner, standing)
+    return set() if will_do else topics.union(standing.topics)
+
+
+def _take_back(home: Home) -> None:
+    """Free the hubs of earlier rules from the topics of which nothing was dropped after all."""
+    try:
+        with home.writing() as store:
+            keeper = (rule := _rule(store)) and rule.keeper
+            for hub, standing in handovers.given(store).items():
+                if hub != keeper:
+                    topics = {t for t in standing.topics if store.retention.has_dropped(t, home.key.public)}
+                    if topics != set(standing.topics):
+                        _sign(home, store, hub, topics)
+    except LogferryError as error:
+        logger.warning("the hub of an earlier rule still keeps payloads for this node: %s", error)
+
+
+def _sign(home: Home, store: Store, hub: bytes, topics: set[str]) -> None:
+    now = time.time()
+    sign(store, home.key, Handover(round(now * 1e6), hub, tuple(sorted(topics))), now)
 
 
 def _is_blocked(home: Home, store: Store, hub: bytes) -> bool:

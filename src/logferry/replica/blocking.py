@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from logferry.formats import statements
 from logferry.formats.bamboo import Entry
-from logferry.formats.statements import Block, Unblock
+from logferry.formats.statements import Block, Handover, Unblock
+from logferry.replica import handovers
 from logferry.replica.batch import Batch, Checked, Outcome, Verdict
 from logferry.store import Store
 
@@ -35,7 +36,7 @@ def pinned_history(store: Store, checked: Checked) -> list[int]:
 
 
 def note_statements(store: Store, owner: bytes, batch: Batch, outcomes: list[Outcome]) -> None:
-    """Keep track of who blocks whom, as the entries that say so are stored."""
+    """Keep track of who blocks whom and who counts on whom, as the entries that say so are stored."""
     name, log = batch.name, store.logs.get(batch.name.key)
     for (entry, _), outcome in zip(batch.arrivals, outcomes, strict=True):
         is_new = outcome.verdict in (Verdict.STORED, Verdict.FILLED)
@@ -43,7 +44,9 @@ def note_statements(store: Store, owner: bytes, batch: Batch, outcomes: list[Out
             continue
         payload = store.entries.page(log.id, entry.seq, entry.seq)[0].payload or b""
         statement = statements.decode(payload if isinstance(payload, bytes) else payload.read_bytes())
-        if isinstance(statement, Block | Unblock) and statement.key != name.author:
+        if isinstance(statement, Handover):
+            handovers.note(store, owner, name, entry.seq, statement)
+        elif isinstance(statement, Block | Unblock) and statement.key != name.author:
             place = (name.generation, entry.seq)
             store.access.note_statement(name.author, statement.key, place, isinstance(statement, Block))
             if name.author == owner:

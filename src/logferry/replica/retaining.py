@@ -3,25 +3,32 @@
 import heapq
 from itertools import islice, takewhile
 
+from logferry.replica import handovers
 from logferry.store import Store
 
 _MAX_AT_ONCE = 20_000  # so that other writers get their turn
 
 
-def drop_oldest(store: Store, size: int, hub: bytes | None, exported: int | None) -> int:
+def carried_topics(store: Store, owner: bytes, hub: bytes) -> set[str]:
+    """Those in which `hub` could release other authors' payloads."""
+    return {span.topic for span in store.retention.droppable_logs(but_by=hub) if span.author != owner}
+
+
+def drop_oldest(store: Store, owner: bytes, size: int, hub: bytes | None, exported: int | None) -> int:
     """Inside the caller's transaction: drop about `size` bytes, and return how many payloads that was.
 
     Each must have been acknowledged by `hub`, and have arrived by `exported`; None waives that condition.
     """
     # An author's word does not release its own log: it may have dropped those payloads on ours.
     spans = store.retention.droppable_logs(but_by=hub or b"")
+    if hub is not None and exported is None:
+        handed_over = handovers.acknowledged(store, owner, hub) - handovers.owed(store).keys()
+        spans = [span for span in spans if span.author == owner or span.topic in handed_over]
     if hub is not None:
         holdings = store.peers.holdings(hub) or {}
-        spans = [
-            (log, first, min(last, holdings[log].released)) for log, first, last in spans if log in holdings
-        ]
+        spans = [s._replace(last=min(s.last, holdings[s.log].released)) for s in spans if s.log in holdings]
     queues = (
-        takewhile(lambda held: exported is None or held.arrival <= exported, store.retention.held(*span))
+        takewhile(lambda held: exported is None or held.arrival <= exported, store.retention.held(*span[:3]))
         for span in spans
     )
     chosen: dict[int, tuple[int, int]] = {}

@@ -18,6 +18,16 @@ class Held(NamedTuple):
     size: int
 
 
+class Droppable(NamedTuple):
+    """A log, and the span in which payloads may be left."""
+
+    log: int
+    first: int
+    last: int
+    author: bytes
+    topic: str
+
+
 class Retention:
     def __init__(self, db: sqlite3.Connection, files: PayloadFiles) -> None:
         self._db = db
@@ -29,11 +39,16 @@ class Retention:
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size, counters WHERE name = 'files' """
         return int(self._db.execute(query).fetchone()[0])
 
-    def droppable_logs(self, but_by: bytes) -> list[tuple[int, int, int]]:
-        """Native logs but statements, each with the span in which payloads may be left, below any fork."""
-        query = f"""SELECT id, dropped + 1, min(top, coalesce(fork - 1, top)) AS last FROM logs
+    def droppable_logs(self, but_by: bytes) -> list[Droppable]:
+        """Native logs but statements, below any fork."""
+        query = f"""SELECT id, dropped + 1, min(top, coalesce(fork - 1, top)) AS last, author, topic FROM logs
             WHERE format = 'bamboo' AND topic != '{STATEMENTS}' AND author != ? AND dropped < last"""
-        return self._db.execute(query, (but_by,)).fetchall()
+        return list(map(Droppable._make, self._db.execute(query, (but_by,))))
+
+    def has_dropped(self, topic: str, but_by: bytes) -> bool:
+        query = f"""SELECT 1 FROM logs CROSS JOIN entries ON log = logs.id
+            WHERE format = 'bamboo' AND topic = ? AND author != ? AND presence = {Presence.DROPPED} LIMIT 1"""
+        return bool(self._db.execute(query, (topic, but_by)).fetchall())
 
     def held(self, log: int, first: int, last: int) -> Iterator[Held]:
         """The whole payloads in a span, in order."""
