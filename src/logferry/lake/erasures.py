@@ -5,11 +5,12 @@ that signed it, or everyone's.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from logferry.formats import statements
 from logferry.lake import manifests, ranges
 from logferry.lake.folder import Folder
 from logferry.lake.manifests import BadManifest
@@ -47,31 +48,36 @@ def trusted_in(names: Iterable[str]) -> list[str]:
     return sorted({name.split("/")[2] for name in names if name.split("/")[1] == EVERYONE})
 
 
+def heeded(names: Iterable[str], blocked: Container[str], earlier: Container[str]) -> set[str]:
+    """Nothing dates a tombstone, so a blocked hub keeps only those that an earlier audit had in force."""
+    return {name for name in names if name.split("/")[2] not in blocked or name in earlier}
+
+
 def name_of(manifest: str, scope: str) -> str:
     return f"{FOLDER}/{scope}/{manifest.partition('/')[2].removesuffix('.jsonl')}"
 
 
 def listed(lake: Folder) -> set[str]:
-    return {name for name in lake.files(FOLDER) if _manifest_of(name)}
+    return {name for name in lake.files(FOLDER) if manifest_of(name)}
 
 
 def load(lake: Folder, names: Iterable[str]) -> Erasures:
-    """Those without a sound manifest count for nothing."""
+    """Those without a sound manifest count for nothing. Nor does a tombstone reach the statements."""
     sound: set[str] = set()
     pieces: dict[str, dict[Log, Ranges]] = defaultdict(lambda: defaultdict(list))
     for name in names:
         with suppress(BadManifest):
-            manifest = manifests.load(lake, _manifest_of(name))
+            manifest = manifests.load(lake, manifest_of(name))
             logs = pieces[EVERYONE if name.split("/")[1] == EVERYONE else manifest.hub]
-            for topic, spans in manifest.tombstones.items():
-                for author, generation, first, last in spans:
+            for topic in manifest.tombstones.keys() - {statements.TOPIC}:  # or it could lift a block
+                for author, generation, first, last in manifest.tombstones[topic]:
                     logs[topic, author, generation].append((first, last))
             sound.add(name)
     joined = {scope: {log: ranges.union(s) for log, s in logs.items()} for scope, logs in pieces.items()}
     return Erasures(frozenset(sound), joined)
 
 
-def _manifest_of(name: str) -> str:
+def manifest_of(name: str) -> str:
     scope, _, rest = name.partition("/")[2].partition("/")
     manifest = f"{manifests.FOLDER}/{rest}.jsonl"
     return manifest if scope in (OWN, EVERYONE) and manifests.parse_name(manifest) else ""

@@ -158,9 +158,7 @@ class _Attempt:
         spark, sizes = self._spark(), last.sizes()
         with meter.watched(folder, self._progress, sum(source.rows for source in plan.sources)) as meters:
             pins = Pins(plan.inventory.blocks)
-            pipeline = Pipeline(
-                spark, self._lake, folder, meters, sizes, self._erasures, plan.forgotten, pins
-            )
+            pipeline = Pipeline(spark, self._lake, folder, meters, sizes, plan.erasures, plan.forgotten, pins)
             return pipeline.run(Version(files=files), plan.sources, heights, plan.inventory.hubs_by_topic())
 
     def _check_undisturbed(self, plan: Plan, written: list[Written]) -> None:

@@ -17,6 +17,7 @@ from logferry.lake.inspection import SegmentFile
 from logferry.lake.rewriting import Outcome, Rewriter, Stray
 from logferry.spark import auditing, tables, versions, wire
 from logferry.spark.auditing import Audited, Progress
+from logferry.spark.blocks import Pins
 from logferry.spark.dealing import Hand, Item, deal
 from logferry.spark.failures import explained
 from logferry.spark.inventory import Source
@@ -49,6 +50,7 @@ def compact(
     """Merge small segments, and erase forgotten payloads for good. Hubs may go on writing meanwhile.
 
     A hub's tombstones erase its own copies. Those of the hubs in `trust` erase everyone's, even later ones.
+    A blocked hub's erase nothing, unless they were in force before.
     """
     return run(lambda: spark, lake, trust=trust, tables=tables, progress=progress)
 
@@ -64,8 +66,11 @@ def run(
     trusted = parse_keys(trust)
     lake = marker.open_lake(location)
     before = auditing.run(spark, location, tables=tables, progress=progress)
-    untrusted = _enforce(lake, before.version.inventory.with_tombstones, trusted)
-    erasing = erasures.load(lake, erasures.listed(lake))
+    inventory = before.version.inventory
+    blocked = Pins(inventory.blocks).blocks
+    signed = [name for name in inventory.with_tombstones if name.split("/")[1] not in blocked]
+    untrusted = _enforce(lake, signed, trusted)
+    erasing = erasures.load(lake, erasures.heeded(erasures.listed(lake), blocked, set(inventory.erasures)))
     drafts = {place: _drafts(place) for place in (lake, before.folder)} if erasing.spans else {}
 
     outcomes = []

@@ -6,14 +6,14 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from logferry.lake import manifests, ranges
+from logferry.lake import erasures, manifests, ranges
 from logferry.lake.erasures import Log
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import File, Folder
 from logferry.lake.manifests import BadManifest, Segment
 from logferry.lake.packs import Locator, Place, is_pack
 from logferry.lake.ranges import Ranges
-from logferry.spark.blocks import Order
+from logferry.spark.blocks import Order, Pins
 
 
 class Source(NamedTuple):
@@ -65,6 +65,11 @@ class Inventory:
     @property
     def hubs(self) -> set[str]:
         return {name.split("/")[1] for name in self.stamps}
+
+    def set_aside(self) -> set[str]:
+        """The manifests whose tombstones count for nothing, as their hub is blocked."""
+        pins, in_force = Pins(self.blocks), set(map(erasures.manifest_of, self.erasures))
+        return {name for name in self.with_tombstones if name.split("/")[1] in pins and name not in in_force}
 
     def to_json(self) -> dict[str, Any]:
         sets = {name: sorted(getattr(self, name)) for name in ("heads", "awaited", "lost")}
@@ -133,7 +138,11 @@ class Inventory:
         for name in sorted((self.awaited | self.lost) - self.flaws.keys()):
             witness = "a later manifest names" if name in self.awaited else "an earlier audit saw"
             found.append((Kind.MISSING, f"a manifest that {witness} is gone", name))
-        return [Finding(kind, detail, hub=name.split("/")[1], file=name) for kind, detail, name in found]
+        findings = [Finding(kind, detail, hub=name.split("/")[1], file=name) for kind, detail, name in found]
+        for hub, names in groupby(sorted(self.set_aside()), lambda name: name.split("/")[1]):
+            detail = "this hub is blocked, so its tombstones that were not yet in force erase nothing"
+            findings.append(Finding(Kind.BLOCKED, detail, author=hub, hub=hub, file=next(names)))
+        return findings
 
     def hubs_by_topic(self) -> dict[str, set[str]]:
         hubs: dict[str, set[str]] = {}

@@ -10,7 +10,7 @@ from logferry.formats import statements
 from logferry.formats.bamboo import Entry
 from logferry.formats.statements import Block, Unblock
 from logferry.lake import ranges
-from logferry.lake.erasures import Erasures, Log
+from logferry.lake.erasures import Log
 from logferry.lake.folder import Folder, Outage
 from logferry.lake.inspection import State
 from logferry.lake.ranges import Ranges
@@ -23,18 +23,18 @@ from logferry.spark.versions import Version
 
 
 def published(
-    spark: Callable[[], SparkSession], lake: Folder, erasures: Erasures, sources: list[Source], hubs: Set[str]
+    spark: Callable[[], SparkSession], lake: Folder, sources: list[Source], hubs: Set[str]
 ) -> set[Order]:
     """Each stands on its own signature, so a gap or fork in a hub's log lifts no block."""
     items = pipeline.segment_items([source for source in sources if source.topic == statements.TOPIC])
-    work = partial(_orders, lake, erasures, {bytes.fromhex(hub) for hub in hubs})
+    work = partial(_orders, lake, {bytes.fromhex(hub) for hub in hubs})
     return set().union(*gather(spark, lake, items, work))
 
 
-def _orders(lake: Folder, erasures: Erasures, hubs: Set[bytes], hand: Hand) -> set[Order]:
+def _orders(lake: Folder, hubs: Set[bytes], hand: Hand) -> set[Order]:
     found = set()
     for _, sources in hand:
-        for source, inspection in reading.inspections(lake, sources, lambda _: None, erasures):
+        for source, inspection in reading.inspections(lake, sources, lambda _: None, None):
             for generation, entry, _, state, payload in inspection.copies():
                 if entry.author not in hubs or payload is None:
                     continue

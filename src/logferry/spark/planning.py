@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from pyspark.sql import SparkSession
 
-from logferry.formats import statements
 from logferry.lake import erasures, manifests
 from logferry.lake.erasures import Erasures, Log
 from logferry.lake.folder import File, Folder
@@ -19,6 +18,7 @@ from logferry.spark.versions import Version
 @dataclass
 class Plan:
     inventory: Inventory
+    erasures: Erasures  # those that count
     sources: list[Source]  # to be read
     is_from_scratch: bool
     because: str | None = None
@@ -32,34 +32,43 @@ class Planner:
     folder: Folder
     last: Version
     present: dict[str, File]  # the table files
-    erasures: Erasures
+    erasures: Erasures  # all that the lake has
     trusted: list[str] | None  # the hubs whose blocks count, if not all
 
     def plan(self, full: bool) -> Plan:
         listed, known = manifests.listed(self.lake), self.last.inventory
-        names, because = sorted(self.erasures.names), None
+        because = None
         if not full and not (because := self._upheaval(listed)):
             sources = restamped(self.lake, known.sources)
             moved = {old: new for old, new in zip(known.sources, sources, strict=True) if old != new}
-            forgotten = erasures.load(self.lake, self.erasures.names - set(known.erasures)).anywhere()
-            if not (because := self._doubt(moved, forgotten)):
-                base = replace(known, sources=sources, erasures=names)
+            erasing = self._heeded(known)
+            forgotten = erasures.load(self.lake, erasing.names - set(known.erasures)).anywhere()
+            if not (because := self._doubt(moved, erasing, forgotten)):
+                base = replace(known, sources=sources, erasures=sorted(erasing.names))
                 inventory = base.extended(self.lake, listed)
                 new = inventory.sources[len(sources) :]
-                # A new hub's orders may have come before it did, and an erased one no longer counts.
-                is_stale = inventory.hubs != known.hubs or any(
-                    log[0] == statements.TOPIC for log in forgotten
-                )
+                is_stale = inventory.hubs != known.hubs  # a new hub's orders may have come before it did
                 inventory = self._with_blocks(inventory, None if is_stale else new)
-                if not (because := self._repinned(inventory, new)):
-                    return Plan(inventory, base.touching(self.lake, forgotten) + new, False, None, forgotten)
-        inventory = replace(known.emptied(), erasures=names).extended(self.lake, listed)
-        return Plan(self._with_blocks(inventory, None), inventory.sources, True, because)
+                because = self._repinned(inventory, new)
+                if not because and self._heeded(inventory).names == erasing.names:
+                    touched = base.touching(self.lake, forgotten)
+                    return Plan(inventory, erasing, touched + new, False, None, forgotten)
+        inventory = self._with_blocks(known.emptied().extended(self.lake, listed), None)
+        erasing = self._heeded(inventory)
+        return Plan(
+            replace(inventory, erasures=sorted(erasing.names)), erasing, inventory.sources, True, because
+        )
+
+    def _heeded(self, inventory: Inventory) -> Erasures:
+        names = erasures.heeded(
+            self.erasures.names, Pins(inventory.blocks).blocks, set(self.last.inventory.erasures)
+        )
+        return self.erasures if names == self.erasures.names else erasures.load(self.lake, names)
 
     def _with_blocks(self, inventory: Inventory, new: list[Source] | None) -> Inventory:
         """Adds the orders in `new` to those of the last audit, or with None looks for them all."""
         sources, known = (inventory.sources, []) if new is None else (new, self.last.inventory.orders)
-        found = orders.published(self.spark, self.lake, self.erasures, sources, inventory.hubs).union(known)
+        found = orders.published(self.spark, self.lake, sources, inventory.hubs).union(known)
         in_force = blocks.in_force(found, None if self.trusted is None else set(self.trusted))
         return replace(inventory, orders=sorted(found), trusted=self.trusted, blocks=in_force)
 
@@ -85,7 +94,9 @@ class Planner:
         name = next((n for n, stamp in stamps if n not in present or present[n].stamp != stamp), "")
         return _changed(self.folder, name) if name else None
 
-    def _doubt(self, moved: dict[Source, Source], forgotten: dict[Log, Ranges]) -> str | None:
+    def _doubt(
+        self, moved: dict[Source, Source], erasing: Erasures, forgotten: dict[Log, Ranges]
+    ) -> str | None:
         """A segment that was sound, and is sound after a rewrite, holds the same rows: its digest says so."""
         if not moved and not forgotten:
             return None
@@ -95,11 +106,7 @@ class Planner:
                 return _changed(self.lake, old.file)
         if name := min((name for name in flawed if name.split("/")[1] in topics), default=None):
             return f"payloads were erased, and {self.lake}/{name} has findings"
-        name = (
-            pipeline.first_flawed(self.spark(), self.lake, self.erasures, [*moved.values()])
-            if moved
-            else None
-        )
+        name = pipeline.first_flawed(self.spark(), self.lake, erasing, [*moved.values()]) if moved else None
         return name and _changed(self.lake, name)
 
 

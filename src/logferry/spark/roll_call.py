@@ -47,7 +47,8 @@ class RollCall:
         """Of the listed authors' logs. And the first of the other authors, but for the hubs."""
         inventory = self.native.inventory
         counted = inventory.hubs if inventory.trusted is None else inventory.trusted
-        signed = (name for name in inventory.with_tombstones if name.split("/")[1] in counted)
+        heeded = set(inventory.with_tombstones) - inventory.set_aside()
+        signed = (name for name in heeded if name.split("/")[1] in counted)
         forgotten = erasures.load(self.lake, (erasures.name_of(name, erasures.OWN) for name in signed))
         hubs = inventory.hubs | self.documents.inventory.hubs
         work = partial(_holdings, self.folder, listed, hubs, forgotten.anywhere())
