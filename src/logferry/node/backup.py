@@ -11,6 +11,7 @@ from pathlib import Path
 
 from logferry.errors import HomeError, InputError
 from logferry.node.home import Home
+from logferry.node.paths import typed_path
 from logferry.node.results import Progress
 from logferry.replica.restoring import Side, set_unrecovered
 from logferry.store import Store, copying
@@ -28,7 +29,7 @@ class BackupResult:
 
 
 def backup(home: Home, destination: str | os.PathLike[str], progress: Progress | None) -> BackupResult:
-    target = Path(os.path.realpath(os.path.expanduser(destination)))
+    target = Path(os.path.realpath(typed_path(destination)))
     try:
         if target.is_relative_to(home.path.resolve()):
             raise InputError(f"{destination} is inside the home; a backup belongs elsewhere")

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from logferry.errors import InputError, UsageError
@@ -21,6 +20,7 @@ from logferry.lake.bundles.proofs import Proof
 from logferry.lake.bundles.tally import ImportResult, Tally
 from logferry.lake.bundles.unpacking import unpack
 from logferry.node.documents import check_schema_id
+from logferry.node.paths import typed_path
 from logferry.node.results import Progress
 from logferry.node.retention import make_room
 from logferry.replica.provisional import check_pages
@@ -55,7 +55,7 @@ def bundle(
             raise UsageError("this node blocks that peer, so it makes no bundle for it")
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
-        return write_bundle(store, home.key, Path(path).expanduser(), topics, key, progress, receipt_only)
+        return write_bundle(store, home.key, typed_path(path), topics, key, progress, receipt_only)
 
 
 def import_file(
@@ -71,7 +71,7 @@ def import_with_receipts(
         raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_FORMATS)}")
     if follow and format != "ssb":
         raise UsageError("only the feeds of an SSB archive can be followed as they are imported")
-    path, tally = Path(path).expanduser(), Tally()
+    path, tally = typed_path(path), Tally()
     collector = receipts.Collector(tally)
     target = ssb_import.Target(home.path, home.writing, home.key.public, tally)
     with files.reading(path) as file:
@@ -118,9 +118,9 @@ def prove(
         raise UsageError(f"there is no entry {seq}: numbers start at 1, and stay below 2**63")
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
-        return proofs.write_proof(store, Path(path).expanduser(), home.key.public, scope, generation, seq)
+        return proofs.write_proof(store, typed_path(path), home.key.public, scope, generation, seq)
 
 
 def verify(path: str | os.PathLike[str], *, author: str | None = None) -> Proof:
     """Check a proof, with no home. The result is false if the proof fails, or is not by `author`."""
-    return proofs.verify_proof(Path(path).expanduser(), None if author is None else parse_public_key(author))
+    return proofs.verify_proof(typed_path(path), None if author is None else parse_public_key(author))

@@ -13,6 +13,7 @@ from logferry.errors import HomeError, UsageError
 from logferry.formats.keys import KeyPair
 from logferry.node import bell, keyfiles
 from logferry.node.config import Config, with_peer
+from logferry.node.paths import typed_path
 from logferry.node.ticket import Ticket
 from logferry.replica.restoring import Side, set_unrecovered
 from logferry.store import Store
@@ -26,7 +27,7 @@ CONFIG_FILE = "config.toml"
 
 class Home:
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().absolute()
+        self.path = typed_path(path).absolute()
         if not self.exists(self.path):
             raise HomeError(f"there is no home at {self.path}; make one with `logferry init`")
         self.key = _read_key(self.path / _KEY_FILE)
@@ -50,14 +51,14 @@ class Home:
 
     @staticmethod
     def exists(path: Path) -> bool:
-        return (path.expanduser() / _KEY_FILE).exists()
+        return (typed_path(path) / _KEY_FILE).exists()
 
     @classmethod
     def create(
         cls, path: Path, peers: tuple[Ticket, ...] = (), leaf: bool = False, key: KeyPair | None = None
     ) -> Self:
         """The key is written last, so a home that was cut short is no home, and can be made again."""
-        path = path.expanduser()
+        path = typed_path(path)
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             with _locked(path):

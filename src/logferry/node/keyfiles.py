@@ -9,6 +9,7 @@ import orjson
 from logferry.errors import InputError
 from logferry.formats.keys import KEY_BYTES, KeyPair
 from logferry.formats.ssb import ids
+from logferry.node.paths import typed_path
 
 _PREFIX = "logferry-secret-key-1"
 _MAX_BYTES = 64 << 10
@@ -25,7 +26,7 @@ def decode(data: bytes) -> KeyPair | None:
 
 def read_any(path: Path) -> KeyPair:
     try:
-        with path.expanduser().open(encoding="utf-8-sig", errors="replace") as file:
+        with typed_path(path).open(encoding="utf-8-sig", errors="replace") as file:
             text = re.sub("#.*", "", file.read(_MAX_BYTES)).strip()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error

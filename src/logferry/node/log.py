@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from logferry.errors import InputError, UsageError
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
 from logferry.node.home import Home
+from logferry.node.paths import typed_path
 from logferry.node.retention import make_room
 from logferry.records import encode_record
 from logferry.replica.authoring import Author
@@ -40,8 +41,10 @@ class Log:
 
     def extend(self, records: Iterable[object]) -> range:
         """Append all of these or, on any error, none. One commit makes it far quicker than many `append`s."""
-        if isinstance(records, str | bytes | dict):
+        if isinstance(records, str | bytes | Mapping):
             raise UsageError("`extend` takes many records; use `append` for one")
+        if hasattr(records, "columns"):  # a table would yield its columns, or their names
+            raise UsageError('`extend` takes rows, not a table; from pandas, pass `to_dict("records")`')
         return append_payloads(self._home, self.topic, map(encode_record, records))
 
     def append_file(
@@ -56,7 +59,7 @@ class Log:
 
         `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `text_columns` and `date_order`.
         """
-        path, settings = Path(os.path.expanduser(path)), records.Options.of(options)
+        path, settings = typed_path(path), records.Options.of(options)
         _refuse_own_database(self._home, path)
         with ExitStack() as stack:
             # Growth is read under the write lock, so that two runs at once cannot both take the same rows.

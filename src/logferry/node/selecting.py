@@ -24,8 +24,8 @@ def selection_of(topic: str | None, author: str | None) -> Scope | bytes:
 
 
 def span_of(first: int, last: int | None) -> tuple[int, int]:
-    if not 1 <= first <= MAX_SEQ or (last is not None and last < first):
-        raise UsageError(
-            f"entries {first} to {last} are no range: numbers start at 1, and the first comes first"
-        )
+    if not 1 <= first <= MAX_SEQ:
+        raise UsageError(f"no range starts at {first}: entries are numbered from 1 to {MAX_SEQ:,}")
+    if last is not None and last < first:
+        raise UsageError(f"entries {first} to {last} are no range: the first comes first")
     return first, MAX_SEQ if last is None else min(last, MAX_SEQ)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from logferry.errors import InputError, LogferryError
 from logferry.node import quotas
 from logferry.node.home import Home
+from logferry.node.paths import typed_path
 from logferry.node.status import read_status
 from logferry.node.traffic import Exports, Traffic
 from logferry.node.web.devices import Device, Fleet, State
@@ -73,7 +74,7 @@ class Watch:
         roster: str | os.PathLike[str] | None,
     ) -> None:
         self._home, self._traffic, self._exports = home, traffic, exports
-        self._roster = None if roster is None else _RosterFile(Path(roster).expanduser().absolute())
+        self._roster = None if roster is None else _RosterFile(typed_path(roster).absolute())
         self._fleet = Fleet(home)
         self._quotas = quotas.QuotaWatch(home)
         self._quota_failure: str | None = None  # as of the last sample
