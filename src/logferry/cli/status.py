@@ -50,8 +50,8 @@ def status(roster: Path | None, home: Path, as_json: bool) -> None:
         [log["name"] for log in state["logs"]],
     )
     _section(
-        ("PEER", "LAST SEEN", "BEHIND", "AHEAD", "STALLS"),
-        [(p["id"], p["last_seen"], p["behind"], p["ahead"], p["stalls"]) for p in state["peers"]],
+        ("PEER", "LAST CONTACT", "BEHIND", "AHEAD", "STALLS"),
+        [(p["id"], p["last_contact"], p["behind"], p["ahead"], p["stalls"]) for p in state["peers"]],
         [peer["name"] for peer in state["peers"]],
     )
     _section(

@@ -44,7 +44,7 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
             for feed, hops in store.ssb.roots().items()
         ],
         "peers": [
-            {"id": key.hex(), "last_seen": _time(seen_us), "behind": behind, "ahead": ahead}
+            {"id": key.hex(), "last_contact": _time(seen_us), "behind": behind, "ahead": ahead}
             | _stalls(*troubled.get(key, (0, None)))
             for key, seen_us, behind, ahead in store.peers.lags()
         ],

@@ -208,7 +208,7 @@ def _add_peers(
     for peer in peers:
         device = devices[bytes.fromhex(peer["id"])]
         device.is_peer, device.awaits = True, peer["behind"]
-        device.heard_at(datetime.fromisoformat(peer["last_seen"]).timestamp())
+        device.heard_at(datetime.fromisoformat(peer["last_contact"]).timestamp())
     for member in members.load(store):
         device = devices[bytes.fromhex(member.id)]
         device.is_peer, device.is_up, device.address = True, member.is_up, member.address
