@@ -71,6 +71,7 @@ class Pipeline:
         expected = sum(file.rows for file in outlines + heights)
         expected += sum(source.span_count + (source.rows >> tables.BLOCK_BITS) for source in sources)
         signing_key = feeds.signing_key(self.spark) if feeds.MESSAGES in topics else None
+        resolvers = 1 + expected // TASK_OUTLINES
         notes = (
             deal(self.spark, self.lake, items, reader, wire.PIECES)
             .repartitionById(reader.routing.tasks, "task")
@@ -78,10 +79,14 @@ class Pipeline:
             .mapInArrow(
                 Checker(self.folder, self.meters, self.pins, signing_key), from_arrow_schema(wire.NOTES)
             )
-            .repartition(1 + expected // TASK_OUTLINES, "log")
+            .repartition(resolvers, "log")
             .sortWithinPartitions("log", "block")
             .mapInArrow(Resolver(self.folder, hubs), from_arrow_schema(wire.NOTES))
         )
+        if resolvers > 1:
+            # A task that is run again names other files. Spark then repeats all that follows it, but gives up
+            # if the last stage is partly done. One task never is.
+            notes = notes.repartition(1)
         kept = {name: file for name, file in base.files.items() if file.table not in _REPLACED_EACH_TIME}
         return self._moved(_updated(kept, names, notes.collect()))
 

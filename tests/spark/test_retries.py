@@ -1,0 +1,63 @@
+"""Audits in which Spark runs tasks and whole stages again, each time with other file names."""
+
+import subprocess
+import sys
+
+from logferry.lake.folder import Folder
+from logferry.spark import audit, versions
+
+from support.lakes import Hub, badly_signed, flip
+from support.logs import signed_log
+from support.spark import QUICK_JVM, all_tables
+
+# On one core, so that the first task of the last stage has ended when the second misses its input.
+_UNLUCKY = """
+import pathlib, sys
+import logferry.spark
+from logferry.spark import pipeline
+
+root = pathlib.Path(sys.argv[1])
+
+def is_first(event):
+    if (root / event).exists():
+        return False
+    (root / event).touch()
+    return True
+
+class Checker(pipeline.Checker):
+    def __call__(self, batches):
+        yield from super().__call__(batches)
+        if is_first("failed"):
+            raise OSError("it has written its files, and fails")
+
+class Resolver(pipeline.Resolver):
+    def __call__(self, batches):
+        yield from super().__call__(batches)
+        if is_first("lost"):
+            for file in list(root.glob("scratch/**/shuffle_*")):
+                file.unlink()
+
+pipeline.Checker, pipeline.Resolver, pipeline.TASK_OUTLINES = Checker, Resolver, 8
+config = {"spark.local.dir": str(root / "scratch"), "spark.driver.defaultJavaOptions": sys.argv[2]}
+logferry.spark.audit(logferry.spark.session("local[1,3]", config), root / "lake", tables=root / "unlucky")
+"""
+
+
+def test_a_failed_task_and_a_lost_shuffle_leave_the_tables_as_a_clean_audit_does(spark, tmp_path):
+    hub, payloads = Hub(tmp_path / "lake", "hub"), [b"first", b"second"]
+    for topic in "abcdefgh":
+        log = signed_log(payloads, topic=topic)
+        segment = hub.publish(log, payloads, topic=topic)
+    flip(segment, b"second")
+    hub.publish([badly_signed(log[0])], payloads[:1], topic=topic)
+    report = audit(spark, tmp_path / "lake", tables=tmp_path / "clean")
+    assert sorted(finding.kind for finding in report.findings) == ["damaged", "forged"]
+
+    command = [sys.executable, "-c", _UNLUCKY, tmp_path, QUICK_JVM]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-1000:]
+    assert all_tables(tmp_path / "unlucky") == all_tables(tmp_path / "clean")
+    folder = Folder(tmp_path / "unlucky")
+    assert len(folder.files("entries")) == 3 * len(
+        versions.latest(folder).of("entries")
+    )  # one for each attempt
