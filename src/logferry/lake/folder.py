@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -116,10 +117,10 @@ class Folder:
         with self._explained("write", name):
             if self.is_local:
                 self._write_to_disk(Path(self._path(name)), pieces)
-            elif isinstance(data, bytes):
-                self._stream(self._path(name), pieces)  # an object appears only when its upload ends
             else:
-                self._upload(name, pieces)
+                # Arrow completes an upload that Ctrl-C has cut short, so it runs where no signal is heard.
+                with ThreadPoolExecutor(1, "logferry-upload") as thread:
+                    thread.submit(self._upload, name, iter(pieces)).result()
 
     def remove(self, name: str) -> None:
         with self._explained("remove", name), suppress(FileNotFoundError):
@@ -142,13 +143,25 @@ class Folder:
         for changed in (path, *new_folders):
             sync_to_disk(changed.parent)
 
-    def _upload(self, name: str, pieces: Iterable[bytes]) -> None:
+    def _upload(self, name: str, pieces: Iterator[bytes]) -> None:
+        """If the store fails, or the source cannot be opened, an object of that name stays as it was."""
+        first, is_cut_short = next(pieces, b""), False
+
+        def watched() -> Iterator[bytes]:
+            nonlocal is_cut_short
+            yield first
+            try:
+                yield from pieces
+            except Exception:
+                is_cut_short = True
+                raise
+
         try:
-            self._stream(self._path(name), pieces)
-        except BaseException:
-            with suppress(LakeError):  # Arrow cannot call an upload off: it completes what it has
-                self.remove(name)
-            raise
+            self._stream(self._path(name), watched())
+        finally:
+            if is_cut_short:  # Arrow cannot call an upload off: it has completed what it had
+                with suppress(LakeError):
+                    self.remove(name)
 
     def _stream(self, path: str, pieces: Iterable[bytes]) -> None:
         with self._fs.open_output_stream(path, compression=None) as stream:
