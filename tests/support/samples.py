@@ -11,6 +11,8 @@ from contextlib import chdir, closing
 from pathlib import Path
 
 from logferry import Node
+from logferry.formats.statements import Handover
+from logferry.replica.statements import sign
 
 from support.fuzzing.links import image_of
 from support.homes import give
@@ -37,6 +39,8 @@ def _fill(hub, device):
     device.log("photos").append(LARGE)
     device.log("photos").end()
     device.checkpoint()
+    with device._home.writing() as store:
+        sign(store, device._home.key, Handover(0, bytes.fromhex(hub.id), ("readings",)), 0.0)
     device.sync()
     hub.log("notes").extend(["kept", "forgotten"])
     hub.forget("notes", first=2)
