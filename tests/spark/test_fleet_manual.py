@@ -71,7 +71,7 @@ def test_provisioning_a_daily_report_a_theft_and_a_replacement(spark, tmp_path):
 
     first, last = printed["audit"]
     assert re.findall(r"^unaccounted  (\w+)", first, re.M) == ["Summit"] and "1 of 2 devices" in first
-    assert "is in, from 2 devices" in last and "stays set aside, in 2 logs" in last
+    assert "is in, from 2 devices" in last and "stays set aside, in 2 places" in last
     rows = [re.split(r"\s{2,}", row.strip()) for row in printed["sql"][0].splitlines()[1:]]
     assert sorted(rows) == [["North pier", "6.0"], ["Summit", "-11.5"]]
     with Node(tmp_path / "summit") as summit:

@@ -76,7 +76,7 @@ def _summary(report: "Report", absent: int) -> Iterator[str]:
     for finding in lost:
         yield f"written off, as blocked and retired: {finding.name}: {finding.detail}"
     if aside := len(report.written_off) - len(lost):
-        yield f"what retired keys signed after their blocks stays set aside, in {output.plural(aside, 'log')}"
+        yield f"what retired keys signed after their blocks stays set aside, in {output.plural(aside, 'place')}"
     if report.unlisted:
         more = " and more; see --json" if len(report.unlisted) > MAX_UNLISTED_SHOWN else ""
         yield f"in the lake but not on the roster: {', '.join(report.unlisted[:MAX_UNLISTED_SHOWN])}{more}"
