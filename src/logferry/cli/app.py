@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from logferry.cli.options import HOME_VARIABLE, parse_home
+from logferry.cli.output import without_secrets
 
 _COMMANDS = {
     "demo": "demo.demo",
@@ -92,6 +93,12 @@ class _Commands(click.Group):
             return super().resolve_command(ctx, args)
         except click.NoSuchCommand as error:  # click would suggest only commands that were added to it
             raise click.NoSuchCommand(error.command_name, possibilities=_COMMANDS, ctx=ctx) from None
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            raise click.UsageError(without_secrets(error.format_message()), error.ctx) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: list[tuple[str, list[tuple[str, str]]]] = []

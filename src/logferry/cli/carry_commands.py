@@ -16,6 +16,7 @@ from logferry.cli.options import (
     unused_home_option,
 )
 from logferry.cli.output import plural, progress, report, warn
+from logferry.errors import UsageError
 from logferry.node.node import Node
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def bundle(
     file: Path, topics: tuple[str, ...], peer: str | None, receipt_only: bool, home: Path, as_json: bool
 ) -> None:
     """Write entries to one file, to carry where there is no network."""
+    _refuse_dash(file)
     with Node(home, create=False) as node, progress("bundling") as update:
         result = node.bundle(
             file, topics=topics or None, peer=peer, receipt_only=receipt_only, progress=update
@@ -88,6 +90,7 @@ def prove(
     topic: str, seq: int, out: Path, author: str | None, generation: int | None, home: Path, as_json: bool
 ) -> None:
     """Write one entry's proof, which anyone can check with `verify`."""
+    _refuse_dash(out)
     with Node(home, create=False) as node:
         proof = node.prove(topic, seq, out, author=author, generation=generation)
     report(as_json, _fields(proof), f"wrote {out}: {_described(proof)}")
@@ -105,6 +108,11 @@ def verify(file: Path, author: str | None, as_json: bool) -> None:
     report(as_json, fields, f"valid: {_described(proof)}" if proof else f"not valid: {proof.problem}")
     if not proof:
         raise SystemExit(1)
+
+
+def _refuse_dash(path: Path) -> None:
+    if path == Path("-"):
+        raise UsageError("name a file: a bundle or a proof cannot go to standard output")
 
 
 def _fields(proof: "Proof") -> dict[str, object]:
