@@ -59,7 +59,7 @@ def test_a_wrong_ticket_is_refused_with_its_cause(home):
         ticket = Ticket.parse(server.ticket)
         for wrong, cause in [
             (ticket._replace(network=bytes(32)).encode(), "secret"),
-            (ticket._replace(key=bytes.fromhex(device.json("id")["id"])).encode(), "key"),
+            (ticket._replace(key=bytes.fromhex(home("other").json("id")["id"])).encode(), "key"),
             (server.ticket[:-3], "cut short"),
             ("hello", "not a ticket"),
         ]:

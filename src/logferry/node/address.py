@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple, Self
 
 from logferry.errors import UsageError
+from logferry.node.arguments import as_text
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 7654
@@ -19,7 +20,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = _PATTERN.fullmatch(text.strip())
+        match = _PATTERN.fullmatch(as_text(text, 'an address, such as "127.0.0.1:7654",').strip())
         if not match or int(match["port"]) > 65535:
             raise UsageError(
                 f"{text[:80]!r} is not an address: write HOST:PORT, as in 10.0.0.5:7654 or [::1]:7654"

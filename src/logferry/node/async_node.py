@@ -2,7 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
@@ -17,7 +19,16 @@ from logferry.node.log import Log
 from logferry.node.node import Node
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult
-from logferry.node.selecting import scope_of, selection_of, span_of
+from logferry.node.selecting import part_of, selection_of, span_of
+
+
+@contextmanager
+def _own_thread() -> Iterator[ThreadPoolExecutor]:
+    thread = ThreadPoolExecutor(1, "logferry-call")
+    try:
+        yield thread
+    finally:
+        thread.shutdown(wait=False)
 
 
 class AsyncLog:
@@ -82,7 +93,13 @@ class AsyncNode:
         self._opened: Node | None = None
 
     async def __aenter__(self) -> Self:
-        self._opened = await asyncio.to_thread(self._open)
+        with _own_thread() as thread:
+            opening = thread.submit(self._open)
+            try:
+                self._opened = await asyncio.wrap_future(opening)
+            except asyncio.CancelledError:  # nobody else could close it, and it would keep its port
+                thread.submit(lambda: opening.result().close())
+                raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -124,9 +141,10 @@ class AsyncNode:
         follow: bool = False,
     ) -> AsyncIterator[Record]:
         pages = read_pages(self._node._home, selection_of(topic, author), *span_of(first, last), follow)
-        while (page := await asyncio.to_thread(next, pages, None)) is not None:
-            for record in page:
-                yield record
+        with _own_thread() as thread:  # a few live readers would keep all of the loop's threads waiting
+            while (page := await asyncio.wrap_future(thread.submit(next, pages, None))) is not None:
+                for record in page:
+                    yield record
 
     async def follow(
         self,
@@ -202,7 +220,7 @@ class AsyncNode:
         last: int | None = None,
         progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
-        part = (scope_of(topic, author), *span_of(first, last))
+        part = part_of(topic, author, first, last)
         return await asyncio.wrap_future(self._node._start_sync(ticket, progress, part))
 
     async def recover(

@@ -19,6 +19,7 @@ from logferry.lake.bundles.packing import BundleResult, write_bundle
 from logferry.lake.bundles.proofs import Proof
 from logferry.lake.bundles.tally import ImportResult, Tally
 from logferry.lake.bundles.unpacking import unpack
+from logferry.node.arguments import as_int, as_optional_int, as_text, check_names
 from logferry.node.documents import check_schema_id
 from logferry.node.paths import typed_path
 from logferry.node.results import Progress
@@ -49,7 +50,7 @@ def bundle(
             check_schema_id(name) if looks_like_schema_id(name) else check_topic(name)
             for name in ([topics] if isinstance(topics, str) else topics)
         ]
-    key = None if peer is None else parse_public_key(peer)
+    key = None if peer is None else parse_public_key(as_text(peer, "a peer's key"))
     with home.reading() as store:
         if key and store.access.is_blocked(home.key.public, key):
             raise UsageError("this node blocks that peer, so it makes no bundle for it")
@@ -114,6 +115,7 @@ def import_with_receipts(
 def prove(
     home: "Home", scope: Scope, seq: int, path: str | os.PathLike[str], generation: int | None
 ) -> Proof:
+    seq, generation = as_int(seq, "seq"), as_optional_int(generation, "generation")
     if not 1 <= seq <= MAX_SEQ:
         raise UsageError(f"there is no entry {seq}: numbers start at 1, and stay below 2**63")
     list(check_pages(home.reading, home.writing))
@@ -123,4 +125,5 @@ def prove(
 
 def verify(path: str | os.PathLike[str], *, author: str | None = None) -> Proof:
     """Check a proof, with no home. The result is false if the proof fails, or is not by `author`."""
+    check_names(None, author)
     return proofs.verify_proof(typed_path(path), None if author is None else parse_public_key(author))

@@ -14,6 +14,7 @@ from logferry.formats.p2panda.schemas import Schema
 from logferry.formats.p2panda.texts import from_text, parse_id, to_text
 from logferry.formats.scopes import Follow, Scope
 from logferry.formats.varu64 import Malformed
+from logferry.node.arguments import as_text
 from logferry.node.home import Home
 from logferry.replica import Verdict, ingest, p2panda
 from logferry.replica.restoring import Side, check_recovered, damaged_own
@@ -38,7 +39,7 @@ class Document:
 
 def check_schema_id(text: str) -> str:
     try:
-        ids.parse_schema_id(text := text.strip())
+        ids.parse_schema_id(text := as_text(text, "a schema's id").strip())
     except Malformed as error:
         raise UsageError(str(error)) from None
     return text
@@ -55,6 +56,8 @@ def unfollow(home: Home, schema_id: str) -> bool:
 
 
 def define_schema(home: Home, name: str, fields: Mapping[str, str], description: str) -> str:
+    if not isinstance(fields, Mapping):
+        raise UsageError(f"fields are a mapping from names to types, not {type(fields).__name__}")
     with _authoring(home) as store:
         schema = authoring.define_schema(name, description, fields, partial(_publish, home, store))
         store.p2panda.interests.follow(Follow(Scope(schema.id)))

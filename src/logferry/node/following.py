@@ -4,6 +4,7 @@ from logferry.errors import UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Follow, Scope
 from logferry.node import documents
+from logferry.node.arguments import as_optional_int, check_names
 from logferry.node.home import Home
 from logferry.node.selecting import scope_of
 from logferry.node.ssb import feeds
@@ -19,6 +20,9 @@ def follow(
     max_payload: int | None,
     hops: int | None,
 ) -> None:
+    check_names(topic, author)
+    tail, max_payload = as_optional_int(tail, "tail"), as_optional_int(max_payload, "max_payload")
+    hops = as_optional_int(hops, "hops")
     if feeds.is_feed_follow(author, hops, topic, everything or None, tail, max_payload):
         return feeds.follow(home, author, hops or 0)
     if topic and looks_like_schema_id(topic):
@@ -33,6 +37,7 @@ def follow(
 
 
 def unfollow(home: Home, topic: str | None, author: str | None, everything: bool) -> bool:
+    check_names(topic, author)
     if author and feeds.is_feed_follow(author, None, topic, everything or None):
         return feeds.unfollow(home, author)
     if topic and looks_like_schema_id(topic):

@@ -152,6 +152,11 @@ class Home:
             self._writer.close()
             self._writer = None
 
+    def check_peer(self, key: bytes) -> None:
+        """A link to itself would seem to deliver, and to recover, everything."""
+        if key == self.key.public:
+            raise UsageError("that is this node's own ticket or address; a peer's is needed")
+
     def check_open(self) -> None:
         if self._is_closed:
             raise UsageError("the node is closed")

@@ -12,6 +12,7 @@ from logferry import records
 from logferry.errors import InputError, UsageError
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
+from logferry.node.arguments import as_text
 from logferry.node.home import Home
 from logferry.node.paths import typed_path
 from logferry.node.retention import make_room
@@ -30,7 +31,7 @@ class Log:
     """Get one from `Node.log`. Every call returns only when its entries are on disk."""
 
     def __init__(self, home: Home, topic: str) -> None:
-        self.topic = check_topic(topic)
+        self.topic = check_topic(as_text(topic, "a topic"))
         self._home = home
         if topic == "checkpoints":
             raise UsageError("the topic 'checkpoints' is kept for logferry's own entries")

@@ -65,12 +65,15 @@ class Meshing:
             self._generation = int.from_bytes(store.bookmark(_GENERATION) or b"")
 
     def pin(self, ticket: Ticket) -> None:
-        self._membership.pinned[ticket.key] = _target(ticket)
+        if ticket.key != self._home.key.public:  # hubs may share one list of peers
+            self._membership.pinned[ticket.key] = _target(ticket)
 
     async def serve(self, bound: Address, advertised: Address | None) -> None:
         config = self._home.config
         self._serving = members.hold_lock(self._home.path)
-        self._membership.joined = [_target(ticket) for ticket in config.peers]
+        self._membership.joined = [
+            _target(each) for each in config.peers if each.key != self._home.key.public
+        ]
         if config.leaf or not config.gossip:
             return
         try:

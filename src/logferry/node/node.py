@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from logferry.errors import UsageError
 from logferry.formats.scopes import Scope
 from logferry.formats.ssb.ids import feed_id
-from logferry.formats.topics import check_topic
 from logferry.node import documents, following, keyfiles
 from logferry.node.address import Address
+from logferry.node.arguments import as_text
 from logferry.node.checkpoints import CheckpointResult, checkpoint
 from logferry.node.config import check_compression, check_interval
 from logferry.node.documents import Document
@@ -23,11 +22,12 @@ from logferry.node.home import Home
 from logferry.node.log import Log
 from logferry.node.members import read_peers
 from logferry.node.naming import with_names
+from logferry.node.paths import typed_path
 from logferry.node.quieting import surviving_full_disk
 from logferry.node.reading import read_pages
 from logferry.node.results import Progress, Record, SyncResult, wait_for
 from logferry.node.retention import make_room, retain
-from logferry.node.selecting import scope_of, selection_of, span_of
+from logferry.node.selecting import part_of, scope_of, selection_of, span_of
 from logferry.node.ssb import feeds
 from logferry.node.ssb.addresses import looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
@@ -78,12 +78,12 @@ class Node:
         ssb_lan: bool = False,
         checkpoint_every: float | None = None,
     ) -> None:
-        path, peer = Path(home), None if join is None else Ticket.parse(join)
+        path, peer = typed_path(home), None if join is None else Ticket.parse(join)
         address = None if listen is None else Address.parse(listen)
         self._advertise = None if advertise is None else Address.parse(advertise)
         self._compression = None if compression is None else check_compression(compression)
         every = None if checkpoint_every is None else check_interval(checkpoint_every)
-        restored = None if key is None else keyfiles.read_any(Path(key))
+        restored = None if key is None else keyfiles.read_any(typed_path(key))
         is_new = create and not Home.exists(path)
         self._home = Home.create(path, (peer,) if peer else (), key=restored) if is_new else Home(path)
         self._background: Background | None = None
@@ -116,6 +116,9 @@ class Node:
 
     def close(self) -> None:
         """Stop serving, commit what has arrived, and release the home."""
+        for thread in (self._background, self._ssb.thread):
+            if thread:
+                thread.check_caller()
         with self._lock:
             sites, self._sites = self._sites, []
         for site in sites:
@@ -275,7 +278,7 @@ class Node:
         progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
         """Get part of one author's log, with just enough to verify it. Raises `SyncError` if it is not all there."""
-        return wait_for(self._start_sync(ticket, progress, (scope_of(topic, author), *span_of(first, last))))
+        return wait_for(self._start_sync(ticket, progress, part_of(topic, author, first, last)))
 
     def recover(
         self,
@@ -316,7 +319,7 @@ class Node:
     ) -> int:
         """Erase payloads from this home for good, and return how many. Without `author`, every author's."""
         with self._home.writing() as store:
-            count = forget(store, scope_of(check_topic(topic), author), *span_of(first, last))
+            count = forget(store, scope_of(as_text(topic, "a topic"), author), *span_of(first, last))
         with self._home.borrow() as store:
             store.scrub()
         return count
@@ -462,7 +465,7 @@ class Node:
         """Write one entry's proof, for `logferry.verify`. The author is this node, or else the topic's only one."""
         from logferry.node import carrying
 
-        return carrying.prove(self._home, scope_of(check_topic(topic), author), seq, path, generation)
+        return carrying.prove(self._home, scope_of(as_text(topic, "a topic"), author), seq, path, generation)
 
     def _serve(self, address: Address) -> None:
         advertised = self._advertise or self._home.config.advertise
@@ -514,6 +517,9 @@ class Node:
         if ticket and part is None and looks_like_ssb_address(ticket):
             return self._ssb.start_sync(ticket, progress, deadline)
         tickets = self._home.config.peers if ticket is None else (Ticket.parse(ticket),)
+        if ticket is not None:
+            self._home.check_peer(tickets[0].key)
+        tickets = tuple(each for each in tickets if each.key != self._home.key.public)
         if not tickets:
             raise UsageError(
                 "this node knows no peer: give a ticket, which `logferry invite` prints on the peer"
@@ -522,7 +528,7 @@ class Node:
         options = background.options._replace(
             is_live=False, fetch=Fetch(*part) if part else None, reconciles=compare == "sets"
         )
-        return background.submit(partial(sync, self._home, tickets, options, progress, deadline))
+        return background.watch(partial(sync, self._home, tickets, options, deadline), progress)
 
 
 def _reachable(address: Address) -> Address:

@@ -16,6 +16,7 @@ from logferry.node import carrying, members
 from logferry.node.address import Address
 from logferry.node.background import Background
 from logferry.node.home import Home
+from logferry.node.network import Network
 from logferry.node.results import SyncError, SyncResult, wait_for
 from logferry.node.ssb.addresses import SsbAddress, looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
@@ -53,7 +54,10 @@ class Recovery:
     def run(
         self, given: str | None, accept_risk: bool, bundle: str | os.PathLike[str] | None = None
     ) -> SyncResult:
+        if given is not None:
+            self._home.check_peer((SsbAddress if looks_like_ssb_address(given) else Ticket).parse(given).key)
         tickets, addresses = known_peers(self._home, given)
+        tickets = [ticket for ticket in tickets if ticket.key != self._owner]
         if not (tickets or addresses or accept_risk or bundle):
             raise UsageError(
                 "this node knows no peer to recover from: give a ticket, a --bundle, or an SSB peer's address. "
@@ -81,6 +85,9 @@ class Recovery:
         if not self._receipts:
             doubts.append(f"{path} has no receipt, so its writer may hold more of what this key wrote")
         for receipt in self._receipts:
+            if receipt.writer == self._owner:  # it may come from this very home
+                logger.warning("this node's own key wrote this bundle, so it stands for no peer")
+                continue
             writer = receipt.writer.hex()[:12]
             logger.warning("%s wrote this bundle at %s; it shows nothing signed since", writer, receipt.time)
             if not (receipt.has_all_topics and receipt.has_entries):
@@ -106,11 +113,11 @@ class Recovery:
         background = self._native()
         everything = Fetch(Scope(None, self._owner), 1, MAX_SEQ)
         options = background.options._replace(is_live=False, fetch=everything, recovers=True)
-        report: Report = wait_for(
-            background.submit(
-                lambda network: network.sync(ticket, options, lambda now: self._show(result_of(now)))
-            )
-        )
+
+        async def ask(show: Callable[[SyncResult], None] | None, network: Network) -> Report:
+            return await network.sync(ticket, options, lambda now: show(result_of(now)) if show else None)
+
+        report = wait_for(background.watch(ask, self._show))
         if report.is_complete:
             self._followed |= report.peer_follows | {Scope(statements.TOPIC)}
         return result_of(report)
@@ -171,6 +178,8 @@ class Recovery:
         yield from self._receipt_doubts(store)
         if not (logs or documents):
             yield "no peer that answered holds a log of this key"
+        elif self._receipts and not followed:
+            yield "no peer has answered, by a link or a bundle"
         for log in logs:
             if log.fork is not None or log.ended:
                 continue  # the next entry starts a new generation
@@ -199,6 +208,7 @@ def known_peers(home: Home, given: str | None) -> tuple[list[Ticket], list[SsbAd
         tickets[ticket.key] = first._replace(addresses=places)
     texts = [pub.address for pub in pubs] + ([given] if given and is_ssb else [])
     addresses = {address.key: address for address in map(SsbAddress.parse, texts)}
+    addresses.pop(home.key.public, None)
     return list(tickets.values()), list(addresses.values())
 
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import orjson
 
-from logferry.errors import PeerError
+from logferry.errors import InputError, PeerError
 
 T = TypeVar("T")
 
@@ -31,12 +31,23 @@ class Record:
 
     def open(self) -> BinaryIO:
         """The payload as a file, for one that is too large to hold in memory."""
-        return BytesIO(self._content) if isinstance(self._content, bytes) else self._content.open("rb")
+        if isinstance(self._content, bytes):
+            return BytesIO(self._content)
+        try:
+            return self._content.open("rb")
+        except FileNotFoundError:
+            raise InputError(
+                f"the payload of entry {self.seq} of {self.topic} is gone: it was forgotten or dropped just now, "
+                "or else `logferry check` repairs it"
+            ) from None
 
     @property
     def payload(self) -> bytes:
         """All its bytes. `open` suits one that is too large for memory."""
-        return self._content if isinstance(self._content, bytes) else self._content.read_bytes()
+        if isinstance(self._content, bytes):
+            return self._content
+        with self.open() as file:
+            return file.read()
 
     @property
     def data(self) -> Any:

@@ -25,8 +25,8 @@ async def sync(
     home: Home,
     tickets: tuple[Ticket, ...],
     options: LinkOptions,
-    progress: Callable[[SyncResult], None] | None,
     seconds: float | None,
+    progress: Callable[[SyncResult], None] | None,
     network: Network,
 ) -> SyncResult:
     """Try the tickets in turn, until a link completes."""

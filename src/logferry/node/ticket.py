@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from logferry.errors import InputError
 from logferry.node.address import Address
+from logferry.node.arguments import as_text
 
 _PREFIX = "logferry"
 _VERSION = "1"
@@ -23,6 +24,7 @@ class Ticket(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        text = as_text(text, "a ticket")
         kind, _, encoded = "".join(text.split()).partition(":")  # mail and chat wrap long lines
         if (
             not kind.startswith(_PREFIX)

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping
 from contextlib import suppress
 from math import isfinite
+from numbers import Integral
 from typing import Any
 
 from logferry.errors import UsageError
@@ -48,7 +49,16 @@ def _parsed(kind: str, value: Any) -> Any:
         return [_parsed(kind.removesuffix("_list"), item) for item in value]
     if kind == "pinned_relation":
         return sorted({parse_id(tip) for tip in (value.split("_") if isinstance(value, str) else [value])})
-    return parse_id(value) if kind == "relation" else value
+    return parse_id(value) if kind == "relation" else _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars and enums' members, as the exact types that a schema admits."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float(value)
+    return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
 
 
 def _spelled(kind: str, value: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from logferry.errors import UsageError
 from logferry.formats.ssb import ids
 from logferry.node.address import Address
+from logferry.node.arguments import as_text
 
 MAIN_NETWORK = "1KHLiKZvAvjbY1ziZEHMXawbCEIM6qwjCDm3VYRan/s="  # public: the key of Scuttlebutt's main network
 
@@ -30,11 +31,14 @@ class SsbAddress(NamedTuple):
 
 
 def looks_like_ssb_address(text: str | None) -> bool:
-    return text is not None and ("~shs" in text or ".ed25519" in text or text.lstrip().startswith("net:"))
+    return isinstance(text, str) and (
+        "~shs" in text or ".ed25519" in text or text.lstrip().startswith("net:")
+    )
 
 
 def parse_invite(text: str) -> tuple[SsbAddress, bytes | None]:
     """An address, with its secret seed if it is an invite code. Errors never quote it."""
+    text = as_text(text, "an SSB address")
     for choice in "".join(text[:4096].split()).strip("\"'").split(";"):
         if match := _MULTISERVER.fullmatch(choice) or _OLD_INVITE.fullmatch(choice):
             key, seed, port = ids.bare_key(match["key"]), ids.bare_key(match["seed"]), int(match["port"])

@@ -76,9 +76,10 @@ class SsbSide:
         from logferry.node.ssb.syncing import sync
 
         address = SsbAddress.parse(text)
+        self._home.check_peer(address.key)
         remembered = (pub.network for pub in self.pubs() if pub.key == address.key and not self._is_cap_given)
         cap = next(remembered, self._cap)
-        return self._network().submit(partial(sync, self._home, address, cap, progress, seconds))
+        return self._network().watch(partial(sync, self._home, address, cap, seconds), progress)
 
     def pubs(self) -> list[Pub]:
         with self._home.reading() as store:

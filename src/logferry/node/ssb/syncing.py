@@ -23,8 +23,8 @@ async def sync(
     home: Home,
     address: SsbAddress,
     cap: bytes,
-    progress: Callable[[SyncResult], None] | None,
     seconds: float | None,
+    progress: Callable[[SyncResult], None] | None,
     network: SsbNetwork,
 ) -> SyncResult:
     clock = asyncio.get_running_loop().time
