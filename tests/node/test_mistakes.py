@@ -252,3 +252,11 @@ def test_a_documents_fields_may_come_from_numpy(nodes):
     assert job.fields == {"count": 3, "mean": 1.5, "title": "pump"}
     with pytest.raises(UsageError, match="not of the type int"):
         node.update_document(job.id, {"count": True})
+
+
+@pytest.mark.parametrize("name", ["logferry.db", "logferry.db-shm"])
+def test_carrying_never_opens_the_homes_database(pair, tmp_path, name):
+    _, edge = pair
+    for call in (edge.bundle, edge.import_file, lambda path: edge.prove("readings", 1, path)):
+        with pytest.raises(InputError, match="this home's own database"):
+            call(tmp_path / "edge" / name)

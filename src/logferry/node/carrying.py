@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from logferry.errors import InputError, UsageError
@@ -56,7 +57,7 @@ def bundle(
             raise UsageError("this node blocks that peer, so it makes no bundle for it")
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
-        return write_bundle(store, home.key, typed_path(path), topics, key, progress, receipt_only)
+        return write_bundle(store, home.key, _file(home, path), topics, key, progress, receipt_only)
 
 
 def import_file(
@@ -72,7 +73,7 @@ def import_with_receipts(
         raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_FORMATS)}")
     if follow and format != "ssb":
         raise UsageError("only the feeds of an SSB archive can be followed as they are imported")
-    path, tally = typed_path(path), Tally()
+    path, tally = _file(home, path), Tally()
     collector = receipts.Collector(tally)
     target = ssb_import.Target(home.path, home.writing, home.key.public, tally)
     with files.reading(path) as file:
@@ -120,7 +121,12 @@ def prove(
         raise UsageError(f"there is no entry {seq}: numbers start at 1, and stay below 2**63")
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
-        return proofs.write_proof(store, typed_path(path), home.key.public, scope, generation, seq)
+        return proofs.write_proof(store, _file(home, path), home.key.public, scope, generation, seq)
+
+
+def _file(home: "Home", path: str | os.PathLike[str]) -> Path:
+    home.refuse_own_database(path := typed_path(path))
+    return path
 
 
 def verify(path: str | os.PathLike[str], *, author: str | None = None) -> Proof:

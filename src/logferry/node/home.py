@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from logferry.errors import HomeError, UsageError
+from logferry.errors import HomeError, InputError, UsageError
 from logferry.formats.keys import KeyPair
 from logferry.node import bell, keyfiles
 from logferry.node.config import Config, with_peer
@@ -151,6 +151,16 @@ class Home:
         if self._writer:
             self._writer.close()
             self._writer = None
+
+    def refuse_own_database(self, path: Path) -> None:
+        """Closing one of these files would drop the locks that SQLite holds on it for this process."""
+        for name in (DATABASE_NAME, f"{DATABASE_NAME}-shm"):
+            with suppress(OSError, ValueError):
+                if path.samefile(self.path / name):
+                    break
+        else:
+            return
+        raise InputError(f"{path} is this home's own database; `logferry backup` makes a copy of it")
 
     def check_peer(self, key: bytes) -> None:
         """A link to itself would seem to deliver, and to recover, everything."""

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,6 @@ from logferry.node.retention import make_room
 from logferry.records import encode_record
 from logferry.replica.authoring import Author
 from logferry.store import Store
-from logferry.store.store import DATABASE_NAME
 
 if TYPE_CHECKING:
     from logferry.node.results import Progress
@@ -61,7 +60,7 @@ class Log:
         `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `text_columns` and `date_order`.
         """
         path, settings = typed_path(path), records.Options.of(options)
-        _refuse_own_database(self._home, path)
+        self._home.refuse_own_database(path)
         with ExitStack() as stack:
             # Growth is read under the write lock, so that two runs at once cannot both take the same rows.
             source = None if new else stack.enter_context(records.read_file(path, settings))
@@ -100,17 +99,6 @@ def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path]) ->
     return appended
 
 
-def _refuse_own_database(home: Home, path: Path) -> None:
-    """Closing one of these files would drop the locks that SQLite holds on it for this process."""
-    for name in (DATABASE_NAME, f"{DATABASE_NAME}-shm"):
-        with suppress(OSError, ValueError):
-            if path.samefile(home.path / name):
-                break
-    else:
-        return
-    raise InputError(f"{path} is this home's own database; `logferry backup` makes a copy of it")
-
-
 def _position(store: Store, topic: str, path: Path) -> tuple[Path | None, bytes | None]:
     """Where the file was before, if it has moved, and how far it has been read."""
     if position := store.bookmark(_bookmark_name(topic, path)):
@@ -131,7 +119,7 @@ def _bookmark_name(topic: str, path: Path) -> str:
 
 def preview_file(home: Home, topic: str, path: Path, options: records.Options, new: bool) -> records.Records:
     """What `append_file` would take now."""
-    _refuse_own_database(home, path)
+    home.refuse_own_database(path)
     if not new:
         return records.read_file(path, options)
     with home.reading() as store:
