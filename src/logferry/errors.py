@@ -1,8 +1,18 @@
 """One family of errors. The type says whose fault it is."""
 
+import re
+
+
+def without_secrets(text: str) -> str:
+    """An error may quote a ticket or a key that was pasted in the wrong place, and errors get mailed and logged."""
+    return re.sub(r"(logferry\d+:|logferry-secret-key-\d+ )[\w-]{16,}", r"\1...", text)
+
 
 class LogferryError(Exception):
     """The base of every error that logferry raises on purpose."""
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
 
 
 class UsageError(LogferryError, ValueError):

@@ -49,3 +49,11 @@ def test_a_path_with_a_nul_is_refused(nodes):
 def test_a_start_beyond_any_log_is_named(nodes):
     with pytest.raises(UsageError, match=f"no range starts at {10**30}"):
         list(nodes("edge").read("readings", first=10**30))
+
+
+def test_an_error_never_quotes_a_misplaced_ticket(nodes):
+    hub = nodes.serving("hub")
+    for call in (hub.follow, hub.block, hub.log, hub.import_file):
+        with pytest.raises(LogferryError) as raised:
+            call(hub.ticket)
+        assert hub.ticket[15:40] not in str(raised.value)

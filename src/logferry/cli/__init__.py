@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 
-from logferry.cli.output import TextLog, without_secrets
+from logferry.cli.output import TextLog
 from logferry.errors import LogferryError, UsageError
 
 
@@ -26,7 +26,7 @@ def main() -> None:
     try:
         app(prog_name="logferry")
     except LogferryError as error:
-        logger.error("%s", without_secrets(str(error)))
+        logger.error("%s", error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except OSError as error:
         logger.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from logferry.cli.options import HOME_VARIABLE, parse_home
-from logferry.cli.output import without_secrets
+from logferry.errors import without_secrets
 
 _COMMANDS = {
     "demo": "demo.demo",

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,11 +21,6 @@ def printable(text: str) -> str:
     from logferry.formats.text import escape_controls
 
     return escape_controls(text)
-
-
-def without_secrets(text: str) -> str:
-    """An error may quote a ticket or a key that was pasted in the wrong place, and errors get mailed and logged."""
-    return re.sub(r"(logferry\d+:|logferry-secret-key-\d+ )[\w-]{16,}", r"\1...", text)
 
 
 def print_json(value: object) -> None:

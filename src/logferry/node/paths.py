@@ -10,9 +10,8 @@ def typed_path(path: str | os.PathLike[str]) -> Path:
     """As in a shell, `~name` stays as it is where there is no such user."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"the name of a file or folder is a path, not {type(path).__name__}")
-    if not (
-        text := os.fspath(path)
-    ):  # as an unset variable leaves it; `Path` would make it the current folder
+    text = os.fspath(path)
+    if not text:  # as an unset variable leaves it; `Path` would make it the current folder
         raise UsageError("the path is empty")
     if "\0" in text:
         raise UsageError(f"{text!r} is no path: it holds a NUL character")
