@@ -92,11 +92,26 @@ def test_what_is_no_whole_number_is_refused(nodes, tmp_path, value):
         lambda node: node.add_pub(None),
         lambda node: node.bundle(None),
         lambda node: node.bundle("stick", peer=node),
+        lambda node: node.bundle("stick", topics=[None]),
+        lambda node: node.bundle("stick", topics=5),
+        lambda node: node.import_file("stick", format=None),
+        lambda node: node.sync(deadline="5"),
+        lambda node: node.rotate(grace_days="3"),
+        lambda node: Node("other", checkpoint_every="5"),
+        lambda node: Node("other", compression=True),
+        lambda node: node.allow([node.id]),
+        lambda node: node.disallow(None),
+        lambda node: node.block(None),
+        lambda node: node.unblock(bytes(32)),
+        lambda node: node.retain(hub=node),
+        lambda node: node.log("readings").extend(None),
     ],
 )
 def test_an_argument_of_the_wrong_kind_is_named(pair, tmp_path, monkeypatch, call):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(UsageError, match=r"is text, not|is a path, not|is empty|are a mapping"):
+    with pytest.raises(
+        UsageError, match=r"is text, not|is a number, not|takes many|is a path, not|is empty|are a mapping"
+    ):
         call(pair[1])
     assert sorted(os.listdir()) == ["edge", "hub"]
 

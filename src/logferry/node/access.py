@@ -13,6 +13,7 @@ from logferry.formats.ssb.ids import looks_like_feed_id, parse_feed_id
 from logferry.formats.statements import Block, Unblock
 from logferry.mesh import secrets
 from logferry.mesh.messages import MAX_BARRED, MAX_GRACE_SECONDS
+from logferry.node.arguments import as_float, as_text
 from logferry.node.home import Home
 from logferry.node.rules import read_rules
 from logferry.node.ticket import Ticket
@@ -81,6 +82,7 @@ def unblock(home: Home, text: str) -> bool:
 
 
 def rotate(home: Home, grace_days: float) -> None:
+    grace_days = as_float(grace_days, "grace_days")
     if not 0 <= grace_days * _DAY_SECONDS <= MAX_GRACE_SECONDS:
         raise UsageError(f"a grace period is 0 to {MAX_GRACE_SECONDS // _DAY_SECONDS:,} days")
     with home.writing() as store:
@@ -139,6 +141,7 @@ def describe(home: Home) -> dict[str, Any]:
 
 
 def _key(text: str) -> bytes:
+    text = as_text(text, "a key")
     return parse_feed_id(text) if looks_like_feed_id(text) else parse_public_key(text)
 
 

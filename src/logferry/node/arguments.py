@@ -1,7 +1,7 @@
 """Checks of the public calls' arguments, for callers that no type checker has seen."""
 
 from contextlib import suppress
-from typing import SupportsInt
+from typing import SupportsFloat, SupportsInt
 
 from logferry.errors import UsageError
 
@@ -17,6 +17,13 @@ def as_int(value: object, name: str) -> int:
 
 def as_optional_int(value: object, name: str) -> int | None:
     return None if value is None else as_int(value, name)
+
+
+def as_float(value: object, name: str) -> float:
+    if isinstance(value, SupportsFloat) and not isinstance(value, bool):
+        with suppress(ValueError, OverflowError, TypeError):
+            return float(value)
+    raise UsageError(f"`{name}` is a number, not {type(value).__name__}")
 
 
 def as_text(value: object, what: str) -> str:

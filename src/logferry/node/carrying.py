@@ -47,9 +47,10 @@ def bundle(
     receipt_only: bool = False,
 ) -> BundleResult:
     if topics is not None:
+        given = topics if isinstance(topics, Iterable) and not isinstance(topics, str | bytes) else [topics]
+        names = [as_text(name, "a topic") for name in given]
         topics = [
-            check_schema_id(name) if looks_like_schema_id(name) else check_topic(name)
-            for name in ([topics] if isinstance(topics, str) else topics)
+            check_schema_id(name) if looks_like_schema_id(name) else check_topic(name) for name in names
         ]
     key = None if peer is None else parse_public_key(as_text(peer, "a peer's key"))
     with home.reading() as store:
@@ -69,7 +70,7 @@ def import_file(
 def import_with_receipts(
     home: "Home", path: str | os.PathLike[str], format: str, follow: bool, progress: Progress | None
 ) -> tuple[ImportResult, list[receipts.Receipt]]:
-    if format not in _FORMATS:
+    if as_text(format, "a format") not in _FORMATS:
         raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_FORMATS)}")
     if follow and format != "ssb":
         raise UsageError("only the feeds of an SSB archive can be followed as they are imported")

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, cast
 
 from logferry.errors import HomeError, LogferryError, UsageError
 from logferry.node.address import Address
+from logferry.node.arguments import as_text
 from logferry.node.ticket import Ticket
 
 VERSION = 1
@@ -91,7 +92,7 @@ def with_peer(path: Path, peer: Ticket, replace: bool) -> bytes:
 
 
 def check_compression(text: str) -> Compression:
-    if text.lower() not in ("auto", "on", "off"):
+    if as_text(text, '`compression`, such as "on",').lower() not in ("auto", "on", "off"):
         raise UsageError(f"{text!r} is not one of auto, on and off")
     return cast(Compression, text.lower())
 

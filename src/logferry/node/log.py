@@ -41,7 +41,7 @@ class Log:
 
     def extend(self, records: Iterable[object]) -> range:
         """Append all of these or, on any error, none. One commit makes it far quicker than many `append`s."""
-        if isinstance(records, str | bytes | Mapping):
+        if isinstance(records, str | bytes | Mapping) or not _can_iterate(records):
             raise UsageError("`extend` takes many records; use `append` for one")
         if hasattr(records, "columns"):  # a table would yield its columns, or their names
             raise UsageError('`extend` takes rows, not a table; from pandas, pass `to_dict("records")`')
@@ -90,6 +90,10 @@ class Log:
             if not author.seq:
                 raise InputError(f"this node has no open log in {Scope(self.topic)}")
             return author.end()
+
+
+def _can_iterate(records: object) -> bool:
+    return isinstance(records, Iterable) or hasattr(records, "__getitem__")
 
 
 def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path]) -> range:

@@ -14,7 +14,7 @@ from logferry.formats.scopes import Scope
 from logferry.formats.ssb.ids import feed_id
 from logferry.node import documents, following, keyfiles
 from logferry.node.address import Address
-from logferry.node.arguments import as_text
+from logferry.node.arguments import as_float, as_text
 from logferry.node.checkpoints import CheckpointResult, checkpoint
 from logferry.node.config import check_compression, check_interval
 from logferry.node.documents import Document
@@ -82,7 +82,11 @@ class Node:
         address = None if listen is None else Address.parse(listen)
         self._advertise = None if advertise is None else Address.parse(advertise)
         self._compression = None if compression is None else check_compression(compression)
-        every = None if checkpoint_every is None else check_interval(checkpoint_every)
+        every = (
+            None
+            if checkpoint_every is None
+            else check_interval(as_float(checkpoint_every, "checkpoint_every"))
+        )
         restored = None if key is None else keyfiles.read_any(typed_path(key))
         is_new = create and not Home.exists(path)
         self._home = Home.create(path, (peer,) if peer else (), key=restored) if is_new else Home(path)
@@ -512,6 +516,7 @@ class Node:
 
         if compare not in ("sets", "heights"):
             raise UsageError(f"logs are compared by 'sets' or by 'heights', not by {compare!r}")
+        deadline = None if deadline is None else as_float(deadline, "deadline")
         if not (deadline is None or deadline > 0):
             raise UsageError("a deadline is a number of seconds above 0")
         if ticket and part is None and looks_like_ssb_address(ticket):
