@@ -7,6 +7,7 @@ import pytest
 
 from logferry import SyncError, UsageError
 from logferry.lake.bundles import frames
+from logferry.node.retention import make_room
 
 from support.carrying import END, START, frame, held
 from support.commands import Cli, eventually
@@ -80,8 +81,7 @@ def test_a_small_device_and_a_small_hub_deliver_everything_to_the_lake(edge, hub
 
 
 def test_nothing_unacknowledged_is_dropped_and_that_is_said(nodes, edge, hub, deliver, caplog):
-    other = nodes("other", join=hub.ticket, listen="127.0.0.1:0")
-    other.follow("readings")
+    other = nodes.member("other", hub.ticket)
     edge.retain(hub="ab" * 32, max_size=1)
     write(edge, 5)
     deliver(edge, other)
@@ -169,12 +169,11 @@ def carriers(nodes):
     """Hubs that each hold the three readings of a device, which has dropped its own."""
 
     def make(count):
-        hubs = [nodes("hub0", listen="127.0.0.1:0")]
-        hubs += [nodes(f"hub{n}", join=hubs[0].ticket, listen="127.0.0.1:0") for n in range(1, count)]
+        hubs = [nodes.serving("hub0")]
+        hubs += [nodes.member(f"hub{n}", hubs[0].ticket) for n in range(1, count)]
         device = nodes("device", join=hubs[0].ticket)
         write(device, 3)
         for each in hubs:
-            each.follow("readings")
             device.sync(each.ticket)
         assert device.retain(hub=hubs[0].id) == 3
         return hubs
@@ -230,6 +229,60 @@ def test_a_ring_that_is_opened_makes_room_again(carriers, deliver, stick):
     assert readings(north, south) == [0, 3]
 
 
+def test_a_restored_hub_does_not_act_on_a_handover_that_it_has_taken_back(
+    nodes, carriers, deliver, tmp_path, caplog
+):
+    north, south = carriers(2)
+    north.retain(hub=south.id)
+    north.retain(hub=south.id, max_size=LIMIT)
+    deliver(north, south)
+    north.backup(tmp_path / "restored")
+    north.retain()
+    deliver(north, south)
+    south.retain(hub=north.id)
+    deliver(south, north)
+    assert readings(north, south) == [3, 0]
+    north.close()
+    assert nodes("restored").retain(hub=south.id) == 0
+    assert "until `logferry recover`" in caplog.text
+
+
+def test_a_restored_hub_learns_who_has_come_to_count_on_it(nodes, carriers, stick, tmp_path):
+    north, south = carriers(2)
+    south.checkpoint()
+    south.sync(north.ticket)
+    south.backup(tmp_path / "restored")
+    north.retain(hub=south.id)
+    north.sync(south.ticket)
+    south.close()
+    (south := nodes("restored")).recover(north.ticket)
+    south.retain(hub=north.id)
+    south.bundle(stick)
+    north.import_file(stick)
+    north.bundle(stick, receipt_only=True)
+    south.import_file(stick)
+    assert readings(north, south) == [0, 3]
+
+
+def test_what_is_fetched_back_waits_for_a_hub_that_never_had_it(nodes, edge, hub, deliver):
+    write(edge, 3)
+    edge.sync()
+    assert edge.retain(hub=hub.id) == 3
+    successor = nodes.member("successor", hub.ticket)
+    deliver(edge, successor)
+    edge.retain()
+    edge.fetch("readings", author=edge.id)
+    assert edge.retain(hub=successor.id) == 0
+    deliver(edge, successor)
+    assert readings(edge, successor) == [0, 3]
+
+
+def test_a_node_that_closes_after_an_append_does_not_warn_of_room(edge, caplog):
+    edge.close()
+    make_room(edge._home)
+    assert not caplog.text
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_no_order_of_rules_and_receipts_loses_a_payload(carriers, stick, seed):
     dice, hubs = random.Random(seed), carriers(3)
@@ -244,8 +297,7 @@ def test_no_order_of_rules_and_receipts_loses_a_payload(carriers, stick, seed):
 
 
 def test_a_device_a_relay_and_a_hub_all_make_room_once_the_lake_has_it(nodes, hub, deliver, tmp_path):
-    relay = nodes("relay", join=hub.ticket, listen="127.0.0.1:0")
-    relay.follow("readings")
+    relay = nodes.member("relay", hub.ticket)
     edge = nodes("edge", join=relay.ticket)
     edge.retain(hub=relay.id)
     relay.retain(hub=hub.id)
@@ -272,8 +324,6 @@ def test_a_hub_that_is_counted_on_still_drops_its_own_logs_and_other_topics(node
     deliver(first, middle)
     pump = nodes("pump", join=middle.ticket)
     pump.log("flows").append(b"1")
-    for each in (middle, last):
-        each.follow("flows")
     deliver(pump, middle)
     write(middle, 1)
     middle.retain(hub=last.id)

@@ -49,6 +49,10 @@ class Home:
             failure = self._failure = None
         return failure.cause if failure else None
 
+    @property
+    def is_closed(self) -> bool:
+        return self._is_closed
+
     @staticmethod
     def exists(path: Path) -> bool:
         return (typed_path(path) / _KEY_FILE).exists()

@@ -110,17 +110,24 @@ class Recovery:
                     )
 
     def _ask_native(self, ticket: Ticket) -> SyncResult:
-        background = self._native()
-        everything = Fetch(Scope(None, self._owner), 1, MAX_SEQ)
-        options = background.options._replace(is_live=False, fetch=everything, recovers=True)
+        report = self._fetch(ticket, Scope(None, self._owner), self._show)
+        if not report.is_complete:
+            return result_of(report)
+        self._followed |= report.peer_follows | {Scope(statements.TOPIC)}
+        # The peer may have come to count on this node, by a handover that went with the old home.
+        theirs = self._fetch(ticket, Scope(statements.TOPIC, ticket.key), None)
+        return replace(
+            result_of(report), complete=theirs.is_complete, problems=(*report.problems, *theirs.problems)
+        )
+
+    def _fetch(self, ticket: Ticket, scope: Scope, progress: Callable[[SyncResult], None] | None) -> Report:
+        background, is_own = self._native(), scope.author == self._owner
+        options = background.options._replace(is_live=False, fetch=Fetch(scope, 1, MAX_SEQ), recovers=is_own)
 
         async def ask(show: Callable[[SyncResult], None] | None, network: Network) -> Report:
             return await network.sync(ticket, options, lambda now: show(result_of(now)) if show else None)
 
-        report = wait_for(background.watch(ask, self._show))
-        if report.is_complete:
-            self._followed |= report.peer_follows | {Scope(statements.TOPIC)}
-        return result_of(report)
+        return wait_for(background.watch(ask, progress))
 
     def _ask_ssb(self, address: SsbAddress) -> SyncResult:
         try:

@@ -12,8 +12,10 @@ import orjson
 from logferry.errors import LogferryError, UsageError
 from logferry.formats.keys import parse_public_key
 from logferry.formats.statements import Handover
+from logferry.node.arguments import as_text
 from logferry.node.home import Home
 from logferry.replica import handovers
+from logferry.replica.restoring import Side, unrecovered
 from logferry.replica.retaining import carried_topics, drop_oldest
 from logferry.replica.statements import sign
 from logferry.store import Store
@@ -46,7 +48,10 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
         return 0
     if not (max_size is None or (type(max_size) is int and 0 <= max_size < 2**63)):
         raise UsageError("a size is a whole number of bytes, from 0 to below 2**63")
-    if hub is not None and (hub := parse_public_key(hub).hex()) == home.key.public.hex():
+    if (
+        hub is not None
+        and (hub := parse_public_key(as_text(hub, "a hub's key")).hex()) == home.key.public.hex()
+    ):
         raise UsageError("that is this node's own key; name the hub that it delivers to")
     if lake is not None:
         from logferry.lake import marker  # noqa: F401 (it says which extra is missing)
@@ -79,7 +84,8 @@ def make_room(home: Home) -> None:
         if rule:
             _apply(home, rule)
     except LogferryError as error:
-        _warn_once(home, f"no payloads could be dropped: {error}")
+        if not home.is_closed:  # whoever next writes to the home makes the room
+            _warn_once(home, f"no payloads could be dropped: {error}")
 
 
 def describe(store: Store) -> dict[str, Any] | None:
@@ -133,6 +139,8 @@ def _hand_over(home: Home, rule: _Rule) -> str | None:
     owner = home.key.public
     with home.reading() as store:
         carried, owed = carried_topics(store, owner, hub), handovers.owed(store)
+        if carried and Side.NATIVE in unrecovered(store):
+            return "other authors' payloads stay until `logferry recover` has run"
         topics = carried - owed.keys()
         is_due = _widened(store, owner, hub, topics)
     try:
@@ -141,6 +149,7 @@ def _hand_over(home: Home, rule: _Rule) -> str | None:
                 if _rule(store) == rule and (widened := _widened(store, owner, hub, topics)):
                     _sign(home, store, hub, widened)
     except LogferryError as error:
+        home.check_open()
         return f"other authors' payloads stay, since no handover to the hub could be signed: {error}"
     if topic := min(carried & owed.keys(), default=None):
         return (

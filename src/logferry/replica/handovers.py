@@ -11,6 +11,7 @@ import orjson
 
 from logferry.formats.statements import TOPIC, Handover
 from logferry.formats.topics import LogName
+from logferry.replica.restoring import Side, unrecovered
 from logferry.store import Store
 
 _GIVEN, _TAKEN = "handover/to/", "handover/from/"
@@ -46,6 +47,8 @@ def owed(store: Store) -> dict[str, bytes]:
 
 def acknowledged(store: Store, owner: bytes, hub: bytes) -> set[str]:
     """The topics that `hub` is known to keep for this node."""
+    if Side.NATIVE in unrecovered(store):  # since the backup, it may have taken them back
+        return set()
     standing = given(store).get(hub)
     if standing is None or (log := store.logs.get(LogName(owner, TOPIC, standing.generation).key)) is None:
         return set()

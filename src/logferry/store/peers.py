@@ -64,6 +64,13 @@ class Peers:
             ((peer, *log) for log in but_for),
         )
 
+    def unrelease(self, log: int) -> None:
+        """Dropped payloads have come back, and `released` may have passed over them."""
+        self._db.execute(
+            "UPDATE peer_logs SET released = delivered WHERE peer IN (SELECT id FROM peers) AND log = ?",
+            (log,),
+        )
+
     def clear(self, key: bytes) -> None:
         for table in ("peer_logs", "peer_scopes"):
             self._db.execute(f"DELETE FROM {table} WHERE peer = ?", (self._id(key),))
