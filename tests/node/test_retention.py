@@ -277,6 +277,19 @@ def test_what_is_fetched_back_waits_for_a_hub_that_never_had_it(nodes, edge, hub
     assert readings(edge, successor) == [0, 3]
 
 
+def test_a_payload_that_a_repair_brings_back_waits_too(nodes, edge, hub):
+    write(edge, 3)
+    edge.sync()
+    assert edge.retain(hub=hub.id) == 3
+    successor = nodes.member("successor", hub.ticket)
+    edge.retain(hub=successor.id)
+    edge.sync(successor.ticket)
+    with edge._home.writing() as store:
+        store.connection.execute("DELETE FROM entries WHERE seq = 2")
+    assert edge.check().repaired
+    assert (edge.retain(hub=successor.id), readings(edge, successor)) == (0, [1, 0])
+
+
 def test_a_node_that_closes_after_an_append_does_not_warn_of_room(edge, caplog):
     edge.close()
     make_room(edge._home)
