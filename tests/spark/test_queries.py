@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import random
 import re
 from decimal import Decimal
@@ -17,7 +18,7 @@ from pyspark.errors import PySparkException
 from logferry.cli.app import app
 from logferry.errors import InputError, LakeError, UsageError
 from logferry.lake import marker
-from logferry.spark import audit, read, sql
+from logferry.spark import audit, compact, follow, read, read_stream, sql
 
 from support.lakes import DAY_US, NOON_US, Hub, flip
 from support.logs import key_of, signed_log
@@ -115,8 +116,106 @@ def test_an_object_with_too_many_keys_is_a_map(spark, lake):
 
 def test_a_schema_of_the_users_own_fits_or_fails(spark, lake):
     assert data_of(spark, lake, "air-quality", schema="ppm float") == [{"ppm": 400.0}, {"ppm": -2.5}]
-    with pytest.raises(Exception, match="MALFORMED_RECORD"):
+    with pytest.raises(Exception, match=r'data.v does not fit the schema in entry [23] of clashing by .*"v"'):
         data_of(spark, lake, "clashing", schema="v int")
+
+
+MISFITS = {
+    "level tinyint": 200,
+    "huge float": 1e300,
+    "price decimal(5,1)": "1,5",
+    "millis timestamp": 1773770400000,
+    "clock timestamp": "18:00",
+    "serial date": "46098",
+    "nested struct<all: array<map<string,tinyint>>>": {"all": [{"a": 1}, {"a": 255}]},
+}
+
+
+@pytest.fixture(scope="module")
+def typed(tmp_path_factory):
+    lake = tmp_path_factory.mktemp("typed")
+    misfits = {field.split()[0]: value for field, value in MISFITS.items()}
+    fits = {"level": -128, "huge": 0.5, "price": "1.5", "millis": 1773770400, "clock": "2026-03-17T18:00:00Z"}
+    fits |= {"serial": "2026-03-17", "nested": {"all": [None, {"a": None}]}, "a\0b": 3, "µg": 1, "μg": 2}
+    payloads = [json.dumps(fits).encode(), json.dumps(misfits).encode(), b'{"level": NaN}']
+    Hub(lake, "hub").publish(signed_log(payloads), payloads)
+    return lake
+
+
+@pytest.mark.parametrize("field", MISFITS)
+def test_a_schema_never_turns_a_value_into_another(spark, typed, field):
+    rows = read(spark, typed, "readings", schema=f"other int, {field}").where("seq = 2")
+    with pytest.raises(Exception, match=f"data.{field.split()[0]} does not fit the schema in entry 2 "):
+        rows.selectExpr("string(data)").collect()
+
+
+def test_a_schema_takes_what_fits_and_hides_no_text(spark, typed):
+    first, text = (
+        read(spark, typed, "readings", schema=", ".join([*MISFITS, "_text string"]))
+        .where("seq != 2")
+        .orderBy("seq")
+        .collect()
+    )
+    assert (first.data.level, first.data.price, first.data.millis) == (-128, 1.5, first.data.clock)
+    assert present(text.data.asDict()) == {"_text": '{"level": NaN}'}
+    with pytest.raises(Exception, match=r"add `_text string`.* entry 3 "):
+        read(spark, typed, "readings", schema="level int").collect()
+
+
+def test_a_schema_may_be_wide(spark, typed):
+    schema = ", ".join(f"f{number} float" for number in range(500))
+    assert len(read(spark, typed, "readings", schema=schema).schema["data"].dataType) == 500
+
+
+@pytest.mark.parametrize("schema", ["Level int", "nested struct<ALL: string>"])
+def test_a_schema_in_the_wrong_letter_case_is_refused(spark, typed, schema):
+    with pytest.raises(InputError, match=r"records spell it (level|nested\.all)"):
+        read(spark, typed, "readings", schema=schema)
+
+
+def test_letters_that_only_java_takes_for_the_same_have_a_name_each(spark, typed):
+    assert tuple(sql(spark, typed, "select max(data.`μg`), max(data.`µg_2`) from readings").first()) == (2, 1)
+
+
+def test_a_key_with_a_nul_keeps_its_values_in_the_output(typed):
+    printed = run("sql", typed, "select data from readings where seq = 1", "--json").stdout
+    assert json.loads(printed)["data"]["a_b"] == 3
+
+
+def test_a_misspelt_topic_is_not_an_empty_one(spark, typed):
+    with pytest.raises(InputError, match=r"no topic reading\b.* readings"):
+        read(spark, typed, "reading")
+    assert read(spark, typed, "later", schema="a int").count() == 0
+
+
+def test_a_dollar_in_a_query_is_text(spark, typed):
+    assert sql(spark, typed, "select '${price}'").first()[0] == "${price}"
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (read, {"spark": None}),
+        (read, {"lake": None}),
+        (read, {"lake": b"lake"}),
+        (read, {"topic": ["readings"]}),
+        (read, {"topic": "readings", "schema": {"level": "int"}}),
+        (read, {"roster": ["key"]}),
+        (read_stream, {"topic": 5}),
+        (sql, {"query": None}),
+        (sql, {"query": "select 1", "schemas": "level int"}),
+        (audit, {"expect": 5}),
+        (audit, {"trust": bytes(32)}),
+        (audit, {"trust": True}),
+        (audit, {"tables": True}),
+        (compact, {"progress": True}),
+        (follow, {"every": "5"}),
+        (follow, {"every": -1}),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(spark, typed, function, arguments):
+    with pytest.raises(UsageError, match=", not "):
+        function(**{"spark": spark, "lake": typed} | arguments)
 
 
 @pytest.mark.parametrize(
@@ -229,6 +328,16 @@ def test_sql_writes_parquet(lake, tmp_path):
         run("sql", lake, "select struct()", "--out", tmp_path / "empty.parquet")
 
 
+def test_parquet_replaces_no_link_pipe_or_folder(lake, tmp_path):
+    (tmp_path / "link").symlink_to("real")
+    run("sql", lake, "select 1 n", "--format", "parquet", "--out", tmp_path / "link")
+    assert pq.read_table(tmp_path / "real").to_pylist() == [{"n": 1}]
+    os.mkfifo(tmp_path / "pipe")
+    for out in (tmp_path / "pipe", "."):
+        with pytest.raises(InputError, match="not a plain file"):
+            run("sql", lake, "select 1", "--format", "parquet", "--out", out)
+
+
 @pytest.mark.parametrize(
     ("query", "cause"),
     [
@@ -236,6 +345,9 @@ def test_sql_writes_parquet(lake, tmp_path):
         ("select nope from entries", "`nope` cannot be resolved"),
         ("select * from air-quality", "The lake has entries, .*`air-quality`"),
         ("select 1 / (seq - 1) from odd", "Division by zero"),
+        pytest.param(f"select {'(' * 5000}1{')' * 5000}", "nested too deeply|too complex", id="deep"),
+        ("select map()", "has no type"),
+        ("select '\udcff'", "not UTF-8"),
         ("select cast(payload as string) from mixed", "cannot be printed"),
     ],
 )

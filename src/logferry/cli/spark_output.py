@@ -51,13 +51,17 @@ def as_csv(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
 
 
 def as_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> int:
-    draft, rows = path.with_name(f".{path.name}.{os.getpid()}.draft"), 0
+    # The draft is renamed, which would put a file in the place of a link, a pipe or a device.
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"cannot write {path}: it is not a plain file")
+    target = Path(os.path.realpath(path))
+    draft, rows = target.with_name(f".{target.name}.{os.getpid()}.draft"), 0
     try:
         with draft.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
             for batch in batches:
                 writer.write_batch(batch)
                 rows += len(batch)
-        draft.replace(path)
+        draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
     except pa.ArrowNotImplementedError as error:

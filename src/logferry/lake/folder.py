@@ -49,7 +49,9 @@ class Folder:
     """Names are relative, with '/' between their parts. It can be pickled, and so sent to executors."""
 
     def __init__(self, location: Location) -> None:
-        text = os.fspath(location)
+        text = os.fspath(location) if isinstance(location, os.PathLike) else location
+        if not isinstance(text, str):
+            raise UsageError(f"a folder is named by a path or an address, not {type(text).__name__}")
         if not text:
             raise LakeError("the path of the lake is empty")
         self._fs, root = _open_url(text) if "://" in text else (fs.LocalFileSystem(), text)

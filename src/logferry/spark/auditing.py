@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 from logferry.errors import LakeError
 from logferry.lake import erasures, marker
 from logferry.lake.folder import Folder, Location
-from logferry.spark import digests, duckdb, meter, versions
+from logferry.spark import arguments, digests, duckdb, meter, versions
 from logferry.spark.blocks import Pins
 from logferry.spark.failures import explained
 from logferry.spark.inventory import Inventory, restamped
@@ -59,6 +59,8 @@ def audit(
     file of devices, each of which must show that all its data `through` that time or day is in. `tables` is
     where the tables are kept, by default inside the lake. `progress` hears the rows done and their total.
     """
+    if spark is not None:  # an audit with nothing new to check needs none
+        arguments.check_session(spark)
     asked = Questions.parse(expect, trust, roster, through)
     return run(
         lambda: spark, lake, asked, full=full, keep_trust=False, tables=tables, progress=progress
@@ -79,6 +81,7 @@ def run(
 
     With `keep_trust`, unless other hubs are named, blocks count as they did in the last audit.
     """
+    arguments.check(progress, Callable | None, "`progress` is a function")
     lake, folder = places(location, tables)
     receipts = lake if tables is None else folder
     for attempts_left in reversed(range(_ATTEMPTS)):

@@ -15,7 +15,7 @@ from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder, Location, is_draft
 from logferry.lake.inspection import SegmentFile
 from logferry.lake.rewriting import Outcome, Rewriter, Stray
-from logferry.spark import auditing, tables, versions, wire
+from logferry.spark import arguments, auditing, tables, versions, wire
 from logferry.spark.auditing import Audited, Progress
 from logferry.spark.blocks import Pins
 from logferry.spark.dealing import Hand, Item, deal
@@ -52,6 +52,7 @@ def compact(
     A hub's tombstones erase its own copies. Those of the hubs in `trust` erase everyone's, even later ones.
     A blocked hub's erase nothing, unless they were in force before.
     """
+    arguments.check_session(spark)
     return run(lambda: spark, lake, trust=trust, tables=tables, progress=progress)
 
 

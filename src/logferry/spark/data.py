@@ -25,8 +25,9 @@ _SCALARS: list[tuple[set[str], T.DataType]] = [
     ({shapes.OBJECT, shapes.WIDE}, _TEXT_MAP),
 ]
 # Spark treats a field of this name specially, so it must be one that no record has.
-_OPTIONS = {"columnNameOfCorruptRecord": "\0logferry\0", "allowNonNumericNumbers": "false"}
-_STRICT = _OPTIONS | {"mode": "FAILFAST"}
+CORRUPT_FIELD = "\0logferry\0"
+OPTIONS = {"columnNameOfCorruptRecord": CORRUPT_FIELD, "allowNonNumericNumbers": "false"}
+_STRICT = OPTIONS | {"mode": "FAILFAST"}
 
 
 @dataclass
@@ -44,14 +45,13 @@ def inferred(shape: Shape, *, may_be_outgrown: bool = False) -> Column:
             node = node.members[step]
         if kind not in (shapes.NULL, shapes.TEXT):
             node.kinds.add(kind)
-    source = _text_if(shapes.OBJECT)
+    source = text_if(shapes.OBJECT)
     if ((), shapes.TEXT) in shape or not root.members:
-        name = _unused(TEXT_FIELD, {key.lower() for key in root.members if key})
+        name = _unused(TEXT_FIELD, {_folded(key) for key in root.members if key})
         root.members[name].kinds.add(shapes.STRING)
-        text = _text_if(shapes.TEXT)
-        source = F.coalesce(source, F.when(text.isNotNull(), F.to_json(F.create_map(F.lit(name), text))))
+        source = F.coalesce(source, as_record(text_if(shapes.TEXT), name))
     as_written = _type_of(root)
-    options = _STRICT if may_be_outgrown else _OPTIONS
+    options = _STRICT if may_be_outgrown else OPTIONS
     return parsed_as(source, as_written, options)
 
 
@@ -62,12 +62,11 @@ def parsed_as(text: Column, as_written: T.DataType, options: dict[str, str] | No
     return parsed if addressable == as_written else parsed.cast(addressable)
 
 
-def declared(schema: T.StructType | str) -> Column:
-    """A record that does not fit fails the query, where Spark's default would give nulls."""
-    return F.from_json(_text_if(shapes.OBJECT), schema, _STRICT)
+def as_record(text: Column, name: str) -> Column:
+    return F.when(text.isNotNull(), F.to_json(F.create_map(F.lit(name), text)))
 
 
-def _text_if(content: str) -> Column:
+def text_if(content: str) -> Column:
     return F.when(F.col("content") == content, F.col("payload").cast("string"))
 
 
@@ -87,14 +86,20 @@ def _addressable(written: T.DataType) -> T.DataType:
     if not isinstance(written, T.StructType):
         return written
     keys = sorted(written.names, reverse=True)  # lower case first
-    taken, claimed, names = {key.lower() for key in keys}, set(), {}
+    taken, claimed, names = {_folded(key) for key in keys}, set(), {}
     for key in keys:
-        names[key] = _unused(key or "_", taken) if not key or key.lower() in claimed else key
-        claimed.add(key.lower())
-        taken.add(names[key].lower())
+        name = key.replace("\0", "_") or "_"  # Arrow would cut it at a NUL, and lose the values
+        names[key] = _unused(name, taken) if name != key or _folded(key) in claimed else key
+        claimed.add(_folded(key))
+        taken.add(_folded(names[key]))
     return T.StructType([T.StructField(names[f.name], _addressable(f.dataType)) for f in written.fields])
+
+
+def _folded(name: str) -> str:
+    """As Java compares names, for which the micro sign is a Greek mu."""
+    return "".join((upper if len(upper := letter.upper()) == 1 else letter).lower()[0] for letter in name)
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
     candidates = (f"{name}_{number}" if number > 1 else name for number in count(1))
-    return next(candidate for candidate in candidates if candidate.lower() not in taken)
+    return next(candidate for candidate in candidates if _folded(candidate) not in taken)

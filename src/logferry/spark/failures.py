@@ -19,6 +19,8 @@ _PLAN_OR_CODE = re.compile(r" SQLSTATE: \w{5}|;$")
 
 def gist(error: Exception) -> str:
     text = str(error).strip()
+    if "java.lang.StackOverflowError" in text:  # it has no message
+        return "it is nested too deeply for Spark"
     if isinstance(error, PythonException) or "Traceback (most recent call last)" in text:
         causes = _PYTHON_CAUSE.findall(text)[::-1]
     else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from hashlib import blake2b
+from numbers import Real
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -13,11 +14,12 @@ from pyspark.sql.types import StructType
 from logferry.errors import LakeError, UsageError
 from logferry.lake import erasures, manifests, p2panda, packs
 from logferry.lake.folder import Folder, Location
-from logferry.spark import auditing
+from logferry.spark import arguments, auditing
 from logferry.spark.failures import explained
 
 EVERY_SECONDS = 5.0
 
+_MAX_EVERY_SECONDS = 86_400
 _WATCHED = (manifests.FOLDER, "segments", packs.FOLDER, "payloads", erasures.FOLDER, p2panda.FOLDER)
 
 
@@ -33,6 +35,10 @@ def follow(
 
     `checkpoint` is a folder for Spark, by default beside the tables.
     """
+    arguments.check_session(spark)
+    arguments.check(every, Real, "`every` is a number of seconds")
+    if not 0 <= every <= _MAX_EVERY_SECONDS:
+        raise UsageError(f"`every` is from 0 to {_MAX_EVERY_SECONDS} seconds, not {every}")
     root, folder = auditing.places(lake, tables)
     place = checkpoint_of(folder, checkpoint)
     with explained(LakeError, "cannot follow the lake"):

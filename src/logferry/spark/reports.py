@@ -17,7 +17,7 @@ from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
 from logferry.records import moments
 from logferry.records.roster import Roster, read_roster
-from logferry.spark import accounting, digests
+from logferry.spark import accounting, arguments, digests
 from logferry.spark.blocks import Pins
 from logferry.spark.failures import explained
 from logferry.spark.p2panda import auditing as p2panda
@@ -65,18 +65,27 @@ class Questions(NamedTuple):
         roster: RosterFile | None = None,
         through: str | date | None = None,
     ) -> Self:
+        arguments.check(expect, str | None, "`expect` is a digest as text")
         if through is not None and roster is None:
             raise UsageError("--through needs --roster FILE, which says whose data must be in")
         return cls(
             None if expect is None else digests.parse(expect),
             None if trust is None else sorted(parse_keys(trust)),
-            None if roster is None else read_roster(roster),
+            roster_in(roster),
             None if through is None else moments.parse_through(through),
         )
 
 
+def roster_in(file: RosterFile | None) -> Roster | None:
+    arguments.check(file, str | os.PathLike | None, "`roster` is the path of a CSV file")
+    return None if file is None else read_roster(file)
+
+
 def parse_keys(keys: Iterable[str]) -> set[str]:
-    return {parse_public_key(key).hex() for key in ([keys] if isinstance(keys, str) else keys)}
+    listed = [keys] if isinstance(keys, str | bytes) or not isinstance(keys, Iterable) else list(keys)
+    for key in listed:
+        arguments.check(key, str, "a key in `trust` is text")
+    return {parse_public_key(key).hex() for key in listed}
 
 
 def report_on(

@@ -20,7 +20,12 @@ def batches_of(result: DataFrame) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         names = _distinct(result.columns)
         numbered = result.toDF(*(f"c{index}" for index in range(len(names))))
         plain = numbered.select([_plain(field) for field in numbered.schema.fields])
-        types = to_arrow_schema(plain.schema, timezone="UTC").types
+        try:
+            types = to_arrow_schema(plain.schema, timezone="UTC").types
+        except ValueError as error:
+            raise InputError(
+                "a column of the result has no type, as array() and map() have none; cast it"
+            ) from error
     schema = pa.schema(zip(names, types, strict=True))
     return schema, _batches(plain, schema)
 

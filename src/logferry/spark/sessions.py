@@ -49,6 +49,7 @@ def session(
     remote = remote or (None if master else os.environ.get("SPARK_REMOTE"))
     settings = {
         "spark.sql.session.timeZone": "UTC",
+        "spark.sql.variable.substitute": "false",  # or '${price}' in a query would be ''
         "spark.sql.execution.arrow.maxBytesPerBatch": str(BATCH_BYTES),
     }
     hushed: AbstractContextManager[None] = nullcontext()

@@ -13,21 +13,21 @@ from pyspark.errors import ParseException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark.sql.types import DataType, StructType
 
 from logferry.errors import InputError, LakeError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.topics import check_topic
 from logferry.lake.folder import Folder, Location
 from logferry.lake.manifests import DOCUMENTS
-from logferry.records.roster import Roster, read_roster
-from logferry.spark import auditing, data, feeds, naming, shapes, streaming
+from logferry.records.roster import Roster
+from logferry.spark import arguments, auditing, data, declared, feeds, naming, shapes, streaming
 from logferry.spark.auditing import Audited
 from logferry.spark.dealing import Hand, Item, deal
 from logferry.spark.failures import explained
 from logferry.spark.p2panda import auditing as p2panda
 from logferry.spark.p2panda import fields, reducing
-from logferry.spark.reports import RosterFile
+from logferry.spark.reports import RosterFile, roster_in
 from logferry.spark.tables import ENTRIES, VIEWS, Written, read_entries, read_table
 
 Schemas = Mapping[str, StructType | str]
@@ -61,7 +61,8 @@ def read(
     "documents" or a p2panda schema id in place of a topic, the rows are documents. "ssb_messages" and
     "ssb_follows" give those views. With a `roster` file, rows that have an author get `author_name`.
     """
-    names = None if roster is None else read_roster(roster)
+    _check_kinds(spark, topic, schema)
+    names = roster_in(roster)
     return naming.named(_read(spark, lake, topic, schema, tables), names)
 
 
@@ -82,7 +83,12 @@ def _read(
         return _documents(spark, audited, None if topic == DOCUMENTS else topic)
     _check_arguments(topic, schema)
     audited = auditing.run(lambda: spark, lake, tables=tables)
-    return _table(spark, audited, ENTRIES) if topic is None else _topic_view(spark, audited, topic, schema)
+    if topic is None:
+        return _table(spark, audited, ENTRIES)
+    if schema is None and topic not in (topics := audited.version.inventory.hubs_by_topic()):
+        known = _listed(sorted(topics)) or "none yet"
+        raise InputError(f"the lake has no topic {topic}; it has {known}. To read it as empty, pass a schema")
+    return _topic_view(spark, audited, topic, schema)
 
 
 def read_stream(
@@ -100,7 +106,8 @@ def read_stream(
     It audits when it is called. Later entries come as `follow`, or any other audit, verifies them. With
     `await_payloads`, an entry that reached the lake without its payload is held back until that arrives.
     """
-    names = None if roster is None else read_roster(roster)
+    _check_kinds(spark, topic, schema)
+    names = roster_in(roster)
     return naming.named(_stream(spark, lake, topic, schema, await_payloads, tables), names)
 
 
@@ -139,13 +146,20 @@ def sql(
 
     A `roster` file adds the table `roster`, and the column `author_name` to each that has an author.
     """
-    names = None if roster is None else read_roster(roster)
+    arguments.check_session(spark)
+    arguments.check(query, str, "a query is text")
+    arguments.check(schemas, Mapping | None, "`schemas` is a mapping from topics to schemas")
+    for topic, schema in (schemas or {}).items():
+        _check_kinds(spark, topic, schema)
+    names = roster_in(roster)
     return run_query(spark, auditing.run(lambda: spark, lake, tables=tables), query, schemas or {}, names)
 
 
 def run_query(
     spark: SparkSession, audited: Audited, query: str, schemas: Schemas, roster: Roster | None = None
 ) -> DataFrame:
+    if re.search("[\ud800-\udfff]", query + "".join(map(str, schemas.values()))):
+        raise InputError("the query or a schema is not UTF-8 text")
     topics = audited.version.inventory.hubs_by_topic().keys() - {feeds.MESSAGES, DOCUMENTS}
     if unknown := schemas.keys() - topics:
         raise InputError(f"a schema was given for {min(unknown)!r}, but the lake has no such topic")
@@ -173,10 +187,13 @@ def run_query(
             raise InputError("the table roster and the column author_name need --roster FILE") from error
         if "TABLE_OR_VIEW_NOT_FOUND" not in str(error) and "INVALID_IDENTIFIER" not in str(error):
             raise
-        shown = [f"`{name}`" if "-" in name else name for name in names[:_MAX_NAMES_SHOWN]]
-        more = " and more" if len(names) > len(shown) else ""
         cause = str(error).partition(". ")[0]
-        raise InputError(f"{cause}. The lake has {', '.join(shown)}{more}") from error.__cause__
+        raise InputError(f"{cause}. The lake has {_listed(names)}") from error.__cause__
+
+
+def _listed(names: list[str]) -> str:
+    shown = [f"`{name}`" if "-" in name else name for name in names[:_MAX_NAMES_SHOWN]]
+    return ", ".join(shown) + (" and more" if len(names) > len(shown) else "")
 
 
 def _bound(spark: SparkSession, query: str, views: dict[str, DataFrame]) -> DataFrame:
@@ -249,11 +266,21 @@ def _files_of(audited: Audited, topic: str) -> list[Written]:
 def _with_data(
     entries: DataFrame, audited: Audited, topic: str, schema: StructType | str | None
 ) -> DataFrame:
+    shape = shapes.merged(map(shapes.decode, {file.shape for file in _files_of(audited, topic)}))
     if schema is not None:
         with explained(InputError, f"the schema of {topic} was refused"):
-            return entries.withColumn("data", data.declared(schema))
-    shape = shapes.merged(map(shapes.decode, {file.shape for file in _files_of(audited, topic)}))
+            kind = entries.select(F.from_json(F.lit("{}"), schema)).schema[0].dataType
+            declared.check_letter_case(kind, shape, topic)
+            return entries.withColumn("data", declared.column(kind))
     return entries.withColumn("data", data.inferred(shape, may_be_outgrown=entries.isStreaming))
+
+
+def _check_kinds(spark: object, topic: object, schema: object) -> None:
+    arguments.check_session(spark)
+    arguments.check(topic, str | None, "a topic is text")
+    arguments.check(
+        schema, str | DataType | None, "a schema is a StructType, or text such as 'celsius double'"
+    )
 
 
 def _check_untyped(view: str, schema: StructType | str | None) -> None:
