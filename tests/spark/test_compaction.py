@@ -189,3 +189,18 @@ def test_a_file_too_damaged_to_rewrite_is_named_and_left_alone(spark, tmp_path):
     assert (result.exit_code, result.stdout) == (1, "merged 0 small files; erased 1 payload\n")
     assert f"{cut.name} may hold" in result.stderr and f"--trust {hub.id}" in result.stderr
     assert cut.read_bytes() == remains and b"record 7" not in whole.read_bytes()
+
+
+def test_erasure_reaches_a_sync_tools_copy_and_passes_over_finders_files(spark, tmp_path):
+    lake, store = tmp_path / "lake", open_store(tmp_path / "hub")
+    give(store, signed_log(SECRETS[:2]), SECRETS[:2])
+    export(store, key_of("hub"), lake)
+    (segment,) = lake.glob("segments/*/*")
+    shutil.copy(segment, segment.with_stem(f"{segment.stem} (conflicted copy)"))
+    (attributes := segment.with_name(f"._{segment.name}")).write_bytes(b"\0\5\26\7")
+    with store.transaction():
+        forget(store, Scope("readings"), 2, 2)
+    export(store, key_of("hub"), lake)
+    done = compact(spark, lake)
+    attributes.unlink()
+    assert (holders(lake, b"SECRET"), done.unreadable, done.audit.findings) == ([], [], [])

@@ -61,9 +61,9 @@ class Rewriter:
             members = packs.members_of(self.lake, file.name)
             return members if sum(member.rows for member in members) == len(file.rows) else []
         digest = file.name.rpartition("/")[2].removesuffix(".parquet")
-        if not hub:  # unpublished, but a digest covers its hub's key
+        if not hub:  # unpublished, but a digest covers its hub's key. A sync tool's copy has more in its name
             hubs = self.erasures.spans.keys() - {EVERYONE}
-            hub = next((hub for hub in hubs if file.digest(hub, file.rows) == digest), "")
+            hub = next((hub for hub in hubs if file.digest(hub, file.rows) in digest), "")
         return [Member(digest, hub, len(file.rows))]
 
     def _doomed(self, topic: str, member: Member, rows: list[Cells]) -> Iterator[int]:

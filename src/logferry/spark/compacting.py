@@ -115,7 +115,7 @@ def _plan(lake: Folder, audited: Audited, erasing: Erasures) -> list[Item]:
         name: file
         for under in ("segments", packs.FOLDER)
         for name, file in lake.files(under).items()
-        if name.endswith(".parquet") and name.count("/") == 2
+        if name.endswith(".parquet") and name.count("/") == 2 and "/._" not in name  # macOS's attributes
     }
     by_topic: dict[str, list[list[File]]] = defaultdict(lambda: [[]])
     sizes: dict[str, int] = defaultdict(int)
