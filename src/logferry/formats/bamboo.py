@@ -58,7 +58,7 @@ class Entry(NamedTuple):
         return self.author, self.encoded[:-SIGNATURE_BYTES], self.encoded[-SIGNATURE_BYTES:]
 
     def is_signed(self) -> bool:
-        return is_signed_by(self.author, self.encoded[:-SIGNATURE_BYTES], self.encoded[-SIGNATURE_BYTES:])
+        return is_signed_by(*self.claim())
 
     def matches(self, payload: bytes) -> bool:
         return len(payload) == self.size and digest(payload) == self.payload_hash

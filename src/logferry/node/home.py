@@ -161,10 +161,9 @@ class Home:
         for name in (DATABASE_NAME, f"{DATABASE_NAME}-shm"):
             with suppress(OSError, ValueError):
                 if path.samefile(self.path / name):
-                    break
-        else:
-            return
-        raise InputError(f"{path} is this home's own database; `logferry backup` makes a copy of it")
+                    raise InputError(
+                        f"{path} is this home's own database; `logferry backup` makes a copy of it"
+                    )
 
     def check_peer(self, key: bytes) -> None:
         """A link to itself would seem to deliver, and to recover, everything."""
