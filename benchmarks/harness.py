@@ -20,7 +20,7 @@ import tomlkit
 from logferry import Node
 from logferry.formats.bamboo import digest
 from logferry.formats.keys import KeyPair, is_signed_by
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 from logferry.store import Store
 
 TOPIC = "readings"
@@ -29,7 +29,7 @@ LOGFERRY = [sys.executable, "-m", "logferry"]
 _SYNC = """
 import dataclasses, json, sys, time
 from logferry import Node
-import logferry.node.background, logferry.node.syncing, logferry.node.ssb.syncing
+import logferry.node.net.background, logferry.node.ops.sync, logferry.node.ssb.one_shot
 
 with Node(sys.argv[1]) as node:
     started, cpu = time.perf_counter(), time.process_time()

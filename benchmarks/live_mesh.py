@@ -15,8 +15,8 @@ from subprocess import Popen
 from harness import TOPIC, Verdicts, follower, serving
 
 from logferry import Node
-from logferry.node.address import Address
-from logferry.node.ticket import Ticket
+from logferry.node.home.address import Address
+from logferry.node.home.ticket import Ticket
 from logferry.protocols.ebt.suppliers import TIMEOUT_SECONDS
 
 SIZE = 100_000  # so large that heads and framing, which are counted too, add about 2%

@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from harness import Verdicts, follower, peak_mib
 
 from logferry import Node
-from logferry.node.address import Address
+from logferry.node.home.address import Address
 from logferry.node.ssb.addresses import SsbAddress
 
 from support.commands import Cli

@@ -15,7 +15,7 @@ from harness import TOPIC, Verdicts, author_key, filled, follower, peak_mib, ser
 import logferry
 from logferry import Node, SyncResult
 from logferry.formats.lipmaa import lower_pool
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 from logferry.store import Store
 
 

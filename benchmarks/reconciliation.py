@@ -12,7 +12,7 @@ from statistics import median
 from harness import TOPIC, Verdicts, author_key, filled, follower, peak_mib, serving
 
 from logferry import Node
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 from logferry.store import Store
 
 

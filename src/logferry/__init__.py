@@ -7,14 +7,14 @@ from logferry.errors import HomeError, InputError, LakeError, LogferryError, Pee
 
 if TYPE_CHECKING:
     from logferry.node.async_node import AsyncLog, AsyncNode
-    from logferry.node.backup import BackupResult
-    from logferry.node.carrying import BundleResult, ImportResult, Proof, verify
-    from logferry.node.checking import CheckResult, Damage
-    from logferry.node.checkpoints import CheckpointResult
-    from logferry.node.documents import Document
-    from logferry.node.log import Log
+    from logferry.node.home.results import Fork, Record, SyncError, SyncResult
     from logferry.node.node import Node
-    from logferry.node.results import Fork, Record, SyncError, SyncResult
+    from logferry.node.ops.backup import BackupResult
+    from logferry.node.ops.carry import BundleResult, ImportResult, Proof, verify
+    from logferry.node.ops.checkpoints import CheckpointResult
+    from logferry.node.ops.documents import Document
+    from logferry.node.ops.log import Log
+    from logferry.node.ops.repair import CheckResult, Damage
 
 __all__ = [
     "AsyncLog",
@@ -44,14 +44,13 @@ __all__ = [
 ]
 
 # Loaded on first use: Spark's workers import this package for its formats alone.
-_MODULES = {"AsyncLog": "async_node", "AsyncNode": "async_node", "Log": "log", "Node": "node"}
-_MODULES["CheckpointResult"] = "checkpoints"
-_MODULES |= {"BackupResult": "backup", "CheckResult": "checking", "Damage": "checking"}
-_MODULES["Document"] = "documents"
-_MODULES |= dict.fromkeys(["BundleResult", "ImportResult", "Proof", "verify"], "carrying")
+_MODULES = {"AsyncLog": "async_node", "AsyncNode": "async_node", "Log": "ops.log", "Node": "node"}
+_MODULES |= {"BackupResult": "ops.backup", "CheckResult": "ops.repair", "Damage": "ops.repair"}
+_MODULES |= {"CheckpointResult": "ops.checkpoints", "Document": "ops.documents"}
+_MODULES |= dict.fromkeys(["BundleResult", "ImportResult", "Proof", "verify"], "ops.carry")
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'logferry' has no attribute {name!r}")
-    return getattr(import_module(f"logferry.node.{_MODULES.get(name, 'results')}"), name)
+    return getattr(import_module(f"logferry.node.{_MODULES.get(name, 'home.results')}"), name)

@@ -241,6 +241,6 @@ def test_the_same_with_asyncio(tmp_path):
 
 def test_a_device_needs_no_extra():
     code = (
-        "import sys, logferry.node.carrying; sys.exit('pyarrow' in sys.modules or 'pyspark' in sys.modules)"
+        "import sys, logferry.node.ops.carry; sys.exit('pyarrow' in sys.modules or 'pyspark' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

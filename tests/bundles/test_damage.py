@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from logferry import InputError
+from logferry.bundles import frames
 from logferry.formats import bamboo
 from logferry.formats.lipmaa import lower_pool
-from logferry.lake.bundles import frames
 
 from support.carrying import END, NAME, START, entry_frames, flipped, frame, hand, held
 from support.logs import numbered, signed_log

@@ -10,9 +10,9 @@ import threading
 import pytest
 
 from logferry import InputError, Node, UsageError
+from logferry.bundles import ssb_import
 from logferry.formats.ssb import bipf, ids
 from logferry.formats.ssb.canonical import Invalid
-from logferry.lake.bundles import ssb_import
 
 from support.commands import Cli
 from support.logs import key_of
@@ -185,7 +185,7 @@ def test_a_pipe(node, tmp_path):
 _KILLED = """
 import os, sys
 from logferry import Node
-from logferry.lake.bundles import ssb_import
+from logferry.bundles import ssb_import
 ssb_import._GROUP_BYTES = 4000
 def progress(done, total):
     if done > total / 2:

@@ -1,7 +1,7 @@
 """A theft, from the shell, while the hub and a device serve in processes of their own."""
 
 from logferry import Node
-from logferry.node.ticket import Ticket
+from logferry.node.home.ticket import Ticket
 
 from support.commands import Cli, eventually
 

@@ -4,7 +4,7 @@ from click.testing import CliRunner
 from logferry import Node
 from logferry.cli.app import app
 from logferry.errors import HomeError
-from logferry.node.config import Config
+from logferry.node.home.config import Config
 
 
 def test_help_groups_commands_and_cuts_no_summary():

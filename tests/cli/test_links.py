@@ -3,7 +3,7 @@ import os
 import socket
 
 from logferry import Node
-from logferry.node.ticket import Ticket
+from logferry.node.home.ticket import Ticket
 
 from support.commands import Cli, eventually
 from support.proxy import cutting

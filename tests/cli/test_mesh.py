@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from logferry import Node
-from logferry.node.address import Address
-from logferry.node.ticket import Ticket
+from logferry.node.home.address import Address
+from logferry.node.home.ticket import Ticket
 
 from support.commands import Cli, eventually
 from support.needs import lacking

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from logferry import Node
-from logferry.node.members import Known, save
+from logferry.node.net.saved_peers import Known, save
 
 from support.commands import COMMAND, eventually, json_lines
 from support.logs import numbered

@@ -12,7 +12,7 @@ from logferry.lake import export as exporting
 from logferry.lake import segments
 from logferry.lake.export import export
 from logferry.lake.folder import Folder
-from logferry.replica.forgetting import forget
+from logferry.replica.erasure import forget
 
 from support.homes import give, open_store
 from support.lakes import published, published_rows

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logferry.lake import manifests, ranges
+from logferry.formats import ranges
+from logferry.lake import manifests
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import Inspection, State
 

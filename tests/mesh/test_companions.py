@@ -4,7 +4,7 @@ import pytest
 
 from logferry.formats import statements
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 from logferry.replica.statements import heads_of, sign
 
 from support.logs import key_of

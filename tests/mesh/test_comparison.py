@@ -9,7 +9,7 @@ from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.mesh.announcer import is_shared
 from logferry.mesh.context import LinkOptions
 from logferry.mesh.messages import Interests
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 from logferry.store.logs import Logs
 
 from support.logs import key_of, numbered

@@ -10,7 +10,7 @@ from logferry.formats.p2panda import records
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.mesh import messages
 from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
-from logferry.node import documents
+from logferry.node.ops import documents
 from logferry.protocols.p2panda import messages as p2panda_messages
 from logferry.replica import Verdict, ingest, p2panda
 

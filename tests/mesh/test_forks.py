@@ -1,7 +1,7 @@
 import pytest
 
 from logferry.formats.topics import LogName
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 
 from support.logs import key_of, numbered
 

@@ -5,7 +5,7 @@ import pytest
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.mesh.context import Fetch
-from logferry.replica.forgetting import forget
+from logferry.replica.erasure import forget
 
 from support.logs import key_of, numbered
 from support.wires import Wires

@@ -4,11 +4,11 @@ import pytest
 
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.mesh.topology import Dialler, Role, Target, read_role
-from logferry.mesh.topology.choosing import MAX_CHOSEN, choose
 from logferry.mesh.topology.dialler import GRACE_SECONDS, LONGEST_RETRY_SECONDS
+from logferry.mesh.topology.neighbours import MAX_CHOSEN, choose
 from logferry.mesh.topology.roles import Circle
-from logferry.node.address import Address
-from logferry.node.gossiping import settings_for
+from logferry.node.home.address import Address
+from logferry.node.net.gossip_port import settings_for
 
 A, B = bytes(32), b"\1" * 32
 

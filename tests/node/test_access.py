@@ -10,7 +10,7 @@ import pytest
 from logferry import SyncError
 from logferry.errors import UsageError
 from logferry.formats import statements
-from logferry.node import rules
+from logferry.node.net import access_rules
 
 from support.commands import eventually
 
@@ -209,7 +209,9 @@ def test_an_open_link_ends_when_its_keys_period_does(nodes, tmp_path, caplog, mo
     device.log("readings").append(b"1")
     device.connect(hub.ticket)
     eventually(lambda: held(hub, device))
-    monkeypatch.setattr(rules, "time", SimpleNamespace(time_ns=lambda: time.time_ns() + 4 * 86400 * 10**9))
+    monkeypatch.setattr(
+        access_rules, "time", SimpleNamespace(time_ns=lambda: time.time_ns() + 4 * 86400 * 10**9)
+    )
     eventually(lambda: "at this time; trying again" in caplog.text)
 
 

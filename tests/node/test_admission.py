@@ -9,10 +9,10 @@ import pytest
 
 from logferry import SyncError
 from logferry.mesh import budget
-from logferry.node import admission, network
+from logferry.node.home.ticket import Ticket
+from logferry.node.net import admission, network
 from logferry.node.ssb import network as ssb_network
 from logferry.node.ssb.addresses import SsbAddress
-from logferry.node.ticket import Ticket
 
 from support.commands import eventually
 from support.crowd import Device, pestered, sync_at_once

@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 from logferry import AsyncNode, InputError, Node, UsageError
-from logferry.formats.p2panda import authoring, entries, operations, records
-from logferry.lake.bundles import p2panda_import
-from logferry.node import documents
+from logferry.bundles import p2panda_import
+from logferry.formats.p2panda import edits, entries, operations, records
+from logferry.node.ops import documents
 from logferry.store import Store
 
 from support.commands import Cli, eventually, json_lines
@@ -88,7 +88,7 @@ def test_a_kept_view_equals_a_fresh_one_through_merges_rollbacks_and_forks(node,
         with suppress(KeyError), holder._home.writing() as store:
             if view := store.documents.view(note):
                 documents._publish(
-                    holder._home, store, authoring.update(first.schema(view.schema_id), view, {"n": -1})
+                    holder._home, store, edits.update(first.schema(view.schema_id), view, {"n": -1})
                 )
                 store.documents.view(note)
             raise KeyError
@@ -134,7 +134,7 @@ def test_mistakes_are_named_and_write_nothing(node):
 
 
 def test_the_async_node_does_the_same_past_one_page(tmp_path, monkeypatch):
-    monkeypatch.setattr("logferry.node.documents._PAGE_DOCUMENTS", 2)
+    monkeypatch.setattr("logferry.node.ops.documents._PAGE_DOCUMENTS", 2)
 
     async def main():
         async with AsyncNode(tmp_path) as alice:
@@ -180,7 +180,7 @@ def test_a_file_as_users_save_it_is_read_and_bad_lines_are_named(node, load):
 
 
 def test_old_line_ends_are_read_and_a_line_past_the_limit_costs_only_itself(node, load, monkeypatch):
-    monkeypatch.setattr("logferry.lake.bundles.p2panda_lines.MAX_LINE_CHARS", 1000)
+    monkeypatch.setattr("logferry.bundles.p2panda_lines.MAX_LINE_CHARS", 1000)
     source = Replica()
     source.define()
     result = load(node(), ["x" * 3500, "\r".join(map(line_of, source.records())), "?"])
@@ -201,7 +201,7 @@ def test_another_kind_of_file_is_refused_by_name(node, tmp_path, content, cause)
 def test_log_ids_use_all_64_bits_and_stay_apart_from_native_logs(node, load):
     source = Replica()
     schema = source.define()
-    payload = operations.encode(authoring.create(schema, {"title": "", "n": 0}))
+    payload = operations.encode(edits.create(schema, {"title": "", "n": 0}))
     log_ids = [2**63 - 1, 2**63, 2**64 - 1]
     made = [records.decode(entries.sign(source.key, n, 1, None, payload).encoded, payload) for n in log_ids]
     hub = node("hub", listen="127.0.0.1:0")

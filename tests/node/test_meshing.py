@@ -9,10 +9,10 @@ import pytest
 
 from logferry import HomeError, Node
 from logferry.mesh.topology import Dialler, read_role
-from logferry.node import members
-from logferry.node.address import Address
-from logferry.node.gossiping import OwnHost
-from logferry.node.home import Home
+from logferry.node.home.address import Address
+from logferry.node.home.folder import Home
+from logferry.node.net import saved_peers
+from logferry.node.net.gossip_port import OwnHost
 
 from support.commands import eventually
 
@@ -21,8 +21,8 @@ LOOPBACK = "127.0.0.1:0"
 
 @pytest.fixture
 def node(tmp_path, monkeypatch):
-    monkeypatch.setattr("logferry.node.meshing._SAVE_SECONDS", (0.05, 300))
-    monkeypatch.setattr("logferry.node.meshing.STEER_SECONDS", 0.05)
+    monkeypatch.setattr("logferry.node.net.live_links._SAVE_SECONDS", (0.05, 300))
+    monkeypatch.setattr("logferry.node.net.live_links.STEER_SECONDS", 0.05)
     with ExitStack() as stack:
         yield lambda name, listen=LOOPBACK, **more: stack.enter_context(
             Node(tmp_path / name, listen=listen, **more)
@@ -35,7 +35,7 @@ def up(node):
 
 def remember(path, *known):
     with closing(Home(path)) as home, home.writing() as store:
-        members.save(list(known), store)
+        saved_peers.save(list(known), store)
 
 
 def configure(path, old, new):
@@ -49,7 +49,7 @@ def test_a_listener_on_every_address_rejoins_when_its_inviter_has_gone(node, tmp
     other.follow("readings")
     node("edge", None, join=inviter.ticket).log("readings").append("one")
     inviter.close()
-    remember(tmp_path / "edge", members.Known(other.id, other.address, True, 1.0, True))
+    remember(tmp_path / "edge", saved_peers.Known(other.id, other.address, True, 1.0, True))
     node("edge", "0.0.0.0:0")
     eventually(lambda: list(other.read()), 20)
 
@@ -61,7 +61,7 @@ def test_a_restart_keeps_the_address_to_which_the_inviter_has_moved(node, tmp_pa
         silent.bind(Address.parse(LOOPBACK))
         moved_to = str(Address(*silent.getsockname()))
         inviter.close()
-        remember(tmp_path / "edge", members.Known(inviter.id, moved_to, True, 1.0, True))
+        remember(tmp_path / "edge", saved_peers.Known(inviter.id, moved_to, True, 1.0, True))
         edge = node("edge")
         edge.connect(pinned.ticket)
         eventually(lambda: pinned.id in up(edge), 20)
@@ -75,7 +75,7 @@ def test_a_remembered_address_outside_the_networks_is_no_seed(node, tmp_path):
         addresses = f"localhost:{barred.getsockname()[1]}", f"127.0.0.1:{allowed.getsockname()[1]}"
         node("edge", None).close()
         remember(
-            tmp_path / "edge", *(members.Known(f"{n:064}", addresses[n], True, 1.0, True) for n in (0, 1))
+            tmp_path / "edge", *(saved_peers.Known(f"{n:064}", addresses[n], True, 1.0, True) for n in (0, 1))
         )
         node("edge")
         allowed.settimeout(20)
@@ -91,7 +91,7 @@ def test_an_inviter_is_reached_though_a_stranger_has_its_old_port(node, tmp_path
     hub.close()
     node("stranger", hub.address)
     moved = node("hub")
-    remember(tmp_path / "edge", members.Known(hub.id, moved.address, True, 1.0, True))
+    remember(tmp_path / "edge", saved_peers.Known(hub.id, moved.address, True, 1.0, True))
     node("edge")
     eventually(lambda: list(moved.read()), 20)
 
@@ -161,13 +161,15 @@ def test_follows_are_read_again_after_a_failure(node, monkeypatch):
         return read_role(*arguments)
 
     calls = []
-    monkeypatch.setattr("logferry.node.meshing._RETRY_SECONDS", 0)
-    monkeypatch.setattr("logferry.node.meshing.read_role", fails_once)
+    monkeypatch.setattr("logferry.node.net.live_links._RETRY_SECONDS", 0)
+    monkeypatch.setattr("logferry.node.net.live_links.read_role", fails_once)
     node("edge")
     eventually(lambda: calls, 10)
 
 
-@pytest.mark.parametrize("part", ["bell.Bell", "meshing.read_role", "meshing.Membership.steer"])
+@pytest.mark.parametrize(
+    "part", ["home.bell.Bell", "net.live_links.read_role", "net.live_links.Membership.steer"]
+)
 def test_background_work_never_ends_in_silence(node, monkeypatch, caplog, part):
     monkeypatch.setattr(f"logferry.node.{part}", lambda *_: 1 / 0)
     node("edge")
@@ -176,7 +178,7 @@ def test_background_work_never_ends_in_silence(node, monkeypatch, caplog, part):
 
 def test_readers_of_the_list_do_not_take_each_other_for_a_server(node, tmp_path):
     node("edge").close()
-    remember(tmp_path / "edge", members.Known("00" * 32, "127.0.0.1:1", True, 1.0, True))
+    remember(tmp_path / "edge", saved_peers.Known("00" * 32, "127.0.0.1:1", True, 1.0, True))
     idle = node("edge", None)
     with ThreadPoolExecutor(4) as pool:
         assert not any(pool.map(lambda _: up(idle), range(1000)))

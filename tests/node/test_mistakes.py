@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from logferry import AsyncNode, InputError, LogferryError, Node, SyncError, UsageError
-from logferry.node.meshing import _target as target
+from logferry.node.net.live_links import _target as target
 
 
 def outcome(call):
@@ -249,7 +249,8 @@ def test_a_live_link_to_itself_is_never_planned(nodes, monkeypatch):
     """Hubs that share one list of peers would each count their own entries as delivered."""
     plans = []
     monkeypatch.setattr(
-        "logferry.node.meshing._target", lambda ticket: plans.append(ticket.key.hex()) or target(ticket)
+        "logferry.node.net.live_links._target",
+        lambda ticket: plans.append(ticket.key.hex()) or target(ticket),
     )
     hub, other = nodes.serving("hub"), nodes.serving("other")
     again = nodes("hub", join=hub.ticket, listen="127.0.0.1:0")

@@ -13,9 +13,9 @@ import pytest
 
 from logferry import AsyncNode, HomeError, InputError, Node, SyncError, UsageError
 from logferry.formats.scopes import Scope
-from logferry.node import bell
-from logferry.node.address import Address
-from logferry.replica.forgetting import forget
+from logferry.node.home import bell
+from logferry.node.home.address import Address
+from logferry.replica.erasure import forget
 
 from support.commands import eventually
 from support.proxy import cutting
@@ -68,7 +68,7 @@ def test_progress_rises_to_its_total(hub, edge):
 
 
 def test_a_large_payload_resumes_where_the_link_was_cut(tmp_path, monkeypatch, hub, edge):
-    monkeypatch.setattr("logferry.node.resuming.FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("logferry.node.net.redials.FIRST_PAUSE_SECONDS", 0)
     (file := tmp_path / "large").write_bytes(os.urandom(12_000_000))
     edge.log("readings").append_file(file, format="raw")
     with cutting(hub.ticket, 9_000_000) as ticket, pytest.raises(SyncError):

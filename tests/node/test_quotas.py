@@ -8,7 +8,7 @@ import pytest
 
 from logferry import HomeError, Node, SyncError
 from logferry.formats.statements import TOPIC as STATEMENTS
-from logferry.node import endpoint
+from logferry.node.net import endpoint
 from logferry.replica import Piece, quotas
 
 from support.commands import Cli, eventually
@@ -137,7 +137,7 @@ def test_a_live_link_goes_on_once_there_is_room(monkeypatch, nodes, hub, room):
 
 
 def test_documents_and_feeds_count_too(monkeypatch, nodes, hub):
-    monkeypatch.setattr("logferry.mesh.ssb.ending.STALL_SECONDS", 600)
+    monkeypatch.setattr("logferry.mesh.ssb.finish.STALL_SECONDS", 600)
     monkeypatch.setattr(endpoint, "_QUOTA_POLL_SECONDS", 0.05)
     writer, poster = nodes("writer", join=hub.ticket), nodes("poster", ssb_cap=CAP)
     schema = writer.define_schema("note", {"title": "str"})

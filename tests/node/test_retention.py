@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from logferry import SyncError, UsageError
-from logferry.lake.bundles import frames
-from logferry.node.retention import make_room
+from logferry.bundles import frames
+from logferry.node.ops.retain import make_room
 
 from support.carrying import END, START, frame, held
 from support.commands import Cli, eventually
@@ -463,7 +463,7 @@ def test_a_rule_that_may_be_mistyped_is_doubted(edge, hub, tmp_path, caplog):
 
 
 def test_a_receipt_in_parts_counts_only_whole(nodes, stick, monkeypatch):
-    monkeypatch.setattr("logferry.lake.bundles.receipts._LINES_PER_PART", 1)
+    monkeypatch.setattr("logferry.bundles.receipts._LINES_PER_PART", 1)
     edge, hub = nodes("edge"), nodes("hub")
     write(edge, 1)
     edge.checkpoint()

@@ -4,7 +4,7 @@ import pytest
 
 from logferry import SyncError
 from logferry.errors import UsageError
-from logferry.node.ticket import Ticket
+from logferry.node.home.ticket import Ticket
 
 from support.commands import Cli, eventually
 

@@ -1,8 +1,8 @@
 import pytest
 
 from logferry import HomeError, InputError, Node
-from logferry.node.address import Address
-from logferry.node.ticket import Ticket
+from logferry.node.home.address import Address
+from logferry.node.home.ticket import Ticket
 
 from support.commands import Cli
 

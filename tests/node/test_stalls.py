@@ -6,10 +6,10 @@ import socket
 import pytest
 
 from logferry import SyncError
-from logferry.node import resuming
-from logferry.node.address import Address
+from logferry.node.home.address import Address
+from logferry.node.home.ticket import Ticket
+from logferry.node.net import redials
 from logferry.node.ssb.addresses import SsbAddress
-from logferry.node.ticket import Ticket
 from logferry.protocols.bamboo import session
 from logferry.store import problems
 
@@ -25,7 +25,7 @@ def hub(nodes):
 
 @pytest.fixture
 def edge(nodes, hub, monkeypatch):
-    monkeypatch.setattr(resuming, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(redials, "FIRST_PAUSE_SECONDS", 0.001)
     node = nodes("edge", join=hub.ticket)
     node.log("readings").extend(os.urandom(20_000) for _ in range(100))
     return node
@@ -46,7 +46,7 @@ def test_a_sync_resumes_after_each_cut_and_both_sides_show_them(tmp_path, hub, e
 
 def test_a_sync_resumes_after_silence(monkeypatch, hub, edge):
     monkeypatch.setattr(session, "PING_SECONDS", 0.75)
-    monkeypatch.setattr("logferry.node.connection._CLOSING_SECONDS", 0.1)
+    monkeypatch.setattr("logferry.node.net.connection._CLOSING_SECONDS", 0.1)
     with failing(hub.ticket, 500_000, times=1, is_silent=True) as ticket:
         assert edge.sync(ticket).complete
         for node in (hub, edge):
@@ -55,7 +55,7 @@ def test_a_sync_resumes_after_silence(monkeypatch, hub, edge):
 
 
 def test_an_ssb_sync_resumes_too(monkeypatch, nodes):
-    monkeypatch.setattr(resuming, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(redials, "FIRST_PAUSE_SECONDS", 0.001)
     pub, reader = nodes("pub", ssb="127.0.0.1:0"), nodes("reader")
     for _ in range(60):
         pub.publish({"type": "post", "text": "x" * 6000})
@@ -75,20 +75,20 @@ def test_a_peer_that_stays_away_is_given_up_with_both_causes(hub, edge):
 
 
 def test_a_link_that_always_breaks_is_tried_so_often(monkeypatch, hub, edge):
-    monkeypatch.setattr(resuming, "MAX_LINKS", 3)
+    monkeypatch.setattr(redials, "MAX_LINKS", 3)
     with failing(hub.ticket, 100_000, times=99, is_silent=False) as ticket, pytest.raises(SyncError):
         edge.sync(ticket)
     assert len(edge.status()["problems"]) == 3
 
 
 def test_no_pause_outlasts_the_deadline(monkeypatch, hub, edge):
-    monkeypatch.setattr(resuming, "FIRST_PAUSE_SECONDS", 3600)
+    monkeypatch.setattr(redials, "FIRST_PAUSE_SECONDS", 3600)
     with cutting(hub.ticket, 500_000) as ticket, pytest.raises(SyncError, match="closed the connection"):
         edge.sync(ticket, deadline=600)
 
 
 def test_a_peer_that_was_never_reached_is_not_tried_again(monkeypatch, hub, edge):
-    monkeypatch.setattr(resuming, "FIRST_PAUSE_SECONDS", 3600)
+    monkeypatch.setattr(redials, "FIRST_PAUSE_SECONDS", 3600)
     with socket.socket() as unheard, pytest.raises(SyncError, match="cannot reach"):
         unheard.bind(("127.0.0.1", 0))
         edge.sync(Ticket.parse(hub.ticket)._replace(addresses=(Address(*unheard.getsockname()),)).encode())

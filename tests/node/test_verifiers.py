@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from logferry import Node, SyncError
-from logferry.node import verifiers
+from logferry.node.net import verifiers
 
 from support.logs import key_of, numbered
 

@@ -241,7 +241,7 @@ class Walk:
 
 def walk(folder, seed, length):
     # Without the timer, only the seed decides when room is made.
-    with patch("logferry.node.upkeep.Upkeep.start"), closing(Walk(folder, seed)) as each:
+    with patch("logferry.node.ops.upkeep.Upkeep.start"), closing(Walk(folder, seed)) as each:
         try:
             each.run(length)
         except Exception as error:

@@ -10,8 +10,8 @@ from logferry.formats import bamboo
 from logferry.formats.lipmaa import lipmaa, lower_pool
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.replica import Piece
-from logferry.replica.authoring import Author
-from logferry.replica.forgetting import forget
+from logferry.replica.author import Author
+from logferry.replica.erasure import forget
 from logferry.store import Store
 
 from support.homes import give, open_store

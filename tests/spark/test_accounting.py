@@ -13,8 +13,9 @@ from logferry.formats import statements
 from logferry.formats.statements import Block, Checkpoint
 from logferry.records.moments import as_text
 from logferry.records.roster import Device, Roster
-from logferry.spark import audit, dealing, sql
-from logferry.spark.accounting import Account, Holding, deadlines
+from logferry.spark import audit, sql
+from logferry.spark.audits.accounts import Account, Holding, deadlines
+from logferry.spark.jobs import tasks
 
 from support.lakes import DAY_US, NOON_US, Hub
 from support.logs import key_of, numbered, signed_log
@@ -183,7 +184,7 @@ def test_every_format_forgetting_theft_and_names(spark, tmp_path, monkeypatch):
     ]
     assert (report.total_findings, report.devices, report.unlisted) == (4, 5, [hex_of("stranger")])
     with monkeypatch.context() as patch:
-        patch.setattr(dealing, "DRIVER_BYTES", 0)
+        patch.setattr(tasks, "DRIVER_BYTES", 0)
         assert audit(spark, lake, roster=roster, through=as_text(NOON_US)).findings == report.findings
 
     list_fleet(stolen_until="2023-11-15")

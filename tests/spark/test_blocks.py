@@ -4,14 +4,16 @@ import json
 
 import pytest
 
-from logferry.formats import statements
+from logferry.formats import ranges, statements
 from logferry.formats.statements import Block, Checkpoint, Unblock
-from logferry.lake import ranges
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
-from logferry.spark import audit, blocks, checking, read_stream, reading, sql, tables, wire
-from logferry.spark.blocks import Order, Pins
-from logferry.spark.outline import Outline
+from logferry.spark import audit, read_stream, sql
+from logferry.spark.audits import segments, verify
+from logferry.spark.audits.outline import Outline
+from logferry.spark.jobs import wire
+from logferry.spark.tables import blocks, parquet
+from logferry.spark.tables.blocks import Order, Pins
 
 from support.lakes import NOON_US, Hub, badly_signed
 from support.logs import key_of, numbered, signed_log
@@ -78,13 +80,13 @@ def test_a_stolen_hub_keeps_only_the_orders_that_it_gave_before():
 
 @pytest.mark.parametrize("held_bytes", [0, 1 << 24])
 def test_a_long_log_is_walked_down_from_its_pin(tmp_path, monkeypatch, held_bytes):
-    monkeypatch.setattr(checking, "HELD_BYTES", held_bytes)
-    monkeypatch.setattr(reading, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(verify, "HELD_BYTES", held_bytes)
+    monkeypatch.setattr(segments, "PIECE_BYTES", 1000)
     payloads = numbered(1100)
     others = payloads[:1] + numbered(1050, "stolen")
     true, false = signed_log(payloads), signed_log(others)
     log, pins = f"readings/{ALICE.hex()}/0", Pins(orders("north", block("alice", 0, head(true[1089]))))
-    reader = reading.Reader(None, None, reading.Routing(8, {}), None, None, {}, set(pins.blocks))
+    reader = segments.Reader(None, None, segments.Routing(8, {}), None, None, {}, set(pins.blocks))
     copies = [zip(true[:500], payloads, strict=False), zip(true[510:], payloads[510:], strict=True)]
     pieces = [
         piece
@@ -93,7 +95,7 @@ def test_a_long_log_is_walked_down_from_its_pin(tmp_path, monkeypatch, held_byte
     ]
     assert len({piece.task for piece in pieces}) == 1
     pieces.sort(key=lambda piece: (piece.block, piece.offset))
-    outline, checker = Outline(), checking.Checker(Folder(tmp_path), None, pins)
+    outline, checker = Outline(), verify.Checker(Folder(tmp_path), None, pins)
     for name, _, note in wire.rows_in(checker(wire.batched(pieces, wire.PIECES, "data"))):
         if name:
             outline.merge(Outline.decode(note))
@@ -105,7 +107,7 @@ def test_a_long_log_is_walked_down_from_its_pin(tmp_path, monkeypatch, held_byte
     reached -= set(range(501, 511))
     assert len(reached) > 1000 and outline.held == ranges.of(reached) and outline.fork is None
     (file,) = tmp_path.glob("entries/*/*/*")
-    written = tables.read_table(Folder(tmp_path), str(file.relative_to(tmp_path)))["payload"].to_pylist()
+    written = parquet.read_table(Folder(tmp_path), str(file.relative_to(tmp_path)))["payload"].to_pylist()
     assert sorted(written) == sorted(payloads[seq - 1] for seq in reached)
 
 

@@ -14,10 +14,11 @@ from logferry.lake import segments
 from logferry.lake.erasures import Erasures
 from logferry.lake.export import export
 from logferry.lake.folder import Folder
-from logferry.lake.rewriting import Rewriter
+from logferry.lake.rewriter import Rewriter
 from logferry.lake.segments import MAX_INLINE_BYTES, Row
-from logferry.replica.forgetting import forget
-from logferry.spark import audit, compact, pipeline
+from logferry.replica.erasure import forget
+from logferry.spark import audit, compact
+from logferry.spark.audits import pipeline
 
 from support.homes import give, open_store
 from support.lakes import NOON_US, Hub, flip

@@ -8,7 +8,7 @@ import pytest
 
 import logferry.spark
 from logferry import Node
-from logferry.formats.p2panda import authoring
+from logferry.formats.p2panda import edits
 from logferry.formats.p2panda.texts import for_json
 from logferry.lake import manifests, marker, p2panda
 
@@ -99,8 +99,8 @@ def test_a_hubs_lies_and_an_authors_fork_are_found_and_change_no_other_view(spar
     with imported(tmp_path / "honest", map(line_of, [*alice.records(), *twin.records()])) as honest:
         honest.export(lake)
     bob = Replica("bob", alice.records())
-    unfit = authoring.update(alice.schema(edit.operation.schema_id), alice.documents()[one], {"n": 5})
-    signed = authoring.sign(bob.key, unfit._replace(fields={"n": "five"}), bob)
+    unfit = edits.update(alice.schema(edit.operation.schema_id), alice.documents()[one], {"n": 5})
+    signed = edits.sign(bob.key, unfit._replace(fields={"n": "five"}), bob)
     forged = edit._replace(entry=edit.entry._replace(encoded=edit.entry.encoded[:-64] + bytes(64)))
     damaged = edit._replace(payload=edit.payload[:-1] + b"\x09")
     publish(lake, "liar", [(edit, other), (forged, one), (damaged, one), (signed, one)])

@@ -114,18 +114,18 @@ def row_of(number, case):
 def test_every_vector_has_its_verdict_and_id(spark, tmp_path, cases):
     """A case gives only the id of the message before it, so the audit starts from an outline that holds that."""
     from logferry.lake.folder import Folder
-    from logferry.spark import tables, versions
-    from logferry.spark.outline import Outline
+    from logferry.spark.audits.outline import Outline
+    from logferry.spark.tables import parquet, versions
 
     lake, rows = tmp_path / "lake", [row_of(*pair) for pair in enumerate(cases)]
     hub = Hub(lake, "hub")
     publish(hub, [row for row, case in zip(rows, cases, strict=True) if "hmac_key" not in case])
-    writer = tables.TableWriter(folder := Folder(lake / "tables"))
+    writer = parquet.TableWriter(folder := Folder(lake / "tables"))
     for row, head in zip(rows, (case["previous"] for case in cases), strict=True):
         if head:
             held, claims = [(1, head["sequence"])], {head["sequence"]: ids.message_hash(head["id"])}
             outline = Outline(held, held, held, claims=claims, is_chain=True)
-            writer.add(tables.OUTLINES, (tables.log_name(feeds.TOPIC, row.author, 0), outline.encode()))
+            writer.add(parquet.OUTLINES, (parquet.log_name(feeds.TOPIC, row.author, 0), outline.encode()))
     seeded = versions.Version(1, files={file.name: file for file in writer.close()})
     versions.commit(folder, seeded, versions.derived_files(folder))
 

@@ -10,7 +10,9 @@ from pyspark.errors import StreamingQueryException
 
 from logferry.errors import LakeError, UsageError
 from logferry.lake.folder import Folder
-from logferry.spark import audit, compact, follow, pipeline, read, read_stream, reports, tables, versions
+from logferry.spark import audit, compact, follow, read, read_stream
+from logferry.spark.audits import pipeline, reports
+from logferry.spark.tables import parquet, versions
 
 from support.audit_model import judge
 from support.lakes import DAY_US, NOON_US, Hub, badly_signed, flip, rewrite
@@ -98,13 +100,13 @@ def test_a_long_log_spreads_over_tasks_and_its_files_stay_put(spark, tmp_path, m
     hub.publish(log[:4150], payloads[:4150])
     assert audit(spark, tmp_path, progress=lambda *step: steps.append(step)).entries == 4150
     assert steps[-1] == (4150, 4150) and not list(tmp_path.glob("tables/work/*"))
-    files = set(versions.latest(Folder(tmp_path / "tables")).of(tables.ENTRIES))
+    files = set(versions.latest(Folder(tmp_path / "tables")).of(parquet.ENTRIES))
     assert len(files) >= 3
 
     hub.publish(log[4150:], payloads[4150:])
     report = audit(spark, tmp_path)
     assert (report.entries, report.checked, report.findings) == (4200, 50, [])
-    assert files < set(versions.latest(Folder(tmp_path / "tables")).of(tables.ENTRIES))
+    assert files < set(versions.latest(Folder(tmp_path / "tables")).of(parquet.ENTRIES))
 
 
 @pytest.fixture
@@ -143,7 +145,7 @@ def test_small_files_are_merged_and_replaced_ones_swept(spark, hub, tmp_path, mo
     hub.publish(LOG[10:], PAYLOADS[10:])
     assert audit(spark, lake).entries == 20
     version = versions.latest(Folder(place))
-    assert [file.rows for file in version.of(tables.ENTRIES)] == [20]
+    assert [file.rows for file in version.of(parquet.ENTRIES)] == [20]
 
     def sweep(after_hours):
         with monkeypatch.context() as patch:

@@ -2,11 +2,10 @@ import random
 
 import pytest
 
-from logferry.formats import bamboo
+from logferry.formats import bamboo, ranges
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.topics import log_id
-from logferry.lake import ranges
-from logferry.spark.outline import Outline
+from logferry.spark.audits.outline import Outline
 
 from support.audit_model import judge
 from support.logs import key_of, numbered, signed_log

@@ -11,10 +11,12 @@ from logferry.errors import LakeError, SetupError
 from logferry.formats.bamboo import Entry
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
-from logferry.spark import checking, shapes, wire
-from logferry.spark.blocks import Pins
-from logferry.spark.reading import Routing
+from logferry.spark.audits import verify
+from logferry.spark.audits.segments import Routing
+from logferry.spark.jobs import wire
 from logferry.spark.sessions import check_java
+from logferry.spark.tables import shapes
+from logferry.spark.tables.blocks import Pins
 
 from support.logs import numbered, signed_log
 
@@ -23,13 +25,13 @@ from support.logs import numbered, signed_log
 def test_a_signature_is_checked_once_however_many_copies_and_audits(tmp_path, monkeypatch, held_bytes):
     checked, is_signed = [], Entry.is_signed
     monkeypatch.setattr(Entry, "is_signed", lambda entry: checked.append(entry.seq) or is_signed(entry))
-    monkeypatch.setattr(checking, "HELD_BYTES", held_bytes)
+    monkeypatch.setattr(verify, "HELD_BYTES", held_bytes)
     records = [(entry, 0, State.ABSENT, None, "hub") for entry in signed_log(numbered(6))]
     pieces = [
         wire.Piece(0, "readings/ab/0", 0, first, segment, wire.pack(records[first - 1 : last]))
         for segment, first, last in [(None, 1, 2), ("north", 1, 5), ("south", 3, 4), ("south", 5, 6)]
     ]  # None: from an earlier audit
-    list(checking.Checker(Folder(tmp_path), None, Pins())(wire.batched(pieces, wire.PIECES, "data")))
+    list(verify.Checker(Folder(tmp_path), None, Pins())(wire.batched(pieces, wire.PIECES, "data")))
     (written,) = tmp_path.glob("entries/*/*/*")
     assert (checked, pq.ParquetFile(written).read()["seq"].to_pylist()) == ([3, 4, 5, 6], [1, 2, 3, 4, 5, 6])
 

@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 from logferry.lake.folder import Folder
-from logferry.spark import audit, versions
+from logferry.spark import audit
+from logferry.spark.tables import versions
 
 from support.lakes import Hub, badly_signed, flip
 from support.logs import signed_log

@@ -18,7 +18,7 @@ from logferry import Node
 from logferry.cli import main
 from logferry.lake import manifests
 from logferry.lake.folder import Folder
-from logferry.node import resuming
+from logferry.node.net import redials
 from logferry.store import Store
 
 from support.commands import Cli, eventually, json_lines
@@ -43,7 +43,7 @@ def _run_commands(commands, output, state):
         Store.snapshot = _announced(Store.snapshot, state)
         Store.transaction = _announced(Store.transaction, state)
     Store.transaction = _counted(Store.transaction, state)
-    resuming.FIRST_PAUSE_SECONDS = 0  # a killed hub comes back at another port
+    redials.FIRST_PAUSE_SECONDS = 0  # a killed hub comes back at another port
     for command in commands:
         sys.argv = ["logferry", *map(str, command), "--json"]
         try:

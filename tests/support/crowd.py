@@ -17,11 +17,11 @@ from logferry.mesh.catalog import Catalog
 from logferry.mesh.context import LinkOptions
 from logferry.mesh.jobs import Commit, Compute
 from logferry.mesh.link import Link
-from logferry.node.connection import Connection
-from logferry.node.ticket import Ticket
+from logferry.node.home.ticket import Ticket
+from logferry.node.net.connection import Connection
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 from logferry.store import Store
 
 from support.logs import key_of

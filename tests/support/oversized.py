@@ -15,8 +15,8 @@ from logferry.formats.ssb import bipf
 from logferry.formats.ssb import messages as ssb_messages
 from logferry.formats.varu64 import Malformed
 from logferry.mesh import messages
-from logferry.node import keyfiles
-from logferry.node.ticket import Ticket
+from logferry.node.home import keyfiles
+from logferry.node.home.ticket import Ticket
 from logferry.protocols import bymux
 from logferry.protocols.bamboo.lzfoo import Decompressor
 from logferry.protocols.p2panda import codec, stream

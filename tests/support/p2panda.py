@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 
 from logferry.formats.keys import KeyPair
-from logferry.formats.p2panda import authoring, documents, records
+from logferry.formats.p2panda import documents, edits, records
 from logferry.formats.p2panda.definitions import find_schema
 from logferry.formats.p2panda.parking import Parking
 from logferry.formats.p2panda.validation import Accepted, Place, Waits, judge
@@ -76,19 +76,19 @@ class Replica:
         return verdict
 
     def publish(self, operation):
-        record = authoring.sign(self.key, operation, self)
+        record = edits.sign(self.key, operation, self)
         assert isinstance(self.add(record), Accepted)
         return record.id
 
     def define(self, name="note", **fields):
-        return authoring.define_schema(name, "", fields or {"title": "str", "n": "int"}, self.publish)
+        return edits.define_schema(name, "", fields or {"title": "str", "n": "int"}, self.publish)
 
     def create(self, schema, **fields):
-        return self.publish(authoring.create(schema, fields))
+        return self.publish(edits.create(schema, fields))
 
     def update(self, document_id, **fields):
         document = self.documents()[document_id]
-        return self.publish(authoring.update(self.schema(document.schema_id), document, fields))
+        return self.publish(edits.update(self.schema(document.schema_id), document, fields))
 
     def records(self):
         return [record for log in self.logs.values() for record in log]

@@ -5,8 +5,8 @@ import socket
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 
-from logferry.node.address import Address
-from logferry.node.ticket import Ticket
+from logferry.node.home.address import Address
+from logferry.node.home.ticket import Ticket
 
 
 @contextmanager

@@ -27,7 +27,7 @@ HUB, DEVICE = "10.78.0.1", "10.78.0.2"
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 _TUNSETIFF, _TUN_WITHOUT_HEADER, _CLONE_NEWNET = 0x400454CA, 0x1001, 0x40000000
 
-_IMPATIENT = """from logferry.node import connection
+_IMPATIENT = """from logferry.node.net import connection
 from logferry.protocols.bamboo import session
 session.PING_SECONDS = connection._CLOSING_SECONDS = {}
 __import__("runpy").run_module("logferry", run_name="__main__")"""

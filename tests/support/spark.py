@@ -52,20 +52,20 @@ def in_process(name, *arguments, expect=0):
 
 def rows_in(place, view):
     """As Parquet holds them, with each row's partition."""
-    from logferry.spark import tables, versions
+    from logferry.spark.tables import parquet, versions
 
     folder = Folder(place)
     return [
         row | {"folder": file.name.rpartition("/")[0]}
-        for file in versions.latest(folder).of(*tables.VIEWS[view][1])
-        for row in tables.read_table(folder, file.name).to_pylist()
+        for file in versions.latest(folder).of(*parquet.VIEWS[view][1])
+        for row in parquet.read_table(folder, file.name).to_pylist()
     ]
 
 
 def all_tables(place):
-    from logferry.spark import tables
+    from logferry.spark.tables import parquet
 
-    return {view: sorted(map(str, rows_in(place, view))) for view in tables.VIEWS}
+    return {view: sorted(map(str, rows_in(place, view))) for view in parquet.VIEWS}
 
 
 def drain(query):

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from logferry.formats.foreign import Format
 from logferry.formats.statements import Checkpoint, Head
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 from logferry.replica.statements import heads_of, sign
 
 from support.logs import key_of

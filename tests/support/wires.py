@@ -12,7 +12,7 @@ from logferry.mesh.jobs import Commit, Compute
 from logferry.mesh.link import Link
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 
 from support.homes import open_store
 from support.logs import key_of

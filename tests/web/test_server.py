@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from logferry import LakeError, SetupError, UsageError
-from logferry.node.address import Address
+from logferry.node.home.address import Address
 from logferry.node.web import server
 
 from support.web import get, metrics

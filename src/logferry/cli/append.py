@@ -15,8 +15,8 @@ from logferry import records
 from logferry.cli.options import home_option, json_option, topic_argument
 from logferry.cli.output import dispensable, plural, progress, report, warn, write_line
 from logferry.errors import HomeError, InputError, UsageError
-from logferry.node.home import Home
-from logferry.node.log import Log, append_payloads, preview_file
+from logferry.node.home.folder import Home
+from logferry.node.ops.log import Log, append_payloads, preview_file
 
 
 @click.command()
@@ -93,17 +93,17 @@ def _append_redirected(home: Home, topic: str, options: records.Options) -> int:
 
 
 def _append_pipe(home: Home, topic: str, options: records.Options) -> int:
-    from logferry.cli import stopping  # a file needs none of it: a kill leaves all or none
+    from logferry.cli import signals  # a file needs none of it: a kill leaves all or none
 
     count = 0
-    with stopping.deferred() as stop:
-        pipe = stopping.StoppablePipe(sys.stdin.fileno(), stop)
+    with signals.deferred() as stop:
+        pipe = signals.StoppablePipe(sys.stdin.fileno(), stop)
         try:
             for batch in records.read_pipe(cast(BinaryIO, pipe), options, warn):
                 count += len(append_payloads(home, topic, batch))
         except (InputError, HomeError) as error:
             raise type(error)(f"{error} ({plural(count, 'record')} before it went in)") from error
-        except stopping.Stopped:
+        except signals.Stopped:
             rest = ", and an unfinished one was left out" if pipe.is_within_line else ""
             warn(f"interrupted; {plural(count, 'record')} went in{rest}")
             raise

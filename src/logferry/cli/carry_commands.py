@@ -20,7 +20,7 @@ from logferry.errors import UsageError
 from logferry.node.node import Node
 
 if TYPE_CHECKING:
-    from logferry.node.carrying import Proof
+    from logferry.node.ops.carry import Proof
 
 
 @click.command()

@@ -15,11 +15,11 @@ from logferry.errors import UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.p2panda.texts import for_json
 from logferry.formats.scopes import Scope
-from logferry.node import documents
-from logferry.node.home import Home
-from logferry.node.reading import read_pages
-from logferry.node.results import Record
-from logferry.node.selecting import selection_of, span_of
+from logferry.node.home.folder import Home
+from logferry.node.home.results import Record
+from logferry.node.ops import documents
+from logferry.node.ops.read import read_pages
+from logferry.node.ops.selection import selection_of, span_of
 
 _MAX_SHOWN_BYTES = 16 << 20  # of one payload, in JSON or on a terminal
 

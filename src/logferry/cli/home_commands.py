@@ -21,12 +21,12 @@ from logferry.errors import InputError, UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Scope
 from logferry.formats.ssb.ids import looks_like_feed_id
-from logferry.node import keyfiles
-from logferry.node.home import Home
+from logferry.node.home import keyfiles
+from logferry.node.home.folder import Home
+from logferry.node.home.ticket import Ticket
 from logferry.node.node import Node
-from logferry.node.selecting import scope_of, span_of
-from logferry.node.ticket import Ticket
-from logferry.replica.forgetting import count_forgettable
+from logferry.node.ops.selection import scope_of, span_of
+from logferry.replica.erasure import count_forgettable
 
 any_topic_argument = click.argument(
     "topic", required=False, help="A name such as 'readings', or a p2panda schema id."
@@ -89,7 +89,7 @@ def invite(advertise: str | None, home: Path, as_json: bool) -> None:
 @json_option
 def join(ticket: str, replace: bool, home: Path, as_json: bool) -> None:
     """Take the ticket of a hub that has moved, or of a new one."""
-    from logferry.node.access import rejoin
+    from logferry.node.ops.access import rejoin
 
     peer = Ticket.parse(ticket)
     with closing(Home(home)) as opened:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from logferry.cli import stopping
+from logferry.cli import signals
 from logferry.cli.options import (
     compression_option,
     from_option,
@@ -18,8 +18,8 @@ from logferry.cli.options import (
     topic_argument,
 )
 from logferry.cli.output import plural, progress, report, warn
+from logferry.node.home.results import SyncError, SyncResult
 from logferry.node.node import Node
-from logferry.node.results import SyncError, SyncResult
 
 ticket_argument = partial(click.argument, "ticket", required=False)
 
@@ -104,11 +104,11 @@ def _transfer(node: Node, run: Callable[..., SyncResult], as_json: bool) -> None
 
     with progress("syncing") as update:
         try:
-            with stopping.raised():
+            with signals.raised():
                 result = run(progress=on_progress)
         except SyncError as error:
             result = error.result
-        except stopping.Stopped as stop:
+        except signals.Stopped as stop:
             node.close()  # which commits what has arrived, and so counts it
             result = replace(so_far, complete=False, problems=("interrupted; what has arrived is stored",))
             failure = stop

@@ -18,7 +18,7 @@ def parse_home(text: str) -> Path:
 
 
 def size_of(text: str) -> int:
-    from logferry.node.config import parse_size
+    from logferry.node.home.config import parse_size
 
     try:
         return parse_size(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from logferry.cli import stopping
+from logferry.cli import signals
 from logferry.cli.options import (
     compression_option,
     home_option,
@@ -18,10 +18,10 @@ from logferry.cli.options import (
 from logferry.cli.output import report
 from logferry.cli.serve_log import start_log
 from logferry.errors import HomeError, LakeError, UsageError
-from logferry.node.home import Home
+from logferry.node.home.folder import Home
+from logferry.node.home.ticket import Ticket
 from logferry.node.node import Node
 from logferry.node.ssb.addresses import SsbAddress, looks_like_ssb_address
-from logferry.node.ticket import Ticket
 
 _RETRY_SECONDS = 30.0  # at the latest, after an export that failed
 
@@ -104,7 +104,7 @@ def serve(
                 "this node follows nothing, so it will store no peer's entries; see `logferry follow`"
             )
 
-    with stopping.deferred() as stop:
+    with signals.deferred() as stop:
         with Node(
             home,
             create=False,
@@ -145,7 +145,7 @@ def _report_ready(node: Node, http_address: str | None, as_json: bool) -> None:
     report(as_json, ready, f"{text}; `logferry invite` prints the ticket")
 
 
-def _keep_exporting(node: Node, lake: str, every: float, stop: stopping.Stop) -> None:
+def _keep_exporting(node: Node, lake: str, every: float, stop: signals.Stop) -> None:
     pause = every
     while not stop.wait(pause):
         try:

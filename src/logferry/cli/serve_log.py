@@ -6,7 +6,7 @@ import sys
 from datetime import UTC, datetime
 
 from logferry.cli.output import TextLog, dispensable
-from logferry.node.connection import Driver
+from logferry.node.net.connection import Driver
 
 
 class _JsonLog(logging.Handler):

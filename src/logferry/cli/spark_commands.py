@@ -86,23 +86,23 @@ def audit(
         raise UsageError("--checkpoint and --every are for --follow")
     if follow and through is not None:
         raise UsageError("--through asks about one moment, so it cannot go with --follow")
-    from logferry.spark import auditing, following, reports  # noqa: I001 - first, as it says which extra is missing
+    from logferry.spark.audits import driver, continuous, reports  # noqa: I001 - first, as it says which extra is missing
     from logferry.cli import spark_follow
 
     asked, spark = reports.Questions.parse(expect, trust or None, roster, through), _starter(master, remote)
     if asked.through_us and asked.through_us > time.time() * 1e6:
         output.warn(f"--through {through} is not over yet, so no device in service can answer for it")
     if follow:
-        following.checkpoint_of(auditing.places(lake, tables)[1], checkpoint)  # refuse before the long part
+        continuous.checkpoint_of(driver.places(lake, tables)[1], checkpoint)  # refuse before the long part
     with output.progress("checking rows") as progress:
-        audited = auditing.run(
+        audited = driver.run(
             spark, lake, asked, full=full, keep_trust=False, tables=tables, progress=progress
         )
     report = audited.report
     spark_report.print_report(report, as_json)
     if follow:
-        every = every or following.EVERY_SECONDS
-        query = following.follow(spark(), lake, checkpoint=checkpoint, every=every, tables=tables)
+        every = every or continuous.EVERY_SECONDS
+        query = continuous.follow(spark(), lake, checkpoint=checkpoint, every=every, tables=tables)
         for later in spark_follow.reports(query, spark, audited, asked):
             spark_report.print_report(later, as_json, known=set(report.findings))
             report = later
@@ -127,10 +127,10 @@ def compact(
     as_json: bool,
 ) -> None:
     """Merge a lake's small segments, and erase forgotten payloads from all its files, for good."""
-    from logferry.spark import compacting
+    from logferry.spark.audits import compaction
 
     with output.progress("checking rows") as progress:
-        done = compacting.run(_starter(master, remote), lake, trust=trust, tables=tables, progress=progress)
+        done = compaction.run(_starter(master, remote), lake, trust=trust, tables=tables, progress=progress)
     for hub in done.untrusted:
         output.warn(f"a hub's tombstones erased only its own copies; to erase everyone's, add --trust {hub}")
     for name in done.unreadable:
@@ -181,12 +181,13 @@ def sql(
 ) -> None:
     """Query a lake's verified rows with Spark, auditing first whatever is new."""
     form, schemas = _chosen_format(form, as_json, out), _schemas(schema)
-    from logferry.spark import auditing, reports, results, views  # noqa: I001 - first, as it says which extra is missing
     from logferry.cli import spark_output
+    from logferry.spark.audits import driver, reports
+    from logferry.spark.query import results, views
 
     asked, spark = reports.Questions.parse(trust=trust or None, roster=roster), _starter(master, remote)
     with output.progress("checking rows") as progress:
-        audited = auditing.run(spark, lake, asked, tables=tables, progress=progress)
+        audited = driver.run(spark, lake, asked, tables=tables, progress=progress)
     spark_report.warn_of_findings(audited.report)
     result = views.run_query(spark(), audited, query, schemas, asked.roster)
     if out is not None:

@@ -9,11 +9,11 @@ from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from logferry.errors import LakeError
-from logferry.spark import versions
-from logferry.spark.auditing import Audited
+from logferry.spark.audits.driver import Audited
+from logferry.spark.audits.reports import Questions, Report, report_on
 from logferry.spark.failures import explained
-from logferry.spark.p2panda import auditing as p2panda
-from logferry.spark.reports import Questions, Report, report_on
+from logferry.spark.p2panda import driver as p2panda
+from logferry.spark.tables import versions
 
 _LOOK_EVERY_SECONDS = 0.5
 

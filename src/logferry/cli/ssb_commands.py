@@ -16,7 +16,7 @@ from logferry.cli.output import plural, report
 from logferry.errors import InputError, UsageError
 from logferry.formats.ssb import ids
 from logferry.formats.ssb.messages import MAX_TEXT_BYTES
-from logferry.node.home import Home
+from logferry.node.home.folder import Home
 from logferry.node.node import Node
 from logferry.node.ssb import feeds
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from logferry.formats import statements
-from logferry.lake import manifests, ranges
+from logferry.formats import ranges, statements
+from logferry.formats.ranges import Ranges
+from logferry.lake import manifests
 from logferry.lake.folder import Folder
 from logferry.lake.manifests import BadManifest
-from logferry.lake.ranges import Ranges
 
 FOLDER = "erasures"
 OWN, EVERYONE = "own", "everyone"

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logferry.errors import LakeError
-from logferry.formats import bamboo
+from logferry.formats import bamboo, ranges
 from logferry.formats.bamboo import Entry
 from logferry.formats.ssb.canonical import Invalid
 from logferry.formats.topics import log_id
 from logferry.formats.varu64 import Malformed
-from logferry.lake import feeds, packs, ranges, segments
+from logferry.lake import feeds, packs, segments
 from logferry.lake.erasures import Erasures
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder, Outage

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from logferry.formats import ranges
 from logferry.formats.bamboo import Entry
-from logferry.lake import feeds, ranges
+from logferry.lake import feeds
 from logferry.lake.folder import Folder
 from logferry.lake.manifests import Segment, Span
 from logferry.store.files import pieces_of

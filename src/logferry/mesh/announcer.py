@@ -12,7 +12,7 @@ from logferry.formats.topics import LogName
 from logferry.mesh.companions import shared_scopes
 from logferry.mesh.context import NOTES, Context, Fetch
 from logferry.mesh.messages import MAX_HEADS, MAX_SCOPES, Head, Heads, Interests, Listed
-from logferry.replica.acknowledging import missed_spans
+from logferry.replica.acknowledgements import missed_spans
 from logferry.store import Store
 from logferry.store.logs import Log
 

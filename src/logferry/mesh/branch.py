@@ -5,7 +5,7 @@ from math import inf
 
 from logferry.formats.topics import LogName
 from logferry.mesh.context import ONE_STALL_SECONDS, Context
-from logferry.mesh.planning import Purpose, Step
+from logferry.mesh.planner import Purpose, Step
 from logferry.protocols.ebt import Suppliers
 
 

@@ -10,7 +10,7 @@ from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Shared
 from logferry.mesh.context import Context
 from logferry.mesh.messages import Head
-from logferry.replica.acknowledging import holding_of
+from logferry.replica.acknowledgements import holding_of
 from logferry.store import Store
 
 _DELAY_SECONDS = 1.0  # losing these writes costs nothing but a stale lag, so they wait for company

@@ -18,7 +18,7 @@ from logferry.protocols.p2panda import codec
 from logferry.protocols.p2panda.have import MAX_HAVE_BYTES
 from logferry.protocols.p2panda.messages import Message as P2pandaMessage
 from logferry.protocols.p2panda.messages import RangeMessage
-from logferry.replica.acknowledging import Acknowledgement, Spans, are_sound
+from logferry.replica.acknowledgements import Acknowledgement, Spans, are_sound
 from logferry.store.logs import MAX_SEQ, Log
 
 WIRE_VERSION = 1

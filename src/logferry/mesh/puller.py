@@ -14,7 +14,7 @@ from logferry.mesh.context import Context, LinkOptions
 from logferry.mesh.intake import Download, Intake
 from logferry.mesh.ledger import Ledger
 from logferry.mesh.messages import MAX_HEADS, Head
-from logferry.mesh.planning import Plan, Purpose, Round, Step, plan
+from logferry.mesh.planner import Plan, Purpose, Round, Step, plan
 from logferry.protocols.bamboo import Held, Reason, Request, events
 from logferry.protocols.bamboo.session import DATA_WINDOW
 from logferry.replica import Verdict

@@ -10,7 +10,7 @@ from logferry.formats.topics import LogName
 from logferry.mesh.companions import is_offered
 from logferry.mesh.context import Context
 from logferry.mesh.intake import Intake
-from logferry.mesh.reading import PAGE_BYTES, Answer, Page, PageQuery, read_answers, read_pages
+from logferry.mesh.pages import PAGE_BYTES, Answer, Page, PageQuery, read_answers, read_pages
 from logferry.protocols.bamboo import NOTIFY, Interest, Reason, Request, events
 
 _FAST_LINK_BYTES_PER_SECOND = 8e6  # near the most that our compressor can do, so it would only slow us

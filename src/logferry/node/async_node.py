@@ -9,17 +9,17 @@ from functools import partial
 from typing import Any, Self
 
 from logferry.errors import UsageError
-from logferry.node import documents
-from logferry.node.backup import BackupResult
-from logferry.node.carrying import BundleResult, ImportResult, Proof
-from logferry.node.checking import CheckResult
-from logferry.node.checkpoints import CheckpointResult
-from logferry.node.documents import Document
-from logferry.node.log import Log
+from logferry.node.home.results import Progress, Record, SyncResult
 from logferry.node.node import Node
-from logferry.node.reading import read_pages
-from logferry.node.results import Progress, Record, SyncResult
-from logferry.node.selecting import part_of, selection_of, span_of
+from logferry.node.ops import documents
+from logferry.node.ops.backup import BackupResult
+from logferry.node.ops.carry import BundleResult, ImportResult, Proof
+from logferry.node.ops.checkpoints import CheckpointResult
+from logferry.node.ops.documents import Document
+from logferry.node.ops.log import Log
+from logferry.node.ops.read import read_pages
+from logferry.node.ops.repair import CheckResult
+from logferry.node.ops.selection import part_of, selection_of, span_of
 
 
 @contextmanager

@@ -12,36 +12,38 @@ from typing import TYPE_CHECKING, Any, Self
 from logferry.errors import UsageError
 from logferry.formats.scopes import Scope
 from logferry.formats.ssb.ids import feed_id
-from logferry.node import documents, following, keyfiles
-from logferry.node.address import Address
-from logferry.node.arguments import as_float, as_text
-from logferry.node.checkpoints import CheckpointResult, checkpoint
-from logferry.node.config import check_compression, check_interval
-from logferry.node.documents import Document
-from logferry.node.home import Home
-from logferry.node.log import Log
-from logferry.node.members import read_peers
-from logferry.node.naming import with_names
-from logferry.node.paths import typed_path
-from logferry.node.quieting import surviving_full_disk
-from logferry.node.reading import read_pages
-from logferry.node.results import Progress, Record, SyncResult, wait_for
-from logferry.node.retention import make_room, retain
-from logferry.node.selecting import part_of, scope_of, selection_of, span_of
+from logferry.node.home import keyfiles
+from logferry.node.home.address import Address
+from logferry.node.home.arguments import as_float, as_text
+from logferry.node.home.config import check_compression, check_interval
+from logferry.node.home.folder import Home
+from logferry.node.home.paths import typed_path
+from logferry.node.home.results import Progress, Record, SyncResult, wait_for
+from logferry.node.home.ticket import Ticket
+from logferry.node.net.full_disk import surviving_full_disk
+from logferry.node.net.saved_peers import read_peers
+from logferry.node.net.traffic import Exports, Traffic
+from logferry.node.ops import documents
+from logferry.node.ops.checkpoints import CheckpointResult, checkpoint
+from logferry.node.ops.device_names import with_names
+from logferry.node.ops.documents import Document
+from logferry.node.ops.follow import follow, unfollow
+from logferry.node.ops.log import Log
+from logferry.node.ops.read import read_pages
+from logferry.node.ops.retain import make_room, retain
+from logferry.node.ops.selection import part_of, scope_of, selection_of, span_of
+from logferry.node.ops.status import read_status
+from logferry.node.ops.upkeep import Upkeep
 from logferry.node.ssb import feeds
 from logferry.node.ssb.addresses import looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
-from logferry.node.status import read_status
-from logferry.node.ticket import Ticket
-from logferry.node.traffic import Exports, Traffic
-from logferry.node.upkeep import Upkeep
-from logferry.replica.forgetting import forget
+from logferry.replica.erasure import forget
 
 if TYPE_CHECKING:  # a device that only appends should not pay for importing the network
-    from logferry.node.background import Background
-    from logferry.node.backup import BackupResult
-    from logferry.node.carrying import BundleResult, ImportResult, Proof
-    from logferry.node.checking import CheckResult
+    from logferry.node.net.background import Background
+    from logferry.node.ops.backup import BackupResult
+    from logferry.node.ops.carry import BundleResult, ImportResult, Proof
+    from logferry.node.ops.repair import CheckResult
     from logferry.node.web.site import Site
 
 _ADDRESS_BOOKMARK = "address"
@@ -102,7 +104,7 @@ class Node:
                 raise UsageError(f"{path} is a home already, and has another key")
             self._ssb.start(ssb, ssb_cap, ssb_lan, is_serving=address is not None)
             if peer and peer not in self._home.config.peers:
-                from logferry.node.access import rejoin
+                from logferry.node.ops.access import rejoin
 
                 rejoin(self._home, peer)
                 self._home.remember(peer)
@@ -203,13 +205,13 @@ class Node:
         topic, a p2panda schema id follows that schema's documents, which go whole. An author may be an SSB feed id;
         `hops` adds the feeds within that many follows of it or, without an author, of this node's own feed.
         """
-        following.follow(self._home, topic, author, everything, tail, max_payload, hops)
+        follow(self._home, topic, author, everything, tail, max_payload, hops)
 
     def unfollow(
         self, topic: str | None = None, *, author: str | None = None, everything: bool = False
     ) -> bool:
         """Undo the same `follow`; False if there was none. What is held stays, and a topic's is still passed on."""
-        return following.unfollow(self._home, topic, author, everything)
+        return unfollow(self._home, topic, author, everything)
 
     def define_schema(self, name: str, fields: Mapping[str, str], *, description: str = "") -> str:
         """Publish and follow a p2panda schema, and return its id. `fields` maps names to types, such as "int"."""
@@ -297,13 +299,13 @@ class Node:
         A home made from an existing key writes nothing until then. Raises `SyncError` if a peer did not answer,
         or the answers leave a doubt, unless `accept_risk` is set.
         """
-        from logferry.node.recovery import Recovery
+        from logferry.node.ops.recover import Recovery
 
         return Recovery(self._home, self._network, self._ssb, progress).run(ticket, accept_risk, bundle)
 
     def backup(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> "BackupResult":
         """Copy the home, as it is at one moment, to a new folder. That is a home which writes only after `recover`."""
-        from logferry.node.backup import backup
+        from logferry.node.ops.backup import backup
 
         return backup(self._home, path, progress)
 
@@ -314,7 +316,7 @@ class Node:
 
         `accept_loss` gives up what is still missing then. Damage is in the result, and raises nothing.
         """
-        from logferry.node.checking import Check
+        from logferry.node.ops.repair import Check
 
         return Check(self._home, self._network, self._ssb).run(ticket, accept_loss, progress)
 
@@ -348,49 +350,49 @@ class Node:
 
     def allow(self, *keys: str, roster: str | os.PathLike[str] | None = None, everyone: bool = False) -> None:
         """Let only listed keys link: add these, or a roster's in place of the last one's. `everyone` opens it again."""
-        from logferry.node import access
+        from logferry.node.ops import access
 
         access.allow(self._home, keys, roster, everyone)
 
     def disallow(self, key: str) -> bool:
         """Take a key off that list; False if it was not on it."""
-        from logferry.node import access
+        from logferry.node.ops import access
 
         return access.disallow(self._home, key)
 
     def block(self, key: str) -> bool:
         """Cut a key off as a peer and an author, and pin its logs at what is held. False if it was already."""
-        from logferry.node import access
+        from logferry.node.ops import access
 
         return access.block(self._home, key)
 
     def unblock(self, key: str) -> bool:
         """Undo `block`; False if there was none."""
-        from logferry.node import access
+        from logferry.node.ops import access
 
         return access.unblock(self._home, key)
 
     def rotate(self, *, grace_days: float = 30) -> None:
         """Change the network's secret. Trusted peers that link within the grace get the new one."""
-        from logferry.node import access
+        from logferry.node.ops import access
 
         access.rotate(self._home, grace_days)
 
     def end_grace(self) -> None:
         """Refuse the old secrets from now on."""
-        from logferry.node import access
+        from logferry.node.ops import access
 
         access.end_grace(self._home)
 
     def access(self) -> dict[str, Any]:
         """Who is allowed and blocked, and the state of a rotation, as `logferry access --json` prints them."""
-        from logferry.node import access
+        from logferry.node.ops import access
 
         return access.describe(self._home)
 
     def status(self, *, roster: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         """Logs, forks, follows and peers, as `logferry status --json` prints them, with a `roster`'s names."""
-        from logferry.node import quotas
+        from logferry.node.home import quotas
 
         with self._home.reading() as store:
             state = read_status(store, self._home.key.public) | {"quotas": quotas.describe(self._home, store)}
@@ -437,9 +439,9 @@ class Node:
 
         Every bundle has a signed receipt for what this node holds. With `receipt_only`, it has nothing else.
         """
-        from logferry.node import carrying
+        from logferry.node.ops import carry
 
-        return carrying.bundle(self._home, path, topics, peer, progress, receipt_only)
+        return carry.bundle(self._home, path, topics, peer, progress, receipt_only)
 
     def import_file(
         self,
@@ -453,9 +455,9 @@ class Node:
 
         `format` is "bundle", "p2panda" or "ssb". With `follow`, an SSB archive's feeds are followed too.
         """
-        from logferry.node import carrying
+        from logferry.node.ops import carry
 
-        return carrying.import_file(self._home, path, format, follow, progress)
+        return carry.import_file(self._home, path, format, follow, progress)
 
     def prove(
         self,
@@ -467,9 +469,9 @@ class Node:
         generation: int | None = None,
     ) -> "Proof":
         """Write one entry's proof, for `logferry.verify`. The author is this node, or else the topic's only one."""
-        from logferry.node import carrying
+        from logferry.node.ops import carry
 
-        return carrying.prove(self._home, scope_of(as_text(topic, "a topic"), author), seq, path, generation)
+        return carry.prove(self._home, scope_of(as_text(topic, "a topic"), author), seq, path, generation)
 
     def _serve(self, address: Address) -> None:
         advertised = self._advertise or self._home.config.advertise
@@ -489,7 +491,7 @@ class Node:
 
     def _network(self) -> "Background":
         from logferry.mesh.context import LinkOptions
-        from logferry.node.background import Background
+        from logferry.node.net.background import Background
 
         with self._lock:
             self._home.check_open()
@@ -512,7 +514,7 @@ class Node:
         deadline: float | None = None,
     ) -> Future[SyncResult]:
         from logferry.mesh.context import Fetch
-        from logferry.node.syncing import sync
+        from logferry.node.ops.sync import sync
 
         if compare not in ("sets", "heights"):
             raise UsageError(f"logs are compared by 'sets' or by 'heights', not by {compare!r}")

@@ -45,7 +45,7 @@ def store_batch(
     ]
     has_changed = intake.finish()
     if has_changed and log and store.damage.any_in(log.id):
-        from logferry.replica.mending import reattach
+        from logferry.replica.repairs import reattach
 
         taken = zip(batch.arrivals, outcomes, strict=True)
         reattach(store, log.id, (entry for (entry, _), outcome in taken if outcome == _STORED))

@@ -11,7 +11,7 @@ import orjson
 
 from logferry.formats.statements import TOPIC, Handover
 from logferry.formats.topics import LogName
-from logferry.replica.restoring import Side, unrecovered
+from logferry.replica.recovery import Side, unrecovered
 from logferry.store import Store
 
 _GIVEN, _TAKEN = "handover/to/", "handover/from/"

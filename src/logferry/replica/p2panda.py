@@ -11,7 +11,7 @@ from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.p2panda.records import Record
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.replica.batch import Outcome, Verdict, against_damage
-from logferry.replica.blocking import BLOCKED
+from logferry.replica.blocks import BLOCKED
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.foreign import Conflict, ForeignLog
@@ -119,7 +119,7 @@ class _Intake:
         if entry.seq <= log.height or not store.damage.any_in(log.id):
             return None
         if store.damage.covering(log.id, entry.seq):
-            from logferry.replica.mending import put_back_record
+            from logferry.replica.repairs import put_back_record
 
             return put_back_record(store, log, record, self._now_us)
         return (

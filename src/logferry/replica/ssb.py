@@ -6,7 +6,7 @@ from typing import NamedTuple
 from logferry.formats.keys import Verify, are_signed
 from logferry.formats.ssb.messages import Message, fork_position
 from logferry.replica.batch import Outcome, Verdict, against_damage
-from logferry.replica.blocking import BLOCKED
+from logferry.replica.blocks import BLOCKED
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.feeds import feed_name
@@ -74,7 +74,7 @@ class _Feed:
         is_withheld = self._fork is not None and message.seq >= self._fork
         if message.seq == self._height + 1 and message.previous == self._head and not is_withheld:
             if self._is_damaged and self._log and self._store.damage.covering(self._log.id, message.seq):
-                from logferry.replica.mending import put_back_message
+                from logferry.replica.repairs import put_back_message
 
                 outcome = put_back_message(self._store, self._log, message, self._now_us)
                 self._height, self._head = self._log.height, self._log.head

@@ -6,7 +6,7 @@ from logferry.formats.foreign import Format
 from logferry.formats.keys import KeyPair
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import Head, Statement
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 from logferry.store import Store
 
 

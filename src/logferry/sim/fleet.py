@@ -4,7 +4,7 @@ from random import Random
 
 from logferry.formats.keys import KeyPair
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 from logferry.sim.clock import Clock
 from logferry.sim.machine import Machine
 from logferry.sim.network import Network

@@ -9,12 +9,12 @@ for _package in ("pyspark", "pyarrow", "pandas"):
         raise missing_extra(_package, "spark")
 
 from logferry.lake.findings import Finding  # noqa: E402
-from logferry.spark.auditing import audit  # noqa: E402
-from logferry.spark.compacting import Compaction, compact  # noqa: E402
-from logferry.spark.following import follow  # noqa: E402
-from logferry.spark.reports import Report  # noqa: E402
+from logferry.spark.audits.compaction import Compaction, compact  # noqa: E402
+from logferry.spark.audits.continuous import follow  # noqa: E402
+from logferry.spark.audits.driver import audit  # noqa: E402
+from logferry.spark.audits.reports import Report  # noqa: E402
+from logferry.spark.query.views import read, read_stream, sql  # noqa: E402
 from logferry.spark.sessions import session  # noqa: E402
-from logferry.spark.views import read, read_stream, sql  # noqa: E402
 
 __all__ = [
     "Compaction",

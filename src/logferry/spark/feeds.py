@@ -14,7 +14,7 @@ from logferry.formats.ssb.graph import Stance, contact_of
 from logferry.lake import feeds
 from logferry.lake.inspection import LAST_MOMENT_US
 from logferry.lake.segments import MOMENT
-from logferry.spark import wire
+from logferry.spark.jobs import wire
 
 MESSAGES, FOLLOWS = feeds.TOPIC, "ssb_follows"
 VIEWS = (MESSAGES, FOLLOWS)

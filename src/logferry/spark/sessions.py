@@ -20,9 +20,9 @@ from pyspark.sql import SparkSession
 
 from logferry.errors import SetupError, UsageError
 from logferry.spark.failures import gist
-from logferry.spark.wire import BATCH_BYTES
 
 MIN_JAVA = 17
+BATCH_BYTES = 2 << 20  # each larger batch would get fresh pages from the kernel, which is slow
 CONNECT_PORT, STANDALONE_PORT = 15002, 7077
 
 _CONNECT_SECONDS = 10

@@ -15,6 +15,7 @@ from logferry.formats.varu64 import Malformed
 from logferry.store import failures, inherited, schema
 from logferry.store.access import Access
 from logferry.store.damage import Marks
+from logferry.store.early_messages import Waiting
 from logferry.store.entries import Entries
 from logferry.store.files import PayloadFiles
 from logferry.store.interests import Interests
@@ -24,7 +25,6 @@ from logferry.store.problems import Problems
 from logferry.store.retention import Retention
 from logferry.store.ssb_peers import SsbPeers
 from logferry.store.usage import Usage
-from logferry.store.waiting import Waiting
 
 if TYPE_CHECKING:
     from logferry.formats.bamboo import Entry

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from logferry.errors import UsageError
 from logferry.formats.forks import ForkProof
-from logferry.formats.p2panda import authoring, entries, ids, operations, records
+from logferry.formats.p2panda import edits, entries, ids, operations, records
 from logferry.formats.p2panda.documents import reduce, view_at
 from logferry.formats.p2panda.operations import Action, Operation
 from logferry.formats.p2panda.parking import Parking
@@ -31,7 +31,7 @@ def test_a_document_is_created_updated_pinned_and_deleted(alice):
     assert (document.view_id, document.fields) == ((second,), {"title": "one", "n": 2, "heat": 20.0})
     assert type(document.fields["heat"]) is float
 
-    deleted = alice.publish(authoring.delete(document))
+    deleted = alice.publish(edits.delete(document))
     assert alice.documents()[alice.first][2:4] == ((deleted,), None)
     assert view_at((alice.first,), alice.operations.get, alice.schema).fields["n"] == 1
     with pytest.raises(UsageError, match="is deleted"):
@@ -137,7 +137,7 @@ def test_a_schema_id_pins_its_definition(alice):
 def test_a_bad_schema_is_refused_before_anything_is_published(name, description, fields, reason):
     published = []
     with pytest.raises(UsageError, match=reason):
-        authoring.define_schema(name, description, fields, published.append)
+        edits.define_schema(name, description, fields, published.append)
     assert published == []
 
 

@@ -130,4 +130,4 @@ def test_the_largest_entry_has_the_stated_size():
 
 def test_p2panda_needs_no_numpy():
     code = "import sys; sys.modules['numpy'] = None; import logferry.protocols.p2panda"
-    subprocess.run([sys.executable, "-c", code + ", logferry.formats.p2panda.authoring"], check=True)
+    subprocess.run([sys.executable, "-c", code + ", logferry.formats.p2panda.edits"], check=True)

@@ -11,7 +11,7 @@ from logferry.formats.ssb import canonical, ids, messages
 from logferry.formats.ssb.canonical import Invalid
 from logferry.formats.ssb.graph import Stance, contact_of, reach
 from logferry.replica import Verdict, ingest, ssb
-from logferry.replica.publishing import publish
+from logferry.replica.ssb_author import publish
 
 from support.homes import open_store
 from support.logs import key_of

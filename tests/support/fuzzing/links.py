@@ -13,7 +13,7 @@ from logferry.protocols import bymux
 from logferry.protocols.bamboo import Setup, control
 from logferry.protocols.boxstream import BoxStream
 from logferry.replica import ingest, p2panda, statements
-from logferry.replica.authoring import Author
+from logferry.replica.author import Author
 
 from support import ssb
 from support.fuzzing.parsers import CUT, documents, posts, target

@@ -11,6 +11,7 @@ from random import Random
 from typing import NamedTuple
 
 from logferry import InputError, LogferryError, Node, PeerError, records, verify
+from logferry.bundles import frames
 from logferry.formats import bamboo, statements, varu64
 from logferry.formats.p2panda import entries as p2panda_entries
 from logferry.formats.p2panda import ids as p2panda_ids
@@ -18,12 +19,11 @@ from logferry.formats.p2panda import operations
 from logferry.formats.ssb import bipf, graph, messages
 from logferry.formats.varu64 import Malformed
 from logferry.lake import manifests
-from logferry.lake.bundles import frames
-from logferry.node import keyfiles
-from logferry.node.address import Address
-from logferry.node.config import Config
+from logferry.node.home import keyfiles
+from logferry.node.home.address import Address
+from logferry.node.home.config import Config
+from logferry.node.home.ticket import Ticket
 from logferry.node.ssb.addresses import parse_invite
-from logferry.node.ticket import Ticket
 from logferry.protocols.bamboo.lzfoo import Compressor, Decompressor
 from logferry.protocols.gossip.gossiper import Gossiper
 from logferry.protocols.p2panda import codec

@@ -8,7 +8,7 @@ from math import inf
 from logferry.errors import Violation
 from logferry.formats.ssb import ids
 from logferry.mesh.ssb.context import Context
-from logferry.mesh.ssb.ending import Ending
+from logferry.mesh.ssb.finish import Ending
 from logferry.mesh.ssb.history import HistoryClient, HistoryServer
 from logferry.mesh.ssb.intake import Intake
 from logferry.mesh.ssb.session import Session
@@ -16,7 +16,7 @@ from logferry.mesh.ssb.supply import Supply
 from logferry.mesh.ssb.swarm import Swarm, View
 from logferry.protocols.ssb import calls
 from logferry.protocols.ssb.muxrpc import Call, Data, End, Event
-from logferry.replica.restoring import Side, unrecovered
+from logferry.replica.recovery import Side, unrecovered
 from logferry.store import Store
 from logferry.store.ssb_peers import SavedClock
 

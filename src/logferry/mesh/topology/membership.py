@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from math import inf
 from random import Random
 
-from logferry.mesh.topology.choosing import choose
 from logferry.mesh.topology.dialler import Dialler, Target
+from logferry.mesh.topology.neighbours import choose
 from logferry.mesh.topology.roles import MAX_CIRCLES, TOKEN_BYTES, Role
 from logferry.protocols.gossip import Gossiper, Member, Status, events
 

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 from logferry.errors import UsageError
 from logferry.formats.ssb import ids
-from logferry.node.address import Address
-from logferry.node.arguments import as_text
+from logferry.node.home.address import Address
+from logferry.node.home.arguments import as_text
 
 MAIN_NETWORK = "1KHLiKZvAvjbY1ziZEHMXawbCEIM6qwjCDm3VYRan/s="  # public: the key of Scuttlebutt's main network
 

@@ -8,14 +8,14 @@ from logferry.errors import UsageError
 from logferry.formats.ssb import ids
 from logferry.formats.ssb.graph import MAX_HOPS, Stance
 from logferry.formats.ssb.messages import Message
-from logferry.node.home import Home
-from logferry.replica import publishing
-from logferry.replica.restoring import Side, unrecovered
+from logferry.node.home.folder import Home
+from logferry.replica import ssb_author
+from logferry.replica.recovery import Side, unrecovered
 
 
 def publish(home: Home, contents: Iterable[Any]) -> list[Message]:
     with home.writing() as store:
-        return publishing.publish(store, home.key, contents, time.time())
+        return ssb_author.publish(store, home.key, contents, time.time())
 
 
 def is_feed_follow(author: str | None, hops: int | None, *others: object) -> bool:

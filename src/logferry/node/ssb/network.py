@@ -17,12 +17,12 @@ from logferry.mesh.ssb.invites import Redemption
 from logferry.mesh.ssb.link import Role, SsbLink
 from logferry.mesh.ssb.replication import Replication
 from logferry.mesh.ssb.swarm import MAX_FEEDS, Swarm, View
-from logferry.node import bell
-from logferry.node.address import Address
-from logferry.node.admission import Admission, Bounds
-from logferry.node.connection import Driver
-from logferry.node.endpoint import CONNECT_SECONDS, Endpoint, cause_of
-from logferry.node.home import Home
+from logferry.node.home import bell
+from logferry.node.home.address import Address
+from logferry.node.home.folder import Home
+from logferry.node.net.admission import Admission, Bounds
+from logferry.node.net.connection import Driver
+from logferry.node.net.endpoint import CONNECT_SECONDS, Endpoint, cause_of
 from logferry.node.ssb import restarts
 from logferry.node.ssb.addresses import SsbAddress
 from logferry.node.ssb.lan import Lan

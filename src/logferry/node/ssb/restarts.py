@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from logferry.errors import HomeError
-from logferry.node.home import Home
+from logferry.node.home.folder import Home
 
 _NAME = "ssb-stopped"
 

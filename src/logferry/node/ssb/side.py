@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 from logferry.errors import HomeError, UsageError
 from logferry.formats.ssb import ids
-from logferry.node import bell
-from logferry.node.address import Address
-from logferry.node.home import Home
-from logferry.node.results import SyncResult
+from logferry.node.home import bell
+from logferry.node.home.address import Address
+from logferry.node.home.folder import Home
+from logferry.node.home.results import SyncResult
 from logferry.node.ssb import restarts
 from logferry.node.ssb.addresses import SsbAddress, parse_cap, parse_invite
 from logferry.store.ssb_peers import Pub
 
 if TYPE_CHECKING:
-    from logferry.node.background import NetworkThread
+    from logferry.node.net.background import NetworkThread
     from logferry.node.ssb.network import SsbNetwork
 
 logger = logging.getLogger("logferry")
@@ -73,7 +73,7 @@ class SsbSide:
     def start_sync(
         self, text: str, progress: Callable[[SyncResult], None] | None, seconds: float | None
     ) -> Future[SyncResult]:
-        from logferry.node.ssb.syncing import sync
+        from logferry.node.ssb.one_shot import sync
 
         address = SsbAddress.parse(text)
         self._home.check_peer(address.key)
@@ -86,7 +86,7 @@ class SsbSide:
             return store.ssb_peers.pubs()
 
     def add_pub(self, text: str) -> str:
-        from logferry.node.ssb.syncing import redeem
+        from logferry.node.ssb.one_shot import redeem
 
         address, seed = parse_invite(text)
         if seed:
@@ -116,7 +116,7 @@ class SsbSide:
                 logger.warning("%s", error)
 
     def _network(self) -> "NetworkThread[SsbNetwork]":
-        from logferry.node.background import NetworkThread
+        from logferry.node.net.background import NetworkThread
         from logferry.node.ssb.network import SsbNetwork
 
         with self._lock:

@@ -18,8 +18,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from logferry.errors import SetupError
 from logferry.formats.text import escape_controls
-from logferry.node.address import Address
-from logferry.node.endpoint import cause_of
+from logferry.node.home.address import Address
+from logferry.node.net.endpoint import cause_of
 
 MAX_CLIENTS = 32
 MAX_HEAD_BYTES = 32 << 10

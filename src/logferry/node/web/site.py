@@ -8,7 +8,7 @@ from http import HTTPStatus
 from importlib.resources import files
 
 from logferry.errors import LogferryError
-from logferry.node.address import Address
+from logferry.node.home.address import Address
 from logferry.node.web import metrics, page
 from logferry.node.web.server import Response, Server, plain
 from logferry.node.web.watch import Watch

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from logferry.errors import InputError, LogferryError
-from logferry.node import quotas
-from logferry.node.home import Home
-from logferry.node.paths import typed_path
-from logferry.node.status import read_status
-from logferry.node.traffic import Exports, Traffic
+from logferry.node.home import quotas
+from logferry.node.home.folder import Home
+from logferry.node.home.paths import typed_path
+from logferry.node.net.traffic import Exports, Traffic
+from logferry.node.ops.status import read_status
 from logferry.node.web.devices import Device, Fleet, State
 from logferry.records.roster import Roster, read_roster
 from logferry.store.overview import entries_held

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from logferry.errors import UsageError
 from logferry.formats.keys import KeyPair
 from logferry.formats.varu64 import Malformed
-from logferry.protocols.gossip import codec, events, filling
+from logferry.protocols.gossip import codec, datagrams, events
 from logferry.protocols.gossip.codec import Delta, Digest, Kind
 from logferry.protocols.gossip.identity import MAX_DIAL_ADDRESS, claim, read_claim
 from logferry.protocols.gossip.members import HEARTBEAT, ID, MAX_KEYS, Member, Members, Status
@@ -146,7 +146,7 @@ class Gossiper:
             if address in self._seeds or self._settings.may_send_to(address):
                 _remember(self._asked_at, address, now)
                 self._send(
-                    address, filling.digest(Kind.DIGEST_REQUEST, members, self._room, self._random, [])
+                    address, datagrams.digest(Kind.DIGEST_REQUEST, members, self._room, self._random, [])
                 )
 
     def receive(self, data: bytes, source: str, now: float) -> None:
@@ -192,7 +192,7 @@ class Gossiper:
                 took = now - asked_at
                 member.round_trip = took if member.round_trip is None else (7 * member.round_trip + took) / 8
 
-    def _hear(self, digest: Digest, source: str) -> filling.Heard:
+    def _hear(self, digest: Digest, source: str) -> datagrams.Heard:
         members, heard = self._members, []
         for address, version in dict(digest.versions).items():
             if address != members.own.address:
@@ -204,7 +204,7 @@ class Gossiper:
             heard.append((members.own, version))
         return heard
 
-    def _reply(self, kind: Kind, heard: filling.Heard, source: str, size: int) -> None:
+    def _reply(self, kind: Kind, heard: datagrams.Heard, source: str, size: int) -> None:
         if self._replies[source] >= MAX_REPLIES or (
             source not in self._replies and len(self._replies) >= _MAX_SOURCES
         ):
@@ -215,9 +215,9 @@ class Gossiper:
         digest = b""
         if kind is Kind.DIGEST_REQUEST:
             room = min(self._room, allowance - 2 * overhead - 1)
-            digest = filling.digest(Kind.DIGEST_RESPONSE, self._members, room, self._random, heard)
+            digest = datagrams.digest(Kind.DIGEST_RESPONSE, self._members, room, self._random, heard)
             allowance -= overhead + len(digest)
-        self._send(source, filling.delta(heard, min(self._room, allowance - overhead)))
+        self._send(source, datagrams.delta(heard, min(self._room, allowance - overhead)))
         if digest:
             self._send(source, digest)
 

@@ -7,9 +7,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from logferry.spark.data import parsed_as
-from logferry.spark.shapes import MAX_PATHS
-from logferry.spark.tables import Written
+from logferry.spark.query.data import parsed_as
+from logferry.spark.tables.parquet import Written
+from logferry.spark.tables.shapes import MAX_PATHS
 
 _TEXT, _IDS = T.StringType(), T.ArrayType(T.StringType())
 _TYPES: dict[str, T.DataType] = {

@@ -1,0 +1,56 @@
+"""Reading p2panda's records from JSON lines, each with a hex `entry` and `operation`."""
+
+from collections.abc import Callable, Iterator
+from io import BufferedReader
+from pathlib import Path
+
+import orjson
+
+from logferry.bundles import lines
+from logferry.bundles.p2panda_import import Found
+from logferry.bundles.tally import Tally
+from logferry.errors import InputError
+from logferry.formats.p2panda import records
+from logferry.formats.p2panda.records import Record
+from logferry.formats.varu64 import Malformed
+
+MAX_LINE_CHARS = 16 << 20  # the largest record takes 2 MiB, and a line may have other keys
+
+
+def read_lines(
+    path: Path, file: BufferedReader, tally: Tally, on_read: Callable[[int], None]
+) -> Iterator[Found]:
+    lines.refuse_other_files(path, file.peek())
+    is_blank = True
+    for number, (line, end) in enumerate(lines.read(file, MAX_LINE_CHARS), 1):
+        on_read(end)
+        if not (text := lines.trimmed(line).decode(errors="replace")):
+            continue
+        is_blank = False
+        try:
+            if len(line) > MAX_LINE_CHARS:
+                raise Malformed(f"it is longer than {MAX_LINE_CHARS >> 20} MiB")
+            yield Found(f"line {number}", _record(text))
+        except Malformed as error:
+            tally.refuse(f"line {number}: {error}")
+    if is_blank:
+        raise InputError(f"{path} is empty; nothing was stored")
+
+
+def _record(line: str) -> Record:
+    try:
+        row = orjson.loads(line)
+    except orjson.JSONDecodeError as error:
+        raise Malformed(f"it is not one JSON object ({error.msg})") from None
+    if not isinstance(row, dict):
+        raise Malformed("it is not a JSON object; the file must have one object a line")
+    return records.decode(_from_hex(row, "entry"), _from_hex(row, "operation"))
+
+
+def _from_hex(row: dict[str, object], key: str) -> bytes:
+    if not isinstance(text := row.get(key), str):
+        raise Malformed(f"it has no `{key}` that is text")
+    try:
+        return bytes.fromhex(text)
+    except ValueError:
+        raise Malformed(f"its `{key}` is not hex") from None

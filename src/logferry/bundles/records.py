@@ -1,0 +1,180 @@
+"""What a bundle's frames hold."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from logferry.bundles import frames, names
+from logferry.formats import bamboo, varu64
+from logferry.formats.bamboo import Entry
+from logferry.formats.forks import ForkProof, find_fork
+from logferry.formats.keys import KEY_BYTES, SIGNATURE_BYTES
+from logferry.formats.topics import LogName
+from logferry.formats.varu64 import Malformed
+
+VERSION = 1
+PIECE_BYTES = 256 << 10
+TAG_BYTES = 8
+
+_TITLE = b"logferry bundle "
+_FIRST_OPTIONAL_KIND = 128
+
+
+class _Kind(IntEnum):
+    START = 1
+    END = 2
+    LISTED = 3
+    ENTRY = 4
+    PAYLOAD = 5
+    SPARE = 6
+    FORK = 7
+    P2PANDA = 8
+    SSB = 9
+    RECEIPT = 128
+
+
+class Start(NamedTuple):
+    version: int = VERSION
+
+
+class End(NamedTuple):
+    pass
+
+
+class Listed(NamedTuple):
+    """A line of the table of contents."""
+
+    name: LogName
+    first: int
+    last: int
+
+
+class Carried(NamedTuple):
+    name: LogName
+    entry: Entry
+    has_payload: bool
+
+
+class Payload(NamedTuple):
+    tag: bytes  # the start of its entry's hash
+    offset: int
+    data: bytes
+
+
+class Spare(NamedTuple):
+    """An entry that others are verified through. It is used only where the bundle lacks or has lost it."""
+
+    name: LogName
+    entry: Entry
+
+
+class Forked(NamedTuple):
+    name: LogName
+    proof: ForkProof
+
+
+class Operation(NamedTuple):
+    """A p2panda entry, with its operation or the next piece of it."""
+
+    entry: bytes
+    is_last: bool
+    data: bytes
+
+
+class FeedMessage(NamedTuple):
+    """An SSB message, as compact JSON."""
+
+    encoded: bytes
+
+
+class ReceiptPart(NamedTuple):
+    writer: bytes
+    signature: bytes
+    body: bytes
+
+
+class Unknown(NamedTuple):
+    is_optional: bool
+
+
+Known = Start | End | Listed | Carried | Payload | Spare | Forked | Operation | FeedMessage | ReceiptPart
+
+
+def encode(record: Known) -> bytes:
+    match record:
+        case Carried(name, entry, has_payload):
+            return frames.encode(_Kind.ENTRY, names.encode(name) + entry.encoded + bytes([has_payload]))
+        case Payload(tag, offset, data):
+            return frames.encode(_Kind.PAYLOAD, tag + varu64.encode(offset) + data)
+        case Spare(name, entry):
+            return frames.encode(_Kind.SPARE, names.encode(name) + entry.encoded)
+        case Listed(name, first, last):
+            span = varu64.encode(first) + varu64.encode(last)
+            return frames.encode(_Kind.LISTED, names.encode(name) + name.author + span)
+        case Forked(name, proof):
+            return frames.encode(_Kind.FORK, names.encode(name) + proof.first.encoded + proof.second.encoded)
+        case Operation(encoded, is_last, data):
+            return frames.encode(
+                _Kind.P2PANDA, varu64.encode(len(encoded)) + encoded + bytes([is_last]) + data
+            )
+        case FeedMessage(encoded):
+            return frames.encode(_Kind.SSB, varu64.encode(len(encoded)) + encoded)
+        case ReceiptPart():
+            return frames.encode(_Kind.RECEIPT, b"".join(record))
+        case Start(version):
+            return frames.encode(_Kind.START, _TITLE + varu64.encode(version))
+        case End():
+            return frames.encode(_Kind.END, b"")
+
+
+def decode(kind: int, body: bytes) -> Known | Unknown:
+    """Raises `Malformed`. Checks no signature. Bytes after a record's fields are left for later releases."""
+    match kind:
+        case _Kind.PAYLOAD:
+            offset, at = varu64.decode(body, TAG_BYTES)
+            return Payload(body[:TAG_BYTES], offset, body[at:])
+        case _Kind.ENTRY:
+            name, entry, at = _named_entry(body)
+            return Carried(name, entry, bool(varu64.decode(body, at)[0]))
+        case _Kind.SPARE:
+            return Spare(*_named_entry(body)[:2])
+        case _Kind.LISTED:
+            return _listed(body)
+        case _Kind.FORK:
+            return _forked(body)
+        case _Kind.P2PANDA:
+            length, start = varu64.decode(body)
+            is_last, at = varu64.decode(body, start + length)
+            return Operation(body[start : start + length], bool(is_last), body[at:])
+        case _Kind.SSB:
+            length, start = varu64.decode(body)
+            return FeedMessage(body[start : start + length])
+        case _Kind.RECEIPT:
+            at = KEY_BYTES + SIGNATURE_BYTES
+            return ReceiptPart(body[:KEY_BYTES], body[KEY_BYTES:at], body[at:])
+        case _Kind.START:
+            return Start(varu64.decode(body, len(_TITLE))[0])
+        case _Kind.END:
+            return End()
+    return Unknown(kind >= _FIRST_OPTIONAL_KIND)
+
+
+def _named_entry(body: bytes) -> tuple[LogName, Entry, int]:
+    topic, generation, at = names.read(body, 0)
+    entry, at = bamboo.read(body, at)
+    return names.name_of(entry, topic, generation), entry, at
+
+
+def _listed(body: bytes) -> Listed:
+    topic, generation, author_at = names.read(body, 0)
+    first, at = varu64.decode(body, author_at + KEY_BYTES)
+    last, _ = varu64.decode(body, at)
+    if not 1 <= first <= last:
+        raise Malformed("a listed range is empty")
+    return Listed(LogName(body[author_at : author_at + KEY_BYTES], topic, generation), first, last)
+
+
+def _forked(body: bytes) -> Forked:
+    name, first, at = _named_entry(body)
+    if (proof := find_fork(first, bamboo.read(body, at)[0])) is None:
+        raise Malformed("two entries prove no fork")
+    return Forked(name, proof)

@@ -1,0 +1,150 @@
+"""Writing a bundle from a home, in short snapshots."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from logferry.bundles import files, frames, p2panda_records, payloads, receipts, records, ssb_records
+from logferry.bundles.records import Carried, End, Forked, Listed, Payload, Spare, Start
+from logferry.errors import HomeError, InputError
+from logferry.formats import bamboo, statements
+from logferry.formats.foreign import Format
+from logferry.formats.keys import KeyPair
+from logferry.formats.lipmaa import lower_pool
+from logferry.formats.p2panda.ids import looks_like_schema_id
+from logferry.formats.scopes import EVERYTHING, Scope
+from logferry.store import Store
+from logferry.store.logs import Log
+
+_BLOCK_BYTES = 256 << 10  # of entries and payloads, between two sets of spares
+
+logger = logging.getLogger("logferry")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BundleResult:
+    entries: int
+    without_payload: int
+    """Those of the entries whose payload this node has forgotten, lacks, or holds only in part."""
+    logs: int
+    forks: int
+    size: int
+    """Of the file, in bytes."""
+
+
+def write_bundle(
+    store: Store,
+    key: KeyPair,
+    path: Path,
+    topics: Sequence[str] | None,
+    peer: bytes | None,
+    progress: Callable[[int, int], None] | None,
+    receipt_only: bool = False,
+) -> BundleResult:
+    time_us = receipts.next_time(store)
+    with store.snapshot():
+        schema_ids = None if topics is None else list(filter(looks_like_schema_id, topics))
+        foreign = p2panda_records.chosen_logs(store, schema_ids)
+        logs = _chosen_logs(store, topics, {log.name.topic for log in foreign})
+        logs += (
+            []
+            if topics is None
+            else _companions(store, logs, {log.name.author for log in foreign} | {key.public})
+        )
+        foreign += store.ssb.within(EVERYTHING) if topics is None else ()
+        lines = [receipts.line_of(store, key.public, log) for log in logs]
+        receipt = receipts.Receipt(key.public, time_us, topics is None, not receipt_only, lines)
+        if receipt_only:
+            logs, foreign, peer = [], [], None
+        held_by_peer = {} if peer is None else _held_by(store, peer)
+        runs = [(log, run) for log in logs for run in _runs(store, log, held_by_peer.get(log.id, 0) + 1)]
+        forks = [Forked(log.name, proof) for log in logs if (proof := store.logs.proof(log))]
+    total = sum(run.last + 1 - run.first for _, run in runs) + sum(log.served for log in foreign)
+    contents = b"".join([records.encode(run) for _, run in runs] + [records.encode(fork) for fork in forks])
+    done = without_payload = 0
+    with files.replacing(path, "bundle", frames.FRAME_START) as file:
+        file.write(records.encode(Start()) + contents)
+        for log, run in runs:
+            for record in _records(store, log, run):
+                file.write(records.encode(record))
+                if isinstance(record, Carried):
+                    done += 1
+                    without_payload += not record.has_payload
+                    if progress:
+                        progress(done, total)
+        for other in foreign:
+            pack = ssb_records.records_of if other.name.format is Format.SSB else p2panda_records.pieces_of
+            file.writelines(map(records.encode, pack(store, other)))
+            done += other.served
+            if progress:
+                progress(done, total)
+        file.writelines(map(records.encode, receipts.sign(receipt, key)))
+        file.write(contents + records.encode(End()))
+        size = file.tell()
+    log_count = len({run.name for _, run in runs}) + len(foreign)
+    fork_count = len(forks) + sum(log.fork is not None for log in foreign)
+    return BundleResult(
+        entries=done, without_payload=without_payload, logs=log_count, forks=fork_count, size=size
+    )
+
+
+def _chosen_logs(store: Store, topics: Sequence[str] | None, held_schemas: set[str]) -> list[Log]:
+    if topics is None:
+        return store.logs.within(EVERYTHING)
+    by_topic = {topic: store.logs.within(Scope(topic)) for topic in sorted(topics)}
+    if unheld := [topic for topic, logs in by_topic.items() if not (logs or topic in held_schemas)]:
+        complaint = f"this node holds nothing in {', '.join(unheld)}"
+        if len(unheld) == len(by_topic):
+            raise InputError(f"{complaint}; no bundle was written")
+        logger.warning("%s", complaint)
+    return [log for logs in by_topic.values() for log in logs]
+
+
+def _companions(store: Store, chosen: list[Log], also: set[bytes]) -> list[Log]:
+    """The statements of these logs' authors, and of those who have written nothing else that is here."""
+    authors, ids = also | {log.name.author for log in chosen}, {log.id for log in chosen}
+    return [
+        log
+        for log in store.logs.within(Scope(statements.TOPIC))
+        if log.id not in ids
+        and (log.name.author in authors or store.logs.topics_of(log.name.author, 2) == [statements.TOPIC])
+    ]
+
+
+def _held_by(store: Store, peer: bytes) -> dict[int, int]:
+    holdings = store.peers.holdings(peer)
+    if holdings is None:
+        logger.warning(
+            "this node has never synced with %s, and has no receipt from it, so nothing is left out",
+            peer.hex()[:12],
+        )
+    return {log: max(holding.complete, holding.released) for log, holding in (holdings or {}).items()}
+
+
+def _runs(store: Store, log: Log, first: int) -> Iterator[Listed]:
+    top = log.served(log.checked(log.top))
+    if top < log.served(log.top):
+        logger.warning("%s: its entries from %d on are provisional, and are left out", log.name, top + 1)
+    while first <= top and (first := store.entries.first_held(log.id, first) or top + 1) <= top:
+        last = top if first >= log.tail_start else min(top, store.entries.run_end(log.id, first))
+        yield Listed(log.name, first, last)
+        first = last + 1
+
+
+def _records(store: Store, log: Log, run: Listed) -> Iterator[Spare | Carried | Payload]:
+    first = run.first
+    while first <= run.last:
+        with store.snapshot():
+            rows = store.entries.page(log.id, first, run.last, _BLOCK_BYTES)
+            if not rows:
+                raise HomeError(f"entry {first} of {log.name} is missing from the home")
+            pools = {*lower_pool(first)[:-1], *lower_pool(rows[-1].seq)[:-1]}
+            spares = [store.entries.get(log.id, seq) for seq in sorted(pools)]
+        yield from (Spare(log.name, spare) for spare in spares if spare)
+        for row in rows:
+            entry = bamboo.decode(row.encoded)
+            yield Carried(log.name, entry, row.payload is not None)
+            for offset, data in payloads.pieces(row):
+                yield Payload(entry.hash[: records.TAG_BYTES], offset, data)
+        first = rows[-1].seq + 1

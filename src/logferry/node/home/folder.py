@@ -1,0 +1,204 @@
+"""A home on disk: its key, its settings, and connections to its store for any number of threads."""
+
+import fcntl
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from logferry.errors import HomeError, InputError, UsageError
+from logferry.formats.keys import KeyPair
+from logferry.node.home import bell, keyfiles
+from logferry.node.home.config import Config, with_peer
+from logferry.node.home.paths import typed_path
+from logferry.node.home.ticket import Ticket
+from logferry.replica.recovery import Side, set_unrecovered
+from logferry.store import Store
+from logferry.store.failures import StorageFailure, Trouble, cause_of
+from logferry.store.files import sync_to_disk
+from logferry.store.store import DATABASE_NAME
+
+_KEY_FILE = "key"
+CONFIG_FILE = "config.toml"
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = typed_path(path).absolute()
+        if not self.exists(self.path):
+            raise HomeError(f"there is no home at {self.path}; make one with `logferry init`")
+        self.key = _read_key(self.path / _KEY_FILE)
+        self.config = Config.load(self.path / CONFIG_FILE)
+        database = self.path / DATABASE_NAME
+        if not (database.exists() and database.stat().st_size):
+            raise HomeError(f"{self.path} has lost its database; to go on with its key would fork its logs")
+        self._writer: Store | None = Store(self.path)
+        self._write_lock = threading.RLock()
+        self._is_writing = self._is_closed = False
+        self._idle_readers: deque[Store] = deque()
+        self._failure: Trouble | None = None
+        self._drop_read_only()
+
+    @property
+    def storage_failure(self) -> str | None:
+        """Why this process last failed to write, until a full disk has more room, or else it stores again."""
+        if (failure := self._failure) and failure.has_passed():
+            failure = self._failure = None
+        return failure.cause if failure else None
+
+    @property
+    def is_closed(self) -> bool:
+        return self._is_closed
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return (typed_path(path) / _KEY_FILE).exists()
+
+    @classmethod
+    def create(
+        cls, path: Path, peers: tuple[Ticket, ...] = (), leaf: bool = False, key: KeyPair | None = None
+    ) -> Self:
+        """The key is written last, so a home that was cut short is no home, and can be made again."""
+        path = typed_path(path)
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with _locked(path):
+                if cls.exists(path):
+                    raise HomeError(f"{path} is a home already; its key stays as it is")
+                config = Config(peers[0].network if peers else os.urandom(32), peers, leaf=leaf)
+                with closing(Store(path)) as store, store.transaction():
+                    set_unrecovered(store, Side if key else ())
+                _write_secret(path / CONFIG_FILE, config.encode())
+                _write_secret(path / _KEY_FILE, keyfiles.encode(key.seed if key else os.urandom(32)))
+                sync_to_disk(path.absolute().parent)
+        except OSError as error:
+            raise HomeError(f"cannot make a home at {path}: {cause_of(error)}") from error
+        return cls(path)
+
+    def copy_secrets(self, folder: Path) -> None:
+        """The key comes last, and makes that folder a home."""
+        _write_secret(folder / CONFIG_FILE, (self.path / CONFIG_FILE).read_bytes())
+        _write_secret(folder / _KEY_FILE, keyfiles.encode(self.key.seed))
+
+    def remember(self, peer: Ticket, replace: bool = False) -> None:
+        path = self.path / CONFIG_FILE
+        try:
+            with _locked(self.path):
+                _write_secret(path.resolve(), with_peer(path, peer, replace))
+        except OSError as error:
+            raise HomeError(f"cannot write {path}: {cause_of(error)}") from error
+        self.config = Config.load(path)
+
+    @contextmanager
+    def reading(self) -> Iterator[Store]:
+        """One snapshot. It neither waits for writers nor holds them up."""
+        with self.borrow() as store, store.snapshot():
+            yield store
+
+    @contextmanager
+    def borrow(self) -> Iterator[Store]:
+        """A connection for long work that opens its own snapshots and transactions."""
+        self.check_open()
+        try:
+            store = self._idle_readers.pop()
+        except IndexError:
+            store = Store(self.path)
+        try:
+            yield store
+        finally:
+            if self._is_closed or store.is_read_only:
+                store.close()
+            else:
+                self._idle_readers.append(store)
+
+    @contextmanager
+    def writing(self) -> Iterator[Store]:
+        """One durable transaction. Whoever watches the home hears of it afterwards."""
+        with self._write_lock:
+            self.check_open()
+            if self._is_writing:
+                raise UsageError("records that are being appended cannot themselves write to the node")
+            self._is_writing = True
+            try:
+                store = self._writer = self._writer or Store(self.path)
+                with store.transaction():
+                    before = (failure := self._failure) and store.last_arrival()
+                    yield store
+                    has_stored = failure is not None and store.last_arrival() != before
+                if failure and failure.has_passed(has_stored):
+                    self._failure = None
+            except StorageFailure as error:
+                self._failure = Trouble(error, self.path)
+                raise
+            finally:
+                self._is_writing = False
+                self._drop_read_only()
+        bell.ring(self.path)
+
+    def close(self) -> None:
+        with self._write_lock:
+            self._is_closed = True
+            self._close_stores()
+
+    def _drop_read_only(self) -> None:
+        """A process's connections share SQLite's index, so none can write while such a one is open."""
+        if self._writer and self._writer.is_read_only:
+            self._close_stores()
+
+    def _close_stores(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle_readers.pop().close()
+        if self._writer:
+            self._writer.close()
+            self._writer = None
+
+    def refuse_own_database(self, path: Path) -> None:
+        """Closing one of these files would drop the locks that SQLite holds on it for this process."""
+        for name in (DATABASE_NAME, f"{DATABASE_NAME}-shm"):
+            with suppress(OSError, ValueError):
+                if path.samefile(self.path / name):
+                    raise InputError(
+                        f"{path} is this home's own database; `logferry backup` makes a copy of it"
+                    )
+
+    def check_peer(self, key: bytes) -> None:
+        """A link to itself would seem to deliver, and to recover, everything."""
+        if key == self.key.public:
+            raise UsageError("that is this node's own ticket or address; a peer's is needed")
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise UsageError("the node is closed")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _read_key(path: Path) -> KeyPair:
+    try:
+        key = keyfiles.decode(path.read_bytes())
+    except OSError as error:
+        raise HomeError(f"cannot read {path}: {error.strerror}") from error
+    if not key:
+        raise HomeError(f"{path} is damaged, or is not a key that this logferry can read")
+    return key
+
+
+def _write_secret(path: Path, content: bytes) -> None:
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(unfinished, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+    sync_to_disk(unfinished)
+    unfinished.replace(path)
+    sync_to_disk(path.parent)

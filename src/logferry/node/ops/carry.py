@@ -1,0 +1,136 @@
+"""Carrying entries with no network: bundles, imports and proofs."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from logferry.bundles import files, proofs, receipts, ssb_import
+from logferry.bundles.importer import Cargo, store_all
+from logferry.bundles.p2panda_import import Found, stored_aside
+from logferry.bundles.p2panda_lines import read_lines
+from logferry.bundles.proofs import Proof
+from logferry.bundles.reader import unpack
+from logferry.bundles.tally import ImportResult, Tally
+from logferry.bundles.writer import BundleResult, write_bundle
+from logferry.errors import InputError, UsageError
+from logferry.formats.keys import parse_public_key
+from logferry.formats.p2panda.ids import looks_like_schema_id
+from logferry.formats.scopes import Scope
+from logferry.formats.topics import check_topic
+from logferry.node.home.arguments import as_int, as_optional_int, as_text, check_names
+from logferry.node.home.paths import typed_path
+from logferry.node.home.results import Progress
+from logferry.node.ops.documents import check_schema_id
+from logferry.node.ops.retain import make_room
+from logferry.replica.provisional import check_pages
+from logferry.store.logs import MAX_SEQ
+
+if TYPE_CHECKING:
+    from logferry.node.home.folder import Home
+
+__all__ = ["BundleResult", "ImportResult", "Proof", "bundle", "import_file", "prove", "verify"]
+
+_FORMATS = ("bundle", "p2panda", "ssb")
+
+logger = logging.getLogger("logferry")
+
+
+def bundle(
+    home: "Home",
+    path: str | os.PathLike[str],
+    topics: str | Iterable[str] | None,
+    peer: str | None,
+    progress: Progress | None,
+    receipt_only: bool = False,
+) -> BundleResult:
+    if topics is not None:
+        given = topics if isinstance(topics, Iterable) and not isinstance(topics, str | bytes) else [topics]
+        names = [as_text(name, "a topic") for name in given]
+        topics = [
+            check_schema_id(name) if looks_like_schema_id(name) else check_topic(name) for name in names
+        ]
+    key = None if peer is None else parse_public_key(as_text(peer, "a peer's key"))
+    with home.reading() as store:
+        if key and store.access.is_blocked(home.key.public, key):
+            raise UsageError("this node blocks that peer, so it makes no bundle for it")
+    list(check_pages(home.reading, home.writing))
+    with home.borrow() as store:
+        return write_bundle(store, home.key, _file(home, path), topics, key, progress, receipt_only)
+
+
+def import_file(
+    home: "Home", path: str | os.PathLike[str], format: str, follow: bool, progress: Progress | None
+) -> ImportResult:
+    return import_with_receipts(home, path, format, follow, progress)[0]
+
+
+def import_with_receipts(
+    home: "Home", path: str | os.PathLike[str], format: str, follow: bool, progress: Progress | None
+) -> tuple[ImportResult, list[receipts.Receipt]]:
+    if as_text(format, "a format") not in _FORMATS:
+        raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_FORMATS)}")
+    if follow and format != "ssb":
+        raise UsageError("only the feeds of an SSB archive can be followed as they are imported")
+    path, tally = _file(home, path), Tally()
+    collector = receipts.Collector(tally)
+    target = ssb_import.Target(home.path, home.writing, home.key.public, tally)
+    with files.reading(path) as file:
+        if file.peek().startswith(proofs.MAGIC):
+            raise InputError(f"{path} is a proof, which `logferry verify` reads; nothing was stored")
+        size = os.fstat(file.fileno()).st_size
+
+        def on_read(done: int) -> None:
+            if progress:
+                progress(done, max(done, size))  # a pipe has no size
+
+        if format == "ssb":
+            ssb_import.import_archive(path, file, target, follow, on_read)
+        else:
+            cargo = (
+                unpack(path, file, tally, on_read, collector.take)
+                if format == "bundle"
+                else read_lines(path, file, tally, on_read)
+            )
+            others: Iterable[Cargo | Found] = ssb_import.stored_aside(cargo, target)
+            native = stored_aside(others, home.path, home.writing, home.key.public, tally)
+            store_all(native, home.writing, home.key.public, tally)
+    found, taken = list(collector.receipts()), []
+    for receipt in (receipt for receipt in found if receipt.writer != home.key.public):
+        with home.writing() as store:
+            if store.access.is_blocked(home.key.public, receipt.writer):
+                logger.warning(
+                    "the receipt of %s is passed over: that key is blocked", receipt.writer.hex()[:12]
+                )
+            elif receipts.record(store, receipt):
+                taken.append(receipt.writer.hex())
+    make_room(home)
+    with home.reading() as store:
+        result = replace(tally.result(store), receipts=tuple(dict.fromkeys(taken)))
+    for line in (*result.problems, *result.gaps, *result.forks):
+        logger.warning("%s", line)
+    return result, found
+
+
+def prove(
+    home: "Home", scope: Scope, seq: int, path: str | os.PathLike[str], generation: int | None
+) -> Proof:
+    seq, generation = as_int(seq, "seq"), as_optional_int(generation, "generation")
+    if not 1 <= seq <= MAX_SEQ:
+        raise UsageError(f"there is no entry {seq}: numbers start at 1, and stay below 2**63")
+    list(check_pages(home.reading, home.writing))
+    with home.borrow() as store:
+        return proofs.write_proof(store, _file(home, path), home.key.public, scope, generation, seq)
+
+
+def _file(home: "Home", path: str | os.PathLike[str]) -> Path:
+    home.refuse_own_database(path := typed_path(path))
+    return path
+
+
+def verify(path: str | os.PathLike[str], *, author: str | None = None) -> Proof:
+    """Check a proof, with no home. The result is false if the proof fails, or is not by `author`."""
+    check_names(None, author)
+    return proofs.verify_proof(typed_path(path), None if author is None else parse_public_key(author))

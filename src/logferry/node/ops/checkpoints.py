@@ -1,0 +1,79 @@
+"""Signing a checkpoint: when asked to, or when one is due."""
+
+import struct
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from logferry.errors import HomeError
+from logferry.formats import statements
+from logferry.formats.foreign import Format
+from logferry.formats.keys import KeyPair
+from logferry.formats.scopes import Scope
+from logferry.node.home.folder import Home
+from logferry.replica.author import Author
+from logferry.replica.statements import heads_of, sign
+from logferry.store import Store
+from logferry.store.failures import RUN_CHECK
+
+_BOOKMARK = "checkpointed"  # when the last was signed, or else when the timer first ran
+_TIME = struct.Struct(">d")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointResult:
+    seq: int
+    """Its number in this node's log `checkpoints`."""
+    time: datetime
+    logs: int
+    """How many logs it names."""
+
+
+def checkpoint(home: Home) -> CheckpointResult:
+    with home.writing() as store:
+        return _sign(store, home.key, time.time())  # the clock is read under the lock, as the heads are
+
+
+def checkpoint_if_due(home: Home, every: float) -> None:
+    """The interval runs across restarts, and a clock that was set back does not hold it up."""
+    with home.reading() as store:
+        if not _is_due(store, every):
+            return
+    with home.writing() as store:
+        if store.bookmark(_BOOKMARK) is None:
+            store.set_bookmark(_BOOKMARK, _TIME.pack(time.time()))
+        elif _is_due(store, every):
+            _sign(store, home.key, time.time())
+
+
+def _is_due(store: Store, every: float) -> bool:
+    last = store.bookmark(_BOOKMARK)
+    return last is None or abs(time.time() - _TIME.unpack(last)[0]) >= every
+
+
+def _lost_ends(store: Store, author: bytes) -> Iterator[tuple[object, int]]:
+    """The logs whose heads would fall short of what was signed, unless the user has given that up."""
+    scope = Scope(author=author)
+    native = store.logs.within(scope)
+    for log in native:
+        if log.top and store.entries.get(log.id, log.top) is None:
+            yield log.name, log.top
+    ends: list[tuple[object, int, int]] = [(log.name, log.id, log.top) for log in native]
+    ends += [(log.name, log.id, log.height) for logs in store.foreign.values() for log in logs.within(scope)]
+    for name, log_id, end in ends:
+        if (hole := store.damage.last_hole(log_id)) and hole.last > end and not hole.is_given_up:
+            yield name, hole.last
+
+
+def _sign(store: Store, key: KeyPair, now: float) -> CheckpointResult:
+    own = (Format.BAMBOO, Author(store, key, statements.TOPIC, now).name.key.log_id)
+    for log, seq in _lost_ends(store, key.public):
+        raise HomeError(
+            f"no checkpoint was signed: entry {seq} of {log} is damaged or missing in this home, "
+            f"and an audit would not miss it; {RUN_CHECK}"
+        )
+    heads = tuple(head for head in heads_of(store, key.public) if (head.format, head.log_id) != own)
+    seq = sign(store, key, statements.Checkpoint(round(now * 1e6), heads), now)
+    store.set_bookmark(_BOOKMARK, _TIME.pack(now))
+    return CheckpointResult(seq=seq, time=datetime.fromtimestamp(now, UTC), logs=len(heads))

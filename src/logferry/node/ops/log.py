@@ -1,0 +1,131 @@
+"""A node's own log of one topic."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from logferry import records
+from logferry.errors import InputError, UsageError
+from logferry.formats.scopes import Scope
+from logferry.formats.topics import check_topic
+from logferry.node.home.arguments import as_text
+from logferry.node.home.folder import Home
+from logferry.node.home.paths import typed_path
+from logferry.node.ops.retain import make_room
+from logferry.records import encode_record
+from logferry.replica.author import Author
+from logferry.store import Store
+
+if TYPE_CHECKING:
+    from logferry.node.home.results import Progress
+
+logger = logging.getLogger("logferry")
+
+
+class Log:
+    """Get one from `Node.log`. Every call returns only when its entries are on disk."""
+
+    def __init__(self, home: Home, topic: str) -> None:
+        self.topic = check_topic(as_text(topic, "a topic"))
+        self._home = home
+        if topic == "checkpoints":
+            raise UsageError("the topic 'checkpoints' is kept for logferry's own entries")
+
+    def append(self, record: object) -> int:
+        """Append a dict or list (as JSON), text or bytes, and return its sequence number."""
+        return self.extend([record])[0]
+
+    def extend(self, records: Iterable[object]) -> range:
+        """Append all of these or, on any error, none. One commit makes it far quicker than many `append`s."""
+        if isinstance(records, str | bytes | Mapping) or not _can_iterate(records):
+            raise UsageError("`extend` takes many records; use `append` for one")
+        if hasattr(records, "columns"):  # a table would yield its columns, or their names
+            raise UsageError('`extend` takes rows, not a table; from pandas, pass `to_dict("records")`')
+        return append_payloads(self._home, self.topic, map(encode_record, records))
+
+    def append_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        new: bool = False,
+        progress: "Progress | None" = None,
+        **options: Any,
+    ) -> range:
+        """Append a file's records, all or none. With `new`, only those that it has gained since the last call.
+
+        `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `text_columns` and `date_order`.
+        """
+        path, settings = typed_path(path), records.Options.of(options)
+        self._home.refuse_own_database(path)
+        with ExitStack() as stack:
+            # Growth is read under the write lock, so that two runs at once cannot both take the same rows.
+            source = None if new else stack.enter_context(records.read_file(path, settings))
+            with self._home.writing() as store:
+                bookmark = _bookmark_name(self.topic, path)
+                if source is None:
+                    former, position = _position(store, self.topic, path)
+                    source = stack.enter_context(records.read_growth(path, settings, position))
+                    if former:
+                        store.set_bookmark(_bookmark_prefix(self.topic) + os.fsencode(former).hex(), b"")
+                        source.notes.insert(0, f"{path} was {former}; going on after the rows taken there")
+                total = source.total
+                author = Author(store, self._home.key, self.topic, time.time())
+                appended = author.extend(source, (lambda done: progress(done, total)) if progress else None)
+                # A whole file leaves a position too, but never over one that may still wait for a rotated file.
+                if source.position is not None and (new or not store.bookmark(bookmark)):
+                    store.set_bookmark(bookmark, source.position)
+        for note in source.notes:
+            logger.warning("%s", note)
+        make_room(self._home)
+        return appended
+
+    def end(self) -> int:
+        """Close this log for good, and return the closing entry's number. A later append starts a new generation."""
+        with self._home.writing() as store:
+            author = Author(store, self._home.key, self.topic, time.time())
+            if not author.seq:
+                raise InputError(f"this node has no open log in {Scope(self.topic)}")
+            return author.end()
+
+
+def _can_iterate(records: object) -> bool:
+    return isinstance(records, Iterable) or hasattr(records, "__getitem__")
+
+
+def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path]) -> range:
+    with home.writing() as store:
+        appended = Author(store, home.key, topic, time.time()).extend(payloads)
+    make_room(home)
+    return appended
+
+
+def _position(store: Store, topic: str, path: Path) -> tuple[Path | None, bytes | None]:
+    """Where the file was before, if it has moved, and how far it has been read."""
+    if position := store.bookmark(_bookmark_name(topic, path)):
+        return None, position
+    saved = store.bookmarks(_bookmark_prefix(topic))
+    known = ((Path(os.fsdecode(bytes.fromhex(name))), value) for name, value in saved.items() if value)
+    return records.find_former(path, known) or (None, None)
+
+
+def _bookmark_prefix(topic: str) -> str:
+    return f"append {topic} "
+
+
+def _bookmark_name(topic: str, path: Path) -> str:
+    """The file's own name is not resolved: a link that is moved to a new file is a rotation."""
+    return _bookmark_prefix(topic) + os.fsencode(path.parent.resolve() / path.name).hex()
+
+
+def preview_file(home: Home, topic: str, path: Path, options: records.Options, new: bool) -> records.Records:
+    """What `append_file` would take now."""
+    home.refuse_own_database(path)
+    if not new:
+        return records.read_file(path, options)
+    with home.reading() as store:
+        _, position = _position(store, topic, path)
+    return records.read_growth(path, options, position)

@@ -1,0 +1,208 @@
+"""Checking a whole home, and fetching again what is damaged."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from logferry.errors import HomeError, PeerError
+from logferry.formats.foreign import AnyName, Format
+from logferry.formats.scopes import Scope
+from logferry.formats.topics import LogName
+from logferry.mesh.context import Fetch, Report
+from logferry.node.home.folder import Home
+from logferry.node.home.results import Progress, wait_for
+from logferry.node.home.ticket import Ticket
+from logferry.node.net.background import Background
+from logferry.node.ops.recover import known_peers
+from logferry.node.ssb.addresses import SsbAddress
+from logferry.node.ssb.side import SsbSide
+from logferry.replica.log_check import LogCheck, name_of, refuse_to_sign
+from logferry.replica.provisional import check_pages
+from logferry.replica.recovery import Side
+from logferry.store import failures
+from logferry.store.damage import Mark
+from logferry.store.repairs import Mending
+
+MAX_LISTED = 1000
+_MAX_FETCHES = 16  # each takes a link, so with more holes than this one sync is tried first
+
+logger = logging.getLogger("logferry")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Damage:
+    """`format`, `author` and `topic` are None for damage to the database itself."""
+
+    format: str | None
+    author: str | None
+    topic: str | None
+    seq: int | None
+    description: str
+    state: str
+    """It is "repaired", "remains" or, with `accept_loss`, "lost"."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckResult:
+    entries: int
+    """How many were checked."""
+    logs: int
+    repaired: int
+    remaining: int
+    """The home is sound if this is 0."""
+    lost: int
+    damage: tuple[Damage, ...]
+    """The first 1,000 items. The rest are logged as warnings."""
+
+
+class Check:
+    def __init__(self, home: Home, native: Callable[[], Background], ssb: SsbSide) -> None:
+        self._home, self._native, self._ssb = home, native, ssb
+        self._entries = self._logs = 0
+        self._counts = {"repaired": 0, "remains": 0, "lost": 0}
+        self._listed: list[Damage] = []
+
+    def run(self, given: str | None, accept_loss: bool, progress: Progress | None) -> CheckResult:
+        if self._is_database_sound():
+            tickets, addresses = known_peers(self._home, given)
+            self._check_logs(progress)
+            for ticket in tickets:
+                self._ask_native(ticket)
+            for address in addresses:
+                self._ask_ssb(address)
+            self._conclude(accept_loss)
+        return CheckResult(
+            entries=self._entries,
+            logs=self._logs,
+            repaired=self._counts["repaired"],
+            remaining=self._counts["remains"],
+            lost=self._counts["lost"],
+            damage=tuple(self._listed),
+        )
+
+    def _is_database_sound(self) -> bool:
+        try:
+            with self._home.reading() as store:
+                problems = [f"SQLite finds it corrupt: {text}" for text in Mending(store).corruption()]
+                if not problems and (count := Mending(store).count_orphans()):
+                    problems = [f"{count:,} entries have lost their log"]
+        except HomeError as error:
+            if not failures.is_corrupt(error.__cause__):
+                raise
+            problems = [f"SQLite finds it corrupt: {error.__cause__}"]
+        if problems:
+            self._beyond_repair(problems)
+        return not problems
+
+    def _beyond_repair(self, problems: list[str]) -> None:
+        """The node's own logs may be among what is hidden."""
+        for problem in problems:
+            self._found(None, None, problem, False)
+        logger.warning("the database cannot be mended in place: %s", failures.way_out(self._home.path))
+        with suppress(HomeError), self._home.writing() as store:
+            refuse_to_sign(store, *Side)
+
+    def _check_logs(self, progress: Progress | None) -> None:
+        home, last = self._home, 0
+        with home.writing() as store:
+            store.damage.remove_closed()
+            store.files.sweep()
+            if Mending(store).is_counter_behind():
+                Mending(store).advance_counter()
+                self._found(None, None, "its counter of arrivals was behind", True)
+        with home.reading() as store:
+            total = store.entries.count_after(0)
+        while True:
+            with home.reading() as store:
+                if (row := Mending(store).log_after(last)) is None:
+                    break
+            last, self._logs = row.id, self._logs + 1
+            name = name_of(row)
+            check = name and LogCheck(home.reading, home.writing, home.key, row, name, self._found)
+            for count in check.pages() if check else ():
+                self._entries += count
+                if progress:
+                    progress(self._entries, max(self._entries, total))
+            if not check or check.is_misnamed:
+                self._beyond_repair([f"the log in row {row.id} has a damaged name"])
+        for _ in check_pages(home.reading, home.writing):
+            pass
+
+    def _marks(self) -> Iterator[tuple[Mark, AnyName, bool]]:
+        """Each with whether it is still open."""
+        last = None
+        while True:
+            with self._home.reading() as store:
+                marks = store.damage.page(last, 256)
+                page = [(mark, store.logs.name_of(mark.log), store.damage.is_open(mark)) for mark in marks]
+            if not marks:
+                return
+            last = marks[-1]
+            yield from page
+
+    def _holes(self, format: Format) -> Iterator[tuple[Mark, AnyName]]:
+        for mark, name, is_open in self._marks():
+            if is_open and _format_of(name) is format:
+                yield mark, name
+
+    def _ask_native(self, ticket: Ticket) -> None:
+        has_many = any(islice(self._holes(Format.BAMBOO), _MAX_FETCHES, None))
+        if (has_many or any(self._holes(Format.P2PANDA))) and not self._link(ticket, None):
+            return
+        for mark, name in self._holes(Format.BAMBOO):
+            if not self._link(ticket, Fetch(Scope(name.topic, name.author), mark.first, mark.last)):
+                return
+
+    def _link(self, ticket: Ticket, fetch: Fetch | None) -> bool:
+        """False if it is no use to go on with this peer."""
+        background = self._native()
+        options = background.options._replace(is_live=False, fetch=fetch, verify="all")
+        report: Report = wait_for(background.submit(lambda net: net.sync(ticket, options, lambda _: None)))
+        if not report.is_complete:
+            logger.warning("the peer %s: %s", ticket.key.hex()[:12], "; ".join(report.problems[:3]))
+        return report.is_complete or bool(report.peer_follows or report.received)
+
+    def _ask_ssb(self, address: SsbAddress) -> None:
+        try:
+            if any(self._holes(Format.SSB)):
+                wait_for(self._ssb.start_sync(str(address), None, None))
+        except PeerError as error:
+            logger.warning("the peer %s: %s", address, error)
+
+    def _conclude(self, accept_loss: bool) -> None:
+        for mark, name, is_open in self._marks():
+            state = "repaired" if not is_open else "lost" if accept_loss else "remains"
+            self._note(name, mark.first, mark.problem, state, mark.last)
+        with self._home.writing() as store:
+            store.damage.remove_closed()
+            if accept_loss:
+                store.damage.give_up()
+
+    def _found(self, name: AnyName | None, seq: int | None, problem: str, is_repaired: bool) -> None:
+        self._note(name, seq, problem, "repaired" if is_repaired else "remains", seq)
+
+    def _note(
+        self, name: AnyName | None, seq: int | None, problem: str, state: str, last: int | None
+    ) -> None:
+        self._counts[state] += 1
+        place = "" if seq is None else f", entry {seq}" + (f" and each up to {last}" if last != seq else "")
+        description = f"{name or 'the database'}{place}: {problem}"
+        if len(self._listed) >= MAX_LISTED:
+            logger.warning("%s: %s", state, description)
+            return
+        self._listed.append(
+            Damage(
+                format=str(_format_of(name)) if name else None,
+                author=name.author.hex() if name else None,
+                topic=name.topic if name else None,
+                seq=seq,
+                description=description,
+                state=state,
+            )
+        )
+
+
+def _format_of(name: AnyName) -> Format:
+    return Format.BAMBOO if isinstance(name, LogName) else name.format

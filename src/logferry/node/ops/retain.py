@@ -1,0 +1,209 @@
+"""A home's rule for dropping payloads, and keeping to it."""
+
+import logging
+import os
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import orjson
+
+from logferry.errors import LogferryError, UsageError
+from logferry.formats.keys import parse_public_key
+from logferry.formats.statements import Handover
+from logferry.node.home.arguments import as_text
+from logferry.node.home.folder import Home
+from logferry.replica import handovers
+from logferry.replica.recovery import Side, unrecovered
+from logferry.replica.retention import carried_topics, drop_oldest
+from logferry.replica.statements import sign
+from logferry.store import Store
+
+_BOOKMARK = "retention"
+
+logger = logging.getLogger("logferry")
+_last_warning: WeakKeyDictionary[Home, str] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class _Rule:
+    hub: str | None
+    lake: str | None
+    max_size: int
+
+    @property
+    def keeper(self) -> bytes | None:
+        """The hub, if its word alone releases payloads."""
+        return bytes.fromhex(self.hub) if self.hub and not self.lake else None
+
+
+def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max_size: int | None) -> int:
+    if hub is None and lake is None:
+        if max_size is not None:
+            raise UsageError("name the hub or the lake that must have a payload before it is dropped")
+        with home.writing() as store:
+            store.set_bookmark(_BOOKMARK, b"")
+        _take_back(home)
+        return 0
+    if not (max_size is None or (type(max_size) is int and 0 <= max_size < 2**63)):
+        raise UsageError("a size is a whole number of bytes, from 0 to below 2**63")
+    if (
+        hub is not None
+        and (hub := parse_public_key(as_text(hub, "a hub's key")).hex()) == home.key.public.hex()
+    ):
+        raise UsageError("that is this node's own key; name the hub that it delivers to")
+    if lake is not None:
+        from logferry.lake import marker  # noqa: F401 (it says which extra is missing)
+        from logferry.lake.folder import Folder
+
+        lake = Folder(lake).url
+    rule = _Rule(hub, lake, max_size or 0)
+    with home.writing() as store:
+        store.set_bookmark(_BOOKMARK, orjson.dumps(rule))
+    _take_back(home)
+    _warn_of_slips(home, rule)
+    return _apply(home, rule)
+
+
+def _warn_of_slips(home: Home, rule: _Rule) -> None:
+    """A mistyped key or path would never release anything."""
+    with home.reading() as store:
+        hub = bytes.fromhex(rule.hub or "")
+        if hub and not (store.peers.seen_us(hub) or any(peer.key == hub for peer in home.config.peers)):
+            logger.warning("this node has neither joined nor heard from %s, so check that key", rule.hub)
+        if rule.lake and not _exported(store, rule.lake):
+            logger.warning("nothing is dropped until this node has exported to %s", rule.lake)
+
+
+def make_room(home: Home) -> None:
+    """After work that has succeeded, and so must not fail here."""
+    try:
+        with home.reading() as store:
+            rule = _rule(store)
+        if rule:
+            _apply(home, rule)
+    except LogferryError as error:
+        if not home.is_closed:  # whoever next writes to the home makes the room
+            _warn_once(home, f"no payloads could be dropped: {error}")
+
+
+def describe(store: Store) -> dict[str, Any] | None:
+    rule = _rule(store)
+    return asdict(rule) | {"size": store.retention.size()} if rule else None
+
+
+def _rule(store: Store) -> _Rule | None:
+    saved = store.bookmark(_BOOKMARK)
+    return _Rule(**orjson.loads(saved)) if saved else None
+
+
+def _apply(home: Home, rule: _Rule) -> int:
+    owner, hub, total = home.key.public, bytes.fromhex(rule.hub) if rule.hub else None, 0
+    with home.borrow() as store:  # no bell rings: nothing changes that a link or a reader waits for
+        with store.snapshot():
+            size = store.retention.size()
+            exported = _exported(store, rule.lake) if rule.lake and size > rule.max_size else None
+            if hub and _is_blocked(home, store, hub):
+                _warn_once(home, f"no payloads are dropped while the hub {hub.hex()[:12]} is blocked")
+                return 0
+        while size > rule.max_size:
+            with store.transaction():
+                size = store.retention.size()
+                is_due = size > rule.max_size and _rule(store) == rule
+                count = drop_oldest(store, owner, size - rule.max_size, hub, exported) if is_due else 0
+            if not count:
+                break
+            total += count
+        if total:
+            store.free_pages()
+    if size > rule.max_size and (hindrance := _hand_over(home, rule)):
+        _warn_once(home, hindrance)
+    elif size > rule.max_size > 0:
+        awaited = [f"acknowledged by {rule.hub[:12]}"] if rule.hub else []
+        awaited += ["in the lake"] if rule.lake else []
+        _warn_once(
+            home,
+            f"this home is over its limit of {rule.max_size:,} bytes, and goes on growing: entries always stay, "
+            f"and so does each payload until it is {' and '.join(awaited)}",
+        )
+    else:
+        _last_warning.pop(home, None)
+    return total
+
+
+def _hand_over(home: Home, rule: _Rule) -> str | None:
+    """Ask the hub to keep what this node carries for others. Returns why some of that must stay here."""
+    if (hub := rule.keeper) is None:
+        return None
+    owner = home.key.public
+    with home.reading() as store:
+        carried, owed = carried_topics(store, owner, hub), handovers.owed(store)
+        if carried and Side.NATIVE in unrecovered(store):
+            return "other authors' payloads stay until `logferry recover` has run"
+        topics = carried - owed.keys()
+        is_due = _widened(store, owner, hub, topics)
+    try:
+        if is_due:
+            with home.writing() as store:
+                if _rule(store) == rule and (widened := _widened(store, owner, hub, topics)):
+                    _sign(home, store, hub, widened)
+    except LogferryError as error:
+        home.check_open()
+        return f"other authors' payloads stay, since no handover to the hub could be signed: {error}"
+    if topic := min(carried & owed.keys(), default=None):
+        return (
+            f"other authors' payloads of {topic} stay: {owed[topic].hex()[:12]} counts on this node to keep them, "
+            "so only a rule with a lake can release them"
+        )
+    return None
+
+
+def _widened(store: Store, owner: bytes, hub: bytes, topics: set[str]) -> set[str]:
+    """The topics for a new handover to the hub, or none if the last one will do."""
+    standing = handovers.given(store).get(hub)
+    if standing is None or not topics:
+        return topics
+    will_do = topics <= set(standing.topics) and not handovers.is_withheld(store, owner, standing)
+    return set() if will_do else topics.union(standing.topics)
+
+
+def _take_back(home: Home) -> None:
+    """Free the hubs of earlier rules from the topics of which nothing was dropped after all."""
+    try:
+        with home.writing() as store:
+            keeper = (rule := _rule(store)) and rule.keeper
+            for hub, standing in handovers.given(store).items():
+                if hub != keeper:
+                    topics = {t for t in standing.topics if store.retention.has_dropped(t, home.key.public)}
+                    if topics != set(standing.topics):
+                        _sign(home, store, hub, topics)
+    except LogferryError as error:
+        logger.warning("the hub of an earlier rule still keeps payloads for this node: %s", error)
+
+
+def _sign(home: Home, store: Store, hub: bytes, topics: set[str]) -> None:
+    now = time.time()
+    sign(store, home.key, Handover(round(now * 1e6), hub, tuple(sorted(topics))), now)
+
+
+def _is_blocked(home: Home, store: Store, hub: bytes) -> bool:
+    """Here, or by a joined hub. Whatever it has acknowledged may be in a thief's hands alone."""
+    if not any(key == hub for _, key in (*store.access.blocks(), *store.access.barred())):
+        return False
+    from logferry.node.net.access_rules import read_rules
+
+    return hub in read_rules(home, store).barred
+
+
+def _exported(store: Store, lake: str) -> int:
+    from logferry.lake import marker, published  # noqa: F401 (marker says which extra is missing)
+    from logferry.lake.folder import Folder
+
+    return published.last_exported(store, Folder(lake)) or 0
+
+
+def _warn_once(home: Home, text: str) -> None:
+    if _last_warning.get(home) != text:
+        _last_warning[home] = text
+        logger.warning("%s", text)

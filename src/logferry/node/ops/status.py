@@ -1,0 +1,97 @@
+"""A home's state, as plain data."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from logferry.formats.foreign import Format
+from logferry.formats.scopes import EVERYTHING
+from logferry.formats.ssb.ids import feed_id
+from logferry.node.ops import retain
+from logferry.store import Store
+from logferry.store.foreign import ForeignLog
+from logferry.store.logs import Log
+from logferry.store.problems import Problem
+
+
+def read_status(store: Store, owner: bytes) -> dict[str, Any]:
+    held, delivered = store.logs.within(EVERYTHING), store.peers.best_holdings(owner)
+    foreign = [log for logs in store.foreign.values() for log in logs.within(EVERYTHING)]
+    logs = [_log(store, log) for log in held] + [_foreign_log(log) for log in foreign]
+    interests = [store.interests, store.p2panda.interests]
+    own = [log for log in held if log.name.author == owner]
+    troubled = store.problems.by_peer()
+    return {
+        "id": owner.hex(),
+        "ssb_id": feed_id(owner),
+        "entries": sum(log["entries"] for log in logs),
+        "undelivered": sum(max(0, log.served(log.top) - delivered.get(log.id, 0)) for log in own),
+        "retention": retain.describe(store),
+        "logs": logs,
+        "forks": [_name(log) | {"seq": log.fork} for log in held if log.fork is not None]
+        + [_foreign_name(log) | {"seq": log.fork} for log in foreign if log.fork is not None],
+        "follows": [
+            {
+                "topic": scope.topic,
+                "author": scope.author and scope.author.hex(),
+                "tail": tail,
+                "max_payload": size,
+            }
+            for each in interests
+            for scope, tail, size in each.follows()
+        ]
+        + [
+            {"topic": None, "author": feed_id(feed), "tail": None, "max_payload": None, "hops": hops}
+            for feed, hops in store.ssb.roots().items()
+        ],
+        "peers": [
+            {"id": key.hex(), "last_contact": _time(seen_us), "behind": behind, "ahead": ahead}
+            | _stalls(*troubled.get(key, (0, None)))
+            for key, seen_us, behind, ahead in store.peers.lags()
+        ],
+        "problems": [{"peer": each.peer.hex()} | _problem(each) for each in store.problems.newest()],
+    }
+
+
+def _stalls(count: int, latest: Problem | None) -> dict[str, Any]:
+    return {"stalls": count, "problem": latest and _problem(latest)}
+
+
+def _problem(problem: Problem) -> dict[str, Any]:
+    return {"cause": problem.cause, "time": _time(problem.time_us)}
+
+
+def _name(log: Log) -> dict[str, Any]:
+    return {"author": log.name.author.hex(), "topic": log.name.topic, "generation": log.name.generation}
+
+
+def _foreign_name(log: ForeignLog) -> dict[str, Any]:
+    format, author, log_id, topic = log.name
+    shown = feed_id(author) if format == Format.SSB else author.hex()
+    return {"format": str(format), "author": shown, "log_id": log_id, "topic": topic, "generation": 0}
+
+
+def _foreign_log(log: ForeignLog) -> dict[str, Any]:
+    heights = dict.fromkeys(("entries", "height", "latest"), log.served)
+    return (
+        _foreign_name(log)
+        | heights
+        | {"absent_payloads": 0, "dropped_through": 0, "provisional": 0, "ended": False}
+    )
+
+
+def _log(store: Store, log: Log) -> dict[str, Any]:
+    top = log.served(log.top)
+    return _name(log) | {
+        "format": str(Format.BAMBOO),
+        "entries": log.held if top == log.top else store.entries.count(log.id, 1, top),
+        "height": log.served(log.height),
+        "latest": top,
+        "absent_payloads": store.entries.count_absent(log.id, last=top) if log.complete < top else 0,
+        "dropped_through": log.dropped,
+        "provisional": top - log.checked(top),
+        "ended": log.ended,
+    }
+
+
+def _time(microseconds: int) -> str:
+    return datetime.fromtimestamp(microseconds / 1e6, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

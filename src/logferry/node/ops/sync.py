@@ -1,0 +1,113 @@
+"""One-shot links: run one, and judge it as its user would."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from logferry.formats.p2panda.ids import DEFINITIONS
+from logferry.formats.scopes import Scope
+from logferry.mesh.context import Fetch, LinkOptions
+from logferry.node.home.folder import Home
+from logferry.node.home.results import SyncError, SyncResult
+from logferry.node.home.ticket import Ticket
+from logferry.node.net.network import Network
+from logferry.node.net.redials import result_of, run_resuming
+from logferry.node.ops.retain import make_room
+from logferry.store.logs import MAX_SEQ, Log
+
+logger = logging.getLogger("logferry")
+
+
+async def sync(
+    home: Home,
+    tickets: tuple[Ticket, ...],
+    options: LinkOptions,
+    seconds: float | None,
+    progress: Callable[[SyncResult], None] | None,
+    network: Network,
+) -> SyncResult:
+    """Try the tickets in turn, until a link completes."""
+    deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
+    own_logs = await asyncio.to_thread(_own_logs, home)
+    problems: tuple[str, ...] = ()
+    for ticket in tickets:
+        report = await run_resuming(
+            partial(network.sync, ticket, options, deadline=deadline),
+            lambda report: progress(result_of(report)) if progress else None,
+            deadline,
+        )
+        result = result_of(report)
+        if not options.fetch:
+            await asyncio.to_thread(make_room, home)
+        if result.complete and options.fetch:
+            result = await asyncio.to_thread(_judge_fetch, home, options.fetch, result)
+        elif result.complete:
+            result = await asyncio.to_thread(_judge_delivery, home, ticket, own_logs, result)
+            result = await asyncio.to_thread(_judge_schemas, home, report.schemas, result)
+        if result.complete:
+            return result
+        problems += result.problems
+    raise SyncError(replace(result, problems=problems))
+
+
+def _own_logs(home: Home) -> list[Log]:
+    with home.reading() as store:
+        return store.logs.within(Scope(None, home.key.public))
+
+
+def _judge_delivery(home: Home, ticket: Ticket, before: list[Log], result: SyncResult) -> SyncResult:
+    with home.reading() as store:
+        holdings = store.peers.holdings(ticket.key, home.key.public) or {}
+        after = [store.logs.by_id(log.id) for log in before]
+    undelivered: dict[str, None] = {}
+    problems = []
+    for then, now in zip(before, after, strict=True):
+        held = holdings[now.id].complete if now.id in holdings else 0
+        if now.fork is not None and now.fork != then.fork:
+            problems.append(
+                f"this node's own log {now.name.topic} has forked, so its entries from {now.fork} on are withheld "
+                "everywhere: its home was copied, or restored from a backup. New entries go into a new generation"
+            )
+        elif held < now.served(then.top):
+            undelivered[now.name.topic] = None
+            height = holdings[now.id].height if now.id in holdings else 0
+            logger.warning("%s", _shortfall(now.name.topic, now.served(then.top), height, held))
+    return replace(result, undelivered=tuple(undelivered), problems=tuple(problems), complete=not problems)
+
+
+def _shortfall(topic: str, ours: int, height: int, complete: int) -> str:
+    if height < ours:
+        held = f"{complete} of this node's {ours} entries in {topic}"
+        return f"the peer holds {held}: it follows that topic in part or not at all"
+    return (
+        f"the peer holds all {ours} of this node's entries in {topic}, but not every payload, from entry "
+        f"{complete + 1} on: they were forgotten or dropped here before it had them, or it follows it in part"
+    )
+
+
+def _judge_schemas(home: Home, shared: tuple[str, ...], result: SyncResult) -> SyncResult:
+    with home.reading() as store:
+        written = store.p2panda.topics_of(home.key.public)
+    unshared = [
+        schema_id for schema_id in written if schema_id not in shared and schema_id not in DEFINITIONS
+    ]
+    for schema_id in unshared:
+        logger.warning("this node's edits in %s were not sent: both sides must follow that schema", schema_id)
+    return replace(result, undelivered=(*result.undelivered, *unshared))
+
+
+def _judge_fetch(home: Home, fetch: Fetch, result: SyncResult) -> SyncResult:
+    with home.reading() as store:
+        for log in store.logs.within(fetch.scope):
+            last = log.served(log.top) if fetch.last == MAX_SEQ else fetch.last
+            if (
+                store.entries.count_payloads(log.id, fetch.first, log.served(last))
+                == last + 1 - fetch.first
+                > 0
+            ):
+                return result
+    span = f"{fetch.first} onward" if fetch.last == MAX_SEQ else f"{fetch.first} to {fetch.last}"
+    problem = f"entries {span} of {fetch.scope} are not all here: the peer lacks some, or they were forgotten"
+    return replace(result, complete=False, problems=(problem,))

@@ -1,0 +1,257 @@
+"""Verifying all that a home holds, a page at a time, while others use it.
+
+What is damaged is taken out and marked. That leaves a hole, which any sync or import can fill.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from logferry.formats import bamboo
+from logferry.formats.bamboo import LogKey
+from logferry.formats.foreign import AnyName, ForeignName, Format
+from logferry.formats.forks import find_fork
+from logferry.formats.keys import KeyPair
+from logferry.formats.ssb.messages import fork_position
+from logferry.formats.topics import LogName
+from logferry.replica.batch import Arrival, Batch, check
+from logferry.replica.ingest import ingest
+from logferry.replica.provisional import Opening
+from logferry.replica.recovery import Side, set_unrecovered, unrecovered
+from logferry.replica.repairs import as_held, decode
+from logferry.store import Store
+from logferry.store.damage import Mark
+from logferry.store.entries import Presence
+from logferry.store.files import pieces_of
+from logferry.store.logs import MAX_SEQ, unsigned
+from logferry.store.repairs import EntryRow, LogRow, Mending
+
+Found = Callable[[AnyName | None, int | None, str, bool], None]
+"""Hears of damage that leaves no mark: the log, the entry, the problem, and whether it has been put right."""
+
+_NO_PAYLOAD = (Presence.ABSENT, Presence.FORGOTTEN, Presence.DROPPED, Presence.UNSEEN)
+
+
+def name_of(row: LogRow) -> AnyName | None:
+    """None if the row makes no sense."""
+    numbers = (row.log_id, row.generation, *row.recorded[:5], row.recorded.fork or 0)
+    if row.format not in tuple(Format) or not all(type(number) is int for number in numbers):
+        return None
+    if row.format != Format.BAMBOO:
+        return ForeignName(Format(row.format), row.author, unsigned(row.log_id), row.topic)
+    name = LogName(row.author, row.topic, row.generation)
+    return name if row.topic.isascii() and row.generation >= 0 and name.key.log_id == row.log_id else None
+
+
+def refuse_to_sign(store: Store, *sides: Side) -> None:
+    set_unrecovered(store, unrecovered(store) | set(sides))
+
+
+class LogCheck:
+    def __init__(
+        self, reading: Opening, writing: Opening, key: KeyPair, row: LogRow, name: AnyName, found: Found
+    ) -> None:
+        self._reading, self._writing, self._key, self._found = reading, writing, key, found
+        self._id, self._name, self._format, self._before = row.id, name, Format(row.format), row.recorded
+        self._is_own = name.author == key.public
+        self.is_misnamed = False
+
+    def pages(self) -> Iterator[int]:
+        """Yields how many entries each step has passed."""
+        self._mark_missing()
+        self._check_proofs()
+        first = 1
+        with self._reading() as store:
+            _, last = Mending(store).extent(self._id)
+        while True:
+            with self._reading() as store:
+                rows = Mending(store).page(self._id, first, min(last, MAX_SEQ))
+            if not rows:
+                break
+            self._check_page(rows)
+            if self.is_misnamed:
+                return
+            first = rows[-1].seq + 1
+            yield len(rows)
+        self._check_record()
+
+    def _mark_missing(self) -> None:
+        with self._reading() as store:
+            if next(self._missing(store), None) is None:
+                return
+        with self._writing() as store:
+            for mark in self._missing(store):
+                store.damage.add(mark)
+            self._record(store)
+
+    def _missing(self, store: Store) -> Iterator[Mark]:
+        mending = Mending(store)
+        said, (count, top) = mending.recorded(self._id), mending.extent(self._id)
+        if self._format is not Format.BAMBOO:
+            spans = [(1, max(top, said.height if said.held == said.height else 0))]
+        elif count >= said.held:
+            return
+        else:
+            spans = [(1, said.height), (max(said.tail_start, said.height + 1), said.top)]
+        for first, last in (gap for span in spans for gap in mending.gaps(self._id, *span)):
+            if not all(store.damage.covering(self._id, seq) for seq in (first, last)):
+                presence = Presence.INLINE if first <= said.complete else Presence.ABSENT
+                yield Mark(self._id, first, last, "it is missing", presence)
+
+    def _check_proofs(self) -> None:
+        with self._reading() as store:
+            proofs = Mending(store).proofs(self._id)
+        for position, *encoded in proofs:
+            one, other = pair = [decode(self._format, each) for each in encoded[:2]]
+            is_sound = all(entry and self._belongs(entry) and entry.is_signed() for entry in pair)
+            if is_sound and self._format is Format.P2PANDA:
+                is_sound = one.matches(encoded[2] or b"") and other.matches(encoded[3] or b"")
+            if is_sound and self._format is Format.SSB:
+                is_sound = fork_position(one, other) == position
+            elif is_sound:
+                is_sound = (proof := find_fork(one, other)) is not None and proof.position == position
+            if not is_sound:
+                with self._writing() as store:
+                    Mending(store).remove_proof(self._id, position)
+                    self._record(store)
+                    if self._is_own:  # the other branch may be longer
+                        refuse_to_sign(store, Side.SSB if self._format is Format.SSB else Side.NATIVE)
+                self._found(
+                    self._name, position, "the proof of a fork here proves none, and was dropped", True
+                )
+
+    def _check_page(self, rows: list[EntryRow]) -> None:
+        sound: dict[int, Any] = {}
+        bad_entries: list[tuple[EntryRow, str]] = []
+        bad_payloads: list[tuple[EntryRow, str]] = []
+        for row in rows:
+            entry = decode(self._format, row.encoded)
+            if entry is None or not entry.is_signed():
+                if not (entry and self._is_missigned(row, entry)):
+                    bad_entries.append((row, "its signature is wrong" if entry else "it cannot be read"))
+            elif not self._belongs(entry):
+                self.is_misnamed = True  # a whole log must not be thrown away for a fault in its name
+                return
+            elif entry.seq != row.seq:
+                bad_entries.append((row, f"entry {entry.seq} lies in its place"))
+            else:
+                sound[row.seq] = entry
+                if problem := self._payload_problem(row, entry):
+                    (bad_payloads if self._format is Format.BAMBOO else bad_entries).append((row, problem))
+                elif row.size != entry.size:
+                    with self._writing() as store:
+                        Mending(store).set_size(row, entry.size)
+                    self._found(self._name, row.seq, "its recorded size was wrong", True)
+        if bad_entries or bad_payloads:
+            with self._writing() as store:
+                self._take_out(store, bad_entries, bad_payloads)
+        self._check_links(sound)
+
+    def _belongs(self, entry: Any) -> bool:
+        return bool(self._name.key == (LogKey(entry.author, 0) if self._format is Format.SSB else entry.log))
+
+    def _is_missigned(self, row: EntryRow, entry: Any) -> bool:
+        """A provisional entry that the next one vouches for is as its author wrote it."""
+        if self._format is not Format.BAMBOO:
+            return False
+        with self._reading() as store:
+            following = decode(self._format, store.entries.encoded(self._id, row.seq + 1))
+            if store.logs.by_id(self._id).checked(row.seq) == row.seq:
+                return False
+        if is_vouched := bool(following and following.backlink == entry.hash):
+            self._found(
+                self._name, row.seq, "its author signed it wrongly, so no peer has a sound copy", False
+            )
+        return is_vouched
+
+    def _payload_problem(self, row: EntryRow, entry: Any) -> str | None:
+        if self._format is Format.SSB or (self._format is Format.BAMBOO and row.presence in _NO_PAYLOAD):
+            return None
+        if row.payload is None or row.presence not in (Presence.INLINE, Presence.FILE):
+            return "its payload is missing"
+        if isinstance(row.payload, bytes):
+            return None if entry.matches(row.payload) else "its payload does not match its hash"
+        try:
+            is_sound = _measure(row.payload) == (entry.size, entry.payload_hash)
+        except PermissionError:
+            raise  # that says nothing of the file
+        except OSError as error:
+            return f"its payload file {row.payload.name} cannot be read: {error.strerror}"
+        return None if is_sound else f"its payload file {row.payload.name} does not match its hash"
+
+    def _take_out(
+        self, store: Store, entries: list[tuple[EntryRow, str]], payloads: list[tuple[EntryRow, str]]
+    ) -> None:
+        mending, removed = Mending(store), []
+        for found, remove in ((entries, mending.remove_entry), (payloads, mending.remove_payload)):
+            for row, problem in found:
+                if mending.page(self._id, row.seq, row.seq) != [row]:
+                    continue  # it was dropped or forgotten meanwhile, or another check was quicker
+                presence = row.presence if row.presence in _NO_PAYLOAD else Presence.INLINE
+                kept = (
+                    row.payload if isinstance(row.payload, bytes) and self._format is Format.BAMBOO else None
+                )
+                store.damage.add(Mark(self._id, row.seq, row.seq, problem, presence), kept)
+                remove(self._id, row)
+                removed += [row] if found is entries else []
+        self._record(store)
+        if self._is_own and isinstance(self._name, LogName):
+            for row in removed:
+                self._rebuild(store, self._name, row)
+
+    def _rebuild(self, store: Store, name: LogName, row: EntryRow) -> None:
+        """Ed25519 signs alike each time. The result is kept only if it is, by its hash, the very same entry."""
+        following = decode(self._format, store.entries.encoded(self._id, row.seq + 1))
+        vouched = [following.backlink if following else None, self._before.head]
+
+        def hash_of(seq: int) -> bytes:
+            return bamboo.digest(store.entries.encoded(self._id, seq) or b"")
+
+        if isinstance(row.payload, bytes):
+            size, digest = len(row.payload), bamboo.digest(row.payload)
+        elif row.payload and row.payload.is_file():
+            size, digest = _measure(row.payload)
+        elif damaged := decode(self._format, row.encoded):
+            size, digest = damaged.size, damaged.payload_hash
+        else:
+            return
+        for is_end in (False, True):
+            entry = bamboo.assemble(name.key, row.seq, hash_of, size, digest, is_end, self._key.sign)
+            if entry.hash in vouched:
+                ingest(store, name.author, check(Batch(name, [Arrival(entry)], asked_for=True)), time.time())
+
+    def _check_links(self, sound: dict[int, Any]) -> None:
+        with self._reading() as store:
+            fork = Mending(store).first_fork(self._id) or MAX_SEQ + 1
+            for seq, entry in sound.items():
+                links = {seq - 1: entry.previous} if self._format is Format.SSB else entry.links()
+                for linked, claimed in links.items() if seq < fork else ():
+                    target = sound.get(linked) or decode(
+                        self._format, store.entries.encoded(self._id, linked)
+                    )
+                    if target and target.hash != claimed:
+                        problem = f"it does not link to entry {linked}, though both are well signed"
+                        self._found(self._name, seq, problem, False)
+
+    def _check_record(self) -> None:
+        with self._reading() as store:
+            said, held = Mending(store).recorded(self._id), as_held(store, self._id, self._format)
+        if said != held:
+            with self._writing() as store:
+                self._record(store)
+            wrong = [name for name, one, other in zip(said._fields, said, held, strict=True) if one != other]
+            self._found(self._name, None, f"its record was wrong ({', '.join(wrong)})", True)
+
+    def _record(self, store: Store) -> None:
+        Mending(store).record(self._id, as_held(store, self._id, self._format))
+        if self._format is Format.SSB:
+            store.ssb_peers.forget_clocks()  # peers must hear that we hold less
+
+
+def _measure(path: Path) -> tuple[int, bytes]:
+    running, size = bamboo.hasher(), 0
+    for piece in pieces_of(path):
+        running.update(piece)
+        size += len(piece)
+    return size, running.digest()

@@ -1,0 +1,118 @@
+"""Closing the holes that `check` has left, as `ingest` meets sound copies. Loaded only for a damaged log."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from logferry.formats import bamboo
+from logferry.formats.bamboo import Entry
+from logferry.formats.foreign import Format, Signed
+from logferry.formats.p2panda import entries as p2panda_entries
+from logferry.formats.p2panda import records
+from logferry.formats.ssb import canonical, messages
+from logferry.formats.ssb.messages import Message
+from logferry.formats.varu64 import Malformed
+from logferry.replica.batch import Outcome, Verdict
+from logferry.replica.heights import settle
+from logferry.store import Store
+from logferry.store.entries import Presence
+from logferry.store.foreign import ForeignLog
+from logferry.store.repairs import KEPT, Mending, Recorded
+
+_DECODERS = {
+    Format.BAMBOO: bamboo.decode,
+    Format.P2PANDA: p2panda_entries.decode,
+    Format.SSB: messages.decode,
+}
+_ANOTHER = Outcome(Verdict.REFUSED, "it is not the entry that was damaged here: its author has signed two")
+
+
+def decode(format: Format, encoded: bytes | None) -> Any:
+    """None if there is nothing, or it is no entry."""
+    try:
+        return _DECODERS[format](encoded) if isinstance(encoded, bytes) else None
+    except (Malformed, canonical.Invalid):
+        return None
+
+
+def as_held(store: Store, log: int, format: Format) -> Recorded:
+    """What a log's row should say. A foreign log counts only up to its first hole."""
+    mending, entries = Mending(store), store.entries
+    (held, top), fork = mending.extent(log), mending.first_fork(log)
+    height = top if held == top else entries.run_end(log, 1) if entries.first_held(log, 1) == 1 else 0
+
+    def entry(seq: int) -> Any:
+        return next((decode(format, row.encoded) for row in mending.page(log, seq, seq)), None)
+
+    if format is not Format.BAMBOO:
+        head = entry(height)
+        return Recorded(height, height, height, min(1, height), height, head.hash if head else b"", 0, fork)
+    absent, last = entries.first_absent(log, last=height), entry(top)
+    head = entry(height if fork is None else min(height, fork - 1))
+    complete = height if absent is None else absent - 1
+    tail_start = min(1, top) if held == top else entries.run_start(log, top)
+    ended = int(bool(last and last.is_end))
+    return Recorded(held, height, complete, tail_start, top, head.hash if head else b"", ended, fork)
+
+
+def reattach(store: Store, log_id: int, stored: Iterable[Entry]) -> None:
+    """Native entries that have come back get their old payloads, which perhaps no peer has."""
+    for entry in stored:
+        if not (mark := store.damage.covering(log_id, entry.seq)):
+            continue
+        kept = store.damage.take_payload(mark)
+        presence = store.entries.presence(log_id, entry.seq)
+        if mark.presence in (Presence.DROPPED, Presence.FORGOTTEN) and presence > Presence.FILE:
+            Mending(store).set_presence(log_id, entry.seq, mark.presence)
+        elif presence is Presence.ABSENT:
+            is_inline = kept is not None and entry.matches(kept)
+            if is_inline or _takes_kept_file(store, log_id, entry):
+                [row] = store.entries.page(log_id, entry.seq, entry.seq)
+                data = kept if is_inline else None
+                store.entries.fill(log_id, entry.seq, data, store.reserve_arrivals(), row.received_us)
+    store.peers.unrelease(log_id)  # an entry whose payload was dropped may have come back with it
+    log = store.logs.by_id(log_id)
+    log.unseen = store.retention.first_unseen(log_id, 1, log.top)
+    settle(store, log)
+
+
+def _takes_kept_file(store: Store, log: int, entry: Entry) -> bool:
+    parts = store.files.parts(log, entry.seq)
+    if (kept := next((part for part in parts if part.source == KEPT), None)) is None:
+        return False
+    is_whole = kept.length == entry.size and kept.path.is_file() and kept.path.stat().st_size == entry.size
+    is_sound = is_whole and store.files.finish(kept) == entry.payload_hash
+    for part in parts:
+        if (part == kept) != is_sound:
+            store.files.discard(part)
+    return is_sound
+
+
+def put_back_message(store: Store, log: ForeignLog, message: Message, now_us: int) -> Outcome:
+    """It follows the feed's head, and a mark covers it."""
+    following = decode(Format.SSB, store.entries.encoded(log.id, message.seq + 1))
+    if following and following.is_signed() and following.previous != message.hash:
+        return _ANOTHER
+    return _put_back(store, log, message, None, now_us)
+
+
+def put_back_record(store: Store, log: ForeignLog, record: records.Record, now_us: int) -> Outcome:
+    """A mark covers it."""
+    if (held := store.entries.encoded(log.id, record.entry.seq)) is not None:
+        return Outcome(Verdict.DUPLICATE) if held == record.entry.encoded else _ANOTHER
+    if store.documents.place_of(record.id) is None:
+        return _ANOTHER
+    outcome, mending = _put_back(store, log, record.entry, record.payload, now_us), Mending(store)
+    # Peers and lakes get operations in the order of arrival, in which none may have to wait for another.
+    held_records = {arrival: records.decode(*row) for arrival, *row in mending.document_rows(record.id)}
+    arrivals = {each.id: arrival for arrival, each in held_records.items()}
+    for each in records.in_delivery_order(held_records.values()):
+        mending.arrive_again(arrivals[each.id])
+    return outcome
+
+
+def _put_back(store: Store, log: ForeignLog, entry: Signed, payload: bytes | None, now_us: int) -> Outcome:
+    store.entries.add(log.id, [(entry, Presence.INLINE, payload)], store.reserve_arrivals(), now_us)
+    state = as_held(store, log.id, log.name.format)
+    Mending(store).record(log.id, state)
+    log.height, log.head = state.height, state.head
+    return Outcome(Verdict.STORED)

@@ -1,0 +1,217 @@
+"""Compaction: put tombstones in force, merge small segments, and erase payloads from every file."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from logferry.errors import LakeError
+from logferry.formats import ranges
+from logferry.lake import erasures, marker, packs
+from logferry.lake.erasures import Erasures
+from logferry.lake.folder import File, Folder, Location, is_draft
+from logferry.lake.inspection import SegmentFile
+from logferry.lake.rewriter import Outcome, Rewriter, Stray
+from logferry.spark import arguments
+from logferry.spark.audits import driver
+from logferry.spark.audits.driver import Audited, Progress
+from logferry.spark.audits.reports import Report, parse_keys
+from logferry.spark.failures import explained
+from logferry.spark.jobs import wire
+from logferry.spark.jobs.tasks import Hand, Item, deal
+from logferry.spark.tables import parquet, versions
+from logferry.spark.tables.blocks import Pins
+from logferry.spark.tables.inventory import Source
+
+SMALL_BYTES = 4 << 20  # a file below this is merged
+PACK_BYTES = 16 << 20
+
+_OUTCOMES = pa.schema({"merged": pa.int64(), "erased": pa.int64(), "unreadable": pa.list_(pa.string())})
+_NAMES = pa.schema({"name": pa.string()})
+
+
+@dataclass(frozen=True)
+class Compaction:
+    merged: int  # small files that were merged into larger ones
+    erased: int  # copies of payloads
+    unreadable: list[str]  # damaged files, which may still hold forgotten payloads
+    untrusted: list[str]  # hubs with tombstones that reach their own copies only
+    audit: Report  # of the lake as compaction left it
+
+
+def compact(
+    spark: SparkSession,
+    lake: Location,
+    *,
+    trust: Iterable[str] = (),
+    tables: Location | None = None,
+    progress: Progress | None = None,
+) -> Compaction:
+    """Merge small segments, and erase forgotten payloads for good. Hubs may go on writing meanwhile.
+
+    A hub's tombstones erase its own copies. Those of the hubs in `trust` erase everyone's, even later ones.
+    A blocked hub's erase nothing, unless they were in force before.
+    """
+    arguments.check_session(spark)
+    return run(lambda: spark, lake, trust=trust, tables=tables, progress=progress)
+
+
+def run(
+    spark: Callable[[], SparkSession],
+    location: Location,
+    *,
+    trust: Iterable[str] = (),
+    tables: Location | None = None,
+    progress: Progress | None = None,
+) -> Compaction:
+    trusted = parse_keys(trust)
+    lake = marker.open_lake(location)
+    before = driver.run(spark, location, tables=tables, progress=progress)
+    inventory = before.version.inventory
+    blocked = Pins(inventory.blocks).blocks
+    signed = [name for name in inventory.with_tombstones if name.split("/")[1] not in blocked]
+    untrusted = _enforce(lake, signed, trusted)
+    erasing = erasures.load(lake, erasures.heeded(erasures.listed(lake), blocked, set(inventory.erasures)))
+    drafts = {place: _drafts(place) for place in (lake, before.folder)} if erasing.spans else {}
+
+    outcomes = []
+    if items := _plan(lake, before, erasing):
+        work = partial(_rewrite, Rewriter(lake, erasing, _strays(lake, before, erasing)))
+        with explained(LakeError, "the compaction failed"):
+            outcomes = [Outcome(*row) for row in deal(spark(), lake, items, work, _OUTCOMES).collect()]
+    after = driver.run(spark, location, tables=tables, progress=progress)
+    _purge_tables(spark, after, erasing)
+    for place, earlier in drafts.items():
+        for draft in earlier & _drafts(place):  # not written to all this while, so its writer is dead
+            place.remove(draft.name)
+    unreadable = [name for o in outcomes for name in o.unreadable if name.split("/")[1] in erasing.topics]
+    return Compaction(
+        sum(outcome.merged for outcome in outcomes),
+        sum(outcome.erased for outcome in outcomes),
+        sorted([*unreadable, *_orphans(after, erasing)]),
+        untrusted,
+        after.report,
+    )
+
+
+def _enforce(lake: Folder, manifests: list[str], trusted: set[str]) -> list[str]:
+    """Before anything is erased, so that no audit takes it for damage. Returns the hubs left untrusted."""
+    in_force, untrusted = erasures.listed(lake), set()
+    for manifest in manifests:
+        hub, name = manifest.split("/")[1], erasures.name_of(manifest, erasures.EVERYONE)
+        if hub not in trusted and name not in in_force:
+            name = erasures.name_of(manifest, erasures.OWN)
+            untrusted.add(hub)
+        if name not in in_force:
+            lake.write(name, b"")
+    return sorted(untrusted)
+
+
+def _plan(lake: Folder, audited: Audited, erasing: Erasures) -> list[Item]:
+    """An item is some files of one topic, each with its hub, that are to become one."""
+    inventory, flawed = audited.version.inventory, audited.version.flawed(audited.folder)
+    hubs = {source.file: source.hub for source in inventory.sources}
+    files = {
+        name: file
+        for under in ("segments", packs.FOLDER)
+        for name, file in lake.files(under).items()
+        if name.endswith(".parquet") and name.count("/") == 2 and "/._" not in name  # macOS's attributes
+    }
+    by_topic: dict[str, list[list[File]]] = defaultdict(lambda: [[]])
+    sizes: dict[str, int] = defaultdict(int)
+    for name, file in sorted(files.items(), key=lambda item: item[1].modified):
+        topic = name.split("/")[1]
+        # A file with findings is evidence, and stays where they say that it is.
+        if file.size < SMALL_BYTES and name not in flawed and (name in hubs or packs.is_pack(name)):
+            if sizes[topic] + file.size > PACK_BYTES:
+                by_topic[topic].append([])
+                sizes[topic] = 0
+            by_topic[topic][-1].append(file)
+            sizes[topic] += file.size
+    groups = [group for groups in by_topic.values() for group in groups if len(group) > 1]
+
+    topics, merging = erasing.topics, {file.name for group in groups for file in group}
+    suspects = {source.file for source in inventory.touching(lake, erasing.anywhere())} | flawed
+    suspects |= files.keys() - hubs.keys()  # such as a killed export leaves
+    groups += [[files[n]] for n in suspects - merging if n in files and n.split("/")[1] in topics]
+    return [
+        Item("", [(file.name, hubs.get(file.name, "")) for file in group], sum(file.size for file in group))
+        for group in groups
+    ]
+
+
+def _strays(lake: Folder, audited: Audited, erasing: Erasures) -> dict[str, list[Stray]]:
+    sources: list[Source] = audited.version.inventory.sources
+    published = {source.segment.payload_folder for source in sources if source.payload_files}
+    horizon, strays = time.time() - versions.GRACE_SECONDS, defaultdict(list)
+    for topic in erasing.topics:
+        for name, file in lake.files(f"payloads/{topic}").items():
+            folder, _, entry_hash = name.rpartition("/")
+            if folder not in published:
+                strays[entry_hash].append(Stray(name, file.modified < horizon))
+    return dict(strays)
+
+
+def _orphans(audited: Audited, erasing: Erasures) -> Iterator[str]:
+    """Large payloads whose rows are lost, so that nothing says whether they are the forgotten ones."""
+    lake, inventory, flawed = audited.lake, audited.version.inventory, audited.version.flawed(audited.folder)
+    suspects = [source for source in inventory.sources if source.payload_files and source.file in flawed]
+    for source in replace(inventory, sources=suspects).touching(lake, erasing.anywhere()):
+        named = {(cells.hash or b"").hex() for cells in SegmentFile(lake, source.file).rows}
+        yield from (n for n in lake.files(source.segment.payload_folder) if n.rpartition("/")[2] not in named)
+
+
+def _rewrite(rewriter: Rewriter, hand: Hand) -> Iterator[pa.RecordBatch]:
+    return wire.batched((rewriter.rewrite(dict(files)) for _, files in hand), _OUTCOMES, "unreadable")
+
+
+def _purge_tables(spark: Callable[[], SparkSession], audited: Audited, erasing: Erasures) -> None:
+    """Replaced table files normally stay a while for running queries, but not with a forgotten payload."""
+    folder = audited.folder
+    present = [
+        file
+        for topic in erasing.topics
+        for table in (parquet.ENTRIES, parquet.WITHHELD)
+        for file in folder.files(f"{table}/topic={topic}").values()
+    ]
+    listed = audited.version.files.keys() | versions.latest(folder).files.keys()
+    items = [Item("", [f.name], f.size) for f in present if f.name not in listed and not is_draft(f.name)]
+    if not items:
+        return
+    with explained(LakeError, "the compaction failed"):
+        holders = deal(spark(), audited.lake, items, partial(_holders, folder, erasing), _NAMES).collect()
+    doomed = {row.name for row in holders}
+    versions.remove_those_listing(folder, doomed)  # they hold the names of the payloads' fields
+    for name in doomed:
+        folder.remove(name)
+
+
+def _holders(folder: Folder, erasing: Erasures, hand: Hand) -> Iterator[pa.RecordBatch]:
+    spans = erasing.anywhere()
+
+    def holds_one(name: str) -> bool:
+        topic = name.split("/")[1].removeprefix("topic=")
+        try:
+            rows = parquet.rows_of(
+                parquet.read_table(folder, name, ["author", "generation", "seq", "content"])
+            )
+        except LakeError:
+            return True
+        return any(
+            content != parquet.NO_PAYLOAD and ranges.holds(spans.get((topic, author, generation), []), seq)
+            for author, generation, seq, content in rows
+        )
+
+    return wire.batched(((name,) for _, (name,) in hand if holds_one(name)), _NAMES, "name")
+
+
+def _drafts(folder: Folder) -> set[File]:
+    """Only a disk has them: an object appears whole."""
+    if not folder.is_local:
+        return set()
+    places = ("segments", "payloads", packs.FOLDER, parquet.ENTRIES, parquet.WITHHELD, versions.FOLDER)
+    return {file for under in places for file in folder.files(under).values() if is_draft(file.name)}

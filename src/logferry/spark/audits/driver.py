@@ -1,0 +1,205 @@
+"""One audit, from the driver's side: see what is new, run the jobs, and switch the tables."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
+
+from pyspark.sql import SparkSession
+
+from logferry.errors import LakeError
+from logferry.lake import erasures, marker
+from logferry.lake.folder import Folder, Location
+from logferry.spark import arguments
+from logferry.spark.audits import digests
+from logferry.spark.audits.pipeline import Pipeline
+from logferry.spark.audits.plan import Plan, Planner
+from logferry.spark.audits.reports import Questions, Report, RosterFile, report_on
+from logferry.spark.failures import explained
+from logferry.spark.jobs import meter
+from logferry.spark.p2panda import driver as p2panda
+from logferry.spark.tables import duckdb, versions
+from logferry.spark.tables.blocks import Pins
+from logferry.spark.tables.inventory import Inventory, restamped
+from logferry.spark.tables.parquet import LAKE_FINDINGS, OUTLINES, ROW_FINDINGS, TableWriter, Written
+from logferry.spark.tables.versions import Disturbed, Version
+
+Progress = Callable[[int, int], None]
+
+_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class Audited:
+    lake: Folder
+    folder: Folder
+    version: Version
+    report: Report
+
+
+def audit(
+    spark: SparkSession,
+    lake: Location,
+    *,
+    full: bool = False,
+    expect: str | None = None,
+    trust: Iterable[str] | None = None,
+    roster: RosterFile | None = None,
+    through: str | date | None = None,
+    tables: Location | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Verify what is new in a lake, or with `full` all of it, and bring its tables up to date.
+
+    `expect` is the digest of an earlier audit, whose manifests must all still be there. `trust` lists the
+    only hubs whose blocks count, and whose tombstones may have erased other hubs' copies. `roster` is a CSV
+    file of devices, each of which must show that all its data `through` that time or day is in. `tables` is
+    where the tables are kept, by default inside the lake. `progress` hears the rows done and their total.
+    """
+    if spark is not None:  # an audit with nothing new to check needs none
+        arguments.check_session(spark)
+    asked = Questions.parse(expect, trust, roster, through)
+    return run(
+        lambda: spark, lake, asked, full=full, keep_trust=False, tables=tables, progress=progress
+    ).report
+
+
+def run(
+    spark: Callable[[], SparkSession],
+    location: Location,
+    asked: Questions = Questions(),  # noqa: B008 (immutable)
+    *,
+    full: bool = False,
+    keep_trust: bool = True,
+    tables: Location | None = None,
+    progress: Progress | None = None,
+) -> Audited:
+    """Asks for Spark only if there is much to read, or rows to check.
+
+    With `keep_trust`, unless other hubs are named, blocks count as they did in the last audit.
+    """
+    arguments.check(progress, Callable | None, "`progress` is a function")
+    lake, folder = places(location, tables)
+    receipts = lake if tables is None else folder
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            with explained(LakeError, "the audit failed"):
+                version, plan = _Attempt(spark, lake, folder, receipts, progress).run(
+                    full, asked.trust, keep_trust
+                )
+                operations = p2panda.audit(spark, lake, folder, full, version.inventory.blocks)
+            break
+        except Disturbed:
+            if not attempts_left:
+                raise
+    checked = operations + sum(source.rows for source in plan.sources)
+    try:
+        _mend_companions(receipts, folder, version)
+    except LakeError:
+        if checked:  # or else this may be a reader who has no right to write
+            raise
+    report = report_on(spark, lake, folder, version, asked)
+    return Audited(lake, folder, version, replace(report, checked=checked, rebuilt_because=plan.because))
+
+
+def places(location: Location, tables: Location | None) -> tuple[Folder, Folder]:
+    """The lake, and the folder of its tables."""
+    lake = marker.open_lake(location)
+    return lake, lake.child("tables") if tables is None else Folder(tables)
+
+
+class _Attempt:
+    def __init__(
+        self,
+        spark: Callable[[], SparkSession],
+        lake: Folder,
+        folder: Folder,
+        receipts: Folder,
+        progress: Progress | None,
+    ) -> None:
+        self._spark, self._lake, self._folder = spark, lake, folder
+        self._receipts, self._progress = receipts, progress
+        self._last = versions.latest(folder)
+        self._present = versions.derived_files(folder)
+        self._in_force = erasures.listed(lake)
+        self._erasures = erasures.load(lake, self._in_force)
+
+    def run(self, full: bool, trust: list[str] | None, keep_trust: bool) -> tuple[Version, Plan]:
+        """Raises `Disturbed` where a compaction may have spoiled the result."""
+        last, folder, plan = self._last, self._folder, None
+        trusted = last.inventory.trusted if trust is None and keep_trust else trust
+        try:
+            plan = Planner(
+                self._spark, self._lake, folder, last, self._present, self._erasures, trusted
+            ).plan(full)
+            if not plan.is_from_scratch and plan.inventory == last.inventory and last.number:
+                return last, plan
+            _keep_receipt(self._receipts, folder, plan.inventory)
+            files = self._files(plan)
+        except Exception as error:
+            is_purged = last.files.keys() & self._present.keys() - versions.derived_files(folder).keys()
+            if is_purged or (plan and restamped(self._lake, plan.sources) != plan.sources):
+                raise Disturbed(
+                    f"files of {self._lake} keep changing during the audit; run it again"
+                ) from error
+            raise
+        self._check_undisturbed(plan, [file for name, file in files.items() if name not in last.files])
+        version = Version(last.number + 1, plan.inventory, files, {} if plan.is_from_scratch else last.stamps)
+        _switch_to(folder, version)
+        return version, plan
+
+    def _files(self, plan: Plan) -> dict[str, Written]:
+        last, folder = self._last, self._folder
+        kept = {} if plan.is_from_scratch else last.files
+        files = {name: file for name, file in kept.items() if file.table != LAKE_FINDINGS}
+        heights = last.of(OUTLINES) if plan.is_from_scratch else []
+        if not plan.sources and not heights:
+            return files
+        spark, sizes = self._spark(), last.sizes()
+        with meter.watched(folder, self._progress, sum(source.rows for source in plan.sources)) as meters:
+            pins = Pins(plan.inventory.blocks)
+            pipeline = Pipeline(spark, self._lake, folder, meters, sizes, plan.erasures, plan.forgotten, pins)
+            return pipeline.run(Version(files=files), plan.sources, heights, plan.inventory.hubs_by_topic())
+
+    def _check_undisturbed(self, plan: Plan, written: list[Written]) -> None:
+        """A segment that was merged away under us looks lost, and a payload that was erased looks damaged."""
+        is_alarmed = any(file.table == ROW_FINDINGS for file in written)
+        has_moved = is_alarmed and restamped(self._lake, plan.sources) != plan.sources
+        if has_moved or erasures.listed(self._lake) != self._in_force:
+            for file in written:
+                self._folder.remove(file.name)
+            raise Disturbed(f"segments of {self._lake} keep changing during the audit; run it again")
+
+
+def _keep_receipt(place: Folder, folder: Folder, inventory: Inventory) -> None:
+    """The first write of an audit, so it also finds out early that it may not write."""
+    try:
+        digests.keep_receipt(place, inventory)
+    except LakeError as error:
+        hint = (
+            ""
+            if place is folder
+            else ". To audit a read-only lake, name a place for its tables: --tables DIR"
+        )
+        raise LakeError(f"{error}{hint}") from error
+
+
+def _switch_to(folder: Folder, version: Version) -> None:
+    writer = TableWriter(folder)
+    for finding in version.inventory.findings():
+        writer.add(LAKE_FINDINGS, finding)
+    version.files |= {file.name: file for file in writer.close()}
+    present = versions.derived_files(folder)
+    versions.commit(folder, version, present)
+    if versions.is_superseded(folder, version):
+        return
+    with suppress(LakeError):  # the next audit tries again
+        versions.sweep(folder, version, present)
+
+
+def _mend_companions(receipts: Folder, folder: Folder, version: Version) -> None:
+    """After every audit, since the one that switched the tables may have been killed before this."""
+    other_folder, other = p2panda.latest(folder)
+    digests.mend_receipt(receipts, p2panda.joined(version.inventory, other.inventory))
+    if not versions.is_superseded(folder, version):
+        duckdb.mend_script(folder, [(folder, version), (other_folder, other)])

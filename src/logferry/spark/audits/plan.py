@@ -1,0 +1,115 @@
+"""How much of the last audit still stands, and so what this one must read. This runs on the driver."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from pyspark.sql import SparkSession
+
+from logferry.formats.ranges import Ranges
+from logferry.lake import erasures, manifests
+from logferry.lake.erasures import Erasures, Log
+from logferry.lake.folder import File, Folder
+from logferry.spark.audits import orders, pipeline
+from logferry.spark.tables import blocks
+from logferry.spark.tables.blocks import Pins
+from logferry.spark.tables.inventory import Inventory, Source, restamped
+from logferry.spark.tables.versions import Version
+
+
+@dataclass
+class Plan:
+    inventory: Inventory
+    erasures: Erasures  # those that count
+    sources: list[Source]  # to be read
+    is_from_scratch: bool
+    because: str | None = None
+    forgotten: dict[Log, Ranges] = field(default_factory=dict)  # newly
+
+
+@dataclass
+class Planner:
+    spark: Callable[[], SparkSession]
+    lake: Folder
+    folder: Folder
+    last: Version
+    present: dict[str, File]  # the table files
+    erasures: Erasures  # all that the lake has
+    trusted: list[str] | None  # the hubs whose blocks count, if not all
+
+    def plan(self, full: bool) -> Plan:
+        listed, known = manifests.listed(self.lake), self.last.inventory
+        because = None
+        if not full and not (because := self._upheaval(listed)):
+            sources = restamped(self.lake, known.sources)
+            moved = {old: new for old, new in zip(known.sources, sources, strict=True) if old != new}
+            erasing = self._heeded(known)
+            forgotten = erasures.load(self.lake, erasing.names - set(known.erasures)).anywhere()
+            if not (because := self._doubt(moved, erasing, forgotten)):
+                base = replace(known, sources=sources, erasures=sorted(erasing.names))
+                inventory = base.extended(self.lake, listed)
+                new = inventory.sources[len(sources) :]
+                is_stale = inventory.hubs != known.hubs  # a new hub's orders may have come before it did
+                inventory = self._with_blocks(inventory, None if is_stale else new)
+                because = self._repinned(inventory, new)
+                if not because and self._heeded(inventory).names == erasing.names:
+                    touched = base.touching(self.lake, forgotten)
+                    return Plan(inventory, erasing, touched + new, False, None, forgotten)
+        inventory = self._with_blocks(known.emptied().extended(self.lake, listed), None)
+        erasing = self._heeded(inventory)
+        return Plan(
+            replace(inventory, erasures=sorted(erasing.names)), erasing, inventory.sources, True, because
+        )
+
+    def _heeded(self, inventory: Inventory) -> Erasures:
+        names = erasures.heeded(
+            self.erasures.names, Pins(inventory.blocks).blocks, set(self.last.inventory.erasures)
+        )
+        return self.erasures if names == self.erasures.names else erasures.load(self.lake, names)
+
+    def _with_blocks(self, inventory: Inventory, new: list[Source] | None) -> Inventory:
+        """Adds the orders in `new` to those of the last audit, or with None looks for them all."""
+        sources, known = (inventory.sources, []) if new is None else (new, self.last.inventory.orders)
+        found = orders.published(self.spark, self.lake, sources, inventory.hubs).union(known)
+        in_force = blocks.in_force(found, None if self.trusted is None else set(self.trusted))
+        return replace(inventory, orders=sorted(found), trusted=self.trusted, blocks=in_force)
+
+    def _repinned(self, inventory: Inventory, new: list[Source]) -> str | None:
+        """The tables keep nothing that was set aside, so only the segments can bring it back."""
+        if not self.last.inventory.sources:
+            return None
+        if changed := set(inventory.blocks) ^ set(self.last.inventory.blocks):
+            return f"the key {min(Pins(changed).blocks)} was blocked or unblocked"
+        if not (new and inventory.blocks):
+            return None
+        holes = orders.holes(self.spark, self.lake, self.folder, self.last, Pins(inventory.blocks))
+        is_filling = replace(inventory, sources=new).touching(self.lake, holes)
+        return "more of a blocked key's pinned history has arrived" if is_filling else None
+
+    def _upheaval(self, listed: dict[str, File]) -> str | None:
+        known, present = self.last.inventory, self.present
+        if name := known.changed_manifest(listed) or min(
+            set(known.erasures) - self.erasures.names, default=""
+        ):
+            return _changed(self.lake, name)
+        stamps = self.last.stamps.items()
+        name = next((n for n, stamp in stamps if n not in present or present[n].stamp != stamp), "")
+        return _changed(self.folder, name) if name else None
+
+    def _doubt(
+        self, moved: dict[Source, Source], erasing: Erasures, forgotten: dict[Log, Ranges]
+    ) -> str | None:
+        """A segment that was sound, and is sound after a rewrite, holds the same rows: its digest says so."""
+        if not moved and not forgotten:
+            return None
+        flawed, topics = self.last.flawed(self.folder), {topic for topic, _, _ in forgotten}
+        for old, new in moved.items():
+            if old.file in flawed or not new.size:
+                return _changed(self.lake, old.file)
+        if name := min((name for name in flawed if name.split("/")[1] in topics), default=None):
+            return f"payloads were erased, and {self.lake}/{name} has findings"
+        name = pipeline.first_flawed(self.spark(), self.lake, erasing, [*moved.values()]) if moved else None
+        return name and _changed(self.lake, name)
+
+
+def _changed(folder: Folder, name: str) -> str:
+    return f"{folder}/{name} is not as the last audit left it"

@@ -1,0 +1,187 @@
+"""What an audit tells its caller: the tables' findings, and those that depend on what the caller asked."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from itertools import islice
+from typing import NamedTuple, Self
+
+from pyspark.sql import SparkSession
+
+from logferry.errors import LakeError, UsageError
+from logferry.formats.keys import parse_public_key
+from logferry.lake import erasures, feeds
+from logferry.lake.findings import Finding, Kind
+from logferry.lake.folder import Folder
+from logferry.records import moments
+from logferry.records.roster import Roster, read_roster
+from logferry.spark import arguments
+from logferry.spark.audits import accounts, digests
+from logferry.spark.audits.roll_call import RollCall
+from logferry.spark.failures import explained
+from logferry.spark.p2panda import driver as p2panda
+from logferry.spark.tables.blocks import Pins
+from logferry.spark.tables.parquet import ENTRIES, FINDINGS, LOG_FINDINGS, LOGS, read_table, rows_of
+from logferry.spark.tables.versions import Version
+
+MAX_FINDINGS = 1000  # in a report; the `findings` table has them all
+
+RosterFile = str | os.PathLike[str]
+
+_ORDER = {kind.value: rank for rank, kind in enumerate(Kind)}
+_DAY_US = 86_400 * 10**6
+
+
+@dataclass(frozen=True)
+class Report:
+    entries: int  # verified rows in the whole lake
+    logs: int
+    findings: list[Finding]  # at most 1,000 of them, besides every `unaccounted`
+    total_findings: int
+    checked: int  # rows of segments that this audit read
+    digest: str
+    rebuilt_because: str | None  # why this audit could not build on the one before
+    erased_by: list[str]  # the hubs whose tombstones count for the whole lake
+    blocked: dict[str, str]  # each blocked key, and the hub whose block pins it
+    unheeded: list[str]  # hubs whose blocks count for nothing, as they are not trusted
+    through: str | None = None  # the moment that was asked about
+    devices: int = 0  # keys that had to answer for it
+    written_off: list[Finding] = field(default_factory=list)  # of keys that are both blocked and retired
+    unlisted: list[str] = field(default_factory=list)  # authors that are neither hubs nor on the roster
+
+
+class Questions(NamedTuple):
+    expect: str | None = None
+    trust: list[str] | None = None
+    roster: Roster | None = None
+    through_us: int | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        expect: str | None = None,
+        trust: Iterable[str] | None = None,
+        roster: RosterFile | None = None,
+        through: str | date | None = None,
+    ) -> Self:
+        arguments.check(expect, str | None, "`expect` is a digest as text")
+        if through is not None and roster is None:
+            raise UsageError("--through needs --roster FILE, which says whose data must be in")
+        return cls(
+            None if expect is None else digests.parse(expect),
+            None if trust is None else sorted(parse_keys(trust)),
+            roster_in(roster),
+            None if through is None else moments.parse_through(through),
+        )
+
+
+def roster_in(file: RosterFile | None) -> Roster | None:
+    arguments.check(file, str | os.PathLike | None, "`roster` is the path of a CSV file")
+    return None if file is None else read_roster(file)
+
+
+def parse_keys(keys: Iterable[str]) -> set[str]:
+    listed = [keys] if isinstance(keys, str | bytes) or not isinstance(keys, Iterable) else list(keys)
+    for key in listed:
+        arguments.check(key, str, "a key in `trust` is text")
+    return {parse_public_key(key).hex() for key in listed}
+
+
+def report_on(
+    spark: Callable[[], SparkSession], lake: Folder, folder: Folder, version: Version, asked: Questions
+) -> Report:
+    p2panda_folder, other = p2panda.latest(folder)
+    inventory = p2panda.joined(version.inventory, other.inventory)
+    erased_by, pins = erasures.trusted_in(inventory.erasures), Pins(inventory.blocks)
+    found = digests.check(asked.expect, inventory, (lake, folder)) if asked.expect else []
+    if asked.trust is not None:
+        detail = "other hubs' payloads were erased on the word of a hub that you did not name"
+        found += [Finding(Kind.UNTRUSTED, detail, hub=hub) for hub in erased_by if hub not in asked.trust]
+
+    fleet = _Fleet(asked, pins)
+    with explained(LakeError, "the audit failed"):
+        absent, unlisted = fleet.call_roll(RollCall(spark, lake, folder, version, other))
+    stored = [
+        finding
+        for place, tables in ((folder, version), (p2panda_folder, other))
+        for finding in _some_findings(place, tables, fleet)
+    ]
+    trusted = inventory.hubs if inventory.trusted is None else inventory.trusted
+    return Report(
+        entries=version.rows(ENTRIES) + other.rows(ENTRIES),
+        logs=version.rows(LOGS) + other.rows(LOGS),
+        findings=absent + (found + sorted(stored, key=_order))[:MAX_FINDINGS],
+        total_findings=len(absent + found) + version.rows(*FINDINGS) + other.rows(*FINDINGS) - fleet.excused,
+        checked=0,
+        digest=digests.digest_of(inventory),
+        rebuilt_because=None,
+        erased_by=erased_by,
+        blocked={key: hub for key, (hub, _) in sorted(pins.blocks.items())},
+        unheeded=sorted({order.hub for order in inventory.orders}.difference(trusted)),
+        through=None if asked.through_us is None else moments.as_text(asked.through_us),
+        devices=len(fleet.due),
+        written_off=sorted(fleet.written_off, key=_order),
+        unlisted=unlisted,
+    )
+
+
+class _Fleet:
+    """The roster's part in a report. To block a key and also retire it is to accept what its theft cost."""
+
+    def __init__(self, asked: Questions, pins: Pins) -> None:
+        roster, self._pins = asked.roster or Roster(()), pins
+        self._names = {key.hex(): name for key, name in roster.names().items()}
+        tomorrow_us = time.time_ns() // 1000 + _DAY_US  # `until` may name today, which has yet to end
+        serving = {device.key.hex() for device in roster.devices if device.period[1] > tomorrow_us}
+        self._retired = self._names.keys() - serving
+        self.lost = self._retired & pins.blocks.keys()
+        self.due = {} if asked.through_us is None else accounts.deadlines(roster, asked.through_us)
+        self.written_off: list[Finding] = []
+        self.excused = 0  # of the tables' findings
+
+    def call_roll(self, call: RollCall) -> tuple[list[Finding], list[str]]:
+        if not self._names:
+            return [], []
+        held, unlisted = call.holdings(set(self._names))
+        absent = []
+        for finding in map(self.named, call.unaccounted(self.due, held)):
+            if finding.author in self.lost:
+                self.written_off.append(finding)
+            elif finding.author and finding.author in self._pins:
+                advice = "it is blocked, so give it an `until` in the roster"
+                absent.append(finding._replace(detail=f"{finding.detail}; {advice}"))
+            elif finding.author in self._retired and finding.seq and not finding.last_seq:
+                advice = "if it has stopped for good, make that time its `until`"
+                absent.append(finding._replace(detail=f"{finding.detail}; {advice}"))
+            else:
+                absent.append(finding)
+        return sorted(absent, key=lambda finding: (finding.name, finding.author)), unlisted
+
+    def named(self, finding: Finding) -> Finding:
+        return finding._replace(name=self._names.get(feeds.hex_author(finding.author or "")))
+
+    def sift(self, findings: Iterable[Finding]) -> Iterator[Finding]:
+        for finding in map(self.named, findings):
+            if finding.kind != Kind.BLOCKED or feeds.hex_author(finding.author or "") not in self.lost:
+                yield finding
+                continue
+            self.excused += 1
+            if self.excused <= MAX_FINDINGS:
+                self.written_off.append(finding)
+
+
+def _some_findings(folder: Folder, version: Version, fleet: _Fleet) -> Iterator[Finding]:
+    """A share from each kind of table, so that a flood of damaged rows cannot push out a fork."""
+    for table in FINDINGS:
+        rows = (row for file in version.of(table) for row in rows_of(read_table(folder, file.name)))
+        findings = fleet.sift(Finding(*row) for row in rows)
+        yield from islice(findings, MAX_FINDINGS)
+        if fleet.lost and table == LOG_FINDINGS:
+            for _ in findings:  # the rest that are written off must be counted
+                pass
+
+
+def _order(finding: Finding) -> tuple[object, ...]:
+    return _ORDER[finding.kind], finding.topic or "", finding.author or "", finding.seq or 0, str(finding)

@@ -1,0 +1,162 @@
+"""Holding the tables against a roster. Executors read them, and only a summary for each device comes back."""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from functools import partial
+from heapq import nsmallest
+from typing import TypeVar
+
+from pyspark.sql import SparkSession
+
+from logferry.formats import bamboo, ranges, statements
+from logferry.formats.foreign import Format
+from logferry.formats.p2panda import entries as p2panda_entries
+from logferry.formats.ranges import Ranges
+from logferry.formats.ssb import ids
+from logferry.lake import erasures, feeds, p2panda
+from logferry.lake.erasures import Log
+from logferry.lake.findings import Finding
+from logferry.lake.folder import Folder
+from logferry.lake.manifests import DOCUMENTS
+from logferry.spark.audits.accounts import Account, Holding, Place, Position
+from logferry.spark.audits.orders import large_statement
+from logferry.spark.audits.outline import Outline
+from logferry.spark.jobs.tasks import Hand, Item, gather
+from logferry.spark.tables import parquet
+from logferry.spark.tables.blocks import place_of
+from logferry.spark.tables.parquet import ENTRIES, LOGS, OUTLINES, read_table, rows_of
+from logferry.spark.tables.versions import Version
+
+MAX_UNLISTED = 1000
+
+Summary = TypeVar("Summary")
+
+_WIDENING = 32  # of the number of a device's checkpoints to try, after all so far named other entries
+_P2PANDA = f"{p2panda.FOLDER}/"
+
+
+@dataclass
+class RollCall:
+    spark: Callable[[], SparkSession]
+    lake: Folder
+    folder: Folder
+    native: Version
+    documents: Version
+
+    def holdings(self, listed: Set[str]) -> tuple[dict[Place, Holding], list[str]]:
+        """Of the listed authors' logs. And the first of the other authors, but for the hubs."""
+        inventory = self.native.inventory
+        counted = inventory.hubs if inventory.trusted is None else inventory.trusted
+        heeded = set(inventory.with_tombstones) - inventory.set_aside()
+        signed = (name for name in heeded if name.split("/")[1] in counted)
+        forgotten = erasures.load(self.lake, (erasures.name_of(name, erasures.OWN) for name in signed))
+        hubs = inventory.hubs | self.documents.inventory.hubs
+        work = partial(_holdings, self.folder, listed, hubs, forgotten.anywhere())
+        parts = self._gather(self._items(OUTLINES, LOGS), work)
+        held = {place: holding for part, _ in parts for place, holding in part.items()}
+        return held, nsmallest(MAX_UNLISTED, {author for _, others in parts for author in others})
+
+    def unaccounted(self, due: dict[str, int], held: dict[Place, Holding]) -> list[Finding]:
+        items = [item for item in self._items(ENTRIES) if item.kind == statements.TOPIC]
+        verdicts: dict[str, Finding | None] = {}
+        room = 1
+        while due:
+            accounts = _blank(due, room)
+            for part in self._gather(items, partial(_accounts, self.lake, self.folder, due, room, held)):
+                for author, account in part.items():
+                    accounts[author].merge(account)
+            hashes = self._hashes({position for each in accounts.values() for position in each.positions()})
+            verdicts |= {author: account.verdict(held, hashes) for author, account in accounts.items()}
+            due = {a: time for a, time in due.items() if verdicts[a] and len(accounts[a].candidates) == room}
+            room *= _WIDENING
+        return list(filter(None, verdicts.values()))
+
+    def _hashes(self, wanted: set[Position]) -> dict[Position, bytes]:
+        items = self._items(ENTRIES, ENTRIES) if wanted else []
+        parts = self._gather(items, partial(_hashes, self.folder, wanted))
+        return {position: found for part in parts for position, found in part.items()}
+
+    def _items(self, native: str, documents: str = "") -> list[Item]:
+        """The files of one table of each. An item's kind is its topic, if it has one."""
+        items = []
+        for version, table, prefix in ((self.native, native, ""), (self.documents, documents, _P2PANDA)):
+            sizes = version.sizes()
+            items += [Item(file.topic, [prefix + file.name], sizes[file.name]) for file in version.of(table)]
+        return items
+
+    def _gather(self, items: list[Item], work: Callable[[Hand], Summary]) -> list[Summary]:
+        return gather(self.spark, self.lake, items, work)
+
+
+def _holdings(
+    folder: Folder, listed: Set[str], hubs: Set[str], forgotten: dict[Log, Ranges], hand: Hand
+) -> tuple[dict[Place, Holding], list[str]]:
+    held, authors = {}, set()
+    for topic, (file,) in hand:
+        if topic == DOCUMENTS:
+            for author, number, height in rows_of(read_table(folder, file, ["author", "log_id", "height"])):
+                authors.add(author)
+                if author in listed and height:
+                    held[author, str(Format.P2PANDA), number] = Holding([(1, height)], [(1, height)])
+            continue
+        for name, note in rows_of(read_table(folder, file)):
+            log = parquet.parse_log(name)
+            if (outline := Outline.decode(note)).held:
+                authors.add(log[1])
+            if log[1] in listed:
+                held[place_of(log)] = Holding(
+                    outline.served(), ranges.union(outline.filled + forgotten.get(log, []))
+                )
+    return held, nsmallest(MAX_UNLISTED, authors.difference(listed, hubs))
+
+
+def _blank(due: dict[str, int], room: int) -> dict[str, Account]:
+    return {author: Account(author, due_us, room) for author, due_us in due.items()}
+
+
+def _accounts(
+    lake: Folder, folder: Folder, due: dict[str, int], room: int, held: dict[Place, Holding], hand: Hand
+) -> dict[str, Account]:
+    """From the newest back, since most of the older ones then need no parsing."""
+    accounts = _blank(due, room)
+    columns = ["author", "generation", "seq", "received_at", "payload", "payload_file"]
+    for file in sorted((file for _, (file,) in hand), reverse=True):
+        rows = list(rows_of(read_table(folder, file, columns)))
+        encoded = read_table(folder, file, ["entry"]).column(0) if any(row[-1] for row in rows) else []
+        for index in reversed(range(len(rows))):
+            author, generation, seq, received_us, payload, payload_file = rows[index]
+            if (account := accounts.get(author)) and account.may_care(received_us):
+                if payload_file:
+                    payload = large_statement(lake, payload_file, bamboo.decode(encoded[index].as_py()))
+                account.hear(generation, seq, received_us, payload or b"", held)
+    return accounts
+
+
+def _hashes(folder: Folder, wanted: set[Position], hand: Hand) -> dict[Position, bytes]:
+    numbers: dict[Place, list[int]] = {}
+    for author, format, log_id, seq in wanted:
+        numbers.setdefault((author, format, log_id), []).append(seq)
+    has_documents = any(format == Format.P2PANDA for _, format, _ in numbers)
+    found = {}
+    for topic, (file,) in hand:
+        if has_documents if topic == DOCUMENTS else _holds_any(folder, file, numbers):
+            columns = read_table(folder, file, ["author", "format", "log_id", "seq", "hash"])
+            for author, format, log_id, seq, shown in rows_of(columns):
+                if (position := (feeds.hex_author(author), format, log_id, seq)) in wanted:
+                    found[position] = _bare_hash(format, shown)
+    return found
+
+
+def _holds_any(folder: Folder, file: str, numbers: dict[Place, list[int]]) -> bool:
+    spans = rows_of(read_table(folder, parquet.spans_file(file), ["log", "first", "last"]))
+    return any(
+        first <= seq <= last
+        for log, first, last in spans
+        for seq in numbers.get(place_of(parquet.parse_log(log)), ())
+    )
+
+
+def _bare_hash(format: str, shown: str) -> bytes:
+    if format == Format.SSB:
+        return ids.message_hash(shown) or b""
+    return bytes.fromhex(shown)[-p2panda_entries.HASH_BYTES if format == Format.P2PANDA else 0 :]

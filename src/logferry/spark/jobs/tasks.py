@@ -1,0 +1,81 @@
+"""Turning a list on the driver into Spark tasks of about equal size."""
+
+import heapq
+import pickle
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import ceil
+from typing import Any, NamedTuple, TypeVar
+
+import orjson
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from logferry.errors import LakeError
+from logferry.lake import marker
+from logferry.lake.folder import Folder
+from logferry.spark.jobs import wire
+
+TASK_BYTES = 128 << 20
+DRIVER_BYTES = 8 << 20  # less is read sooner than a job starts
+
+_MIN_TASK_BYTES = 8 << 20
+_FILE_BYTES = 256 << 10  # opening a file costs about as much as reading this
+_SUMMARIES = pa.schema({"summary": pa.binary()})
+
+Summary = TypeVar("Summary")
+Hand = Iterable[tuple[str, Any]]  # the kind and fields of each of a task's items
+
+
+class Item(NamedTuple):
+    kind: str
+    fields: Sequence[Any]
+    size: int
+
+
+def task_count(spark: SparkSession, useful: int) -> int:
+    """As many as are useful, up to what the session is set up to run."""
+    setting = spark.conf.get("spark.sql.shuffle.partitions") or ""
+    return max(1, min(useful, int(setting) if setting.isdigit() else 200))
+
+
+def deal(
+    spark: SparkSession,
+    lake: Folder,
+    items: list[Item],
+    work: Callable[[Hand], Iterator[pa.RecordBatch]],
+    schema: pa.Schema,
+) -> DataFrame:
+    size = sum(item.size + _FILE_BYTES for item in items)
+    wave = task_count(spark, size // _MIN_TASK_BYTES)
+    count = min(len(items), wave * max(1, ceil(size / TASK_BYTES / wave)))  # a part wave leaves cores idle
+    loads, hands = [(0, task) for task in range(count)], defaultdict(list)
+    for item in sorted(items, key=lambda item: -item.size):
+        load, task = loads[0]
+        heapq.heapreplace(loads, (load + item.size + _FILE_BYTES, task))
+        hands[task].append((item.kind, item.fields))
+    encoded = [orjson.dumps(hand, default=list) for hand in hands.values()]
+
+    def play(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if lake.file(marker.NAME) is None:  # or every segment would be reported as gone
+            raise LakeError(f"an executor cannot see {lake}; every machine needs it at that address")
+        return work(item for _, hand in wire.rows_in(batches) for item in orjson.loads(hand))
+
+    frame = spark.createDataFrame(pa.table({"task": pa.array(hands, pa.int32()), "hand": encoded}))
+    spread = frame.repartitionById(count, "task") if count > 1 else frame.coalesce(1)
+    return spread.mapInArrow(play, from_arrow_schema(schema))
+
+
+def gather(
+    spark: Callable[[], SparkSession], lake: Folder, items: list[Item], work: Callable[[Hand], Summary]
+) -> list[Summary]:
+    """Each task's summary of its items, which must be small. A few small files need no Spark."""
+    if sum(item.size + _FILE_BYTES // 8 for item in items) <= DRIVER_BYTES:
+        return [work([(item.kind, item.fields) for item in items])] if items else []
+
+    def summed_up(hand: Hand) -> Iterator[pa.RecordBatch]:
+        return wire.batched([(pickle.dumps(work(hand)),)], _SUMMARIES, "summary")
+
+    rows = deal(spark(), lake, items, summed_up, _SUMMARIES).collect()
+    return [pickle.loads(row.summary) for row in rows]

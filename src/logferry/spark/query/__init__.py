@@ -1,0 +1,4 @@
+"""The verified tables as DataFrames, views and streams.
+
+Start at `views.py`.
+"""
