@@ -115,7 +115,7 @@ def values(names):
 
 
 def test_every_figure_in_the_table_is_its_constant():
-    text = (PROJECT / "docs" / "limits.md").read_text()
+    text = (PROJECT / "docs/reference/limits.md").read_text()
     rows = re.findall(r"^\| (?!\*\*|What )(.+?) \| (.+?) \| .+ \|$", text, re.MULTILINE)
     assert len(rows) == len(CONSTANTS)
     for start, names in CONSTANTS.items():

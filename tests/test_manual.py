@@ -11,7 +11,7 @@ from logferry.cli.app import app
 
 from support.needs import PROJECT
 
-PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")])
+PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")])
 
 
 def anchors(page):
@@ -19,7 +19,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", ["documents.md", "ebt.md", "gossip.md"])
+@pytest.mark.parametrize("name", ["guide/documents.md", "spec/ebt.md", "spec/gossip.md"])
 def test_the_example_runs(name, tmp_path):
     example = (PROJECT / "docs" / name).read_text().split("```python\n")[1].split("```")[0]
     assert "assert" in example

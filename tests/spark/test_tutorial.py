@@ -1,4 +1,4 @@
-"""docs/tutorial.md, word for word but for its port."""
+"""docs/guide/tutorial.md, word for word but for its port."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from support.spark import free_ports, spark_environment
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (PROJECT / "docs/tutorial.md").read_text(), re.S)
+    return re.findall(rf"```{language}\n(.*?)```", (PROJECT / "docs/guide/tutorial.md").read_text(), re.S)
 
 
 def test_the_tutorial(spark, tmp_path):

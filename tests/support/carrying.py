@@ -1,4 +1,4 @@
-"""Filling nodes with chosen entries, and writing bundles from docs/bundles.md rather than with our encoder."""
+"""Filling nodes with chosen entries, and writing bundles from docs/spec/bundles.md rather than with our encoder."""
 
 import zlib
 

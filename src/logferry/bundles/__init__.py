@@ -1,1 +1,1 @@
-"""Bundles and proofs: files that carry entries where there is no network. See docs/bundles.md."""
+"""Bundles and proofs: files that carry entries where there is no network. See docs/spec/bundles.md."""

@@ -1,4 +1,4 @@
-"""The box stream: encrypts and authenticates all that follows the handshake (docs/transport.md)."""
+"""The box stream: encrypts and authenticates all that follows the handshake (docs/spec/transport.md)."""
 
 from nacl.bindings import crypto_secretbox_easy, crypto_secretbox_open_easy
 from nacl.exceptions import CryptoError

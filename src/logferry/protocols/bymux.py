@@ -1,4 +1,4 @@
-"""bymux: many byte streams over one connection, each with its own credit (docs/transport.md).
+"""bymux: many byte streams over one connection, each with its own credit (docs/spec/transport.md).
 
 Where a stream id is `None`, the packet is global: it is about creating streams, not about bytes.
 

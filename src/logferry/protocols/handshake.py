@@ -1,4 +1,4 @@
-"""The secret handshake: four messages that prove both identities and agree on keys (docs/transport.md).
+"""The secret handshake: four messages that prove both identities and agree on keys (docs/spec/transport.md).
 
 As in the protocol's paper, `a` and `b` are the client's and the server's ephemeral keys, `A` and `B` their
 identities, and `aB` is the X25519 secret that `a` and `B` share.

@@ -1,4 +1,4 @@
-"""Users' files, pipes and Python values as payloads. The rules are in docs/append.md."""
+"""Users' files, pipes and Python values as payloads. The rules are in docs/guide/append.md."""
 
 from logferry.records.files import Records, read_file, read_redirected
 from logferry.records.growth import find_former, read_growth

@@ -1,4 +1,4 @@
-"""A fleet's devices, from one CSV file. The rules are in docs/fleets.md."""
+"""A fleet's devices, from one CSV file. The rules are in docs/guide/fleets.md."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""docs/bamboo.md tells the truth."""
+"""docs/spec/bamboo.md tells the truth."""
 
 import ast
 import re
@@ -12,7 +12,7 @@ from logferry.protocols import bamboo
 
 from support.needs import PROJECT
 
-MANUAL = (PROJECT / "docs" / "bamboo.md").read_text()
+MANUAL = (PROJECT / "docs/spec/bamboo.md").read_text()
 TESTS = {
     node.name: ast.unparse(node)
     for path in Path(__file__).parent.glob("test_*.py")

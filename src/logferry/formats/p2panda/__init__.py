@@ -1,1 +1,1 @@
-"""p2panda's data: entries, operations, schemas and documents. See docs/p2panda.md."""
+"""p2panda's data: entries, operations, schemas and documents. See docs/spec/p2panda.md."""

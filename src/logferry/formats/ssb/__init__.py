@@ -1,1 +1,1 @@
-"""Secure Scuttlebutt's classic feeds. See docs/ssb.md."""
+"""Secure Scuttlebutt's classic feeds. See docs/guide/ssb.md."""

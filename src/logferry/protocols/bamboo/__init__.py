@@ -1,4 +1,4 @@
-"""Bamboo point-2-point: any part of any log, between two endpoints. See docs/bamboo.md."""
+"""Bamboo point-2-point: any part of any log, between two endpoints. See docs/spec/bamboo.md."""
 
 from logferry.formats.bamboo import Entry, LogKey
 from logferry.protocols.bamboo import events

@@ -1,4 +1,4 @@
-"""LZFoo, the compression of Bamboo's payload packets (docs/transport.md).
+"""LZFoo, the compression of Bamboo's payload packets (docs/spec/transport.md).
 
 LZ4 finds the matches, in C; Python only rewrites them as LZFoo instructions.
 """

@@ -1,4 +1,4 @@
-"""Epidemic broadcast trees, for any kind of log. See docs/ebt.md."""
+"""Epidemic broadcast trees, for any kind of log. See docs/spec/ebt.md."""
 
 from logferry.protocols.ebt.notes import Note, decode_note, encode_note
 from logferry.protocols.ebt.suppliers import Suppliers, Switch

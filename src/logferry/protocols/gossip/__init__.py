@@ -1,4 +1,7 @@
-"""Scuttlebutt gossip: membership, small key-value state and failure detection, over datagrams. See docs/gossip.md."""
+"""Scuttlebutt gossip: membership, small key-value state and failure detection, over datagrams.
+
+Start at `gossiper.py`. See docs/spec/gossip.md.
+"""
 
 from logferry.protocols.gossip import events
 from logferry.protocols.gossip.gossiper import Gossiper, Settings, next_generation

@@ -1,1 +1,1 @@
-"""Secure Scuttlebutt's wire: muxrpc, and the calls that replicate feeds. See docs/ssb.md."""
+"""Secure Scuttlebutt's wire: muxrpc, and the calls that replicate feeds. See docs/guide/ssb.md."""
