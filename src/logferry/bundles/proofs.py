@@ -16,7 +16,7 @@ from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
 from logferry.store import Store
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 
 VERSION = 1
 MAGIC = b"logferry proof\n"
@@ -69,7 +69,7 @@ def verify_proof(path: Path, author: bytes | None) -> Proof:
         return _verify(file, author)
 
 
-def _log_with(store: Store, owner: bytes, scope: Scope, generation: int | None, seq: int) -> Log:
+def _log_with(store: Store, owner: bytes, scope: Scope, generation: int | None, seq: int) -> StoredLog:
     logs = store.logs.within(scope)
     logs = [log for log in logs if log.name.author == owner] or logs
     if len({log.name.author for log in logs}) > 1:

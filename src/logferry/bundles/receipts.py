@@ -18,7 +18,7 @@ from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
 from logferry.replica.acknowledgements import MAX_MISSED, Acknowledgement, are_sound, holding_of, missed_spans
 from logferry.store import Store
-from logferry.store.logs import MAX_SEQ, Log
+from logferry.store.logs import MAX_SEQ, StoredLog
 
 _CONTEXT = b"logferry receipt 1\n"  # no entry or message that a key signs begins so
 _LINES_PER_PART = 512
@@ -58,7 +58,7 @@ def next_time(store: Store) -> int:
     return time_us
 
 
-def line_of(store: Store, owner: bytes, log: Log) -> Line:
+def line_of(store: Store, owner: bytes, log: StoredLog) -> Line:
     heights = log.served(log.height), log.served(log.complete)
     said = Acknowledgement(log.head[:_HASH_BYTES], *heights, missed_spans(store, log))
     is_followed = log.name.author == owner or store.interests.follow_of(log.name) is not None

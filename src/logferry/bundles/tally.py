@@ -8,7 +8,7 @@ from logferry.formats.ranges import Ranges
 from logferry.formats.topics import LogName
 from logferry.replica import Outcome, Verdict
 from logferry.store import Store
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 
 MAX_LINES = 100  # of each list in a result
 _MAX_RANGES_SHOWN = 20
@@ -143,7 +143,7 @@ def _all(failures: dict[str, Ranges]) -> Ranges:
     return [piece for pieces in failures.values() for piece in pieces]
 
 
-def _holes(store: Store, log: Log) -> Ranges:
+def _holes(store: Store, log: StoredLog) -> Ranges:
     """The records below a log's top that are not here, be it the entry or only its payload."""
     entries, top = store.entries, log.served(log.top)
     holes: Ranges = []

@@ -15,7 +15,7 @@ from logferry.formats.lipmaa import lower_pool
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import EVERYTHING, Scope
 from logferry.store import Store
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 
 _BLOCK_BYTES = 256 << 10  # of entries and payloads, between two sets of spares
 
@@ -89,7 +89,7 @@ def write_bundle(
     )
 
 
-def _chosen_logs(store: Store, topics: Sequence[str] | None, held_schemas: set[str]) -> list[Log]:
+def _chosen_logs(store: Store, topics: Sequence[str] | None, held_schemas: set[str]) -> list[StoredLog]:
     if topics is None:
         return store.logs.within(EVERYTHING)
     by_topic = {topic: store.logs.within(Scope(topic)) for topic in sorted(topics)}
@@ -101,7 +101,7 @@ def _chosen_logs(store: Store, topics: Sequence[str] | None, held_schemas: set[s
     return [log for logs in by_topic.values() for log in logs]
 
 
-def _companions(store: Store, chosen: list[Log], also: set[bytes]) -> list[Log]:
+def _companions(store: Store, chosen: list[StoredLog], also: set[bytes]) -> list[StoredLog]:
     """The statements of these logs' authors, and of those who have written nothing else that is here."""
     authors, ids = also | {log.name.author for log in chosen}, {log.id for log in chosen}
     return [
@@ -122,7 +122,7 @@ def _held_by(store: Store, peer: bytes) -> dict[int, int]:
     return {log: max(holding.complete, holding.released) for log, holding in (holdings or {}).items()}
 
 
-def _runs(store: Store, log: Log, first: int) -> Iterator[Listed]:
+def _runs(store: Store, log: StoredLog, first: int) -> Iterator[Listed]:
     top = log.served(log.checked(log.top))
     if top < log.served(log.top):
         logger.warning("%s: its entries from %d on are provisional, and are left out", log.name, top + 1)
@@ -132,7 +132,7 @@ def _runs(store: Store, log: Log, first: int) -> Iterator[Listed]:
         first = last + 1
 
 
-def _records(store: Store, log: Log, run: Listed) -> Iterator[Spare | Carried | Payload]:
+def _records(store: Store, log: StoredLog, run: Listed) -> Iterator[Spare | Carried | Payload]:
     first = run.first
     while first <= run.last:
         with store.snapshot():

@@ -14,7 +14,7 @@ from logferry.mesh.context import NOTES, Context, Fetch
 from logferry.mesh.messages import MAX_HEADS, MAX_SCOPES, Head, Heads, Interests, Listed
 from logferry.replica.acknowledgements import missed_spans
 from logferry.store import Store
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 
 
 def read_interests(store: Store, owner: bytes, fetch: Fetch | None) -> Interests:
@@ -128,15 +128,15 @@ def _read_page(
     return _Page(heads, changed[-1].changed if changed else after, len(changed) < room)
 
 
-def _head(store: Store, log: Log, peer: bytes) -> Head:
+def _head(store: Store, log: StoredLog, peer: bytes) -> Head:
     """An author hears just which payloads never came, so that one which it has forgotten holds up no others."""
     head = Head.of(log)
     return head._replace(missed=missed_spans(store, log)) if log.name.author == peer else head
 
 
 def _to_tell(
-    store: Store, log: Log, ours: Interests, theirs: Interests, ends: tuple[bytes, bytes]
-) -> list[Log]:
+    store: Store, log: StoredLog, ours: Interests, theirs: Interests, ends: tuple[bytes, bytes]
+) -> list[StoredLog]:
     if is_shared(ours, theirs, log.name):
         return [log]
     if log.name.topic != STATEMENTS or not ours.offers:

@@ -19,7 +19,7 @@ from logferry.protocols.p2panda.have import MAX_HAVE_BYTES
 from logferry.protocols.p2panda.messages import Message as P2pandaMessage
 from logferry.protocols.p2panda.messages import RangeMessage
 from logferry.replica.acknowledgements import Acknowledgement, Spans, are_sound
-from logferry.store.logs import MAX_SEQ, Log
+from logferry.store.logs import MAX_SEQ, StoredLog
 
 WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 64 << 10
@@ -72,7 +72,7 @@ class Head(NamedTuple):
         return Acknowledgement(self.hash, self.height, self.complete, self.missed or rest)
 
     @classmethod
-    def of(cls, log: Log) -> Self:
+    def of(cls, log: StoredLog) -> Self:
         height, complete, top = log.served(log.height), log.served(log.complete), log.served(log.top)
         if log.tail_start > top:  # all of its tail is withheld
             top = height

@@ -11,13 +11,13 @@ from logferry.protocols.bamboo import Held, Interest, Range
 from logferry.store import Store
 from logferry.store.entries import Stored
 from logferry.store.files import read_piece
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 
 PAGE_BYTES = 256 << 10
 
 
 class Answer(NamedTuple):
-    log: Log
+    log: StoredLog
     held: Held
     end: int | None  # a lower end for the range
 
@@ -101,7 +101,7 @@ def _page(store: Store, query: PageQuery, room: int) -> tuple[Page, int]:
     return page, room
 
 
-def _unbroken(store: Store, log: Log, runs: list[tuple[int, int]], room: int) -> Iterator[Stored]:
+def _unbroken(store: Store, log: StoredLog, runs: list[tuple[int, int]], room: int) -> Iterator[Stored]:
     """The entries of `runs`, up to the first that is missing, withheld, or provisional and wrongly signed."""
     for first, last in runs:
         while first <= last:
@@ -118,7 +118,7 @@ def _unbroken(store: Store, log: Log, runs: list[tuple[int, int]], room: int) ->
 
 
 def _from_file(
-    store: Store, log: Log, stored: Stored, offset: int, query: PageQuery
+    store: Store, log: StoredLog, stored: Stored, offset: int, query: PageQuery
 ) -> tuple[bytes | None, int | None]:
     """The next bytes of a payload that is not in the database, and the unverified part that they are from."""
     size, payload, interest = stored.size, stored.payload, query.interest

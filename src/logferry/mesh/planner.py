@@ -15,7 +15,7 @@ from logferry.protocols.bamboo import NOTIFY, Interest, Range
 from logferry.store import Store
 from logferry.store.entries import Presence
 from logferry.store.failures import RUN_CHECK
-from logferry.store.logs import MAX_SEQ, Log
+from logferry.store.logs import MAX_SEQ, StoredLog
 
 _MAX_HOLES_SPAN = 1000  # entries in one request for payloads only
 _MAX_REPEATED_BYTES = 16 << 10  # of held payloads that may come again, to save a round trip
@@ -60,7 +60,7 @@ class _Goal(NamedTuple):
     max_size: int = MAX_SEQ
 
 
-def contradicts(store: Store, log: Log, head: Head) -> bool:
+def contradicts(store: Store, log: StoredLog, head: Head) -> bool:
     if head.height == log.served(log.height):
         return not log.head.startswith(head.hash)
     entry = store.entries.get(log.id, head.height)
@@ -70,7 +70,7 @@ def contradicts(store: Store, log: Log, head: Head) -> bool:
 def plan(
     store: Store, owner: bytes, options: LinkOptions, head: Head, so_far: Round, is_welcome: bool = False
 ) -> Plan:
-    log = store.logs.get(head.name.key) or Log(0, head.name)
+    log = store.logs.get(head.name.key) or StoredLog(0, head.name)
     goal = _goal(store, owner, options, head, log, is_welcome)
     if goal is None and not log.id:
         return Plan(None, so_far)
@@ -92,7 +92,7 @@ def plan(
 
 
 def _plan_pinned(
-    store: Store, log: Log, head: Head, goal: _Goal | None, options: LinkOptions, so_far: Round
+    store: Store, log: StoredLog, head: Head, goal: _Goal | None, options: LinkOptions, so_far: Round
 ) -> Plan:
     """Only what is missing below our top, and no forks."""
     step = None
@@ -103,7 +103,7 @@ def _plan_pinned(
 
 
 def _goal(
-    store: Store, owner: bytes, options: LinkOptions, head: Head, log: Log, is_welcome: bool
+    store: Store, owner: bytes, options: LinkOptions, head: Head, log: StoredLog, is_welcome: bool
 ) -> _Goal | None:
     last = log.served(head.top)
     if fetch := options.fetch:
@@ -120,7 +120,7 @@ def _goal(
     return _Goal(first, last, MAX_SEQ if follow.max_payload is None else follow.max_payload)
 
 
-def _fork_step(store: Store, log: Log, head: Head, so_far: Round) -> Step | None:
+def _fork_step(store: Store, log: StoredLog, head: Head, so_far: Round) -> Step | None:
     """Fetch a proof that is lower than ours; then halve the way down to where the histories part."""
     if head.fork is not None and log.served(head.fork) == head.fork and not so_far.asked_for_proof:
         return Step(Purpose.ASK_FOR_PROOF, Range(head.fork, head.fork), Interest(NOTIFY), {})
@@ -147,7 +147,9 @@ def _zones(head: Head, options: LinkOptions) -> Iterator[tuple[int, int, bool]]:
     yield max(head.tail_start, head.height + 1), head.top, True
 
 
-def _transfer_step(store: Store, log: Log, head: Head, goal: _Goal, options: LinkOptions) -> Step | None:
+def _transfer_step(
+    store: Store, log: StoredLog, head: Head, goal: _Goal, options: LinkOptions
+) -> Step | None:
     for zone_first, zone_last, is_promised in _zones(head, options):
         first, last = max(goal.first, zone_first), min(goal.last, zone_last)
         restores = options.fetch is not None and not options.recovers
@@ -180,7 +182,7 @@ def _transfer_step(store: Store, log: Log, head: Head, goal: _Goal, options: Lin
     return None
 
 
-def _first_missing(store: Store, log: Log, first: int) -> int:
+def _first_missing(store: Store, log: StoredLog, first: int) -> int:
     if first <= log.height + 1:
         return log.height + 1
     if log.tail_start <= first <= log.top:
@@ -189,7 +191,7 @@ def _first_missing(store: Store, log: Log, first: int) -> int:
 
 
 def _entries(
-    store: Store, log: Log, start: int, last: int, follows_on: bool
+    store: Store, log: StoredLog, start: int, last: int, follows_on: bool
 ) -> tuple[Range, dict[int, Entry]]:
     """Up to the next entry that we hold. Where it can it starts at a held one, to compare hashes."""
     end = min(last, (store.entries.first_held(log.id, start + 1) or last + 1) - 1)
@@ -202,7 +204,7 @@ def _entries(
     return span, {seq: _entry(store, log, seq) for seq in (lower_pool(span.anchor) if span.anchor else ())}
 
 
-def _has_pool(store: Store, log: Log, seq: int) -> bool:
+def _has_pool(store: Store, log: StoredLog, seq: int) -> bool:
     """A held entry has, unless damage has left a hole below it."""
     if store.entries.encoded(log.id, seq) is None:
         return False
@@ -210,7 +212,7 @@ def _has_pool(store: Store, log: Log, seq: int) -> bool:
 
 
 def _holes(
-    store: Store, log: Log, hole: int, last: int, max_size: int, wanted: tuple[Presence, ...]
+    store: Store, log: StoredLog, hole: int, last: int, max_size: int, wanted: tuple[Presence, ...]
 ) -> tuple[Range, dict[int, Entry]]:
     """Payloads only, from `hole` to the last absent one that is near enough."""
     rows = store.entries.page(log.id, hole, min(last, hole + _MAX_HOLES_SPAN - 1))
@@ -228,11 +230,11 @@ def _holes(
     return Range(hole, end, offset=_bytes_held(store, log, hole), payloads_only=True), held
 
 
-def _bytes_held(store: Store, log: Log, seq: int) -> int:
+def _bytes_held(store: Store, log: StoredLog, seq: int) -> int:
     return max((part.length for part in store.files.parts(log.id, seq)), default=0)
 
 
-def _entry(store: Store, log: Log, seq: int) -> Entry:
+def _entry(store: Store, log: StoredLog, seq: int) -> Entry:
     entry = store.entries.get(log.id, seq)
     assert entry is not None
     return entry

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from logferry.store import Store
 from logferry.store.entries import Presence
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 from logferry.store.peers import Holding
 
 MAX_MISSED = 32
@@ -22,7 +22,7 @@ class Acknowledgement(NamedTuple):
     missed: Spans  # up to `height`, the payloads outside these have come whole, though they may be gone again
 
 
-def missed_spans(store: Store, log: Log, limit: int = MAX_MISSED) -> Spans:
+def missed_spans(store: Store, log: StoredLog, limit: int = MAX_MISSED) -> Spans:
     """The last span that the limit allows takes in all the rest. Provisional entries count as missed."""
     height = log.served(log.height)
     if (checked := log.checked(height)) < height:
@@ -30,7 +30,7 @@ def missed_spans(store: Store, log: Log, limit: int = MAX_MISSED) -> Spans:
     return _missed_through(store, log, height, limit)
 
 
-def _missed_through(store: Store, log: Log, height: int, limit: int) -> Spans:
+def _missed_through(store: Store, log: StoredLog, height: int, limit: int) -> Spans:
     spans: list[tuple[int, int]] = []
     first: int | None = log.received + 1
     while first is not None and first <= height:
@@ -52,7 +52,7 @@ def are_sound(spans: Spans, height: int) -> bool:
     return is_typed and ends == sorted(ends) and all(first > 0 for first, _ in spans)
 
 
-def holding_of(store: Store, log: Log, said: Acknowledgement) -> Holding:
+def holding_of(store: Store, log: StoredLog, said: Acknowledgement) -> Holding:
     """Only a head that is seen to be on our own branch delivers anything."""
     if said.height == log.served(log.height):
         ours = log.head
@@ -66,7 +66,7 @@ def holding_of(store: Store, log: Log, said: Acknowledgement) -> Holding:
     return Holding(log.id, said.height, said.complete, delivered, _before_first(store, log, said, *_OWED))
 
 
-def _before_first(store: Store, log: Log, said: Acknowledgement, *presences: Presence) -> int:
+def _before_first(store: Store, log: StoredLog, said: Acknowledgement, *presences: Presence) -> int:
     """How far the peer has missed no payload that we have in one of these states, or may yet get."""
     for first, last in said.missed:
         if seq := store.retention.first(log.id, first, min(last, log.height), *presences):

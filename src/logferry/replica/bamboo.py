@@ -11,7 +11,7 @@ from logferry.replica.parts import add_piece, discard_spare
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES, Presence
-from logferry.store.logs import MAX_SEQ, Log
+from logferry.store.logs import MAX_SEQ, StoredLog
 
 MAX_PAYLOAD_BYTES = 1 << 40
 
@@ -33,7 +33,7 @@ def store_batch(
         return [Outcome(Verdict.REFUSED, "its log is not followed")] * len(batch.arrivals)
 
     lowest = min((min(arrival.entry.seq, MAX_SEQ) for arrival in batch.arrivals), default=MAX_SEQ)
-    intake = _Intake(store, log or Log(0, name), checked, round(now * 1e6), lowest, allowance)
+    intake = _Intake(store, log or StoredLog(0, name), checked, round(now * 1e6), lowest, allowance)
     # A proof against a held log is kept whatever it takes.
     if batch.proof is not None and (
         log or not (allowance and allowance.spend(name.author, 2 * MAX_ENTRY_BYTES))
@@ -61,7 +61,13 @@ class _Intake:
     """One batch on its way into one log. New rows are gathered, and written together."""
 
     def __init__(
-        self, store: Store, log: Log, checked: Checked, now_us: int, lowest: int, allowance: Allowance | None
+        self,
+        store: Store,
+        log: StoredLog,
+        checked: Checked,
+        now_us: int,
+        lowest: int,
+        allowance: Allowance | None,
     ) -> None:
         batch, _, self._is_provisional = checked
         self._store, self._allowance = store, allowance

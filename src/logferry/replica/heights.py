@@ -1,10 +1,10 @@
 """Keeping a native log's summary in step with its entries."""
 
 from logferry.store import Store
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 
 
-def settle(store: Store, log: Log) -> None:
+def settle(store: Store, log: StoredLog) -> None:
     """Work out a log's heights after a change, and mark it for peers to hear of."""
     entries = store.entries
     if log.held == log.top:

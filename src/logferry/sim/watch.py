@@ -11,7 +11,7 @@ from logferry.replica import Outcome, Verdict
 from logferry.sim.clock import Clock
 from logferry.sim.machine import Machine
 from logferry.store.entries import Stored
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 
 MAX_JOBS = 256  # of one link
 MAX_UNSENT_BYTES = 4 << 20
@@ -100,7 +100,7 @@ class Watch:
                     if peer.is_honest and holding.complete > self._held[peer.number, name]:
                         self.violate(f"{host} takes more of {name} for delivered than {peer} ever held")
 
-    def _inspect_entry(self, host: Machine, log: Log, row: Stored) -> None:
+    def _inspect_entry(self, host: Machine, log: StoredLog, row: Stored) -> None:
         signed_at, payload = self._signed.get(row.encoded, (None, None))
         if signed_at is None or row.payload not in (None, payload):
             self.violate(f"{host} stored entry {row.seq} of {log.name}, which its author never signed")
@@ -123,7 +123,7 @@ def disagreement(hosts: list[Machine]) -> str | None:
     held = [{log.name: log for log in host.store.logs.within(EVERYTHING)} for host in hosts]
     for name in dict.fromkeys(name for logs in held for name in logs):
         follows = [host.store.interests.follow_of(name) for host in hosts]
-        copies = [logs.get(name) or Log(0, name) for logs in held]
+        copies = [logs.get(name) or StoredLog(0, name) for logs in held]
         is_whole = [
             follow is not None and (follow.tail, follow.max_payload) == (None, None) for follow in follows
         ]
@@ -149,11 +149,11 @@ def disagreement(hosts: list[Machine]) -> str | None:
     return None
 
 
-def _state(log: Log) -> tuple[int, bytes, int | None]:
+def _state(log: StoredLog) -> tuple[int, bytes, int | None]:
     return log.served(log.complete), log.head, log.fork
 
 
-def _describe(log: Log) -> str:
+def _describe(log: StoredLog) -> str:
     return f"{log.served(log.complete)} entries, to {log.head[:4].hex()}," + (
         f" and a fork at {log.fork}" if log.fork else ""
     )

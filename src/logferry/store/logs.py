@@ -46,7 +46,7 @@ _SAID = f"""(
 
 
 @dataclass(slots=True)
-class Log:
+class StoredLog:
     id: int  # its row in this home
     name: LogName
     held: int = 0  # how many entries
@@ -96,13 +96,13 @@ class Logs:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def get(self, key: LogKey) -> Log | None:
+    def get(self, key: LogKey) -> StoredLog | None:
         return next(self._where("author = ? AND log_id = ?", key.author, signed(key.log_id)), None)
 
-    def by_id(self, log: int) -> Log:
+    def by_id(self, log: int) -> StoredLog:
         return next(self._where("id = ?", log))
 
-    def next_unchecked(self) -> Log | None:
+    def next_unchecked(self) -> StoredLog | None:
         query = "SELECT id FROM logs INDEXED BY unchecked_logs WHERE unchecked IS NOT NULL AND NOT missigned"
         return next((self.by_id(log) for (log,) in self._db.execute(f"{query} LIMIT 1").fetchall()), None)
 
@@ -114,11 +114,11 @@ class Logs:
         """Logs in any format, each with the arrival number of its last change, in that order."""
         return self._names("changed > ? ORDER BY changed LIMIT ?", arrival, limit)
 
-    def within(self, scope: Scope) -> list[Log]:
+    def within(self, scope: Scope) -> list[StoredLog]:
         condition, values = matching(scope)
         return list(self._where(f"{condition} ORDER BY topic, author, generation", *values))
 
-    def changed_after(self, arrival: int, limit: int, authors: list[bytes] | None = None) -> list[Log]:
+    def changed_after(self, arrival: int, limit: int, authors: list[bytes] | None = None) -> list[StoredLog]:
         """Logs in the order of their last change. With `authors`, the cost follows their logs alone."""
         if authors is None:
             return list(self._where("changed > ? ORDER BY changed LIMIT ?", arrival, limit))
@@ -147,10 +147,10 @@ class Logs:
             values *= 2
         return self._db.execute(query, values)
 
-    def by_author(self, author: bytes) -> list[Log]:
+    def by_author(self, author: bytes) -> list[StoredLog]:
         return list(self._where("author = ?", author))
 
-    def statements_of(self, author: bytes) -> list[Log]:
+    def statements_of(self, author: bytes) -> list[StoredLog]:
         return self.within(Scope(STATEMENTS, author))
 
     def knows(self, author: bytes) -> bool:
@@ -168,27 +168,27 @@ class Logs:
             WHERE topic IN ({marks}) AND author = ? AND format = 'bamboo'"""
         return [topic for (topic,) in self._db.execute(query, (*topics, author))]
 
-    def create(self, name: LogName) -> Log:
+    def create(self, name: LogName) -> StoredLog:
         cursor = self._db.execute(
             "INSERT INTO logs (format, author, log_id, topic, generation) VALUES ('bamboo', ?, ?, ?, ?)",
             (*name.key, name.topic, name.generation),
         )
         assert cursor.lastrowid is not None
-        return Log(cursor.lastrowid, name)
+        return StoredLog(cursor.lastrowid, name)
 
-    def save(self, log: Log) -> None:
+    def save(self, log: StoredLog) -> None:
         self._db.execute(
             f"UPDATE logs SET {', '.join(f'{column} = ?' for column in _STATE)} WHERE id = ?",
             (*(getattr(log, column) for column in _STATE), log.id),
         )
 
-    def add_proof(self, log: Log, proof: ForkProof, arrival: int, received_us: int) -> None:
+    def add_proof(self, log: StoredLog, proof: ForkProof, arrival: int, received_us: int) -> None:
         self._db.execute(
             "INSERT INTO forks VALUES (?, ?, ?, ?, ?, ?, NULL, NULL)",
             (arrival, log.id, proof.position, proof.first.encoded, proof.second.encoded, received_us),
         )
 
-    def proof(self, log: Log) -> ForkProof | None:
+    def proof(self, log: StoredLog) -> ForkProof | None:
         """The proof with the lowest position."""
         if log.fork is None:
             return None
@@ -200,10 +200,10 @@ class Logs:
     def proofs_of(self, log: int) -> list[StoredProof]:
         return list(self._proofs("log = ? ORDER BY arrival", log))
 
-    def add_tombstone(self, log: Log, first: int, last: int, arrival: int) -> None:
+    def add_tombstone(self, log: StoredLog, first: int, last: int, arrival: int) -> None:
         self._db.execute("INSERT INTO tombstones VALUES (?, ?, ?, ?)", (arrival, log.id, first, last))
 
-    def tombstones(self, log: Log, from_seq: int = 1) -> list[range]:
+    def tombstones(self, log: StoredLog, from_seq: int = 1) -> list[range]:
         rows = self._db.execute(
             "SELECT first, last FROM tombstones WHERE log = ? AND last >= ?", (log.id, from_seq)
         )
@@ -213,11 +213,11 @@ class Logs:
         query = "SELECT * FROM tombstones WHERE arrival > ? ORDER BY arrival LIMIT ?"
         return [Tombstone(*row) for row in self._db.execute(query, (arrival, limit))]
 
-    def _where(self, condition: str, *values: Any) -> Iterator[Log]:
+    def _where(self, condition: str, *values: Any) -> Iterator[StoredLog]:
         for row_id, author, topic, generation, *state in self._db.execute(
             f"{_SELECT} AND {condition}", values
         ).fetchall():
-            log = Log(row_id, LogName(author, topic, generation), *state)
+            log = StoredLog(row_id, LogName(author, topic, generation), *state)
             log.ended = bool(log.ended)
             yield log
 

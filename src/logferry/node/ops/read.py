@@ -12,7 +12,7 @@ from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
 from logferry.node.ssb import messages as ssb_messages
 from logferry.store.entries import Presence, Stored
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 
 _WAIT_SECONDS = 0.5
 
@@ -37,7 +37,7 @@ def read_pages(
         yield from _arriving(home, scope, range(first, last + 1), arrival)
 
 
-def _held(home: Home, log: Log, first: int, last: int, through: int | None) -> Iterator[list[Record]]:
+def _held(home: Home, log: StoredLog, first: int, last: int, through: int | None) -> Iterator[list[Record]]:
     unseen, dropped, seq = max(0, log.served(last) + 1 - first), 0, first
     while True:
         with home.reading() as store:
@@ -85,7 +85,7 @@ def _arriving(home: Home, scope: Scope | bytes, span: range, arrival: int) -> It
                 bell.wait(_WAIT_SECONDS)
 
 
-def _records(log: Log, rows: list[Stored]) -> list[Record]:
+def _records(log: StoredLog, rows: list[Stored]) -> list[Record]:
     author, topic, generation = log.name.author.hex(), log.name.topic, log.name.generation
     return [
         Record(
@@ -102,5 +102,5 @@ def _records(log: Log, rows: list[Stored]) -> list[Record]:
     ]
 
 
-def _only_ends(log: Log, row: Stored) -> bool:
+def _only_ends(log: StoredLog, row: Stored) -> bool:
     return log.ended and row.seq == log.top and row.size == 0

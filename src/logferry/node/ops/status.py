@@ -9,7 +9,7 @@ from logferry.formats.ssb.ids import feed_id
 from logferry.node.ops import retain
 from logferry.store import Store
 from logferry.store.foreign import ForeignLog
-from logferry.store.logs import Log
+from logferry.store.logs import StoredLog
 from logferry.store.problems import Problem
 
 
@@ -60,7 +60,7 @@ def _problem(problem: Problem) -> dict[str, Any]:
     return {"cause": problem.cause, "time": _time(problem.time_us)}
 
 
-def _name(log: Log) -> dict[str, Any]:
+def _name(log: StoredLog) -> dict[str, Any]:
     return {"author": log.name.author.hex(), "topic": log.name.topic, "generation": log.name.generation}
 
 
@@ -79,7 +79,7 @@ def _foreign_log(log: ForeignLog) -> dict[str, Any]:
     )
 
 
-def _log(store: Store, log: Log) -> dict[str, Any]:
+def _log(store: Store, log: StoredLog) -> dict[str, Any]:
     top = log.served(log.top)
     return _name(log) | {
         "format": str(Format.BAMBOO),

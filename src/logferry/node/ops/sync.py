@@ -15,7 +15,7 @@ from logferry.node.home.ticket import Ticket
 from logferry.node.net.network import Network
 from logferry.node.net.redials import result_of, run_resuming
 from logferry.node.ops.retain import make_room
-from logferry.store.logs import MAX_SEQ, Log
+from logferry.store.logs import MAX_SEQ, StoredLog
 
 logger = logging.getLogger("logferry")
 
@@ -52,12 +52,12 @@ async def sync(
     raise SyncError(replace(result, problems=problems))
 
 
-def _own_logs(home: Home) -> list[Log]:
+def _own_logs(home: Home) -> list[StoredLog]:
     with home.reading() as store:
         return store.logs.within(Scope(None, home.key.public))
 
 
-def _judge_delivery(home: Home, ticket: Ticket, before: list[Log], result: SyncResult) -> SyncResult:
+def _judge_delivery(home: Home, ticket: Ticket, before: list[StoredLog], result: SyncResult) -> SyncResult:
     with home.reading() as store:
         holdings = store.peers.holdings(ticket.key, home.key.public) or {}
         after = [store.logs.by_id(log.id) for log in before]
