@@ -2,12 +2,16 @@
 
 import argparse
 import sys
+from pathlib import Path
 from statistics import median
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from harness import Verdicts
 
 from logferry.protocols.gossip import Status
-from logferry.sim.cluster import Cluster
+
+from support.gossip_cluster import Cluster
 
 TARGETS = {16: (7, 4, 25), 64: (15, 7, 30), 256: (65, 14, 75)}  # join, update, detection
 

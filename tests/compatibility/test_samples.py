@@ -10,7 +10,6 @@ import pytest
 from logferry import Node, verify
 from logferry.formats.scopes import Scope
 from logferry.mesh.context import LinkOptions
-from logferry.replica import handovers
 
 from support.fuzzing.links import image_of
 from support.logs import key_of, numbered
@@ -40,7 +39,7 @@ def test_the_home_opens_whole_and_goes_on(sample, expected, tmp_path):
         assert all(hub.access()[key] == expected["access"][key] for key in ("allowed", "blocked", "rotated"))
         assert not hub.check().damage
         with hub._home.reading() as store:
-            assert handovers.owed(store) == {"readings": bytes.fromhex(expected["device"])}
+            assert store.handovers.owed() == {"readings": bytes.fromhex(expected["device"])}
         assert hub.log("notes").append("more") == 3
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from logferry.formats import statements
 from logferry.formats.foreign import Format
-from logferry.formats.statements import Block, Checkpoint, Handover, Head, Unblock, decode, encode
+from logferry.formats.statements import Block, Checkpoint, Handover, Head, Loss, Unblock, decode, encode
 
 KEY = bytes(range(32))
 HEAD = Head(Format.P2PANDA, 2**64 - 1, "notes", 7, b"\xab\xcd")
@@ -23,7 +23,13 @@ def test_a_checkpoint_is_plain_json():
 
 @pytest.mark.parametrize(
     "statement",
-    [Checkpoint(0, ()), Block(-1, KEY, (HEAD, HEAD)), Unblock(5, KEY), Handover(5, KEY, ("a", "b"))],
+    [
+        Checkpoint(0, ()),
+        Block(-1, KEY, (HEAD, HEAD)),
+        Unblock(5, KEY),
+        Handover(5, KEY, ("a", "b")),
+        Loss(5, "a", 1, ((2, 2),), ((4, 6), (9, 9))),
+    ],
 )
 def test_each_kind_comes_back(statement):
     decoded = decode(encode(statement))
@@ -34,6 +40,10 @@ def test_each_kind_comes_back(statement):
     "change",
     [{"kind": "later"}, {"kind": "block"}, {"kind": "unblock", "key": "ab"}, {"heads": None}, {"heads": [1]}]
     + [{"kind": "handover", "key": KEY.hex(), "topics": topics} for topics in (None, "a", [1])]
+    + [
+        {"kind": "loss", "topic": "a", "generation": 0, "payloads": [], "entries": spans}
+        for spans in (None, [1], [[2, 1]], [[0, 1]], [[1, 2, 3]], [[1.0, 2]])
+    ]
     + [{"time": time} for time in (1, "soon", "2001-09-09T01:46:40")]
     + [
         {"heads": [WRITTEN["heads"][0] | head]}

@@ -69,7 +69,7 @@ def test_no_writer_can_restart_the_log_while_freed_pages_are_checkpointed(tmp_pa
     with closing(Store(tmp_path)) as own, closing(sqlite3.connect(database, timeout=0)) as other:
         for value in (bytes(8 << 20), b""):
             with own.transaction():
-                own.set_bookmark("large", value)
+                own.positions.save("large", tmp_path, value)
         own.connection.set_trace_callback(write_meanwhile)
         own.free_pages()
         assert refusals == ["SQLITE_BUSY"] and database.stat().st_size < 1 << 20

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import pytest
 
 from logferry import LogferryError, Node
-from logferry.store.entries import Presence
+from logferry.store.presence import Presence
 
 TOPICS = ("a", "b")
 STEPS = {

@@ -195,6 +195,6 @@ def test_a_failed_append_leaves_nothing(store, tmp_path):
 
 
 def test_a_home_from_a_newer_release_is_refused(store, tmp_path):
-    sqlite3.connect(tmp_path / "home/logferry.db").execute("PRAGMA user_version = 2").connection.close()
+    sqlite3.connect(tmp_path / "home/logferry.db").execute("PRAGMA user_version = 99").connection.close()
     with pytest.raises(HomeError, match="newer logferry"):
         Store(tmp_path / "home")

@@ -25,7 +25,6 @@ _LINES_PER_PART = 512
 _HASH_BYTES = 32
 _MAX_TIME_US = 250_000_000_000_000_000  # within the year 9999
 _ALL_TOPICS, _NO_ENTRIES = 1, 2
-_WRITTEN, _TAKEN = "receipt/written", "receipt/taken/"
 
 logger = logging.getLogger("logferry")
 
@@ -53,8 +52,8 @@ def next_time(store: Store) -> int:
     """Later than this home's last receipt, even if its clock has gone back."""
     time_us = time.time_ns() // 1000
     with suppress(HomeError), store.transaction():  # a full disk must not keep a device from unloading
-        time_us = max(time_us, int.from_bytes(store.bookmark(_WRITTEN) or b"") + 1)
-        store.set_bookmark(_WRITTEN, time_us.to_bytes(8))
+        time_us = max(time_us, store.own.receipt_serial.get() + 1)
+        store.own.receipt_serial.set(time_us)
     return time_us
 
 
@@ -110,8 +109,8 @@ class Collector:
 
 def record(store: Store, receipt: Receipt) -> bool:
     """Inside the caller's transaction. False if its writer has been heard since, and may hold less by now."""
-    writer, bookmark = receipt.writer, _TAKEN + receipt.writer.hex()
-    heard_us, taken_us = store.peers.seen_us(writer), int.from_bytes(store.bookmark(bookmark) or b"")
+    writer = receipt.writer
+    heard_us, taken_us = store.peers.seen_us(writer), store.peers.receipt_serial(writer)
     if receipt.time_us != heard_us and receipt.time_us <= max(heard_us, taken_us):
         logger.warning(
             "the receipt of %s from %s is passed over: that node has been heard since",
@@ -125,7 +124,7 @@ def record(store: Store, receipt: Receipt) -> bool:
         holding_of(store, log, line.said) for line in receipt.lines if (log := store.logs.get(line.name.key))
     ]
     store.peers.record(writer, holdings, receipt.time_us)
-    store.set_bookmark(bookmark, receipt.time_us.to_bytes(8))
+    store.peers.note_receipt(writer, receipt.time_us)
     return True
 
 

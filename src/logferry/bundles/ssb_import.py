@@ -100,7 +100,7 @@ def stored_aside(cargo: Iterable[T | Raw], target: Target) -> Iterator[T]:
 
 class _Importer:
     def __init__(self, job: str, target: Target, follows: bool) -> None:
-        self._job, self._bookmark = job, f"ssb import {job}"
+        self._job = job
         self._target = target
         self._account = Account(follows)
         self._hasher = blake2b()
@@ -124,7 +124,7 @@ class _Importer:
     def resume(self, records: Iterator[Raw]) -> bool:
         """Pass the records that an unfinished import dealt with. False if these are others."""
         with self._target.writing() as store:
-            saved = store.bookmark(self._bookmark)
+            saved = store.ssb_waiting.account(self._job)
         if not saved or (account := Account(**orjson.loads(saved))).follows != self._account.follows:
             return True
         hasher = blake2b()
@@ -158,7 +158,7 @@ class _Importer:
                     account.refuse(flaw)
                 account.skipped += len(group.records) - len(signed) - len(flaws)
                 account.records, account.digest = account.records + len(group.records), group.digest
-                store.set_bookmark(self._bookmark, orjson.dumps(account))
+                store.ssb_waiting.set_account(self._job, orjson.dumps(account))
             on_read(group.records[-1].end)
 
     def finish(self) -> None:
@@ -178,7 +178,7 @@ class _Importer:
                             f"{ids.feed_id(each.author)}: {reason.replace('it needs', 'each needs')}"
                         )
                 has_more = len(early) == _EARLY_AT_ONCE
-                store.set_bookmark(self._bookmark, orjson.dumps(account) if has_more else b"")
+                store.ssb_waiting.set_account(self._job, orjson.dumps(account) if has_more else None)
         account.report(self._target.tally)
 
     def _groups(self, records: Iterable[Raw]) -> Iterator[_Group]:

@@ -1,4 +1,4 @@
-"""What a node says of itself, as JSON entries in its topic `checkpoints`: its heads, whom it blocks, whom it needs."""
+"""What a node says of itself, as JSON entries in its topic `checkpoints`: heads, blocks, handovers, losses."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -53,12 +53,24 @@ class Handover(NamedTuple):
     topics: tuple[str, ...]
 
 
-Statement = Checkpoint | Block | Unblock | Handover
+class Loss(NamedTuple):
+    """Of my own native log, these were destroyed here, and no peer had them. Spans include both ends."""
+
+    time_us: int
+    topic: str
+    generation: int
+    payloads: tuple[tuple[int, int], ...]  # their entries are held
+    entries: tuple[tuple[int, int], ...]
+
+
+Statement = Checkpoint | Block | Unblock | Handover | Loss
 
 
 def encode(statement: Statement) -> bytes:
     time = (_EPOCH + statement.time_us * _MICROSECOND).isoformat(timespec="microseconds")
     record: dict[str, object] = {"kind": type(statement).__name__.lower(), "time": time}
+    if isinstance(statement, Loss):
+        return orjson.dumps(record | dict(zip(Loss._fields[1:], statement[1:], strict=True)))
     if not isinstance(statement, Checkpoint):
         record["key"] = statement.key.hex()
     if isinstance(statement, Handover):
@@ -87,6 +99,9 @@ def decode(payload: bytes) -> Statement | None:
                 return Unblock(time_us, _key(record["key"]))
             case "handover":
                 return Handover(time_us, _key(record["key"]), _topics(record["topics"]))
+            case "loss" if type(record["topic"]) is str and type(record["generation"]) is int:
+                spans = _spans(record["payloads"]), _spans(record["entries"])
+                return Loss(time_us, record["topic"], record["generation"], *spans)
     except (KeyError, TypeError, ValueError):
         pass
     return None
@@ -102,6 +117,13 @@ def _topics(topics: Any) -> tuple[str, ...]:
     if type(topics) is not list or not all(type(topic) is str for topic in topics):
         raise ValueError
     return tuple(topics)
+
+
+def _spans(items: Any) -> tuple[tuple[int, int], ...]:
+    spans = tuple((first, last) for first, last in items)
+    if not all(type(first) is type(last) is int and 0 < first <= last < 2**63 for first, last in spans):
+        raise ValueError
+    return spans
 
 
 def _heads(records: Iterable[Any]) -> tuple[Head, ...]:

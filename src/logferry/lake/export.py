@@ -23,10 +23,11 @@ from logferry.lake.manifests import Span
 from logferry.lake.published import ForeignRows, Writer
 from logferry.lake.segments import Row
 from logferry.store import Store
-from logferry.store.entries import Presence, Stored
+from logferry.store.entries import Stored
 from logferry.store.files import read_piece
 from logferry.store.foreign import Conflict
 from logferry.store.logs import StoredProof
+from logferry.store.presence import Presence
 
 ROUND_BYTES = 16 << 20  # of entries and payloads, for one manifest
 ROUND_MARKS = 4096  # of fork proofs, and of tombstones

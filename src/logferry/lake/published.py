@@ -8,12 +8,10 @@ manifests were made from another history, and are compared entry by entry.
 
 import secrets
 import sqlite3
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from logferry.errors import HomeError
 from logferry.formats.bamboo import digest
@@ -26,20 +24,11 @@ from logferry.lake.packs import Locator
 from logferry.lake.segments import Row
 from logferry.store import Store
 
-_SERIAL = "lake/serial"
-_NOTE = struct.Struct(">QQQ")
-
-
-class _Note(NamedTuple):
-    serial: int  # the order in which this home wrote its manifests, to whichever lake
-    through: int  # the lake then held every arrival up to this one
-    manifests: int  # and this many of the hub's manifests
-
 
 def last_exported(store: Store, lake: Folder) -> int | None:
     """The arrival that this home's last export to this place reached, if its manifest is still there."""
-    name = (store.bookmark(f"lake/at/{lake}") or b"").decode()
-    note = _note(store, name) if name and lake.file(name) else None
+    name = store.exports.last_manifest(str(lake))
+    note = store.exports.get(_hash_in(name)) if name and lake.file(name) else None
     return note.through if note else None
 
 
@@ -51,7 +40,7 @@ class Writer:
         self._key = key
         self._lake = lake
         self.hub = key.public.hex()
-        notes = {name: _note(store, name) for name in manifests.listed(lake, self.hub)}
+        notes = {name: store.exports.get(_hash_in(name)) for name in manifests.listed(lake, self.hub)}
         self._count = len(notes)
         self._heads = {name.split("/")[2]: name for name in notes}
         note, name = max(((note, name) for name, note in notes.items() if note), default=(None, ""))
@@ -68,12 +57,8 @@ class Writer:
         previous = sorted(self._heads.values())
         manifest = Manifest(self.hub, self._epoch, self._number, previous, segments, tombstones)
         name, data = manifests.sign(manifest, self._key)
-        store = self._store
-        with store.transaction():
-            serial = int.from_bytes(store.bookmark(_SERIAL) or b"") + 1
-            store.set_bookmark(_SERIAL, serial.to_bytes(8))
-            store.set_bookmark(_bookmark(name), _NOTE.pack(serial, through, self._count))
-            store.set_bookmark(f"lake/at/{self._lake}", name.encode())
+        with self._store.transaction():
+            self._store.exports.add(str(self._lake), name, _hash_in(name), through, self._count)
         self._lake.write(name, data)
         self._heads[self._epoch], self.through = name, through
 
@@ -151,10 +136,5 @@ class _SoundRows:
                         yield entry.hash[:32], state > State.ABSENT or found.is_erased(generation, entry)
 
 
-def _bookmark(name: str) -> str:
-    return f"lake/{name.rpartition('-')[2].removesuffix('.jsonl')}"
-
-
-def _note(store: Store, name: str) -> _Note | None:
-    value = store.bookmark(_bookmark(name))
-    return _Note(*_NOTE.unpack(value)) if value else None
+def _hash_in(manifest: str) -> str:
+    return manifest.rpartition("-")[2].removesuffix(".jsonl")

@@ -13,9 +13,9 @@ from logferry.mesh.context import LinkOptions
 from logferry.mesh.messages import Head
 from logferry.protocols.bamboo import NOTIFY, Interest, Range
 from logferry.store import Store
-from logferry.store.entries import Presence
 from logferry.store.failures import RUN_CHECK
 from logferry.store.logs import MAX_SEQ, StoredLog
+from logferry.store.presence import Presence
 
 _MAX_HOLES_SPAN = 1000  # entries in one request for payloads only
 _MAX_REPEATED_BYTES = 16 << 10  # of held payloads that may come again, to save a round trip

@@ -46,7 +46,6 @@ if TYPE_CHECKING:  # a device that only appends should not pay for importing the
     from logferry.node.ops.repair import CheckResult
     from logferry.node.web.site import Site
 
-_ADDRESS_BOOKMARK = "address"
 _ANSWER_SECONDS = 5.0  # for a network thread to say how it is
 
 
@@ -163,11 +162,11 @@ class Node:
         """What another node needs to reach this one. Treat it as a password."""
         config = self._home.config
         with self._home.reading() as store:
-            last_served = store.bookmark(_ADDRESS_BOOKMARK)
+            last_served = store.own.address.get()
             secret, _ = store.access.newest(config.network)
         address = self._advertise or config.advertise
         address = address or _reachable(
-            self._bound or (Address.parse(last_served.decode()) if last_served else config.listen)
+            self._bound or (Address.parse(last_served) if last_served else config.listen)
         )
         return Ticket(self._home.key.public, secret, (address,)).encode()
 
@@ -477,7 +476,7 @@ class Node:
         advertised = self._advertise or self._home.config.advertise
         self._bound = self._network().submit(lambda network: network.listen(address, advertised)).result()
         with surviving_full_disk(), self._home.writing() as store:
-            store.set_bookmark(_ADDRESS_BOOKMARK, str(self._advertise or self._bound).encode())
+            store.own.address.set(str(self._advertise or self._bound))
         self._upkeep.start()
 
     def _traffic(self) -> Traffic:

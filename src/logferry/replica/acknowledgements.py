@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from logferry.store import Store
-from logferry.store.entries import Presence
 from logferry.store.logs import StoredLog
 from logferry.store.peers import Holding
+from logferry.store.presence import Presence
 
 MAX_MISSED = 32
 

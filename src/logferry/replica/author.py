@@ -11,10 +11,11 @@ from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
 from logferry.replica.batch import Arrival, Batch, Checked, Piece, Verdict
 from logferry.replica.ingest import ingest
-from logferry.replica.recovery import Side, check_recovered, damaged_own
+from logferry.replica.recovery import check_recovered, damaged_own
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
 from logferry.store.files import pieces_of
+from logferry.store.own import Side
 
 _BATCH_BYTES = 1 << 20
 

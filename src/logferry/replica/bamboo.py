@@ -10,8 +10,9 @@ from logferry.replica.heights import settle
 from logferry.replica.parts import add_piece, discard_spare
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
-from logferry.store.entries import MAX_INLINE_BYTES, Presence
+from logferry.store.entries import MAX_INLINE_BYTES
 from logferry.store.logs import MAX_SEQ, StoredLog
+from logferry.store.presence import Presence
 
 MAX_PAYLOAD_BYTES = 1 << 40
 

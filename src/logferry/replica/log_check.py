@@ -18,13 +18,13 @@ from logferry.formats.topics import LogName
 from logferry.replica.batch import Arrival, Batch, check
 from logferry.replica.ingest import ingest
 from logferry.replica.provisional import Opening
-from logferry.replica.recovery import Side, set_unrecovered, unrecovered
 from logferry.replica.repairs import as_held, decode
 from logferry.store import Store
 from logferry.store.damage import Mark
-from logferry.store.entries import Presence
 from logferry.store.files import pieces_of
 from logferry.store.logs import MAX_SEQ, unsigned
+from logferry.store.own import Side
+from logferry.store.presence import Presence
 from logferry.store.repairs import EntryRow, LogRow, Mending
 
 Found = Callable[[AnyName | None, int | None, str, bool], None]
@@ -45,7 +45,7 @@ def name_of(row: LogRow) -> AnyName | None:
 
 
 def refuse_to_sign(store: Store, *sides: Side) -> None:
-    set_unrecovered(store, unrecovered(store) | set(sides))
+    store.own.set_unrecovered(store.own.unrecovered() | set(sides))
 
 
 class LogCheck:

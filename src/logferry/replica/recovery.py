@@ -1,34 +1,14 @@
 """A key that comes from elsewhere may have signed what this home lacks. Until it is known what, it signs nothing."""
 
-from collections.abc import Iterable
-from enum import StrEnum
-
 from logferry.errors import HomeError, InputError
 from logferry.store import Store
 from logferry.store.failures import RUN_CHECK
-
-_BOOKMARK = "unrecovered"
-
-
-class Side(StrEnum):
-    """Each travels on links of its own, so the peers of one know nothing of the other."""
-
-    NATIVE = "native"  # with p2panda's logs
-    SSB = "ssb"
-
+from logferry.store.own import Side
 
 _RISKS = {
     Side.NATIVE: ("logs", "logferry recover TICKET"),
     Side.SSB: ("SSB feed", "logferry recover net:HOST:PORT~shs:KEY"),
 }
-
-
-def unrecovered(store: Store) -> set[Side]:
-    return set(map(Side, (store.bookmark(_BOOKMARK) or b"").decode().split()))
-
-
-def set_unrecovered(store: Store, sides: Iterable[Side]) -> None:
-    store.set_bookmark(_BOOKMARK, " ".join(sorted(sides)).encode())
 
 
 def damaged_own(log: object, seq: int) -> HomeError:
@@ -39,7 +19,7 @@ def damaged_own(log: object, seq: int) -> HomeError:
 
 
 def check_recovered(store: Store, side: Side) -> None:
-    if side in unrecovered(store):
+    if side in store.own.unrecovered():
         what, command = _RISKS[side]
         raise InputError(
             f"nothing was written: this home was made from an existing key or a backup, or was damaged, and "

@@ -14,8 +14,8 @@ from logferry.formats.varu64 import Malformed
 from logferry.replica.batch import Outcome, Verdict
 from logferry.replica.heights import settle
 from logferry.store import Store
-from logferry.store.entries import Presence
 from logferry.store.foreign import ForeignLog
+from logferry.store.presence import Presence
 from logferry.store.repairs import KEPT, Mending, Recorded
 
 _DECODERS = {

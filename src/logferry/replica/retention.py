@@ -22,7 +22,7 @@ def drop_oldest(store: Store, owner: bytes, size: int, hub: bytes | None, export
     # An author's word does not release its own log: it may have dropped those payloads on ours.
     spans = store.retention.droppable_logs(but_by=hub or b"")
     if hub is not None and exported is None:
-        handed_over = handovers.acknowledged(store, owner, hub) - handovers.owed(store).keys()
+        handed_over = handovers.acknowledged(store, owner, hub) - store.handovers.owed().keys()
         spans = [span for span in spans if span.author == owner or span.topic in handed_over]
     if hub is not None:
         holdings = store.peers.holdings(hub) or {}

@@ -9,8 +9,9 @@ from logferry.formats.ssb import messages
 from logferry.formats.ssb.canonical import Invalid
 from logferry.replica import ssb
 from logferry.replica.ingest import ingest
-from logferry.replica.recovery import Side, check_recovered, damaged_own
+from logferry.replica.recovery import check_recovered, damaged_own
 from logferry.store import Store
+from logferry.store.own import Side
 
 
 def publish(store: Store, key: KeyPair, contents: Iterable[Any], now: float) -> list[messages.Message]:

@@ -138,9 +138,7 @@ class Process:
         host = self.host
         gossiper = Gossiper(
             host.address,
-            next_generation(
-                int.from_bytes(host.store.bookmark("generation") or b""), host.wall_time(self._clock.now)
-            ),
+            next_generation(host.store.own.gossip_generation.get(), host.wall_time(self._clock.now)),
             self._own_random(),
             self._clock.now,
             seeds=self.seeds,
@@ -165,7 +163,7 @@ class Process:
     def _send_datagrams(self, gossiper: Gossiper) -> None:
         host = self.host
         if generation := self._membership.take_generation():
-            host.store.set_bookmark("generation", generation.to_bytes(8))
+            host.store.own.gossip_generation.set(generation)
         for address, data in gossiper.take_datagrams():
             if far := self._listeners.get(address):
                 deliver = partial(far.run, partial(far._hear_gossip, data, host.address))

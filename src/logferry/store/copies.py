@@ -7,14 +7,14 @@ from contextlib import closing
 from pathlib import Path
 
 from logferry.store import failures
-from logferry.store.entries import Presence
 from logferry.store.files import sync_to_disk
+from logferry.store.presence import Presence, among
 from logferry.store.repairs import KEPT
 from logferry.store.store import DATABASE_NAME, Store
 
 _PAGES_A_STEP = 1024
 _IS_WHOLE = f"""(source = x'{KEPT.hex()}' OR EXISTS (
-    SELECT 1 FROM entries WHERE log = files.log AND seq = files.seq AND presence = {Presence.FILE:d}))"""
+    SELECT 1 FROM entries WHERE log = files.log AND seq = files.seq AND {among(Presence.FILE)}))"""
 
 
 def whole_files(store: Store, after: int) -> list[tuple[int, int]]:

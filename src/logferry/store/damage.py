@@ -3,10 +3,13 @@
 import sqlite3
 from typing import NamedTuple
 
+from logferry.store.presence import WHOLE, Presence, among
+
 _COLUMNS = "log, first, last, problem, presence, is_given_up"
 _HELD = "(SELECT count(*) FROM entries WHERE log = damage.log AND seq BETWEEN first AND last {})"
 _LACKS_ENTRIES = f"{_HELD.format('')} <= last - first"
-_IS_OPEN = f"({_LACKS_ENTRIES} OR (presence <= 1 AND {_HELD.format('AND entries.presence = 2')}))"
+_LACKS_PAYLOADS = _HELD.format(f"AND {among(Presence.ABSENT, column='entries.presence')}")
+_IS_OPEN = f"({_LACKS_ENTRIES} OR ({among(*WHOLE)} AND {_LACKS_PAYLOADS}))"
 
 
 class Mark(NamedTuple):

@@ -29,6 +29,15 @@ class Waiting:
         self._db.executemany("DELETE FROM ssb_waiting WHERE rowid = ?", (row[:1] for row in rows))
         return [Early(*row[2:]) for row in rows]
 
+    def account(self, job: str) -> bytes | None:
+        """What an unfinished import has saved of its counts."""
+        row = self._db.execute("SELECT account FROM ssb_imports WHERE job = ?", (job,)).fetchone()
+        return row[0] if row else None
+
+    def set_account(self, job: str, account: bytes | None) -> None:
+        self._db.execute("DELETE FROM ssb_imports WHERE job = ?", (job,))
+        self._db.executemany("INSERT INTO ssb_imports VALUES (?, ?)", [(job, account)] if account else [])
+
     def count(self, job: str) -> int:
         return int(self._db.execute("SELECT count(*) FROM ssb_waiting WHERE job = ?", (job,)).fetchone()[0])
 

@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
-from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,19 +11,11 @@ from logferry.formats.bamboo import Entry
 from logferry.formats.foreign import Format, Signed
 from logferry.store.files import PayloadFiles
 from logferry.store.logs import MAX_SEQ
+from logferry.store.presence import WHOLE, Presence, among
 from logferry.store.usage import charge
 
 MAX_INLINE_BYTES = 256 << 10
 PAGE_BYTES = 1 << 20
-
-
-class Presence(IntEnum):
-    INLINE = 0
-    FILE = 1
-    ABSENT = 2  # not here, or only in part
-    FORGOTTEN = 3
-    DROPPED = 4  # to make room, once it was safe elsewhere
-    UNSEEN = 5  # forgotten before it had come
 
 
 class Stored(NamedTuple):
@@ -149,14 +140,16 @@ class Entries:
             self._insert("payloads", [(arrival, data)])
 
     def count_payloads(self, log: int, first: int, last: int) -> int:
-        return self._number(f"SELECT count(*) FROM entries WHERE {_SPAN} AND presence <= 1", log, first, last)
+        return self._number(
+            f"SELECT count(*) FROM entries WHERE {_SPAN} AND {among(*WHOLE)}", log, first, last
+        )
 
     def drop_payloads(self, log: int, first: int, last: int) -> None:
         span = (log, first, last)
         self._db.execute(
             f"DELETE FROM payloads WHERE arrival IN (SELECT arrival FROM entries WHERE {_SPAN})", span
         )
-        never_came = f"presence IN ({Presence.ABSENT}, {Presence.UNSEEN})"
+        never_came = among(Presence.ABSENT, Presence.UNSEEN)
         presence = f"CASE WHEN {never_came} THEN {Presence.UNSEEN} ELSE {Presence.FORGOTTEN} END"
         self._db.execute(f"UPDATE entries SET presence = {presence} WHERE {_SPAN}", span)
         self._files.remove(*span)
@@ -188,7 +181,7 @@ class Entries:
 
 _CHARGE = charge("?", "?")
 _SPAN = "log = ? AND seq BETWEEN ? AND ?"
-_ABSENT = f"entries INDEXED BY absent_payloads WHERE presence = 2 AND {_SPAN} AND size <= ?"
+_ABSENT = f"entries INDEXED BY absent_payloads WHERE {among(Presence.ABSENT)} AND {_SPAN} AND size <= ?"
 _RUN_EDGE = """
     SELECT seq FROM entries AS e WHERE log = ? AND seq {onward} ?
     AND NOT EXISTS (SELECT 1 FROM entries WHERE log = e.log AND seq = e.seq {step} 1)

@@ -9,8 +9,9 @@ from logferry.formats.scopes import Follow, Scope
 from logferry.formats.ssb import messages
 from logferry.formats.ssb.graph import Stance, contact_of
 from logferry.formats.ssb.messages import Message
-from logferry.store.entries import Entries, Presence
+from logferry.store.entries import Entries
 from logferry.store.foreign import Conflict, ForeignLog, ForeignLogs
+from logferry.store.presence import Presence
 
 _GRAPH = "ssb_graph"
 

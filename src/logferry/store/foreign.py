@@ -8,9 +8,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from logferry.formats.bamboo import LogKey
 from logferry.formats.foreign import ForeignName, Format, Signed
 from logferry.formats.scopes import Scope
-from logferry.store.entries import Entries, Presence
+from logferry.store.entries import Entries
 from logferry.store.interests import Interests
 from logferry.store.logs import MAX_SEQ, matching, signed, unsigned
+from logferry.store.presence import Presence
 
 E = TypeVar("E", bound=Signed)
 

@@ -108,6 +108,13 @@ class Peers:
         query = "SELECT coalesce(max(seen_us), 0) FROM peers WHERE key = ?"
         return int(self._db.execute(query, (key,)).fetchone()[0])
 
+    def receipt_serial(self, key: bytes) -> int:
+        query = "SELECT coalesce(max(receipt_serial), 0) FROM peers WHERE key = ?"
+        return int(self._db.execute(query, (key,)).fetchone()[0])
+
+    def note_receipt(self, key: bytes, serial: int) -> None:
+        self._db.execute("UPDATE peers SET receipt_serial = ? WHERE key = ?", (serial, key))
+
     def _id(self, key: bytes) -> int | None:
         row = self._db.execute("SELECT id FROM peers WHERE key = ?", (key,)).fetchone()
         return int(row[0]) if row else None

@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from logferry.store.entries import PAGE_BYTES, Presence
+from logferry.store.entries import PAGE_BYTES
+from logferry.store.presence import Presence
 from logferry.store.store import Store
 
 KEPT = b"kept"  # the source of a payload file whose entry was damaged

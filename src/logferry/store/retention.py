@@ -5,10 +5,21 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from logferry.formats.statements import TOPIC as STATEMENTS
-from logferry.store.entries import Presence
 from logferry.store.files import PayloadFiles
+from logferry.store.presence import WHOLE, Presence, among
 
 _PAGE = 256
+
+
+class Rule(NamedTuple):
+    hub: bytes | None
+    lake: str | None
+    max_size: int = 0
+
+    @property
+    def keeper(self) -> bytes | None:
+        """The hub, if its word alone releases payloads."""
+        return None if self.lake else self.hub
 
 
 class Held(NamedTuple):
@@ -33,6 +44,13 @@ class Retention:
         self._db = db
         self._files = files
 
+    def rule(self) -> Rule | None:
+        return next(map(Rule._make, self._db.execute("SELECT * FROM retention_rule").fetchall()), None)
+
+    def set_rule(self, rule: Rule | None) -> None:
+        self._db.execute("DELETE FROM retention_rule")
+        self._db.executemany("INSERT INTO retention_rule VALUES (?, ?, ?)", [rule] if rule else [])
+
     def size(self) -> int:
         """Of the database's pages in use, and of the payload files."""
         query = """SELECT (page_count - freelist_count) * page_size + value
@@ -47,21 +65,21 @@ class Retention:
 
     def has_dropped(self, topic: str, but_by: bytes) -> bool:
         query = f"""SELECT 1 FROM logs CROSS JOIN entries ON log = logs.id
-            WHERE format = 'bamboo' AND topic = ? AND author != ? AND presence = {Presence.DROPPED} LIMIT 1"""
+            WHERE format = 'bamboo' AND topic = ? AND author != ? AND {among(Presence.DROPPED)} LIMIT 1"""
         return bool(self._db.execute(query, (topic, but_by)).fetchall())
 
     def held(self, log: int, first: int, last: int) -> Iterator[Held]:
         """The whole payloads in a span, in order."""
-        query = "SELECT arrival, log, seq, size FROM entries WHERE {} AND presence <= 1 ORDER BY seq LIMIT ?"
+        query = f"SELECT arrival, log, seq, size FROM entries WHERE {_SPAN} AND {among(*WHOLE)} ORDER BY seq LIMIT ?"
         limit = 1  # of most logs, only the oldest is ever looked at
-        while rows := self._db.execute(query.format(_SPAN), (log, first, last, limit)).fetchall():
+        while rows := self._db.execute(query, (log, first, last, limit)).fetchall():
             yield from map(Held._make, rows)
             first, limit = rows[-1][2] + 1, min(_PAGE, 4 * limit)
 
     def drop(self, log: int, first: int, last: int) -> None:
         """The log must hold no payload before `first`. Its head does not change, so no peer has to hear of it."""
-        span, held = (log, first, last), f"{_SPAN} AND presence <= 1"
-        query = f"SELECT seq FROM entries WHERE {_SPAN} AND presence = {Presence.FILE}"
+        span, held = (log, first, last), f"{_SPAN} AND {among(*WHOLE)}"
+        query = f"SELECT seq FROM entries WHERE {_SPAN} AND {among(Presence.FILE)}"
         for (seq,) in self._db.execute(query, span).fetchall():
             self._files.remove(log, seq, seq)
         self._db.execute(
@@ -72,16 +90,15 @@ class Retention:
 
     def first(self, log: int, first: int, last: int, *presences: Presence) -> int | None:
         """The first entry in a span with one of these presences. It reads every entry before that."""
-        marks = ", ".join(f"{presence:d}" for presence in presences)
-        return self._seq(f"entries WHERE {_SPAN} AND presence IN ({marks})", log, first, last)
+        return self._seq(f"entries WHERE {_SPAN} AND {among(*presences)}", log, first, last)
 
     def count_dropped(self, log: int, first: int, last: int) -> int:
-        query = f"SELECT count(*) FROM entries WHERE {_SPAN} AND presence = {Presence.DROPPED}"
+        query = f"SELECT count(*) FROM entries WHERE {_SPAN} AND {among(Presence.DROPPED)}"
         return int(self._db.execute(query, (log, first, last)).fetchone()[0])
 
     def first_unseen(self, log: int, first: int, last: int) -> int | None:
         return self._seq(
-            f"entries INDEXED BY unseen_payloads WHERE presence = 5 AND {_SPAN}", log, first, last
+            f"entries INDEXED BY unseen_payloads WHERE {among(Presence.UNSEEN)} AND {_SPAN}", log, first, last
         )
 
     def _seq(self, source: str, *span: int) -> int | None:

@@ -1,11 +1,20 @@
-"""The tables of a home. Changing them needs a new version and a migration."""
+"""The tables of a home, as the steps that lead to each version.
+
+A new home takes all the steps, and an older one those that it lacks, in one transaction. So both end alike.
+The steps of a version that has been released never change.
+"""
+
+import sqlite3
+from collections.abc import Callable
 
 from logferry.store import usage
+from logferry.store.presence import Presence, among
 
 APPLICATION_ID = 0x6C666572  # "lfer"
-VERSION = 1
 
-TABLES = [
+Step = str | Callable[[sqlite3.Connection], None]
+
+_VERSION_1: list[Step] = [
     # `arrival` is one counter for the whole home. It numbers entries, proofs and changes to logs.
     "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID",
     "INSERT INTO counters VALUES ('arrival', 0)",
@@ -47,8 +56,8 @@ TABLES = [
         entry BLOB NOT NULL
     )""",
     "CREATE UNIQUE INDEX entries_by_position ON entries (log, seq)",
-    "CREATE INDEX absent_payloads ON entries (log, seq, size) WHERE presence = 2",
-    "CREATE INDEX unseen_payloads ON entries (log, seq) WHERE presence = 5",
+    f"CREATE INDEX absent_payloads ON entries (log, seq, size) WHERE {among(Presence.ABSENT)}",
+    f"CREATE INDEX unseen_payloads ON entries (log, seq) WHERE {among(Presence.UNSEEN)}",
     # Apart from their entries, so that dropping payloads frees whole pages.
     "CREATE TABLE payloads (arrival INTEGER PRIMARY KEY, data BLOB NOT NULL)",
     """CREATE TABLE files (
@@ -182,3 +191,81 @@ TABLES = [
     "CREATE TABLE bookmarks (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
     *usage.SCHEMA,
 ]
+
+
+def _move_bookmarks(db: sqlite3.Connection) -> None:
+    from logferry.store import bookmarks
+
+    bookmarks.move(db)
+
+
+_VERSION_2: list[Step] = [
+    # No row, or one.
+    "CREATE TABLE retention_rule (hub BLOB, lake TEXT, max_size INTEGER NOT NULL)",
+    # The last handover to each peer (`is_given`) and from each, and their topics.
+    """CREATE TABLE handovers (
+        is_given INTEGER NOT NULL,
+        peer BLOB NOT NULL,
+        generation INTEGER NOT NULL,
+        seq INTEGER NOT NULL,
+        PRIMARY KEY (is_given, peer)
+    ) WITHOUT ROWID""",
+    """CREATE TABLE handed_topics (
+        is_given INTEGER NOT NULL,
+        peer BLOB NOT NULL,
+        topic TEXT NOT NULL,
+        PRIMARY KEY (is_given, peer, topic)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE effective_handovers (hub BLOB, topic TEXT, PRIMARY KEY (hub, topic)) WITHOUT ROWID",
+    # What a peer has said that it hands over to others. An empty topic means any.
+    "CREATE TABLE peer_handovers (peer INTEGER, topic TEXT, PRIMARY KEY (peer, topic)) WITHOUT ROWID",
+    # Of the last word on a link, by our clock; and of the newest receipt, by its writer's.
+    "ALTER TABLE peers ADD COLUMN linked_us INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE peers ADD COLUMN receipt_serial INTEGER NOT NULL DEFAULT 0",
+    "UPDATE peers SET linked_us = seen_us",
+    """CREATE TABLE own (
+        address TEXT,
+        gossip_generation INTEGER NOT NULL DEFAULT 0,
+        checkpoint_time REAL,
+        receipt_serial INTEGER NOT NULL DEFAULT 0,
+        ssb_stop BLOB
+    )""",
+    "INSERT INTO own DEFAULT VALUES",
+    "CREATE TABLE unrecovered (side TEXT NOT NULL)",
+    """CREATE TABLE members (
+        id TEXT NOT NULL,
+        address TEXT NOT NULL,
+        is_up INTEGER NOT NULL,
+        last_contact REAL,
+        gossips INTEGER NOT NULL
+    )""",
+    """CREATE TABLE file_positions (
+        topic TEXT NOT NULL,
+        path BLOB NOT NULL,
+        position BLOB NOT NULL,
+        PRIMARY KEY (topic, path)
+    )""",
+    """CREATE TABLE exports (
+        serial INTEGER PRIMARY KEY,
+        manifest_hash TEXT NOT NULL UNIQUE,
+        through INTEGER NOT NULL,
+        manifests INTEGER NOT NULL
+    )""",
+    "CREATE TABLE lakes (place TEXT PRIMARY KEY, manifest TEXT NOT NULL) WITHOUT ROWID",
+    "CREATE TABLE ssb_imports (job TEXT PRIMARY KEY, account BLOB NOT NULL) WITHOUT ROWID",
+    _move_bookmarks,
+    "DROP TABLE bookmarks",
+]
+
+_STEPS = (_VERSION_1, _VERSION_2)
+VERSION = len(_STEPS)
+
+
+def upgrade(db: sqlite3.Connection) -> None:
+    """Inside the caller's transaction. The version is read again, since another process may have been quicker."""
+    [(found,)] = db.execute("PRAGMA user_version")
+    for version, steps in enumerate(_STEPS[found:], found + 1):
+        for step in steps:
+            db.execute(step) if isinstance(step, str) else step(db)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {version}")

@@ -18,10 +18,13 @@ from logferry.store.damage import Marks
 from logferry.store.early_messages import Waiting
 from logferry.store.entries import Entries
 from logferry.store.files import PayloadFiles
+from logferry.store.handovers import Handovers
 from logferry.store.interests import Interests
 from logferry.store.logs import Logs
+from logferry.store.own import Own
 from logferry.store.peers import Peers
 from logferry.store.problems import Problems
+from logferry.store.progress import Exports, FilePositions
 from logferry.store.retention import Retention
 from logferry.store.ssb_peers import SsbPeers
 from logferry.store.usage import Usage
@@ -54,6 +57,10 @@ class Store:
         self.peers = Peers(self._db)
         self.problems = Problems(self._db)
         self.retention = Retention(self._db, self.files)
+        self.handovers = Handovers(self._db)
+        self.own = Own(self._db)
+        self.positions = FilePositions(self._db)
+        self.exports = Exports(self._db)
         self.usage = Usage(self._db)
         self.access = Access(self._db)
         self.damage = Marks(self._db)
@@ -141,19 +148,6 @@ class Store:
         self._db.execute("UPDATE counters SET value = value + ? WHERE name = 'arrival'", (count,))
         return first
 
-    def bookmark(self, name: str) -> bytes | None:
-        """A position that a reader or writer outside the home keeps in step with its entries."""
-        row = self._db.execute("SELECT value FROM bookmarks WHERE name = ?", (name,)).fetchone()
-        return row[0] if row else None
-
-    def bookmarks(self, prefix: str) -> dict[str, bytes]:
-        """Those whose names begin so, by the rest of the name."""
-        rows = self._db.execute("SELECT * FROM bookmarks WHERE name BETWEEN ? AND ?", (prefix, prefix + "~"))
-        return {name.removeprefix(prefix): value for name, value in rows}
-
-    def set_bookmark(self, name: str, value: bytes) -> None:
-        self._db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", (name, value))
-
     def free_pages(self) -> None:
         """Outside a transaction. It moves only as many pages as are free."""
         with self._explained(), closing(self._open(self._home / DATABASE_NAME)) as other:
@@ -226,24 +220,16 @@ class Store:
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA fullfsync = ON")  # macOS does not reach the disk without it
             self._db.execute(f"PRAGMA journal_size_limit = {16 << 20}")
-            if self._pragma("user_version") == 0:
-                self._create()
-            if self._pragma("application_id") != schema.APPLICATION_ID:
+            if (version := self._pragma("user_version")) == 0:
+                self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+                self._db.execute("PRAGMA journal_mode = WAL")
+            elif self._pragma("application_id") != schema.APPLICATION_ID:
                 raise HomeError(f"{self._home / DATABASE_NAME} is not a logferry database")
-            if (version := self._pragma("user_version")) > schema.VERSION:
-                raise HomeError(
-                    f"{self._home} has format {version}, from a newer logferry; upgrade to open it"
-                )
-
-    def _create(self) -> None:
-        self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        self._db.execute("PRAGMA journal_mode = WAL")
-        with self.transaction():
-            if self._pragma("user_version") == 0:
-                for statement in schema.TABLES:
-                    self._db.execute(statement)
-                self._db.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
-                self._db.execute(f"PRAGMA user_version = {schema.VERSION}")
+        if version > schema.VERSION:
+            raise HomeError(f"{self._home} has format {version}, from a newer logferry; upgrade to open it")
+        if version < schema.VERSION:
+            with self.transaction():
+                schema.upgrade(self._db)
 
     def _pragma(self, name: str) -> int:
         return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])

@@ -4,6 +4,7 @@ import sqlite3
 from typing import NamedTuple
 
 from logferry.formats.statements import TOPIC as STATEMENTS
+from logferry.store.presence import Presence, among
 
 
 def charge(log: str, size: str) -> str:
@@ -21,7 +22,7 @@ def _count(counter: str, size: str) -> str:
 
 
 def _inline(row: str) -> str:
-    return f"{row}.size * ({row}.presence = 0)"
+    return f"{row}.size * ({among(Presence.INLINE, column=f'{row}.presence')})"
 
 
 def _proof(row: str) -> str:

@@ -3,7 +3,8 @@
 from random import Random
 
 from logferry.protocols.gossip import Settings
-from logferry.sim.cluster import Cluster
+
+from support.gossip_cluster import Cluster
 
 SETTINGS = Settings(expiry=60, secret=bytes(32))
 

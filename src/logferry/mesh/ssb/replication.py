@@ -16,8 +16,8 @@ from logferry.mesh.ssb.supply import Supply
 from logferry.mesh.ssb.swarm import Swarm, View
 from logferry.protocols.ssb import calls
 from logferry.protocols.ssb.muxrpc import Call, Data, End, Event
-from logferry.replica.recovery import Side, unrecovered
 from logferry.store import Store
+from logferry.store.own import Side
 from logferry.store.ssb_peers import SavedClock
 
 OFFER_SECONDS = 5.0  # then a server asks for EBT itself
@@ -247,4 +247,4 @@ def _load(
     saved = store.ssb_peers.clock(peer)
     is_fresh = saved and 0 <= now - saved.full_us / 1e6 < FULL_CLOCK_SECONDS
     clock = saved if saved and is_fresh else SavedClock({}, int(now * 1e6))
-    return read_view(store), clock, Side.SSB in unrecovered(store)
+    return read_view(store), clock, Side.SSB in store.own.unrecovered()

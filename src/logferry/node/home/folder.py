@@ -15,10 +15,10 @@ from logferry.node.home import bell, keyfiles
 from logferry.node.home.config import Config, with_peer
 from logferry.node.home.paths import typed_path
 from logferry.node.home.ticket import Ticket
-from logferry.replica.recovery import Side, set_unrecovered
 from logferry.store import Store
 from logferry.store.failures import StorageFailure, Trouble, cause_of
 from logferry.store.files import sync_to_disk
+from logferry.store.own import Side
 from logferry.store.store import DATABASE_NAME
 
 _KEY_FILE = "key"
@@ -70,7 +70,7 @@ class Home:
                     raise HomeError(f"{path} is a home already; its key stays as it is")
                 config = Config(peers[0].network if peers else os.urandom(32), peers, leaf=leaf)
                 with closing(Store(path)) as store, store.transaction():
-                    set_unrecovered(store, Side if key else ())
+                    store.own.set_unrecovered(Side if key else ())
                 _write_secret(path / CONFIG_FILE, config.encode())
                 _write_secret(path / _KEY_FILE, keyfiles.encode(key.seed if key else os.urandom(32)))
                 sync_to_disk(path.absolute().parent)

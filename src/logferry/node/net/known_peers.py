@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterable, Iterator, Set
 
 from logferry.mesh.topology import Target
-from logferry.node.net.saved_peers import Known
 from logferry.protocols.gossip import Gossiper, Status
+from logferry.store.own import Member
 
 
 class Roster:
-    def __init__(self, stored: Iterable[Known]) -> None:
+    def __init__(self, stored: Iterable[Member]) -> None:
         self.known = {peer.id: peer._replace(is_up=False) for peer in stored}
 
     def gossip_addresses(self) -> Iterator[str]:
@@ -30,13 +30,13 @@ class Roster:
             if heard is None:
                 was_up = is_up or (before and before.is_up)
                 contact = time.time() if was_up else before and before.last_contact
-                self.known[key] = Known(key, target.addresses[0], is_up, contact or None, False)
+                self.known[key] = Member(key, target.addresses[0], is_up, contact or None, False)
             elif is_up and not heard.is_up:
                 self.known[key] = heard._replace(is_up=True, last_contact=time.time())
 
 
-def _gossiped(gossiper: Gossiper) -> Iterator[Known]:
+def _gossiped(gossiper: Gossiper) -> Iterator[Member]:
     for member in gossiper.members.values():
         if member.identity and member.status is not Status.CANDIDATE:
             contact = time.time() - gossiper.silence(member)
-            yield Known(member.identity.key.hex(), member.address, member.status is Status.UP, contact, True)
+            yield Member(member.identity.key.hex(), member.address, member.status is Status.UP, contact, True)

@@ -22,10 +22,9 @@ from logferry.node.net.access_rules import Rulebook
 from logferry.node.net.connection import Connection
 from logferry.node.net.gossip_port import GossipPort, OwnHost, settings_for
 from logferry.node.net.known_peers import Roster
-from logferry.node.net.saved_peers import Known
 from logferry.protocols.gossip import Gossiper, next_generation
+from logferry.store.own import Member
 
-_GENERATION = "gossip generation"
 _MAX_STORED_SEEDS = 16
 _MAX_FAILURES_KEPT = 1024
 _SUSPICIOUS_GENERATIONS = 4  # at one address in one run; a restored home needs two
@@ -61,8 +60,8 @@ class Meshing:
         self._generations = 0
         self._role: Role | None = None  # None when it must be read again
         with home.reading() as store:
-            self._roster = Roster(saved_peers.load(store))
-            self._generation = int.from_bytes(store.bookmark(_GENERATION) or b"")
+            self._roster = Roster(store.own.members())
+            self._generation = store.own.gossip_generation.get()
 
     def pin(self, ticket: Ticket) -> None:
         if ticket.key != self._home.key.public:  # hubs may share one list of peers
@@ -247,10 +246,10 @@ class Meshing:
         with self._home.reading() as store:
             return read_role(self._home.key.public, store)
 
-    def _save(self, known: list[Known], generation: int) -> None:
+    def _save(self, known: list[Member], generation: int) -> None:
         with self._home.writing() as store:
-            saved_peers.save(known, store)
-            store.set_bookmark(_GENERATION, generation.to_bytes(8))
+            store.own.set_members(known)
+            store.own.gossip_generation.set(generation)
 
 
 def _target(ticket: Ticket) -> Target:

@@ -5,30 +5,11 @@ import os
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
-
-import orjson
+from typing import Any, BinaryIO
 
 from logferry.store import Store
 
-_BOOKMARK = "members"
 _LOCK = Path("listeners", "serving")
-
-
-class Known(NamedTuple):
-    id: str
-    address: str
-    is_up: bool
-    last_contact: float | None  # Unix time
-    gossips: bool
-
-
-def load(store: Store) -> list[Known]:
-    return [Known(*row[:5]) for row in orjson.loads(store.bookmark(_BOOKMARK) or b"[]")]
-
-
-def save(known: list[Known], store: Store) -> None:
-    store.set_bookmark(_BOOKMARK, orjson.dumps(list(map(tuple, known))))
 
 
 def hold_lock(home: Path) -> BinaryIO:
@@ -48,7 +29,7 @@ def read_peers(store: Store) -> list[dict[str, Any]]:
             "state": "up" if peer.is_up and is_current else "down",
             "last_contact": peer.last_contact and f"{datetime.fromtimestamp(peer.last_contact, UTC):%FT%TZ}",
         }
-        for peer in sorted(load(store), key=lambda peer: peer.id)
+        for peer in sorted(store.own.members(), key=lambda peer: peer.id)
     ]
 
 

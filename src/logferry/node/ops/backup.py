@@ -13,10 +13,10 @@ from logferry.errors import HomeError, InputError
 from logferry.node.home.folder import Home
 from logferry.node.home.paths import typed_path
 from logferry.node.home.results import Progress
-from logferry.replica.recovery import Side, set_unrecovered
 from logferry.store import Store, copies
 from logferry.store.failures import DISK_FULL, RUN_CHECK, StorageFailure, cause_of
 from logferry.store.files import sync_to_disk
+from logferry.store.own import Side
 
 logger = logging.getLogger("logferry")
 
@@ -96,7 +96,7 @@ class _Copy:
         with closing(Store(folder)) as copy:
             with copy.transaction():
                 copies.drop_unfinished(copy)
-                set_unrecovered(copy, Side)
+                copy.own.set_unrecovered(Side)
             result = BackupResult(entries=copy.entries.count_after(0), size=copy.retention.size())
         sync_to_disk(folder / "payloads")
         home.copy_secrets(folder)

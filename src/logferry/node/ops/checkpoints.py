@@ -1,6 +1,5 @@
 """Signing a checkpoint: when asked to, or when one is due."""
 
-import struct
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,9 +15,6 @@ from logferry.replica.author import Author
 from logferry.replica.statements import heads_of, sign
 from logferry.store import Store
 from logferry.store.failures import RUN_CHECK
-
-_BOOKMARK = "checkpointed"  # when the last was signed, or else when the timer first ran
-_TIME = struct.Struct(">d")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,15 +37,15 @@ def checkpoint_if_due(home: Home, every: float) -> None:
         if not _is_due(store, every):
             return
     with home.writing() as store:
-        if store.bookmark(_BOOKMARK) is None:
-            store.set_bookmark(_BOOKMARK, _TIME.pack(time.time()))
+        if store.own.checkpoint_time.get() is None:
+            store.own.checkpoint_time.set(time.time())
         elif _is_due(store, every):
             _sign(store, home.key, time.time())
 
 
 def _is_due(store: Store, every: float) -> bool:
-    last = store.bookmark(_BOOKMARK)
-    return last is None or abs(time.time() - _TIME.unpack(last)[0]) >= every
+    last = store.own.checkpoint_time.get()
+    return last is None or abs(time.time() - last) >= every
 
 
 def _lost_ends(store: Store, author: bytes) -> Iterator[tuple[object, int]]:
@@ -75,5 +71,5 @@ def _sign(store: Store, key: KeyPair, now: float) -> CheckpointResult:
         )
     heads = tuple(head for head in heads_of(store, key.public) if (head.format, head.log_id) != own)
     seq = sign(store, key, statements.Checkpoint(round(now * 1e6), heads), now)
-    store.set_bookmark(_BOOKMARK, _TIME.pack(now))
+    store.own.checkpoint_time.set(now)
     return CheckpointResult(seq=seq, time=datetime.fromtimestamp(now, UTC), logs=len(heads))

@@ -17,9 +17,10 @@ from logferry.formats.varu64 import Malformed
 from logferry.node.home.arguments import as_text
 from logferry.node.home.folder import Home
 from logferry.replica import Verdict, ingest, p2panda
-from logferry.replica.recovery import Side, check_recovered, damaged_own
+from logferry.replica.recovery import check_recovered, damaged_own
 from logferry.store import Store
 from logferry.store.failures import RUN_CHECK
+from logferry.store.own import Side
 
 _PAGE_DOCUMENTS = 256
 

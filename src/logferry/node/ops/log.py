@@ -65,19 +65,19 @@ class Log:
             # Growth is read under the write lock, so that two runs at once cannot both take the same rows.
             source = None if new else stack.enter_context(records.read_file(path, settings))
             with self._home.writing() as store:
-                bookmark = _bookmark_name(self.topic, path)
+                place = _place_of(path)
                 if source is None:
                     former, position = _position(store, self.topic, path)
                     source = stack.enter_context(records.read_growth(path, settings, position))
                     if former:
-                        store.set_bookmark(_bookmark_prefix(self.topic) + os.fsencode(former).hex(), b"")
+                        store.positions.remove(self.topic, former)
                         source.notes.insert(0, f"{path} was {former}; going on after the rows taken there")
                 total = source.total
                 author = Author(store, self._home.key, self.topic, time.time())
                 appended = author.extend(source, (lambda done: progress(done, total)) if progress else None)
                 # A whole file leaves a position too, but never over one that may still wait for a rotated file.
-                if source.position is not None and (new or not store.bookmark(bookmark)):
-                    store.set_bookmark(bookmark, source.position)
+                if source.position is not None and (new or not store.positions.get(self.topic, place)):
+                    store.positions.save(self.topic, place, source.position)
         for note in source.notes:
             logger.warning("%s", note)
         make_room(self._home)
@@ -105,20 +105,14 @@ def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path]) ->
 
 def _position(store: Store, topic: str, path: Path) -> tuple[Path | None, bytes | None]:
     """Where the file was before, if it has moved, and how far it has been read."""
-    if position := store.bookmark(_bookmark_name(topic, path)):
+    if position := store.positions.get(topic, _place_of(path)):
         return None, position
-    saved = store.bookmarks(_bookmark_prefix(topic))
-    known = ((Path(os.fsdecode(bytes.fromhex(name))), value) for name, value in saved.items() if value)
-    return records.find_former(path, known) or (None, None)
+    return records.find_former(path, store.positions.of_topic(topic)) or (None, None)
 
 
-def _bookmark_prefix(topic: str) -> str:
-    return f"append {topic} "
-
-
-def _bookmark_name(topic: str, path: Path) -> str:
+def _place_of(path: Path) -> Path:
     """The file's own name is not resolved: a link that is moved to a new file is a rotation."""
-    return _bookmark_prefix(topic) + os.fsencode(path.parent.resolve() / path.name).hex()
+    return path.parent.resolve() / path.name
 
 
 def preview_file(home: Home, topic: str, path: Path, options: records.Options, new: bool) -> records.Records:

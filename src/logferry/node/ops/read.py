@@ -11,8 +11,9 @@ from logferry.node.home.bell import Bell
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
 from logferry.node.ssb import messages as ssb_messages
-from logferry.store.entries import Presence, Stored
+from logferry.store.entries import Stored
 from logferry.store.logs import StoredLog
+from logferry.store.presence import Presence
 
 _WAIT_SECONDS = 0.5
 

@@ -16,16 +16,15 @@ from logferry.node.home.address import Address
 from logferry.node.home.folder import Home
 from logferry.node.home.results import SyncError, SyncResult, wait_for
 from logferry.node.home.ticket import Ticket
-from logferry.node.net import saved_peers
 from logferry.node.net.background import Background
 from logferry.node.net.network import Network
 from logferry.node.net.redials import result_of
 from logferry.node.ops import carry
 from logferry.node.ssb.addresses import SsbAddress, looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
-from logferry.replica.recovery import Side, set_unrecovered, unrecovered
 from logferry.store import Store
 from logferry.store.logs import MAX_SEQ
+from logferry.store.own import Side
 
 _NOTHING = SyncResult(received=0, sent=0, expected=0, bytes_in=0, bytes_out=0, complete=False)
 _WRITES = {Side.NATIVE: "append or edit documents", Side.SSB: "publish on SSB"}
@@ -153,7 +152,7 @@ class Recovery:
     def _conclude(self, store: Store, accept_risk: bool) -> SyncResult:
         for schema_id in set(store.p2panda.topics_of(self._owner)) - DEFINITIONS:
             store.p2panda.interests.follow(Follow(Scope(schema_id)))  # as a node does when it writes
-        refused = unrecovered(store)
+        refused = store.own.unrecovered()
         for side, doubts in self._doubts.items():
             if side in refused:
                 doubts += self._native_doubts(store) if side is Side.NATIVE else self._ssb_doubts(store)
@@ -163,7 +162,7 @@ class Recovery:
             lifted = refused & self._doubts.keys() or refused
         else:
             lifted = {side for side, doubts in self._doubts.items() if not doubts}
-        set_unrecovered(store, refused - lifted)
+        store.own.set_unrecovered(refused - lifted)
         for side in sorted(refused - lifted):
             if side in self._doubts:
                 problems.append(
@@ -206,7 +205,7 @@ class Recovery:
 def known_peers(home: Home, given: str | None) -> tuple[list[Ticket], list[SsbAddress]]:
     config, is_ssb = home.config, looks_like_ssb_address(given)
     with home.reading() as store:
-        known, pubs = saved_peers.load(store), store.ssb_peers.pubs()
+        known, pubs = store.own.members(), store.ssb_peers.pubs()
     named = [Ticket.parse(given)] if given is not None and not is_ssb else []
     listed = [Ticket(bytes.fromhex(m.id), config.network, (Address.parse(m.address),)) for m in known]
     tickets: dict[bytes, Ticket] = {}

@@ -20,9 +20,9 @@ from logferry.node.ssb.addresses import SsbAddress
 from logferry.node.ssb.side import SsbSide
 from logferry.replica.log_check import LogCheck, name_of, refuse_to_sign
 from logferry.replica.provisional import check_pages
-from logferry.replica.recovery import Side
 from logferry.store import failures
 from logferry.store.damage import Mark
+from logferry.store.own import Side
 from logferry.store.repairs import Mending
 
 MAX_LISTED = 1000

@@ -3,11 +3,8 @@
 import logging
 import os
 import time
-from dataclasses import asdict, dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
-
-import orjson
 
 from logferry.errors import LogferryError, UsageError
 from logferry.formats.keys import parse_public_key
@@ -15,27 +12,14 @@ from logferry.formats.statements import Handover
 from logferry.node.home.arguments import as_text
 from logferry.node.home.folder import Home
 from logferry.replica import handovers
-from logferry.replica.recovery import Side, unrecovered
 from logferry.replica.retention import carried_topics, drop_oldest
 from logferry.replica.statements import sign
 from logferry.store import Store
-
-_BOOKMARK = "retention"
+from logferry.store.own import Side
+from logferry.store.retention import Rule
 
 logger = logging.getLogger("logferry")
 _last_warning: WeakKeyDictionary[Home, str] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class _Rule:
-    hub: str | None
-    lake: str | None
-    max_size: int
-
-    @property
-    def keeper(self) -> bytes | None:
-        """The hub, if its word alone releases payloads."""
-        return bytes.fromhex(self.hub) if self.hub and not self.lake else None
 
 
 def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max_size: int | None) -> int:
@@ -43,7 +27,7 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
         if max_size is not None:
             raise UsageError("name the hub or the lake that must have a payload before it is dropped")
         with home.writing() as store:
-            store.set_bookmark(_BOOKMARK, b"")
+            store.retention.set_rule(None)
         _take_back(home)
         return 0
     if not (max_size is None or (type(max_size) is int and 0 <= max_size < 2**63)):
@@ -58,20 +42,20 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
         from logferry.lake.folder import Folder
 
         lake = Folder(lake).url
-    rule = _Rule(hub, lake, max_size or 0)
+    rule = Rule(bytes.fromhex(hub) if hub else None, lake, max_size or 0)
     with home.writing() as store:
-        store.set_bookmark(_BOOKMARK, orjson.dumps(rule))
+        store.retention.set_rule(rule)
     _take_back(home)
     _warn_of_slips(home, rule)
     return _apply(home, rule)
 
 
-def _warn_of_slips(home: Home, rule: _Rule) -> None:
+def _warn_of_slips(home: Home, rule: Rule) -> None:
     """A mistyped key or path would never release anything."""
     with home.reading() as store:
-        hub = bytes.fromhex(rule.hub or "")
+        hub = rule.hub
         if hub and not (store.peers.seen_us(hub) or any(peer.key == hub for peer in home.config.peers)):
-            logger.warning("this node has neither joined nor heard from %s, so check that key", rule.hub)
+            logger.warning("this node has neither joined nor heard from %s, so check that key", hub.hex())
         if rule.lake and not _exported(store, rule.lake):
             logger.warning("nothing is dropped until this node has exported to %s", rule.lake)
 
@@ -80,7 +64,7 @@ def make_room(home: Home) -> None:
     """After work that has succeeded, and so must not fail here."""
     try:
         with home.reading() as store:
-            rule = _rule(store)
+            rule = store.retention.rule()
         if rule:
             _apply(home, rule)
     except LogferryError as error:
@@ -89,17 +73,16 @@ def make_room(home: Home) -> None:
 
 
 def describe(store: Store) -> dict[str, Any] | None:
-    rule = _rule(store)
-    return asdict(rule) | {"size": store.retention.size()} if rule else None
+    rule = store.retention.rule()
+    return (
+        rule._asdict() | {"hub": rule.hub and rule.hub.hex(), "size": store.retention.size()}
+        if rule
+        else None
+    )
 
 
-def _rule(store: Store) -> _Rule | None:
-    saved = store.bookmark(_BOOKMARK)
-    return _Rule(**orjson.loads(saved)) if saved else None
-
-
-def _apply(home: Home, rule: _Rule) -> int:
-    owner, hub, total = home.key.public, bytes.fromhex(rule.hub) if rule.hub else None, 0
+def _apply(home: Home, rule: Rule) -> int:
+    owner, hub, total = home.key.public, rule.hub, 0
     with home.borrow() as store:  # no bell rings: nothing changes that a link or a reader waits for
         with store.snapshot():
             size = store.retention.size()
@@ -110,7 +93,7 @@ def _apply(home: Home, rule: _Rule) -> int:
         while size > rule.max_size:
             with store.transaction():
                 size = store.retention.size()
-                is_due = size > rule.max_size and _rule(store) == rule
+                is_due = size > rule.max_size and store.retention.rule() == rule
                 count = drop_oldest(store, owner, size - rule.max_size, hub, exported) if is_due else 0
             if not count:
                 break
@@ -120,7 +103,7 @@ def _apply(home: Home, rule: _Rule) -> int:
     if size > rule.max_size and (hindrance := _hand_over(home, rule)):
         _warn_once(home, hindrance)
     elif size > rule.max_size > 0:
-        awaited = [f"acknowledged by {rule.hub[:12]}"] if rule.hub else []
+        awaited = [f"acknowledged by {rule.hub.hex()[:12]}"] if rule.hub else []
         awaited += ["in the lake"] if rule.lake else []
         _warn_once(
             home,
@@ -132,21 +115,21 @@ def _apply(home: Home, rule: _Rule) -> int:
     return total
 
 
-def _hand_over(home: Home, rule: _Rule) -> str | None:
+def _hand_over(home: Home, rule: Rule) -> str | None:
     """Ask the hub to keep what this node carries for others. Returns why some of that must stay here."""
     if (hub := rule.keeper) is None:
         return None
     owner = home.key.public
     with home.reading() as store:
-        carried, owed = carried_topics(store, owner, hub), handovers.owed(store)
-        if carried and Side.NATIVE in unrecovered(store):
+        carried, owed = carried_topics(store, owner, hub), store.handovers.owed()
+        if carried and Side.NATIVE in store.own.unrecovered():
             return "other authors' payloads stay until `logferry recover` has run"
         topics = carried - owed.keys()
         is_due = _widened(store, owner, hub, topics)
     try:
         if is_due:
             with home.writing() as store:
-                if _rule(store) == rule and (widened := _widened(store, owner, hub, topics)):
+                if store.retention.rule() == rule and (widened := _widened(store, owner, hub, topics)):
                     _sign(home, store, hub, widened)
     except LogferryError as error:
         home.check_open()
@@ -161,7 +144,7 @@ def _hand_over(home: Home, rule: _Rule) -> str | None:
 
 def _widened(store: Store, owner: bytes, hub: bytes, topics: set[str]) -> set[str]:
     """The topics for a new handover to the hub, or none if the last one will do."""
-    standing = handovers.given(store).get(hub)
+    standing = store.handovers.given().get(hub)
     if standing is None or not topics:
         return topics
     will_do = topics <= set(standing.topics) and not handovers.is_withheld(store, owner, standing)
@@ -172,8 +155,8 @@ def _take_back(home: Home) -> None:
     """Free the hubs of earlier rules from the topics of which nothing was dropped after all."""
     try:
         with home.writing() as store:
-            keeper = (rule := _rule(store)) and rule.keeper
-            for hub, standing in handovers.given(store).items():
+            keeper = (rule := store.retention.rule()) and rule.keeper
+            for hub, standing in store.handovers.given().items():
                 if hub != keeper:
                     topics = {t for t in standing.topics if store.retention.has_dropped(t, home.key.public)}
                     if topics != set(standing.topics):

@@ -10,7 +10,7 @@ from logferry.formats.ssb.graph import MAX_HOPS, Stance
 from logferry.formats.ssb.messages import Message
 from logferry.node.home.folder import Home
 from logferry.replica import ssb_author
-from logferry.replica.recovery import Side, unrecovered
+from logferry.store.own import Side
 
 
 def publish(home: Home, contents: Iterable[Any]) -> list[Message]:
@@ -45,7 +45,9 @@ def befriend(home: Home, pub: bytes) -> None:
     with home.writing() as store:
         store.ssb.follow(pub, store.ssb.roots().get(pub, 0))
         is_said = (pub, Stance.FOLLOW) in store.ssb.edges(home.key.public)
-        may_publish = Side.SSB not in unrecovered(store)  # the invite is spent, and the pub may hold our feed
+        may_publish = (
+            Side.SSB not in store.own.unrecovered()
+        )  # the invite is spent, and the pub may hold our feed
     if may_publish and not is_said:
         publish(
             home, [{"type": "contact", "contact": ids.feed_id(pub), "following": True, "autofollow": True}]

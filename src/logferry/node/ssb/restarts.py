@@ -18,9 +18,9 @@ class Run:
     def __init__(self, home: Home) -> None:
         self._home, self._path = home, home.path / _NAME
         with home.writing() as store:
-            if store.bookmark(_NAME) != _stamp(self._path):
+            if store.own.ssb_stop.get() != _stamp(self._path):
                 store.ssb_peers.forget_clocks()
-            store.set_bookmark(_NAME, b"running")
+            store.own.ssb_stop.set(None)
             try:
                 self._lock = self._path.open("ab")
             except OSError as error:
@@ -32,7 +32,7 @@ class Run:
         with self._lock, suppress(OSError, HomeError), self._home.writing() as store:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._path.touch()
-            store.set_bookmark(_NAME, _stamp(self._path))
+            store.own.ssb_stop.set(_stamp(self._path))
 
 
 def _stamp(path: Path) -> bytes:

@@ -14,7 +14,6 @@ from logferry.formats.ssb.ids import feed_id
 from logferry.formats.statements import Checkpoint
 from logferry.formats.topics import LogName
 from logferry.node.home.folder import Home
-from logferry.node.net import saved_peers
 from logferry.node.net.access_rules import read_rules
 from logferry.node.net.traffic import Traffic
 from logferry.records.roster import Device as RosterRow
@@ -209,7 +208,7 @@ def _add_peers(
         device = devices[bytes.fromhex(peer["id"])]
         device.is_peer, device.awaits = True, peer["behind"]
         device.heard_at(datetime.fromisoformat(peer["last_contact"]).timestamp())
-    for member in saved_peers.load(store):
+    for member in store.own.members():
         device = devices[bytes.fromhex(member.id)]
         device.is_peer, device.is_up, device.address = True, member.is_up, member.address
         device.heard_at(member.last_contact)

@@ -1,0 +1,80 @@
+"""A step of the migration to version 2: moving version 1's untyped bookmarks into tables."""
+
+import logging
+import sqlite3
+import struct
+
+import orjson
+
+from logferry.store.handovers import Handovers, Standing
+from logferry.store.presence import Presence, among
+
+_ENDED = (b"", b"running")
+
+logger = logging.getLogger("logferry")
+
+
+def move(db: sqlite3.Connection) -> None:
+    """A damaged one must not keep the whole home shut."""
+    for name, value in db.execute("SELECT name, CAST(value AS BLOB) FROM bookmarks").fetchall():
+        try:
+            if value not in _ENDED:
+                _move(db, name, value)
+        except (ValueError, TypeError, KeyError, struct.error):
+            logger.warning("the home's note %r is damaged, and is left out of its upgrade", name)
+
+
+def _move(db: sqlite3.Connection, name: str, value: bytes) -> None:  # noqa: C901 (a case for each name)
+    def insert(table: str, *row: object) -> None:
+        db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
+    def set_own(column: str, content: object) -> None:
+        db.execute(f"UPDATE own SET {column} = ?", (content,))
+
+    match name.split("/", 2) if name.startswith(("handover/", "receipt/", "lake/")) else name.split(" "):
+        case ["retention"]:
+            rule = orjson.loads(value)
+            insert(
+                "retention_rule", rule["hub"] and bytes.fromhex(rule["hub"]), rule["lake"], rule["max_size"]
+            )
+        case ["handover", way, key]:
+            generation, seq, topics = orjson.loads(value)
+            Handovers(db).note(bytes.fromhex(key), way == "to", Standing(generation, seq, frozenset(topics)))
+            if way == "to":
+                Handovers(db).put_in_effect(bytes.fromhex(key), [t for t in topics if _has_dropped(db, t)])
+        case ["unrecovered"]:
+            for side in value.decode().split():
+                insert("unrecovered", side)
+        case ["append", topic, path]:
+            insert("file_positions", topic, bytes.fromhex(path), value)
+        case ["lake", "at", place]:
+            insert("lakes", place, value.decode())
+        case ["lake", manifest_hash] if manifest_hash != "serial":
+            serial, through, manifests = struct.unpack(">QQQ", value)
+            insert("exports", serial, manifest_hash, through, manifests)
+        case ["ssb", "import", job]:
+            insert("ssb_imports", job, value)
+        case ["members"]:
+            for row in orjson.loads(value):
+                insert("members", *row[:5])
+        case ["receipt", "taken", key]:
+            query = (
+                "UPDATE peers SET receipt_serial = ?1, linked_us = seen_us * (seen_us != ?1) WHERE key = ?2"
+            )
+            db.execute(query, (int.from_bytes(value), bytes.fromhex(key)))
+        case ["receipt", "written"]:
+            set_own("receipt_serial", int.from_bytes(value))
+        case ["gossip", "generation"]:
+            set_own("gossip_generation", int.from_bytes(value))
+        case ["address"]:
+            set_own("address", value.decode())
+        case ["checkpointed"]:
+            set_own("checkpoint_time", *struct.unpack(">d", value))
+        case ["ssb-stopped"]:
+            set_own("ssb_stop", value)
+
+
+def _has_dropped(db: sqlite3.Connection, topic: str) -> bool:
+    query = f"""SELECT 1 FROM logs CROSS JOIN entries ON log = logs.id
+        WHERE format = 'bamboo' AND topic = ? AND {among(Presence.DROPPED)} LIMIT 1"""
+    return bool(db.execute(query, (topic,)).fetchall())

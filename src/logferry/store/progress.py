@@ -1,0 +1,59 @@
+"""How far work outside the home has come. It is saved in the same transaction as what that work stored."""
+
+import os
+import sqlite3
+from pathlib import Path
+from typing import NamedTuple
+
+
+class FilePositions:
+    """How far each file has been appended to each topic. `records` says what a position holds."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def get(self, topic: str, path: Path) -> bytes | None:
+        query = "SELECT position FROM file_positions WHERE topic = ? AND path = ?"
+        row = self._db.execute(query, (topic, os.fsencode(path))).fetchone()
+        return row[0] if row else None
+
+    def of_topic(self, topic: str) -> list[tuple[Path, bytes]]:
+        query = "SELECT path, position FROM file_positions WHERE topic = ? ORDER BY path"
+        return [(Path(os.fsdecode(path)), position) for path, position in self._db.execute(query, (topic,))]
+
+    def save(self, topic: str, path: Path, position: bytes) -> None:
+        query = "INSERT OR REPLACE INTO file_positions VALUES (?, ?, ?)"
+        self._db.execute(query, (topic, os.fsencode(path), position))
+
+    def remove(self, topic: str, path: Path) -> None:
+        self._db.execute(
+            "DELETE FROM file_positions WHERE topic = ? AND path = ?", (topic, os.fsencode(path))
+        )
+
+
+class Export(NamedTuple):
+    serial: int  # the order in which this home wrote its manifests, to whichever lake
+    through: int  # the lake then held every arrival up to this one
+    manifests: int  # and this many of the hub's manifests
+
+
+class Exports:
+    """The manifests that this home has made, by their hashes."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def get(self, manifest_hash: str) -> Export | None:
+        query = "SELECT serial, through, manifests FROM exports WHERE manifest_hash = ?"
+        row = self._db.execute(query, (manifest_hash,)).fetchone()
+        return Export(*row) if row else None
+
+    def last_manifest(self, lake: str) -> str | None:
+        """The name of the last one that was made for that place."""
+        row = self._db.execute("SELECT manifest FROM lakes WHERE place = ?", (lake,)).fetchone()
+        return row[0] if row else None
+
+    def add(self, lake: str, manifest: str, manifest_hash: str, through: int, manifests: int) -> None:
+        query = "INSERT OR REPLACE INTO exports VALUES (NULL, ?, ?, ?)"
+        self._db.execute(query, (manifest_hash, through, manifests))
+        self._db.execute("INSERT OR REPLACE INTO lakes VALUES (?, ?)", (lake, manifest))
