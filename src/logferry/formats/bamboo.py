@@ -46,6 +46,10 @@ class Entry(NamedTuple):
     def signature(self) -> bytes:
         return self.encoded[-SIGNATURE_BYTES:]
 
+    @property
+    def fingerprint(self) -> bytes:
+        return self.hash
+
     def links(self) -> dict[int, bytes]:
         """The hash that this entry claims for each earlier entry that it links to."""
         if self.backlink is None:
@@ -54,10 +58,10 @@ class Entry(NamedTuple):
             return {self.seq - 1: self.backlink}
         return {lipmaa(self.seq): self.lipmaa_link, self.seq - 1: self.backlink}
 
-    def claim(self) -> Claim:
+    def claim(self, network_key: bytes | None = None) -> Claim:
         return self.author, self.encoded[:-SIGNATURE_BYTES], self.encoded[-SIGNATURE_BYTES:]
 
-    def is_signed(self) -> bool:
+    def is_signed(self, network_key: bytes | None = None) -> bool:
         return is_signed_by(*self.claim())
 
     def matches(self, payload: bytes) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from logferry.errors import UsageError
 from logferry.formats.bamboo import LogKey, digest
+from logferry.formats.native import NATIVE, NativeFormat
 from logferry.formats.p2panda.ids import SYSTEM_SCHEMA_IDS, looks_like_schema_id
 
 MAX_GENERATION = 2**31 - 1
@@ -22,6 +23,10 @@ class LogName(NamedTuple):
     author: bytes
     topic: str
     generation: int = 0  # rises when the author's log has forked or ended
+
+    @property
+    def format(self) -> NativeFormat:
+        return NATIVE
 
     @property
     def key(self) -> LogKey:

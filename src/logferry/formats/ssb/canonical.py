@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import orjson
 
 from logferry.errors import InputError
+from logferry.formats.varu64 import Malformed
 
 MAX_DEPTH = 100  # its indentation alone makes a message too long from depth 64
 MAX_EXACT_INTEGER = 2**53
@@ -18,7 +19,7 @@ _LAST_INDEX = 2**32 - 2
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Invalid(InputError):
+class Invalid(InputError, Malformed):
     """Not a valid message. `rule` is one word, such as "json", "fields" or "size"."""
 
     def __init__(self, rule: str, detail: str) -> None:

@@ -1,10 +1,11 @@
 """Classic messages: decoding, verifying and signing."""
 
 import hmac
-from hashlib import sha256
+from hashlib import blake2b, sha256
 from math import isfinite
 from typing import Any, NamedTuple
 
+from logferry.formats.bamboo import LogKey
 from logferry.formats.keys import Claim, KeyPair, is_signed_by
 from logferry.formats.ssb import canonical, ids
 from logferry.formats.ssb.canonical import Invalid
@@ -32,12 +33,31 @@ class Message(NamedTuple):
     signed: bytes
 
     @property
+    def log(self) -> LogKey:
+        return LogKey(self.author, 0)
+
+    @property
+    def fingerprint(self) -> bytes:
+        """An id covers only the low byte of each character, so two texts can share one."""
+        return blake2b(self.encoded, digest_size=32).digest() + self.hash
+
+    @property
     def size(self) -> int:
         return 0  # it has no separate payload
 
     @property
+    def is_end(self) -> bool:
+        return False
+
+    @property
     def id(self) -> str:
         return ids.message_id(self.hash)
+
+    def links(self) -> dict[int, bytes]:
+        return {self.seq - 1: self.previous} if self.previous else {}
+
+    def matches(self, payload: bytes) -> bool:
+        return not payload
 
     def claim(self, network_key: bytes | None = None) -> Claim:
         """`network_key` is for networks that sign an HMAC of each message."""

@@ -1,0 +1,21 @@
+"""logferry's own format: Bamboo under BLAKE2b."""
+
+from logferry.formats import bamboo
+from logferry.formats.bamboo import Entry
+from logferry.formats.forks import find_fork
+from logferry.formats.interface import LogFormat
+
+
+class NativeFormat(LogFormat[Entry]):
+    name = "bamboo"
+    bundle_kind = 4
+    is_sparse = True
+    is_chain = False
+    decode = staticmethod(bamboo.decode)
+
+    def fork_position(self, one: Entry, other: Entry) -> int | None:
+        proof = find_fork(one, other)
+        return proof.position if proof else None
+
+
+FORMAT = NATIVE = NativeFormat()

@@ -1,0 +1,20 @@
+"""p2panda's logs, as a `LogFormat`. A log's topic is its schema's id."""
+
+from logferry.formats.bamboo import Entry
+from logferry.formats.interface import LogFormat
+from logferry.formats.p2panda import entries, operations
+
+
+class P2pandaFormat(LogFormat[Entry]):
+    name = "p2panda"
+    bundle_kind = 8
+    lake_topic = "documents"
+    is_chain = False
+    has_records = False
+    decode = staticmethod(entries.decode)
+
+    def topic_of(self, entry: Entry, payload: bytes) -> str:
+        return operations.decode(payload).schema_id
+
+
+FORMAT = P2PANDA = P2pandaFormat()
