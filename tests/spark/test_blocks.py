@@ -8,12 +8,13 @@ from logferry.formats import ranges, statements
 from logferry.formats.statements import Block, Checkpoint, Unblock
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
+from logferry.replica import blocks
+from logferry.replica.blocks import Order, Pins
 from logferry.spark import audit, read_stream, sql
 from logferry.spark.audits import segments, verify
 from logferry.spark.audits.outline import Outline
 from logferry.spark.jobs import wire
-from logferry.spark.tables import blocks, parquet
-from logferry.spark.tables.blocks import Order, Pins
+from logferry.spark.tables import parquet
 
 from support.lakes import NOON_US, Hub, badly_signed
 from support.logs import key_of, numbered, signed_log

@@ -11,12 +11,12 @@ from logferry.errors import LakeError, SetupError
 from logferry.formats.bamboo import Entry
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
+from logferry.replica.blocks import Pins
 from logferry.spark.audits import verify
 from logferry.spark.audits.segments import Routing
 from logferry.spark.jobs import wire
 from logferry.spark.sessions import check_java
 from logferry.spark.tables import shapes
-from logferry.spark.tables.blocks import Pins
 
 from support.logs import numbered, signed_log
 

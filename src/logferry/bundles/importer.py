@@ -13,7 +13,7 @@ from logferry.bundles.tally import Tally
 from logferry.formats.forks import ForkProof
 from logferry.formats.topics import LogName
 from logferry.replica import Arrival, Batch, Checked, Piece, Verdict, check, ingest
-from logferry.replica.blocks import BLOCKED, blocked_among
+from logferry.replica.pinned import BLOCKED, blocked_among
 from logferry.store import Store
 
 _GROUP_BYTES = 1 << 20  # in one transaction

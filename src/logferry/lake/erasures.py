@@ -10,14 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from logferry.formats import ranges, statements
+from logferry.formats import ranges
 from logferry.formats.ranges import Ranges
 from logferry.lake import manifests
 from logferry.lake.folder import Folder
 from logferry.lake.manifests import BadManifest
+from logferry.replica.erasure import Reach, is_erasable, reach_of
 
 FOLDER = "erasures"
-OWN, EVERYONE = "own", "everyone"
+OWN, EVERYONE = Reach.OWN.value, Reach.EVERYONE.value
 
 Log = tuple[str, str, int]  # topic, author and generation
 
@@ -49,8 +50,13 @@ def trusted_in(names: Iterable[str]) -> list[str]:
 
 
 def heeded(names: Iterable[str], blocked: Container[str], earlier: Container[str]) -> set[str]:
-    """Nothing dates a tombstone, so a blocked hub keeps only those that an earlier audit had in force."""
-    return {name for name in names if name.split("/")[2] not in blocked or name in earlier}
+    """Anyone who can write may leave such a file, so only an `earlier` audit shows that one was in force."""
+    return {
+        name
+        for name in names
+        for _, scope, hub, *_ in [name.split("/")]
+        if reach_of(is_blocked=hub in blocked, in_force=Reach(scope) if name in earlier else None)
+    }
 
 
 def name_of(manifest: str, scope: str) -> str:
@@ -69,7 +75,7 @@ def load(lake: Folder, names: Iterable[str]) -> Erasures:
         with suppress(BadManifest):
             manifest = manifests.load(lake, manifest_of(name))
             logs = pieces[EVERYONE if name.split("/")[1] == EVERYONE else manifest.hub]
-            for topic in manifest.tombstones.keys() - {statements.TOPIC}:  # or it could lift a block
+            for topic in filter(is_erasable, manifest.tombstones):
                 for author, generation, first, last in manifest.tombstones[topic]:
                     logs[topic, author, generation].append((first, last))
             sound.add(name)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Self
 
+from logferry.replica.blocks import heeded
 from logferry.store import Store
 from logferry.store.access import Allowance, Retired
 
@@ -28,14 +29,7 @@ class Rules:
         """`network` is the secret that the home began with."""
         access = store.access
         blocks, retired = access.blocks(), {each.secret: each for each in access.retired()}
-        own = [(signer, key) for signer, key in blocks if signer == owner]
-        unblocked = joined - {key for _, key in own}
-        disputes = [(s, key) for s, key in (*blocks, *access.barred()) if s in unblocked and key in joined]
-        hubs = unblocked - {key for _, key in disputes}
-        trusted = [(signer, key) for signer, key in blocks if signer in hubs and key != owner]
-        # No hub can cut us off from another that we joined: it may be the stolen one.
-        blocked = {key: signer for signer, key in trusted if key not in joined} | {k: s for s, k in own}
-        barred = [*own, *disputes, *trusted, *((hub, key) for hub, key in access.barred() if hub in hubs)]
+        hubs, blocked, barred = heeded(owner, joined, blocks, access.barred())
         allowed: dict[bytes, list[Allowance]] = defaultdict(list)
         for allowance in (listed := access.allowed()) or ():
             allowed[allowance.key].append(allowance)

@@ -1,53 +1,116 @@
-"""What a block means for entries: of a key that this node blocks, only the history that it held then stands."""
+"""Whose blocks count, and what a block leaves standing. Homes and lakes both ask here; nothing here reads either.
 
-from collections.abc import Iterable
+`heeded` answers for a node and `in_force` for a lake. Of a blocked key's logs, only what a `Lineage` admits stands.
+"""
+
+from collections.abc import Iterable, Set
+from typing import NamedTuple
 
 from logferry.formats import statements
 from logferry.formats.bamboo import Entry
-from logferry.formats.statements import Block, Handover, Unblock
-from logferry.replica import handovers
-from logferry.replica.batch import Batch, Checked, Outcome, Verdict
-from logferry.store import Store
+from logferry.formats.foreign import Format
+from logferry.formats.statements import Block, Head
+from logferry.formats.topics import log_id
 
-BLOCKED = Outcome(Verdict.REFUSED, "this node blocks its author")
-
-
-def blocked_among(store: Store, owner: bytes, authors: Iterable[bytes]) -> set[bytes]:
-    return {author for author in set(authors) if store.access.is_blocked(owner, author)}
+Pairs = list[tuple[bytes, bytes]]
+"""Each signer with a key that it blocks."""
 
 
-def pinned_history(store: Store, checked: Checked) -> list[int]:
-    """The indexes of the arrivals that are held already, or that lead by backlinks to an entry that is."""
-    log = store.logs.get(checked.batch.name.key)
-    if log is None:
-        return []
-    proven: dict[int, Entry] = {}
-    indexes = []
-    for index, (entry, _) in reversed(list(enumerate(checked.batch.arrivals))):
-        if held := store.entries.get(log.id, entry.seq):
-            belongs = held == entry
-        else:
-            following = proven.get(entry.seq + 1) or store.entries.get(log.id, entry.seq + 1)
-            belongs = following is not None and following.backlink == entry.hash
-        if belongs:
-            proven[entry.seq] = entry
-            indexes.append(index)
-    return indexes[::-1]
+class Heeded(NamedTuple):
+    hubs: frozenset[bytes]  # the joined ones whose word counts, since nobody we trust blocks them
+    blocked: dict[bytes, bytes]  # the keys that get no link, each with who said so
+    distrusted: Pairs  # those too, and joined hubs: they get no new secret, and their word frees no payload
 
 
-def note_statements(store: Store, owner: bytes, batch: Batch, outcomes: list[Outcome]) -> None:
-    """Keep track of who blocks whom and who counts on whom, as the entries that say so are stored."""
-    name, log = batch.name, store.logs.get(batch.name.key)
-    for (entry, _), outcome in zip(batch.arrivals, outcomes, strict=True):
-        is_new = outcome.verdict in (Verdict.STORED, Verdict.FILLED)
-        if not (log and is_new and entry.size <= statements.MAX_STATEMENT_BYTES):
-            continue
-        payload = store.entries.page(log.id, entry.seq, entry.seq)[0].payload or b""
-        statement = statements.decode(payload if isinstance(payload, bytes) else payload.read_bytes())
-        if isinstance(statement, Handover):
-            handovers.note(store, owner, name, entry.seq, statement)
-        elif isinstance(statement, Block | Unblock) and statement.key != name.author:
-            place = (name.generation, entry.seq)
-            store.access.note_statement(name.author, statement.key, place, isinstance(statement, Block))
-            if name.author == owner:
-                store.interests.count_change()  # so that open links compare their logs again
+def heeded(owner: bytes, joined: frozenset[bytes], blocks: Pairs, relayed: Pairs) -> Heeded:
+    """`blocks` are signed statements. `relayed` are the keys that joined hubs have named with a new secret."""
+    own = [(signer, key) for signer, key in blocks if signer == owner]
+    unblocked = joined - {key for _, key in own}
+    disputes = [(signer, key) for signer, key in (*blocks, *relayed) if signer in unblocked and key in joined]
+    hubs = unblocked - {key for _, key in disputes}
+    trusted = [(signer, key) for signer, key in blocks if signer in hubs and key != owner]
+    # No hub can cut us off from another that we joined: it may be the stolen one.
+    blocked = {key: signer for signer, key in trusted if key not in joined} | {k: s for s, k in own}
+    return Heeded(hubs, blocked, [*own, *disputes, *trusted, *(pair for pair in relayed if pair[0] in hubs)])
+
+
+class Order(NamedTuple):
+    """A block or unblock that one of the lake's hubs has signed. Each hub's sort in the order of signing."""
+
+    hub: str
+    generation: int
+    seq: int
+    text: str
+    is_own_copy: bool  # the hub published it itself
+
+
+class Pins:
+    """The heads at which each blocked key's logs end."""
+
+    def __init__(self, orders: Iterable[Order] = ()) -> None:
+        self.blocks: dict[str, tuple[str, Block]] = {}  # by blocked key, with the hub
+        self._heads: dict[tuple[str, str, int], Head] = {}
+        for order in orders:
+            block = statements.decode(order.text.encode())
+            assert isinstance(block, Block)
+            self.blocks[key := block.key.hex()] = order.hub, block
+            self._heads |= {(key, head.format, head.log_id): head for head in block.heads}
+
+    def __bool__(self) -> bool:
+        return bool(self.blocks)
+
+    def __contains__(self, author: str) -> bool:
+        return author in self.blocks
+
+    def head(self, author: str, format: str, number: int) -> Head | None:
+        return self._heads.get((author, format, number))
+
+
+class Lineage:
+    """Follows a log's links down from its pinned head. It must meet the entries in descending order."""
+
+    def __init__(self, head: Head | None) -> None:
+        self.pinned_at = head.seq if head else 0
+        self._named = {(head.seq, head.hash)} if head else set()
+
+    def admits(self, entry: Entry, *, was_admitted: bool = False) -> bool:
+        if not was_admitted and (entry.seq, entry.hash) not in self._named:
+            return False
+        self._named.discard((entry.seq, entry.hash))
+        self._named.update(entry.links().items())
+        return True
+
+
+def in_force(orders: Iterable[Order], trusted: Set[str] | None) -> list[Order]:
+    """For each blocked key, the one block that pins it."""
+    heard = sorted(order for order in orders if trusted is None or order.hub in trusted)
+    standing = _standing(heard)
+    # A stolen hub loses its say to a hub that nobody blocks. Where two block each other, both are heard.
+    accused = {block.key.hex() for _, block in standing}
+    silenced = Pins(_earliest([pair for pair in standing if pair[0].hub not in accused]))
+    return _earliest(_standing([order for order in heard if _is_heard(order, silenced)]))
+
+
+def _is_heard(order: Order, silenced: Pins) -> bool:
+    if order.hub not in silenced:
+        return True
+    head = silenced.head(order.hub, Format.BAMBOO, log_id(statements.TOPIC, order.generation))
+    return order.is_own_copy and head is not None and order.seq <= head.seq
+
+
+def _standing(orders: list[Order]) -> list[tuple[Order, Block]]:
+    """Each hub's first block of a key since it last unblocked that key."""
+    standing: dict[tuple[str, bytes], tuple[Order, Block]] = {}
+    for order in orders:
+        statement = statements.decode(order.text.encode())
+        if isinstance(statement, Block) and statement.key.hex() != order.hub:
+            standing.setdefault((order.hub, statement.key), (order._replace(is_own_copy=False), statement))
+        elif isinstance(statement, statements.Unblock):
+            standing.pop((order.hub, statement.key), None)
+    return list(standing.values())
+
+
+def _earliest(standing: list[tuple[Order, Block]]) -> list[Order]:
+    """A hub that blocks later may have been fed by the thief meanwhile, and so may pin the thief's entries."""
+    latest_first = sorted(standing, key=lambda pair: (pair[1].time_us, pair[0]), reverse=True)
+    return sorted({block.key: order for order, block in latest_first}.values())

@@ -1,4 +1,6 @@
-"""Dropping payloads for good. Their entries stay, so the log still verifies."""
+"""Erasing payloads for good: what may be erased, on whose word, and doing so in a home. Entries always stay."""
+
+from enum import StrEnum
 
 from logferry.errors import UsageError
 from logferry.formats import statements
@@ -7,9 +9,31 @@ from logferry.replica.heights import settle
 from logferry.store import Store
 
 
+class Reach(StrEnum):
+    """Whose copies in a lake a hub's tombstone erases."""
+
+    OWN = "own"
+    EVERYONE = "everyone"
+
+
+def is_erasable(topic: str) -> bool:
+    """Audits rest on statements, and to erase one could lift a block."""
+    return topic != statements.TOPIC
+
+
+def reach_of(*, is_blocked: bool, is_trusted: bool = False, in_force: Reach | None = None) -> Reach | None:
+    """Of a tombstone, by its hub's standing and the reach that it has already. None if it erases nothing.
+
+    Nothing dates a tombstone, so a blocked hub's may be the thief's, and gains no reach.
+    """
+    if is_blocked:
+        return in_force
+    return Reach.EVERYONE if is_trusted else in_force or Reach.OWN
+
+
 def count_forgettable(store: Store, scope: Scope, first: int, last: int) -> int:
     """Dropped and absent payloads count: a tombstone reaches the copies in a lake, and keeps them out."""
-    if scope.topic == statements.TOPIC:
+    if scope.topic and not is_erasable(scope.topic):
         raise UsageError("checkpoints and blocks cannot be forgotten: audits rest on them")
     return sum(
         store.entries.count_payloads(log.id, first, last)

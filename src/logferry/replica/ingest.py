@@ -6,7 +6,7 @@ Each format has a module here, with its own kind of batch, a `check` that needs 
 from typing import TYPE_CHECKING
 
 from logferry.formats import statements
-from logferry.replica import bamboo, blocks
+from logferry.replica import bamboo, pinned, statement_index
 from logferry.replica.batch import Checked, Outcome
 from logferry.replica.quotas import Allowance, Quotas, allowance_for
 from logferry.store import Store
@@ -34,7 +34,7 @@ def ingest(
     allowance = None if batch.asked_for else allowance_for(store, owner, quotas, batch.name)
     outcomes = (_store_pinned if is_blocked else bamboo.store_batch)(store, owner, checked, now, allowance)
     if batch.name.topic == statements.TOPIC:
-        blocks.note_statements(store, owner, batch, outcomes)
+        statement_index.note_statements(store, owner, batch, outcomes)
     return outcomes
 
 
@@ -50,20 +50,20 @@ def _store_foreign(
     if isinstance(checked, p2panda.Checked):
         authors = (record.entry.log.author for record in checked.batch.records)
         return p2panda.store_batch(
-            store, checked, now, blocks.blocked_among(store, owner, authors), allowance
+            store, checked, now, pinned.blocked_among(store, owner, authors), allowance
         )
     authors = (message.author for message in checked.batch.messages)
-    return ssb.store_batch(store, checked, now, blocks.blocked_among(store, owner, authors), allowance)
+    return ssb.store_batch(store, checked, now, pinned.blocked_among(store, owner, authors), allowance)
 
 
 def _store_pinned(
     store: Store, owner: bytes, checked: Checked, now: float, allowance: Allowance | None
 ) -> list[Outcome]:
-    (batch, flaws, is_provisional), kept = checked, blocks.pinned_history(store, checked)
+    (batch, flaws, is_provisional), kept = checked, pinned.pinned_history(store, checked)
     history = Checked(
         batch._replace(arrivals=[batch.arrivals[index] for index in kept], proof=None),
         {place: flaws[index] for place, index in enumerate(kept) if index in flaws},
         is_provisional,
     )
     outcomes = dict(zip(kept, bamboo.store_batch(store, owner, history, now, allowance), strict=True))
-    return [outcomes.get(index, blocks.BLOCKED) for index in range(len(batch.arrivals))]
+    return [outcomes.get(index, pinned.BLOCKED) for index in range(len(batch.arrivals))]

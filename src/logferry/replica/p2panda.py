@@ -11,7 +11,7 @@ from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.p2panda.records import Record
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.replica.batch import Outcome, Verdict, against_damage
-from logferry.replica.blocks import BLOCKED
+from logferry.replica.pinned import BLOCKED
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.foreign import Conflict, ForeignLog

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from logferry.formats.keys import Verify, are_signed
 from logferry.formats.ssb.messages import Message, fork_position
 from logferry.replica.batch import Outcome, Verdict, against_damage
-from logferry.replica.blocks import BLOCKED
+from logferry.replica.pinned import BLOCKED
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.feeds import feed_name

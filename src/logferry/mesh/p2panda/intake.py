@@ -13,7 +13,7 @@ from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
 from logferry.mesh.messages import Committed
 from logferry.protocols.p2panda import Session
 from logferry.replica import Outcome, Verdict, ingest, p2panda
-from logferry.replica.blocks import BLOCKED
+from logferry.replica.pinned import BLOCKED
 from logferry.replica.quotas import Quotas
 from logferry.store import Store
 

@@ -13,7 +13,7 @@ from logferry.formats.ssb.messages import Message
 from logferry.mesh.ssb.context import Context
 from logferry.mesh.ssb.swarm import Swarm, View
 from logferry.replica import Outcome, Verdict, ingest, ssb
-from logferry.replica.blocks import BLOCKED
+from logferry.replica.pinned import BLOCKED
 from logferry.store import Store
 from logferry.store.feeds import feed_name
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,6 +16,8 @@ from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder, Location, is_draft
 from logferry.lake.inspection import SegmentFile
 from logferry.lake.rewriter import Outcome, Rewriter, Stray
+from logferry.replica.blocks import Pins
+from logferry.replica.erasure import Reach, reach_of
 from logferry.spark import arguments
 from logferry.spark.audits import driver
 from logferry.spark.audits.driver import Audited, Progress
@@ -24,7 +26,6 @@ from logferry.spark.failures import explained
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.tasks import Hand, Item, deal
 from logferry.spark.tables import parquet, versions
-from logferry.spark.tables.blocks import Pins
 from logferry.spark.tables.inventory import Source
 
 SMALL_BYTES = 4 << 20  # a file below this is merged
@@ -73,8 +74,7 @@ def run(
     before = driver.run(spark, location, tables=tables, progress=progress)
     inventory = before.version.inventory
     blocked = Pins(inventory.blocks).blocks
-    signed = [name for name in inventory.with_tombstones if name.split("/")[1] not in blocked]
-    untrusted = _enforce(lake, signed, trusted)
+    untrusted = _enforce(lake, inventory.with_tombstones, trusted, blocked)
     erasing = erasures.load(lake, erasures.heeded(erasures.listed(lake), blocked, set(inventory.erasures)))
     drafts = {place: _drafts(place) for place in (lake, before.folder)} if erasing.spans else {}
 
@@ -98,15 +98,17 @@ def run(
     )
 
 
-def _enforce(lake: Folder, manifests: list[str], trusted: set[str]) -> list[str]:
+def _enforce(lake: Folder, manifests: Iterable[str], trusted: set[str], blocked: Container[str]) -> list[str]:
     """Before anything is erased, so that no audit takes it for damage. Returns the hubs left untrusted."""
     in_force, untrusted = erasures.listed(lake), set()
     for manifest in manifests:
-        hub, name = manifest.split("/")[1], erasures.name_of(manifest, erasures.EVERYONE)
-        if hub not in trusted and name not in in_force:
-            name = erasures.name_of(manifest, erasures.OWN)
+        hub, is_wide = manifest.split("/")[1], erasures.name_of(manifest, Reach.EVERYONE) in in_force
+        reach = reach_of(
+            is_blocked=hub in blocked, is_trusted=hub in trusted, in_force=Reach.EVERYONE if is_wide else None
+        )
+        if reach is Reach.OWN:
             untrusted.add(hub)
-        if name not in in_force:
+        if reach and (name := erasures.name_of(manifest, reach)) not in in_force:
             lake.write(name, b"")
     return sorted(untrusted)
 

@@ -10,6 +10,7 @@ from pyspark.sql import SparkSession
 from logferry.errors import LakeError
 from logferry.lake import erasures, marker
 from logferry.lake.folder import Folder, Location
+from logferry.replica.blocks import Pins
 from logferry.spark import arguments
 from logferry.spark.audits import digests
 from logferry.spark.audits.pipeline import Pipeline
@@ -19,7 +20,6 @@ from logferry.spark.failures import explained
 from logferry.spark.jobs import meter
 from logferry.spark.p2panda import driver as p2panda
 from logferry.spark.tables import duckdb, versions
-from logferry.spark.tables.blocks import Pins
 from logferry.spark.tables.inventory import Inventory, restamped
 from logferry.spark.tables.parquet import LAKE_FINDINGS, OUTLINES, ROW_FINDINGS, TableWriter, Written
 from logferry.spark.tables.versions import Disturbed, Version

@@ -13,11 +13,12 @@ from logferry.formats.statements import Block, Unblock
 from logferry.lake.erasures import Log
 from logferry.lake.folder import Folder, Outage
 from logferry.lake.inspection import State
+from logferry.replica.blocks import Order, Pins
 from logferry.spark.audits import pipeline, segments
 from logferry.spark.audits.outline import Outline
 from logferry.spark.jobs.tasks import Hand, Item, gather
 from logferry.spark.tables import parquet
-from logferry.spark.tables.blocks import Order, Pins
+from logferry.spark.tables.blocks import place_of
 from logferry.spark.tables.inventory import Source
 from logferry.spark.tables.versions import Version
 
@@ -71,5 +72,5 @@ def _holes(folder: Folder, pins: Pins, hand: Hand) -> dict[Log, Ranges]:
         log: ranges.without([(1, head.seq)], Outline.decode(note).held)
         for _, (file,) in hand
         for name, note in parquet.rows_of(parquet.read_table(folder, file))
-        if (head := pins.head_of(log := parquet.parse_log(name)))
+        if (head := pins.head(*place_of(log := parquet.parse_log(name))))
     }

@@ -19,6 +19,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from logferry.formats.ranges import Ranges
 from logferry.lake.erasures import Erasures, Log
 from logferry.lake.folder import Folder
+from logferry.replica.blocks import Pins
 from logferry.spark import feeds
 from logferry.spark.audits.resolve import Mover, Resolver
 from logferry.spark.audits.segments import (
@@ -37,7 +38,6 @@ from logferry.spark.audits.verify import Checker
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.tasks import TASK_BYTES, Item, deal, task_count
 from logferry.spark.tables import parquet
-from logferry.spark.tables.blocks import Pins
 from logferry.spark.tables.inventory import Source
 from logferry.spark.tables.parquet import Written
 from logferry.spark.tables.versions import Version

@@ -9,9 +9,9 @@ from logferry.formats.ranges import Ranges
 from logferry.lake import erasures, manifests
 from logferry.lake.erasures import Erasures, Log
 from logferry.lake.folder import File, Folder
+from logferry.replica import blocks
+from logferry.replica.blocks import Pins
 from logferry.spark.audits import orders, pipeline
-from logferry.spark.tables import blocks
-from logferry.spark.tables.blocks import Pins
 from logferry.spark.tables.inventory import Inventory, Source, restamped
 from logferry.spark.tables.versions import Version
 

@@ -17,12 +17,12 @@ from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
 from logferry.records import moments
 from logferry.records.roster import Roster, read_roster
+from logferry.replica.blocks import Pins
 from logferry.spark import arguments
 from logferry.spark.audits import accounts, digests
 from logferry.spark.audits.roll_call import RollCall
 from logferry.spark.failures import explained
 from logferry.spark.p2panda import driver as p2panda
-from logferry.spark.tables.blocks import Pins
 from logferry.spark.tables.parquet import ENTRIES, FINDINGS, LOG_FINDINGS, LOGS, read_table, rows_of
 from logferry.spark.tables.versions import Version
 

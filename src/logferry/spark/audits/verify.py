@@ -20,12 +20,13 @@ from logferry.lake import feeds
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import State
+from logferry.replica.blocks import Lineage, Pins
 from logferry.spark.audits.outline import Outline, lowest
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.meter import Meter
 from logferry.spark.jobs.wire import Piece
 from logferry.spark.tables import parquet
-from logferry.spark.tables.blocks import Lineage, Pins
+from logferry.spark.tables.blocks import place_of
 from logferry.spark.tables.parquet import BLOCK_BITS, Record, TableWriter
 
 HELD_BYTES = 16 << 20  # of one block's pieces, before those of its entries that are all here are taken
@@ -67,7 +68,7 @@ class Checker:
 
     def _lineage(self, name: str) -> Lineage | None:
         log = parquet.parse_log(name)
-        return Lineage(self.pins.head_of(log)) if log[1] in self.pins else None
+        return Lineage(self.pins.head(*place_of(log))) if log[1] in self.pins else None
 
 
 def _complete_sets(pieces: Iterable[Piece], flip: int = 0) -> Iterator[list[_Copies]]:

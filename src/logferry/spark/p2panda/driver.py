@@ -19,12 +19,12 @@ from logferry.lake import manifests
 from logferry.lake.folder import File, Folder
 from logferry.lake.manifests import DOCUMENTS
 from logferry.lake.p2panda import FOLDER
+from logferry.replica.blocks import Order, Pins
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.tasks import Item, deal, task_count
 from logferry.spark.p2panda.reducer import Reducer
 from logferry.spark.p2panda.verify import DEFINITION, ROWS, Copy, check_logs, read_copies
 from logferry.spark.tables import versions
-from logferry.spark.tables.blocks import Order, Pins
 from logferry.spark.tables.inventory import Inventory, Source
 from logferry.spark.tables.parquet import LAKE_FINDINGS, TableWriter, Written
 from logferry.spark.tables.versions import Version

@@ -20,11 +20,11 @@ from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import LAST_MOMENT_US
 from logferry.lake.manifests import DOCUMENTS
+from logferry.replica.blocks import Lineage, Pins
 from logferry.spark.audits.outline import NO_PINNED_HEAD, SET_ASIDE
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.tasks import Hand
 from logferry.spark.tables import parquet
-from logferry.spark.tables.blocks import Lineage, Pins
 from logferry.spark.tables.inventory import Source
 
 # What passes between the steps. `kind` is one of the two below, or the table that the row is bound for.

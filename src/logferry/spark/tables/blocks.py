@@ -1,52 +1,12 @@
-"""Which blocks count in a lake, and what they leave standing of a blocked key's logs."""
+"""A lake's names for logs, and the names that statements give them."""
 
-from collections.abc import Iterable, Set
-from typing import NamedTuple
-
-from logferry.formats import statements
-from logferry.formats.bamboo import Entry
 from logferry.formats.foreign import Format
-from logferry.formats.statements import Block, Head
+from logferry.formats.statements import Head
 from logferry.formats.topics import is_topic, log_id
 from logferry.lake import feeds
 from logferry.lake.erasures import Log
 
 _MAX_GENERATIONS_TRIED = 64
-
-
-class Order(NamedTuple):
-    """A block or unblock that one of the lake's hubs has signed. Each hub's sort in the order of signing."""
-
-    hub: str
-    generation: int
-    seq: int
-    text: str
-    is_own_copy: bool  # the hub published it itself
-
-
-class Pins:
-    """The heads at which each blocked key's logs end."""
-
-    def __init__(self, orders: Iterable[Order] = ()) -> None:
-        self.blocks: dict[str, tuple[str, Block]] = {}  # by blocked key, with the hub
-        self._heads: dict[tuple[str, str, int], Head] = {}
-        for order in orders:
-            block = statements.decode(order.text.encode())
-            assert isinstance(block, Block)
-            self.blocks[key := block.key.hex()] = order.hub, block
-            self._heads |= {(key, head.format, head.log_id): head for head in block.heads}
-
-    def __bool__(self) -> bool:
-        return bool(self.blocks)
-
-    def __contains__(self, author: str) -> bool:
-        return author in self.blocks
-
-    def head(self, author: str, format: str, number: int) -> Head | None:
-        return self._heads.get((author, format, number))
-
-    def head_of(self, log: Log) -> Head | None:
-        return self.head(*place_of(log))
 
 
 def place_of(log: Log) -> tuple[str, str, int]:
@@ -61,53 +21,3 @@ def generation_of(head: Head) -> int | None:
     """A head gives only its log's id, which is a hash."""
     tried = range(_MAX_GENERATIONS_TRIED) if is_topic(head.topic) else ()
     return next((generation for generation in tried if log_id(head.topic, generation) == head.log_id), None)
-
-
-class Lineage:
-    """Follows a log's links down from its pinned head. It must meet the entries in descending order."""
-
-    def __init__(self, head: Head | None) -> None:
-        self.pinned_at = head.seq if head else 0
-        self._named = {(head.seq, head.hash)} if head else set()
-
-    def admits(self, entry: Entry, *, was_admitted: bool = False) -> bool:
-        if not was_admitted and (entry.seq, entry.hash) not in self._named:
-            return False
-        self._named.discard((entry.seq, entry.hash))
-        self._named.update(entry.links().items())
-        return True
-
-
-def in_force(orders: Iterable[Order], trusted: Set[str] | None) -> list[Order]:
-    """For each blocked key, the one block that pins it."""
-    heard = sorted(order for order in orders if trusted is None or order.hub in trusted)
-    standing = _standing(heard)
-    # A stolen hub loses its say to a hub that nobody blocks. Where two block each other, both are heard.
-    accused = {block.key.hex() for _, block in standing}
-    silenced = Pins(_earliest([pair for pair in standing if pair[0].hub not in accused]))
-    return _earliest(_standing([order for order in heard if _is_heard(order, silenced)]))
-
-
-def _is_heard(order: Order, silenced: Pins) -> bool:
-    if order.hub not in silenced:
-        return True
-    head = silenced.head_of((statements.TOPIC, order.hub, order.generation))
-    return order.is_own_copy and head is not None and order.seq <= head.seq
-
-
-def _standing(orders: list[Order]) -> list[tuple[Order, Block]]:
-    """Each hub's first block of a key since it last unblocked that key."""
-    standing: dict[tuple[str, bytes], tuple[Order, Block]] = {}
-    for order in orders:
-        statement = statements.decode(order.text.encode())
-        if isinstance(statement, Block) and statement.key.hex() != order.hub:
-            standing.setdefault((order.hub, statement.key), (order._replace(is_own_copy=False), statement))
-        elif isinstance(statement, statements.Unblock):
-            standing.pop((order.hub, statement.key), None)
-    return list(standing.values())
-
-
-def _earliest(standing: list[tuple[Order, Block]]) -> list[Order]:
-    """A hub that blocks later may have been fed by the thief meanwhile, and so may pin the thief's entries."""
-    latest_first = sorted(standing, key=lambda pair: (pair[1].time_us, pair[0]), reverse=True)
-    return sorted({block.key: order for order, block in latest_first}.values())

@@ -14,7 +14,7 @@ from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import File, Folder
 from logferry.lake.manifests import BadManifest, Segment
 from logferry.lake.packs import Locator, Place, is_pack
-from logferry.spark.tables.blocks import Order, Pins
+from logferry.replica.blocks import Order, Pins
 
 
 class Source(NamedTuple):

@@ -1,0 +1,25 @@
+"""Keeping the tables of blocks and handovers in step with the statements that are stored."""
+
+from logferry.formats import statements
+from logferry.formats.statements import Block, Handover, Unblock
+from logferry.replica import handovers
+from logferry.replica.batch import Batch, Outcome, Verdict
+from logferry.store import Store
+
+
+def note_statements(store: Store, owner: bytes, batch: Batch, outcomes: list[Outcome]) -> None:
+    """In the transaction that stores them, so that each binds before it is acknowledged."""
+    name, log = batch.name, store.logs.get(batch.name.key)
+    for (entry, _), outcome in zip(batch.arrivals, outcomes, strict=True):
+        is_new = outcome.verdict in (Verdict.STORED, Verdict.FILLED)
+        if not (log and is_new and entry.size <= statements.MAX_STATEMENT_BYTES):
+            continue
+        payload = store.entries.page(log.id, entry.seq, entry.seq)[0].payload or b""
+        statement = statements.decode(payload if isinstance(payload, bytes) else payload.read_bytes())
+        if isinstance(statement, Handover):
+            handovers.note(store, owner, name, entry.seq, statement)
+        elif isinstance(statement, Block | Unblock) and statement.key != name.author:
+            place = (name.generation, entry.seq)
+            store.access.note_statement(name.author, statement.key, place, isinstance(statement, Block))
+            if name.author == owner:
+                store.interests.count_change()  # so that open links compare their logs again
