@@ -9,6 +9,7 @@ from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.mesh.announcer import is_shared
 from logferry.mesh.context import LinkOptions
 from logferry.mesh.messages import Interests
+from logferry.replica.acknowledgements import best_delivered
 from logferry.replica.author import Author
 from logferry.store.logs import Logs
 
@@ -109,7 +110,7 @@ def test_what_was_found_equal_counts_as_delivered_and_no_more(hubs):
     held = {log: holding.complete for log, holding in left.store.peers.holdings(right.key.public).items()}
     assert (held.pop(left.log("newcomer").id), set(held.values())) == (0, {1})
     assert [lag.behind for lag in left.store.peers.lags()] == [325]
-    assert left.store.peers.best_holdings(key_of("device 2").public) == {left.log("device 2").id: 1}
+    assert best_delivered(left.store, key_of("device 2").public) == {left.log("device 2").id: 1}
 
 
 @pytest.mark.parametrize("seed", range(8))

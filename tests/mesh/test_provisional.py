@@ -9,6 +9,7 @@ from logferry.formats import bamboo
 from logferry.formats.topics import LogName
 from logferry.mesh.context import LinkOptions
 from logferry.replica import Arrival, Batch, Checked, ingest
+from logferry.replica.acknowledgements import best_delivered
 from logferry.replica.batch import check_chain
 from logferry.replica.provisional import check_pages
 
@@ -65,7 +66,7 @@ def test_a_provisional_entry_is_not_acknowledged_until_it_is_checked(tmp_path):
 
     def delivered():
         assert wires.sync(device, hub, listener_options=LinkOptions(verify="chain")).is_complete
-        return device.store.peers.best_holdings(ALICE.public)[device.log().id]
+        return best_delivered(device.store, ALICE.public)[device.log().id]
 
     assert delivered() == delivered() == hub.log().unchecked - 1 < 20
     assert list(hub.payloads().values()) == PAYLOADS

@@ -11,8 +11,8 @@ from logferry import HomeError, Node
 from logferry.mesh.topology import Dialler, read_role
 from logferry.node.home.address import Address
 from logferry.node.home.folder import Home
-from logferry.node.net import saved_peers
 from logferry.node.net.gossip_port import OwnHost
+from logferry.store.own import Member
 
 from support.commands import eventually
 
@@ -35,7 +35,7 @@ def up(node):
 
 def remember(path, *known):
     with closing(Home(path)) as home, home.writing() as store:
-        saved_peers.save(list(known), store)
+        store.own.set_members(list(known))
 
 
 def configure(path, old, new):
@@ -49,7 +49,7 @@ def test_a_listener_on_every_address_rejoins_when_its_inviter_has_gone(node, tmp
     other.follow("readings")
     node("edge", None, join=inviter.ticket).log("readings").append("one")
     inviter.close()
-    remember(tmp_path / "edge", saved_peers.Known(other.id, other.address, True, 1.0, True))
+    remember(tmp_path / "edge", Member(other.id, other.address, True, 1.0, True))
     node("edge", "0.0.0.0:0")
     eventually(lambda: list(other.read()), 20)
 
@@ -61,7 +61,7 @@ def test_a_restart_keeps_the_address_to_which_the_inviter_has_moved(node, tmp_pa
         silent.bind(Address.parse(LOOPBACK))
         moved_to = str(Address(*silent.getsockname()))
         inviter.close()
-        remember(tmp_path / "edge", saved_peers.Known(inviter.id, moved_to, True, 1.0, True))
+        remember(tmp_path / "edge", Member(inviter.id, moved_to, True, 1.0, True))
         edge = node("edge")
         edge.connect(pinned.ticket)
         eventually(lambda: pinned.id in up(edge), 20)
@@ -74,9 +74,7 @@ def test_a_remembered_address_outside_the_networks_is_no_seed(node, tmp_path):
         allowed.bind(("127.0.0.1", 0))
         addresses = f"localhost:{barred.getsockname()[1]}", f"127.0.0.1:{allowed.getsockname()[1]}"
         node("edge", None).close()
-        remember(
-            tmp_path / "edge", *(saved_peers.Known(f"{n:064}", addresses[n], True, 1.0, True) for n in (0, 1))
-        )
+        remember(tmp_path / "edge", *(Member(f"{n:064}", addresses[n], True, 1.0, True) for n in (0, 1)))
         node("edge")
         allowed.settimeout(20)
         assert allowed.recv(2000)
@@ -91,7 +89,7 @@ def test_an_inviter_is_reached_though_a_stranger_has_its_old_port(node, tmp_path
     hub.close()
     node("stranger", hub.address)
     moved = node("hub")
-    remember(tmp_path / "edge", saved_peers.Known(hub.id, moved.address, True, 1.0, True))
+    remember(tmp_path / "edge", Member(hub.id, moved.address, True, 1.0, True))
     node("edge")
     eventually(lambda: list(moved.read()), 20)
 
@@ -178,7 +176,7 @@ def test_background_work_never_ends_in_silence(node, monkeypatch, caplog, part):
 
 def test_readers_of_the_list_do_not_take_each_other_for_a_server(node, tmp_path):
     node("edge").close()
-    remember(tmp_path / "edge", saved_peers.Known("00" * 32, "127.0.0.1:1", True, 1.0, True))
+    remember(tmp_path / "edge", Member("00" * 32, "127.0.0.1:1", True, 1.0, True))
     idle = node("edge", None)
     with ThreadPoolExecutor(4) as pool:
         assert not any(pool.map(lambda _: up(idle), range(1000)))

@@ -8,7 +8,7 @@ import pytest
 
 from logferry import AsyncNode, InputError, Node, SyncError, UsageError
 from logferry.formats.ssb import ids
-from logferry.node.net import saved_peers
+from logferry.store.own import Member
 
 from support.commands import Cli
 from support.logs import key_of
@@ -95,7 +95,7 @@ def test_every_known_peer_is_asked_and_the_longest_answer_counts(make, hub, devi
         device.sync(peer.ticket)
     node = make("new", key=tmp_path / "device/key", join=joined.ticket)
     with node._home.writing() as store:
-        saved_peers.save([saved_peers.Known(member.id, member.address, False, None, True)], store)
+        store.own.set_members([Member(member.id, member.address, False, None, True)])
     assert node.recover(given.ticket).received == 36
     assert [node.log(topic).append({}) for topic in ("readings", "alarms", "notes")] == [31, 4, 4]
 

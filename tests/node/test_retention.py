@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from logferry import SyncError, UsageError
+from logferry import Node, SyncError, UsageError
 from logferry.bundles import frames
 from logferry.node.ops.retain import make_room
 
@@ -229,9 +229,7 @@ def test_a_ring_that_is_opened_makes_room_again(carriers, deliver, stick):
     assert readings(north, south) == [0, 3]
 
 
-def test_a_restored_hub_does_not_act_on_a_handover_that_it_has_taken_back(
-    nodes, carriers, deliver, tmp_path, caplog
-):
+def test_a_handover_that_a_backup_may_act_on_is_not_taken_back(nodes, carriers, deliver, tmp_path, caplog):
     north, south = carriers(2)
     north.retain(hub=south.id)
     north.retain(hub=south.id, max_size=LIMIT)
@@ -241,10 +239,53 @@ def test_a_restored_hub_does_not_act_on_a_handover_that_it_has_taken_back(
     deliver(north, south)
     south.retain(hub=north.id)
     deliver(south, north)
-    assert readings(north, south) == [3, 0]
+    assert readings(north, south) == [3, 3]
     north.close()
     assert nodes("restored").retain(hub=south.id) == 0
     assert "until `logferry recover`" in caplog.text
+
+
+def copy_of(node, folder):
+    """As `cp -a` leaves it, with no guard."""
+    node.backup(folder)
+    with Node(folder) as copy, copy._home.writing() as store:
+        store.own.set_unrecovered(())
+
+
+def test_a_copy_that_is_put_back_does_not_drop_on_a_stale_word(nodes, carriers, deliver, tmp_path):
+    north, south = carriers(2)
+    north.retain(hub=south.id)
+    north.retain(hub=south.id, max_size=LIMIT)
+    deliver(north, south)
+    copy_of(north, tmp_path / "restored")
+    north.retain()
+    deliver(north, south)
+    south.retain(hub=north.id)
+    deliver(south, north)
+    north.close()
+    (north := nodes("restored")).retain(hub=south.id)
+    assert readings(north, south) == [0, 3]
+
+
+def test_a_hub_that_has_forgotten_a_handover_does_not_close_the_ring(
+    nodes, carriers, stick, tmp_path, caplog
+):
+    def tell(one, other):
+        one.bundle(stick)
+        other.import_file(stick)
+        other.bundle(stick, receipt_only=True)
+        one.import_file(stick)
+
+    first, middle, last = carriers(3)
+    copy_of(last, tmp_path / "restored")
+    for one, following in ((middle, last), (first, middle)):
+        one.retain(hub=following.id)
+        tell(one, following)
+    last.close()
+    (last := nodes("restored")).retain(hub=middle.id)
+    tell(last, middle)
+    assert readings(first, middle, last) == [3, 0, 3]
+    assert "the hub counts on another node" in caplog.text
 
 
 def test_a_restored_hub_learns_who_has_come_to_count_on_it(nodes, carriers, stick, tmp_path):

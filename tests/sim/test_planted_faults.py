@@ -84,8 +84,8 @@ def test_taking_the_unsent_for_delivered(monkeypatch):
     monkeypatch.setattr(
         Peers,
         "record",
-        lambda self, key, held, at: record(
-            self, key, [h._replace(complete=h.complete + 9) for h in held], at
+        lambda self, key, held, *rest: record(
+            self, key, [h._replace(complete=h.complete + 9) for h in held], *rest
         ),
     )
     assert_caught("for delivered than", faults="none", nodes=2, seconds=3, appends=4)

@@ -84,7 +84,7 @@ def test_every_kind_of_bookmark_is_kept(home, caplog):
         assert store.positions.of_topic("readings") == [(Path("/a b/\udcff.csv"), b"position")]
         assert store.ssb_waiting.account("archive") == b"{}"
         assert own.members() == [Member("ab", "10.0.0.1:7654", True, 1.5, False)]
-        assert store.peers.receipt_serial(device) == 12
+        assert store.peers.contact(device).receipt_serial == 12
         cells = (own.receipt_serial, own.gossip_generation, own.checkpoint_time, own.ssb_stop, own.address)
         assert [cell.get() for cell in cells] == [13, 14, 15.5, b"1 2", "127.0.0.1:43279"]
         assert (store.exports.last_manifest("/my lake/a"), store.exports.get("abc")) == (

@@ -17,8 +17,8 @@ from click.testing import CliRunner
 import logferry
 import logferry.spark
 from logferry.cli.app import app
-from logferry.node.net import saved_peers
 from logferry.records import Options
+from logferry.store.own import Member
 
 from support.commands import Cli
 from support.homes import give
@@ -141,7 +141,7 @@ def _troubled():
             yield from _keys_of("sync --home device")
             with device._home.writing() as store:
                 store.problems.record(bytes.fromhex(hub.id), "a stall", 0)
-                saved_peers.save([saved_peers.Known(hub.id, "127.0.0.1:1", True, 1.0, False)], store)
+                store.own.set_members([Member(hub.id, "127.0.0.1:1", True, 1.0, False)])
         for line in (
             "status --home device",
             "peers --home device",

@@ -7,7 +7,7 @@ import pytest
 from selenium.webdriver.common.by import By
 
 from logferry import Node
-from logferry.node.net import saved_peers
+from logferry.store.own import Member
 
 from support.commands import eventually
 from support.logs import key_of
@@ -112,7 +112,7 @@ def test_what_users_and_peers_wrote_stays_text(browser, hub, tmp_path):
     with hub._home.writing() as store:
         heard(store, "device", 1, ago=1, named=[MARKUP])
         store.problems.record(key_of("device").public, MARKUP, time.time_ns() // 1000)
-        saved_peers.save([saved_peers.Known(hex_of("device"), MARKUP, True, None, True)], store)
+        store.own.set_members([Member(hex_of("device"), MARKUP, True, None, True)])
     address = hub.serve_http(
         "127.0.0.1:0", roster=write_roster(tmp_path / "r.csv", [(hex_of("device"), name)])
     )

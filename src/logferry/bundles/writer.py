@@ -14,6 +14,9 @@ from logferry.formats.keys import KeyPair
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import EVERYTHING, Scope
+from logferry.replica.acknowledgements import delivered
+from logferry.replica.handovers import passed_on
+from logferry.replica.receipts import Receipt, line_of
 from logferry.store import Store
 from logferry.store.logs import StoredLog
 
@@ -42,7 +45,7 @@ def write_bundle(
     progress: Callable[[int, int], None] | None,
     receipt_only: bool = False,
 ) -> BundleResult:
-    time_us = receipts.next_time(store)
+    serial, time_us = receipts.begin(store)
     with store.snapshot():
         schema_ids = None if topics is None else list(filter(looks_like_schema_id, topics))
         foreign = p2panda_records.chosen_logs(store, schema_ids)
@@ -53,8 +56,10 @@ def write_bundle(
             else _companions(store, logs, {log.name.author for log in foreign} | {key.public})
         )
         foreign += store.ssb.within(EVERYTHING) if topics is None else ()
-        lines = [receipts.line_of(store, key.public, log) for log in logs]
-        receipt = receipts.Receipt(key.public, time_us, topics is None, not receipt_only, lines)
+        lines = [line_of(store, key.public, log) for log in logs]
+        receipt = Receipt(
+            key.public, serial, time_us, topics is None, not receipt_only, passed_on(store), lines
+        )
         if receipt_only:
             logs, foreign, peer = [], [], None
         held_by_peer = {} if peer is None else _held_by(store, peer)
@@ -119,7 +124,10 @@ def _held_by(store: Store, peer: bytes) -> dict[int, int]:
             "this node has never synced with %s, and has no receipt from it, so nothing is left out",
             peer.hex()[:12],
         )
-    return {log: max(holding.complete, holding.released) for log, holding in (holdings or {}).items()}
+    return {
+        log: max(holding.complete, delivered(store, store.logs.by_id(log), holding) if holding.missed else 0)
+        for log, holding in (holdings or {}).items()
+    }
 
 
 def _runs(store: Store, log: StoredLog, first: int) -> Iterator[Listed]:

@@ -1,7 +1,7 @@
 """Sets of sequence numbers, as sorted lists of inclusive ranges that neither touch nor overlap."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
 Ranges = list[tuple[int, int]]
@@ -53,7 +53,7 @@ def common(ranges: Ranges, others: Ranges) -> Ranges:
     return without(ranges, without(ranges, others))
 
 
-def holds(ranges: Ranges, seq: int) -> bool:
+def holds(ranges: Sequence[tuple[int, int]], seq: int) -> bool:
     index = bisect_right(ranges, seq, key=itemgetter(0))
     return index > 0 and seq <= ranges[index - 1][1]
 

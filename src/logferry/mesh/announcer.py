@@ -13,16 +13,19 @@ from logferry.mesh.companions import shared_scopes
 from logferry.mesh.context import NOTES, Context, Fetch
 from logferry.mesh.messages import MAX_HEADS, MAX_SCOPES, Head, Heads, Interests, Listed
 from logferry.replica.acknowledgements import missed_spans
+from logferry.replica.handovers import passed_on
 from logferry.store import Store
 from logferry.store.logs import StoredLog
+
+_LONGEST_MISSED = 1024  # a span is read to its end for each head, and a late follower may lack a million
 
 
 def read_interests(store: Store, owner: bytes, fetch: Fetch | None) -> Interests:
     if fetch:
-        return Interests(frozenset(), frozenset([fetch.scope]))
+        return Interests(frozenset(), frozenset([fetch.scope]), passed_on(store))
     offers = [Scope(None, owner), *store.interests.offers(MAX_SCOPES)]
     wants = [follow.scope for follow in store.interests.follows(MAX_SCOPES + 1)]
-    return Interests(_at_most_the_limit(offers), _at_most_the_limit(wants))
+    return Interests(_at_most_the_limit(offers), _at_most_the_limit(wants), passed_on(store))
 
 
 def is_shared(ours: Interests, theirs: Interests, name: LogName) -> bool:
@@ -129,9 +132,17 @@ def _read_page(
 
 
 def _head(store: Store, log: StoredLog, peer: bytes) -> Head:
-    """An author hears just which payloads never came, so that one which it has forgotten holds up no others."""
+    """The peer hears just which payloads never came, so that one which it has lost too holds up no others."""
     head = Head.of(log)
-    return head._replace(missed=missed_spans(store, log)) if log.name.author == peer else head
+    if log.name.author == peer:
+        return head._replace(missed=missed_spans(store, log))
+    if (
+        log.received < head.height
+        and (follow := store.interests.follow_of(log.name))
+        and follow.max_payload is None
+    ):
+        return head._replace(missed=missed_spans(store, log, _LONGEST_MISSED))
+    return head
 
 
 def _to_tell(

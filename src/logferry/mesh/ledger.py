@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
+from typing import NamedTuple
 
 from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import Scope
@@ -10,11 +11,18 @@ from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Shared
 from logferry.mesh.context import Context
 from logferry.mesh.messages import Head
+from logferry.replica import handovers
 from logferry.replica.acknowledgements import holding_of
 from logferry.store import Store
 
 _DELAY_SECONDS = 1.0  # losing these writes costs nothing but a stale lag, so they wait for company
 _MAX_UNWRITTEN = 1024
+
+
+class _Ends(NamedTuple):
+    owner: bytes
+    peer: bytes
+    passed_on: tuple[str, ...]  # by the peer
 
 
 class Ledger:
@@ -24,6 +32,10 @@ class Ledger:
         self._unwritten: dict[LogName, Head] = {}
         self._is_first = True
 
+    @property
+    def _ends(self) -> _Ends:
+        return _Ends(self._link.owner, self._link.peer, self._link.theirs.passed_on)
+
     def note(self, head: Head) -> None:
         self._unwritten[head.name] = head
         self.deadline = min(self.deadline, self._link.now + _DELAY_SECONDS)
@@ -32,7 +44,7 @@ class Ledger:
 
     def note_equal(self, shared: Shared, but_for: Callable[[], Iterable[LogKey]]) -> None:
         """Replaces all that was known of the peer, in one commit, so that no log is ever taken for delivered."""
-        self._link.jobs.commit(partial(_record_equal, self._link.peer, shared.scopes, shared.as_of, but_for))
+        self._link.jobs.commit(partial(_record_equal, self._ends, shared.scopes, shared.as_of, but_for))
         self._unwritten, self._is_first = {}, False
 
     def introduce(self) -> None:
@@ -45,12 +57,12 @@ class Ledger:
         # A peer that lists its logs lists all that it shares, so what it said on earlier links is void.
         starts_over = self._is_first and bool(link.theirs.offers) and not link.options.fetch
         heads, is_troubled = list(self._unwritten.values()), bool(link.report.problems)
-        link.jobs.commit(partial(_record, link.peer, heads, starts_over, is_troubled))
+        link.jobs.commit(partial(_record, self._ends, heads, starts_over, is_troubled))
         self._unwritten, self.deadline, self._is_first = {}, inf, False
 
 
 def _record(
-    peer: bytes, heads: list[Head], starts_over: bool, is_troubled: bool, store: Store, now: float
+    ends: _Ends, heads: list[Head], starts_over: bool, is_troubled: bool, store: Store, now: float
 ) -> None:
     holdings = [
         holding_of(store, log, head.acknowledgement)
@@ -58,19 +70,21 @@ def _record(
         if (log := store.logs.get(head.name.key))
     ]
     if starts_over:
-        store.peers.clear(peer)
-    store.peers.record(peer, holdings, round(now * 1e6))
+        store.peers.clear(ends.peer)
+    store.peers.record(ends.peer, holdings, round(now * 1e6), ends.passed_on)
+    handovers.heard_from(store, ends.owner, ends.peer)
     if is_troubled:
-        store.problems.renew(peer, round(now * 1e6))
+        store.problems.renew(ends.peer, round(now * 1e6))
 
 
 def _record_equal(
-    peer: bytes,
+    ends: _Ends,
     scopes: list[Scope],
     as_of: int,
     but_for: Callable[[], Iterable[LogKey]],
     store: Store,
     now: float,
 ) -> None:
-    _record(peer, [], True, False, store, now)
-    store.peers.record_equal(peer, scopes, as_of, but_for())
+    _record(ends, [], True, False, store, now)
+    store.peers.record_equal(ends.peer, scopes, as_of, but_for())
+    handovers.heard_from(store, ends.owner, ends.peer)

@@ -18,8 +18,10 @@ from logferry.protocols.p2panda import codec
 from logferry.protocols.p2panda.have import MAX_HAVE_BYTES
 from logferry.protocols.p2panda.messages import Message as P2pandaMessage
 from logferry.protocols.p2panda.messages import RangeMessage
-from logferry.replica.acknowledgements import Acknowledgement, Spans, are_sound
+from logferry.replica.acknowledgements import Acknowledgement, are_sound
+from logferry.replica.handovers import read_topics
 from logferry.store.logs import MAX_SEQ, StoredLog
+from logferry.store.peers import Spans
 
 WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 64 << 10
@@ -43,6 +45,7 @@ _TYPE_BYTES = 18  # the longest that an array's head and a number can be
 class Interests(NamedTuple):
     offers: frozenset[Scope]
     wants: frozenset[Scope]
+    passed_on: tuple[str, ...] = ()  # the topics that it hands over to others to keep
 
 
 class Hello(NamedTuple):
@@ -198,9 +201,9 @@ def _type_and_limit(start: bytearray) -> tuple[int | None, int]:
 def _items(message: _Own) -> list[Any]:
     match message:
         case Hello(is_live, interests, version, features):
-            return [_HELLO, version, features, is_live, *map(in_order, interests)]
+            return [_HELLO, version, features, is_live, *_interest_items(interests)]
         case Interests():
-            return [_INTERESTS, *map(in_order, message)]
+            return [_INTERESTS, *_interest_items(message)]
         case Heads(heads):
             return [
                 _HEADS,
@@ -218,6 +221,10 @@ def _items(message: _Own) -> list[Any]:
             return [_COMMITTED, entries]
         case Secret():
             return [_SECRET, *message]
+
+
+def _interest_items(interests: Interests) -> list[Any]:
+    return [in_order(interests.offers), in_order(interests.wants), *filter(None, [interests.passed_on])]
 
 
 def _malformed(what: str) -> NoReturn:
@@ -238,11 +245,13 @@ def _message(items: object) -> Message | None:
         _malformed("message")
     kind, *fields = items
     match fields:
-        case [int(version), [*features], bool(is_live), offers, wants, *_] if kind == _HELLO and version >= 1:
+        case [int(version), [*features], bool(is_live), offers, wants, *rest] if (
+            kind == _HELLO and version >= 1
+        ):
             known_features = tuple(feature for feature in features if isinstance(feature, str))
-            return Hello(is_live, Interests(_scopes(offers), _scopes(wants)), version, known_features)
-        case [offers, wants, *_] if kind == _INTERESTS:
-            return Interests(_scopes(offers), _scopes(wants))
+            return Hello(is_live, _interests(offers, wants, rest), version, known_features)
+        case [offers, wants, *rest] if kind == _INTERESTS:
+            return _interests(offers, wants, rest)
         case [[*heads], *_] if kind == _HEADS and len(heads) <= MAX_HEADS:
             return Heads([_head(head) for head in heads])
         case _ if kind == _LISTED:
@@ -275,6 +284,11 @@ def _range_message(data: object) -> RangeMessage:
 def _text(text: str) -> str:
     """It ends up in logs and on terminals."""
     return "".join(char if char.isprintable() else "?" for char in text[:MAX_TEXT])
+
+
+def _interests(offers: object, wants: object, rest: list[Any]) -> Interests:
+    topics = rest[0] if rest and isinstance(rest[0], list) else ()
+    return Interests(_scopes(offers), _scopes(wants), read_topics(topics))
 
 
 def _scopes(items: object) -> frozenset[Scope]:

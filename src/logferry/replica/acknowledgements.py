@@ -2,17 +2,15 @@
 
 from typing import NamedTuple
 
+from logferry.formats import ranges
 from logferry.store import Store
-from logferry.store.logs import StoredLog
-from logferry.store.peers import Holding
-from logferry.store.presence import Presence
+from logferry.store.logs import MAX_SEQ, StoredLog
+from logferry.store.peers import Holding, Spans
+from logferry.store.presence import WHOLE, Presence
 
 MAX_MISSED = 32
 
-Spans = tuple[tuple[int, int], ...]
-
-_CAME = (Presence.INLINE, Presence.FILE, Presence.FORGOTTEN, Presence.DROPPED)
-_OWED = (Presence.INLINE, Presence.FILE, Presence.ABSENT)
+_CAME = (*WHOLE, Presence.FORGOTTEN, Presence.DROPPED)
 
 
 class Acknowledgement(NamedTuple):
@@ -22,28 +20,40 @@ class Acknowledgement(NamedTuple):
     missed: Spans  # up to `height`, the payloads outside these have come whole, though they may be gone again
 
 
-def missed_spans(store: Store, log: StoredLog, limit: int = MAX_MISSED) -> Spans:
-    """The last span that the limit allows takes in all the rest. Provisional entries count as missed."""
+class Vouched(NamedTuple):
+    """The payloads of our own branch of a log that a peer has had whole."""
+
+    first: int = 1
+    last: int = 0
+    missed: Spans = ()
+
+    def covers(self, seq: int) -> bool:
+        return self.first <= seq <= self.last and not ranges.holds(self.missed, seq)
+
+
+def missed_spans(store: Store, log: StoredLog, longest: int = MAX_SEQ) -> Spans:
+    """The last span that the limit allows, or one past `longest`, takes in all the rest.
+
+    Provisional entries count as missed.
+    """
     height = log.served(log.height)
-    if (checked := log.checked(height)) < height:
-        return (*_missed_through(store, log, checked, limit - 1), (checked + 1, height))
-    return _missed_through(store, log, height, limit)
-
-
-def _missed_through(store: Store, log: StoredLog, height: int, limit: int) -> Spans:
+    checked = log.checked(height)
     spans: list[tuple[int, int]] = []
     first: int | None = log.received + 1
-    while first is not None and first <= height:
-        came = store.retention.first(log.id, first, height, *_CAME) if len(spans) + 1 < limit else None
-        spans.append((first, height if came is None else came - 1))
+    while first is not None and first <= checked:
+        has_room = len(spans) + 1 + (checked < height) < MAX_MISSED
+        came = (
+            store.retention.first(log.id, first, min(checked, first + longest), *_CAME) if has_room else None
+        )
+        spans.append((first, checked if came is None else came - 1))
         if came is None:
             break
         later = (
-            store.entries.first_absent(log.id, came, height),
-            store.retention.first_unseen(log.id, came, height),
+            store.entries.first_absent(log.id, came, checked),
+            store.retention.first_unseen(log.id, came, checked),
         )
         first = min(filter(None, later), default=None)
-    return tuple(spans)
+    return (*spans, (checked + 1, height)) if checked < height else tuple(spans)
 
 
 def are_sound(spans: Spans, height: int) -> bool:
@@ -53,24 +63,38 @@ def are_sound(spans: Spans, height: int) -> bool:
 
 
 def holding_of(store: Store, log: StoredLog, said: Acknowledgement) -> Holding:
-    """Only a head that is seen to be on our own branch delivers anything."""
-    if said.height == log.served(log.height):
-        ours = log.head
-    elif entry := store.entries.get(log.id, said.height):
-        ours = entry.hash
-    else:
-        return Holding(log.id, said.height, said.complete, 0, 0)
-    if not ours.startswith(said.hash):
-        return Holding(log.id, 0, 0, 0, 0)
-    delivered = _before_first(store, log, said, *_OWED, Presence.DROPPED)
-    return Holding(log.id, said.height, said.complete, delivered, _before_first(store, log, said, *_OWED))
+    """What to record of a peer's word."""
+    holding = Holding(log.id, said.height, said.complete, 0, said.hash, said.missed)
+    if (ours := _hash_at(store, log, said.height)) and not ours.startswith(said.hash):
+        return Holding(log.id, 0, 0)
+    return holding._replace(delivered=delivered(store, log, holding))
 
 
-def _before_first(store: Store, log: StoredLog, said: Acknowledgement, *presences: Presence) -> int:
-    """How far the peer has missed no payload that we have in one of these states, or may yet get."""
-    for first, last in said.missed:
-        if seq := store.retention.first(log.id, first, min(last, log.height), *presences):
-            return seq - 1
-        if last > log.height:
-            return max(first - 1, log.height)
-    return said.height
+def vouched(store: Store, log: StoredLog, holding: Holding | None) -> Vouched:
+    """A word counts only for the entries to which backlinks lead, here and now, from the head that it names."""
+    if not (holding and (ours := _hash_at(store, log, holding.height)) and ours.startswith(holding.hash)):
+        return Vouched()
+    first = 1 if holding.height <= log.height else store.entries.run_start(log.id, holding.height)
+    return Vouched(first, holding.height, holding.missed)
+
+
+def delivered(store: Store, log: StoredLog, holding: Holding | None) -> int:
+    """How far the peer has had every payload that is held here. One that is gone holds up no others."""
+    had = vouched(store, log, holding)
+    lacked = (store.retention.first(log.id, first, last, *WHOLE) for first, last in had.missed)
+    return next((seq - 1 for seq in lacked if seq), had.last)
+
+
+def best_delivered(store: Store, author: bytes) -> dict[int, int]:
+    """For each of this author's logs, the most that any one peer has had."""
+    logs, best = {log.id: log for log in store.logs.by_author(author)}, dict[int, int]()
+    for holding in store.peers.holdings_of(author):
+        best[holding.log] = max(best.get(holding.log, 0), delivered(store, logs[holding.log], holding))
+    return best
+
+
+def _hash_at(store: Store, log: StoredLog, seq: int) -> bytes | None:
+    if seq == log.served(log.height):
+        return log.head
+    entry = store.entries.get(log.id, seq)
+    return entry.hash if entry else None

@@ -79,7 +79,7 @@ class _Intake:
         self._known: dict[int, Entry] = {}
         self._unwritten: list[tuple[Entry, Presence, bytes | None]] = []
         self._tombstones = store.logs.tombstones(log, lowest)
-        self._changed = self._has_restored = False
+        self._changed = False
 
     def take(self, arrival: Arrival) -> Outcome:
         entry, payload = arrival
@@ -120,8 +120,6 @@ class _Intake:
         if self._changed:
             self._write()
             settle(self._store, self._log)
-        if self._has_restored:
-            self._store.peers.unrelease(self._log.id)
         return self._changed
 
     def _spend(self, entry: Entry, payload: bytes | Piece | None, is_new: bool) -> Outcome | None:
@@ -213,7 +211,6 @@ class _Intake:
         if not is_paid and (refusal := self._spend(entry, payload, is_new=False)):
             return refusal
         self._touch()
-        self._has_restored |= presence is Presence.DROPPED
         log.dropped = min(log.dropped, entry.seq - 1)
         log.refills += 1
         if isinstance(payload, bytes):

@@ -69,7 +69,6 @@ def reattach(store: Store, log_id: int, stored: Iterable[Entry]) -> None:
                 [row] = store.entries.page(log_id, entry.seq, entry.seq)
                 data = kept if is_inline else None
                 store.entries.fill(log_id, entry.seq, data, store.reserve_arrivals(), row.received_us)
-    store.peers.unrelease(log_id)  # an entry whose payload was dropped may have come back with it
     log = store.logs.by_id(log_id)
     log.unseen = store.retention.first_unseen(log_id, 1, log.top)
     settle(store, log)

@@ -1,43 +1,77 @@
-"""Dropping payloads that are safe elsewhere. Unlike forgetting, it leaves no tombstone and erases nothing else."""
+"""Dropping payloads that are safe elsewhere. Unlike erasure, it leaves no tombstone and reaches no other copy.
+
+`may_go` is the whole rule. The rest of this file gathers its facts, and drops what it allows.
+"""
 
 import heapq
+from collections.abc import Iterator
 from itertools import islice, takewhile
+from typing import NamedTuple
 
+from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.replica import handovers
+from logferry.replica.acknowledgements import Vouched, vouched
+from logferry.replica.blocks import heeded
+from logferry.replica.handovers import Reliance
 from logferry.store import Store
+from logferry.store.logs import StoredLog
+from logferry.store.peers import Holding
+from logferry.store.retention import Held, Rule
 
 _MAX_AT_ONCE = 20_000  # so that other writers get their turn
 
 
-def carried_topics(store: Store, owner: bytes, hub: bytes) -> set[str]:
-    """Those in which `hub` could release other authors' payloads."""
-    return {span.topic for span in store.retention.droppable_logs(but_by=hub) if span.author != owner}
+class Facts(NamedTuple):
+    owner: bytes
+    rule: Rule
+    exported: int  # the rule's lake has what had arrived here by this number
+    is_hub_blocked: bool  # here, or by a joined hub
+    reliance: Reliance
 
 
-def drop_oldest(store: Store, owner: bytes, size: int, hub: bytes | None, exported: int | None) -> int:
-    """Inside the caller's transaction: drop about `size` bytes, and return how many payloads that was.
+def may_go(payload: Held, log: StoredLog, had_by_hub: Vouched, facts: Facts) -> bool:
+    """Whether another node or a lake answers for this payload."""
+    rule, (author, topic, _) = facts.rule, log.name
+    if topic == STATEMENTS or (log.fork is not None and payload.seq >= log.fork):
+        return False
+    if rule.lake and payload.arrival > facts.exported:
+        return False
+    if rule.hub is None:
+        return bool(rule.lake)
+    # What a blocked hub had may be in a thief's hands alone, and an author may have dropped its own on our word.
+    if facts.is_hub_blocked or author == rule.hub or not had_by_hub.covers(payload.seq):
+        return False
+    return bool(rule.lake) or author == facts.owner or facts.reliance.frees(topic)
 
-    Each must have been acknowledged by `hub`, and have arrived by `exported`; None waives that condition.
-    """
-    # An author's word does not release its own log: it may have dropped those payloads on ours.
-    spans = store.retention.droppable_logs(but_by=hub or b"")
-    if hub is not None and exported is None:
-        handed_over = handovers.acknowledged(store, owner, hub) - store.handovers.owed().keys()
-        spans = [span for span in spans if span.author == owner or span.topic in handed_over]
-    if hub is not None:
-        holdings = store.peers.holdings(hub) or {}
-        spans = [s._replace(last=min(s.last, holdings[s.log].released)) for s in spans if s.log in holdings]
-    queues = (
-        takewhile(lambda held: exported is None or held.arrival <= exported, store.retention.held(*span[:3]))
-        for span in spans
-    )
+
+def is_hub_blocked(store: Store, owner: bytes, joined: frozenset[bytes], rule: Rule) -> bool:
+    distrusted = heeded(owner, joined, store.access.blocks(), store.access.barred()).distrusted
+    return any(key == rule.hub for _, key in distrusted)
+
+
+def drop_oldest(store: Store, owner: bytes, joined: frozenset[bytes], rule: Rule, exported: int) -> int:
+    """Inside the caller's transaction: drop towards the rule's size, and return how many payloads that was."""
+    excess = store.retention.size() - rule.max_size
+    if excess <= 0 or store.retention.rule() != rule:
+        return 0
+    is_blocked = is_hub_blocked(store, owner, joined, rule)
+    facts = Facts(owner, rule, exported, is_blocked, handovers.reliance(store, owner, rule.hub or b""))
+    holdings = store.peers.holdings(rule.hub or b"") or {}
+    queues = (_queue(store, log, holdings.get(log.id), facts) for log in store.logs.with_payloads())
     chosen: dict[int, tuple[int, int]] = {}
     count = 0
     for held in islice(heapq.merge(*queues), _MAX_AT_ONCE):
         chosen[held.log] = (chosen[held.log][0] if held.log in chosen else held.seq, held.seq)
-        count, size = count + 1, size - held.size
-        if size <= 0:
+        count, excess = count + 1, excess - held.size
+        if excess <= 0:
             break
-    for log, (first, last) in chosen.items():
-        store.retention.drop(log, first, last)
+    for log_id, (first, last) in chosen.items():
+        store.retention.drop(log_id, first, last)
     return count
+
+
+def _queue(store: Store, log: StoredLog, holding: Holding | None, facts: Facts) -> Iterator[Held]:
+    """A log's payloads go in order, up to the first that must stay."""
+    had = vouched(store, log, holding)
+    held = store.retention.held(log.id, max(log.dropped + 1, had.first), log.top)
+    return takewhile(lambda payload: may_go(payload, log, had, facts), held)

@@ -2,9 +2,9 @@
 
 from logferry.formats import statements
 from logferry.formats.statements import Block, Handover, Unblock
-from logferry.replica import handovers
 from logferry.replica.batch import Batch, Outcome, Verdict
 from logferry.store import Store
+from logferry.store.handovers import Standing
 
 
 def note_statements(store: Store, owner: bytes, batch: Batch, outcomes: list[Outcome]) -> None:
@@ -16,10 +16,12 @@ def note_statements(store: Store, owner: bytes, batch: Batch, outcomes: list[Out
             continue
         payload = store.entries.page(log.id, entry.seq, entry.seq)[0].payload or b""
         statement = statements.decode(payload if isinstance(payload, bytes) else payload.read_bytes())
-        if isinstance(statement, Handover):
-            handovers.note(store, owner, name, entry.seq, statement)
+        is_own = name.author == owner
+        if isinstance(statement, Handover) and is_own != (statement.key == owner):
+            standing = Standing(name.generation, entry.seq, frozenset(statement.topics))
+            store.handovers.note(statement.key if is_own else name.author, is_own, standing)
         elif isinstance(statement, Block | Unblock) and statement.key != name.author:
             place = (name.generation, entry.seq)
             store.access.note_statement(name.author, statement.key, place, isinstance(statement, Block))
-            if name.author == owner:
-                store.interests.count_change()  # so that open links compare their logs again
+        if is_own and isinstance(statement, Block | Unblock | Handover):
+            store.interests.count_change()  # so that open links say where we stand, and compare their logs again

@@ -147,6 +147,10 @@ class Logs:
             values *= 2
         return self._db.execute(query, values)
 
+    def with_payloads(self) -> list[StoredLog]:
+        """Those of which retention may have left some, but for statements."""
+        return list(self._where("topic != ? AND dropped < top", STATEMENTS))
+
     def by_author(self, author: bytes) -> list[StoredLog]:
         return list(self._where("author = ?", author))
 

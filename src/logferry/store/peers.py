@@ -4,6 +4,8 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import orjson
+
 from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import Scope
 from logferry.store.logs import SERVED
@@ -21,12 +23,22 @@ _SCOPE_KINDS = (  # apart, so that each uses its index
 )
 
 
+Spans = tuple[tuple[int, int], ...]
+
+
 class Holding(NamedTuple):
     log: int
     height: int
     complete: int
-    delivered: int = 0  # it has received every payload up to here, but for those that we have forgotten
-    released: int = 0  # and up to here, every one that we still hold
+    delivered: int = 0  # when this was heard, it had had every payload that we held up to here
+    hash: bytes = b""  # the start of the hash of entry `height`; empty if that was found equal to ours
+    missed: Spans = ()  # up to `height`, it has had the payloads outside these
+
+
+class Contact(NamedTuple):
+    seen_us: int = 0  # on a link or by a receipt
+    linked_us: int = 0
+    receipt_serial: int = 0
 
 
 class PeerLag(NamedTuple):
@@ -40,16 +52,24 @@ class Peers:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def record(self, key: bytes, holdings: Iterable[Holding], seen_us: int) -> None:
-        """A lower figure than before is believed: the peer may have been restored from a backup."""
+    def record(
+        self,
+        key: bytes,
+        holdings: Iterable[Holding],
+        seen_us: int,
+        passed_on: Iterable[str] = (),
+        serial: int = 0,
+    ) -> None:
+        """On a link, or by the receipt `serial`. A lower figure than before is believed: it may have been restored."""
+        column = "receipt_serial" if serial else "linked_us"
         self._db.execute(
-            "INSERT INTO peers (key, seen_us) VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET seen_us = ?",
-            (key, seen_us, seen_us),
+            f"""INSERT INTO peers (key, seen_us, passed_on, {column}) VALUES (?1, ?2, ?3, ?4)
+            ON CONFLICT (key) DO UPDATE SET seen_us = ?2, passed_on = ?3, {column} = ?4""",
+            (key, seen_us, " ".join(passed_on), serial or seen_us),
         )
         peer = self._id(key)
-        self._db.executemany(
-            "INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?, ?, ?)", ((peer, *h) for h in holdings)
-        )
+        rows = ((peer, *each[:-1], orjson.dumps(each.missed) if each.missed else None) for each in holdings)
+        self._db.executemany("INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def record_equal(self, key: bytes, scopes: list[Scope], as_of: int, but_for: Iterable[LogKey]) -> None:
         """At arrival `as_of`, this known peer held these scopes as we did. It costs only the exceptions."""
@@ -59,16 +79,9 @@ class Peers:
             ((peer, topic or "", author or b"", as_of) for topic, author in scopes),
         )
         self._db.executemany(
-            """INSERT OR IGNORE INTO peer_logs SELECT ?, id, 0, 0, 0, 0 FROM logs
+            """INSERT OR IGNORE INTO peer_logs SELECT ?, id, 0, 0, 0, x'', NULL FROM logs
             WHERE author = ? AND log_id = ? AND format = 'bamboo'""",
             ((peer, *log) for log in but_for),
-        )
-
-    def unrelease(self, log: int) -> None:
-        """Dropped payloads have come back, and `released` may have passed over them."""
-        self._db.execute(
-            "UPDATE peer_logs SET released = delivered WHERE peer IN (SELECT id FROM peers) AND log = ?",
-            (log,),
         )
 
     def clear(self, key: bytes) -> None:
@@ -80,40 +93,38 @@ class Peers:
         if (peer := self._id(key)) is None:
             return None
         known = _known("s.peer = :peer" + (" AND logs.author = :author" if author else ""))
-        rows = self._db.execute(
-            f"SELECT log, height, complete, delivered, released FROM ({known})",
-            {"peer": peer, "author": author},
-        )
-        return {row[0]: Holding(*row) for row in rows}
+        return {each.log: each for each in self._holdings(known, peer=peer, author=author)}
 
-    def best_holdings(self, author: bytes) -> dict[int, int]:
-        """For each of this author's logs, the most that any one peer is known to have received."""
-        query = f"SELECT log, max(delivered) FROM ({_known('logs.author = :author')}) GROUP BY log"
-        return dict(self._db.execute(query, {"author": author}))
+    def holdings_of(self, author: bytes) -> list[Holding]:
+        """Every peer's, of this author's logs."""
+        return self._holdings(_known("logs.author = :author"), author=author)
 
     def lags(self) -> list[PeerLag]:
         ours = SERVED.format("logs.complete")
         rows = self._db.execute(
             f"""
             SELECT key, seen_us, coalesce(behind, 0), coalesce(ahead, 0) FROM peers LEFT JOIN (
-                SELECT peer, total(max(0, {ours} - max(k.complete, k.released))) AS behind,
+                SELECT peer, total(max(0, {ours} - max(k.complete, k.delivered))) AS behind,
                     total(max(0, {SERVED.format("k.complete")} - logs.height)) AS ahead
                 FROM ({_known("1")}) AS k JOIN logs ON logs.id = k.log GROUP BY peer
             ) ON peer = peers.id ORDER BY key"""
         )
         return [PeerLag(key, seen_us, int(behind), int(ahead)) for key, seen_us, behind, ahead in rows]
 
-    def seen_us(self, key: bytes) -> int:
-        """0 for a peer that was never met."""
-        query = "SELECT coalesce(max(seen_us), 0) FROM peers WHERE key = ?"
-        return int(self._db.execute(query, (key,)).fetchone()[0])
+    def contact(self, key: bytes) -> Contact:
+        query = "SELECT seen_us, linked_us, receipt_serial FROM peers WHERE key = ?"
+        return Contact(*self._db.execute(query, (key,)).fetchone() or ())
 
-    def receipt_serial(self, key: bytes) -> int:
-        query = "SELECT coalesce(max(receipt_serial), 0) FROM peers WHERE key = ?"
-        return int(self._db.execute(query, (key,)).fetchone()[0])
+    def passed_on(self, key: bytes) -> set[str]:
+        """The topics that it has said it hands over to others."""
+        row = self._db.execute("SELECT passed_on FROM peers WHERE key = ?", (key,)).fetchone()
+        return set(row[0].split()) if row else set()
 
-    def note_receipt(self, key: bytes, serial: int) -> None:
-        self._db.execute("UPDATE peers SET receipt_serial = ? WHERE key = ?", (serial, key))
+    def _holdings(self, known: str, **values: object) -> list[Holding]:
+        return [
+            Holding._make((*row, tuple(map(tuple, orjson.loads(missed))) if missed else ()))
+            for _, *row, missed in self._db.execute(known, values)
+        ]
 
     def _id(self, key: bytes) -> int | None:
         row = self._db.execute("SELECT id FROM peers WHERE key = ?", (key,)).fetchone()
@@ -122,10 +133,10 @@ class Peers:
 
 def _known(condition: str) -> str:
     """A query for a peer and a `Holding`. `condition` may name `s.peer` and the columns of `logs`."""
-    said = f"""SELECT peer, log, s.height AS height, s.complete AS complete, delivered, released
+    said = f"""SELECT peer, log, s.height AS height, s.complete AS complete, delivered, hash, missed
         FROM peer_logs AS s JOIN logs ON logs.id = log WHERE {condition}"""
     found_equal = (
-        f"""SELECT peer, id, {", ".join([_HELD_THEN] * 4)} FROM peer_scopes AS s CROSS JOIN logs
+        f"""SELECT peer, id, {", ".join([_HELD_THEN] * 3)}, x'', NULL FROM peer_scopes AS s CROSS JOIN logs
         WHERE {kind} AND {condition} AND format = 'bamboo'
         AND NOT EXISTS (SELECT 1 FROM peer_logs WHERE peer = s.peer AND log = logs.id)"""
         for kind in _SCOPE_KINDS

@@ -4,7 +4,6 @@ import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.store.files import PayloadFiles
 from logferry.store.presence import WHOLE, Presence, among
 
@@ -29,16 +28,6 @@ class Held(NamedTuple):
     size: int
 
 
-class Droppable(NamedTuple):
-    """A log, and the span in which payloads may be left."""
-
-    log: int
-    first: int
-    last: int
-    author: bytes
-    topic: str
-
-
 class Retention:
     def __init__(self, db: sqlite3.Connection, files: PayloadFiles) -> None:
         self._db = db
@@ -57,17 +46,6 @@ class Retention:
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size, counters WHERE name = 'files' """
         return int(self._db.execute(query).fetchone()[0])
 
-    def droppable_logs(self, but_by: bytes) -> list[Droppable]:
-        """Native logs but statements, below any fork."""
-        query = f"""SELECT id, dropped + 1, min(top, coalesce(fork - 1, top)) AS last, author, topic FROM logs
-            WHERE format = 'bamboo' AND topic != '{STATEMENTS}' AND author != ? AND dropped < last"""
-        return list(map(Droppable._make, self._db.execute(query, (but_by,))))
-
-    def has_dropped(self, topic: str, but_by: bytes) -> bool:
-        query = f"""SELECT 1 FROM logs CROSS JOIN entries ON log = logs.id
-            WHERE format = 'bamboo' AND topic = ? AND author != ? AND {among(Presence.DROPPED)} LIMIT 1"""
-        return bool(self._db.execute(query, (topic, but_by)).fetchall())
-
     def held(self, log: int, first: int, last: int) -> Iterator[Held]:
         """The whole payloads in a span, in order."""
         query = f"SELECT arrival, log, seq, size FROM entries WHERE {_SPAN} AND {among(*WHOLE)} ORDER BY seq LIMIT ?"
@@ -77,7 +55,7 @@ class Retention:
             first, limit = rows[-1][2] + 1, min(_PAGE, 4 * limit)
 
     def drop(self, log: int, first: int, last: int) -> None:
-        """The log must hold no payload before `first`. Its head does not change, so no peer has to hear of it."""
+        """The log's head does not change, so no peer has to hear of it."""
         span, held = (log, first, last), f"{_SPAN} AND {among(*WHOLE)}"
         query = f"SELECT seq FROM entries WHERE {_SPAN} AND {among(Presence.FILE)}"
         for (seq,) in self._db.execute(query, span).fetchall():
@@ -86,7 +64,9 @@ class Retention:
             f"DELETE FROM payloads WHERE arrival IN (SELECT arrival FROM entries WHERE {held})", span
         )
         self._db.execute(f"UPDATE entries SET presence = {Presence.DROPPED} WHERE {held}", span)
-        self._db.execute("UPDATE logs SET dropped = ? WHERE id = ?", (last, log))
+        query = f"""UPDATE logs SET dropped = ?3 WHERE id = ?1 AND NOT EXISTS (
+            SELECT 1 FROM entries WHERE log = ?1 AND seq > dropped AND seq < ?2 AND {among(*WHOLE)})"""
+        self._db.execute(query, span)
 
     def first(self, log: int, first: int, last: int, *presences: Presence) -> int | None:
         """The first entry in a span with one of these presences. It reads every entry before that."""

@@ -217,12 +217,26 @@ _VERSION_2: list[Step] = [
         PRIMARY KEY (is_given, peer, topic)
     ) WITHOUT ROWID""",
     "CREATE TABLE effective_handovers (hub BLOB, topic TEXT, PRIMARY KEY (hub, topic)) WITHOUT ROWID",
-    # What a peer has said that it hands over to others. An empty topic means any.
-    "CREATE TABLE peer_handovers (peer INTEGER, topic TEXT, PRIMARY KEY (peer, topic)) WITHOUT ROWID",
+    "ALTER TABLE peers ADD COLUMN passed_on TEXT NOT NULL DEFAULT ''",  # topics, with spaces between
     # Of the last word on a link, by our clock; and of the newest receipt, by its writer's.
     "ALTER TABLE peers ADD COLUMN linked_us INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE peers ADD COLUMN receipt_serial INTEGER NOT NULL DEFAULT 0",
     "UPDATE peers SET linked_us = seen_us",
+    # A peer's word is kept as it was said, so that retention can hold it against what is here later.
+    "ALTER TABLE peer_logs RENAME TO peer_logs_1",
+    """CREATE TABLE peer_logs (
+        peer INTEGER NOT NULL,
+        log INTEGER NOT NULL,
+        height INTEGER NOT NULL,
+        complete INTEGER NOT NULL,
+        delivered INTEGER NOT NULL,
+        hash BLOB NOT NULL,
+        missed BLOB,
+        PRIMARY KEY (peer, log)
+    ) WITHOUT ROWID""",
+    """INSERT INTO peer_logs SELECT peer, log, height, complete, released, x'',
+        CASE WHEN delivered < height THEN printf('[[%d,%d]]', delivered + 1, height) END FROM peer_logs_1""",
+    "DROP TABLE peer_logs_1",
     """CREATE TABLE own (
         address TEXT,
         gossip_generation INTEGER NOT NULL DEFAULT 0,

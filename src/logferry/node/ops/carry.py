@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from logferry.node.home.results import Progress
 from logferry.node.ops.documents import check_schema_id
 from logferry.node.ops.retain import make_room
 from logferry.replica.provisional import check_pages
+from logferry.replica.receipts import Receipt, record
 from logferry.store.logs import MAX_SEQ
 
 if TYPE_CHECKING:
@@ -69,7 +71,7 @@ def import_file(
 
 def import_with_receipts(
     home: "Home", path: str | os.PathLike[str], format: str, follow: bool, progress: Progress | None
-) -> tuple[ImportResult, list[receipts.Receipt]]:
+) -> tuple[ImportResult, list[Receipt]]:
     if as_text(format, "a format") not in _FORMATS:
         raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_FORMATS)}")
     if follow and format != "ssb":
@@ -104,8 +106,14 @@ def import_with_receipts(
                 logger.warning(
                     "the receipt of %s is passed over: that key is blocked", receipt.writer.hex()[:12]
                 )
-            elif receipts.record(store, receipt):
+            elif record(store, home.key.public, receipt, time.time_ns() // 1000):
                 taken.append(receipt.writer.hex())
+            else:
+                logger.warning(
+                    "the receipt of %s from %s is passed over: that node has been heard since",
+                    receipt.writer.hex()[:12],
+                    receipts.date_of(receipt),
+                )
     make_room(home)
     with home.reading() as store:
         result = replace(tally.result(store), receipts=tuple(dict.fromkeys(taken)))

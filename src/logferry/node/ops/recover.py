@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from logferry.bundles.receipts import Receipt
+from logferry.bundles.receipts import date_of
 from logferry.errors import UsageError
 from logferry.formats import statements
 from logferry.formats.p2panda.ids import DEFINITIONS
@@ -22,6 +22,7 @@ from logferry.node.net.redials import result_of
 from logferry.node.ops import carry
 from logferry.node.ssb.addresses import SsbAddress, looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
+from logferry.replica.receipts import Receipt
 from logferry.store import Store
 from logferry.store.logs import MAX_SEQ
 from logferry.store.own import Side
@@ -89,7 +90,9 @@ class Recovery:
                 logger.warning("this node's own key wrote this bundle, so it stands for no peer")
                 continue
             writer = receipt.writer.hex()[:12]
-            logger.warning("%s wrote this bundle at %s; it shows nothing signed since", writer, receipt.time)
+            logger.warning(
+                "%s wrote this bundle at %s; it shows nothing signed since", writer, date_of(receipt)
+            )
             if not (receipt.has_all_topics and receipt.has_entries):
                 doubts.append(f"{writer} may hold more: write the bundle without --topic and --receipt-only")
             self._followed.add(Scope(statements.TOPIC))

@@ -8,14 +8,11 @@ from weakref import WeakKeyDictionary
 
 from logferry.errors import LogferryError, UsageError
 from logferry.formats.keys import parse_public_key
-from logferry.formats.statements import Handover
 from logferry.node.home.arguments import as_text
 from logferry.node.home.folder import Home
 from logferry.replica import handovers
-from logferry.replica.retention import carried_topics, drop_oldest
-from logferry.replica.statements import sign
+from logferry.replica.retention import drop_oldest, is_hub_blocked
 from logferry.store import Store
-from logferry.store.own import Side
 from logferry.store.retention import Rule
 
 logger = logging.getLogger("logferry")
@@ -54,7 +51,9 @@ def _warn_of_slips(home: Home, rule: Rule) -> None:
     """A mistyped key or path would never release anything."""
     with home.reading() as store:
         hub = rule.hub
-        if hub and not (store.peers.seen_us(hub) or any(peer.key == hub for peer in home.config.peers)):
+        if hub and not (
+            store.peers.contact(hub).seen_us or any(peer.key == hub for peer in home.config.peers)
+        ):
             logger.warning("this node has neither joined nor heard from %s, so check that key", hub.hex())
         if rule.lake and not _exported(store, rule.lake):
             logger.warning("nothing is dropped until this node has exported to %s", rule.lake)
@@ -82,25 +81,23 @@ def describe(store: Store) -> dict[str, Any] | None:
 
 
 def _apply(home: Home, rule: Rule) -> int:
-    owner, hub, total = home.key.public, rule.hub, 0
+    owner, joined, total = home.key.public, frozenset(ticket.key for ticket in home.config.peers), 0
     with home.borrow() as store:  # no bell rings: nothing changes that a link or a reader waits for
         with store.snapshot():
             size = store.retention.size()
-            exported = _exported(store, rule.lake) if rule.lake and size > rule.max_size else None
-            if hub and _is_blocked(home, store, hub):
-                _warn_once(home, f"no payloads are dropped while the hub {hub.hex()[:12]} is blocked")
+            exported = _exported(store, rule.lake) if rule.lake and size > rule.max_size else 0
+            if rule.hub and is_hub_blocked(store, owner, joined, rule):
+                _warn_once(home, f"no payloads are dropped while the hub {rule.hub.hex()[:12]} is blocked")
                 return 0
         while size > rule.max_size:
             with store.transaction():
-                size = store.retention.size()
-                is_due = size > rule.max_size and store.retention.rule() == rule
-                count = drop_oldest(store, owner, size - rule.max_size, hub, exported) if is_due else 0
+                count = drop_oldest(store, owner, joined, rule, exported)
+                size, total = store.retention.size(), total + count
             if not count:
                 break
-            total += count
         if total:
             store.free_pages()
-    if size > rule.max_size and (hindrance := _hand_over(home, rule)):
+    if size > rule.max_size and (hindrance := _hand_over(home)):
         _warn_once(home, hindrance)
     elif size > rule.max_size > 0:
         awaited = [f"acknowledged by {rule.hub.hex()[:12]}"] if rule.hub else []
@@ -115,68 +112,26 @@ def _apply(home: Home, rule: Rule) -> int:
     return total
 
 
-def _hand_over(home: Home, rule: Rule) -> str | None:
+def _hand_over(home: Home) -> str | None:
     """Ask the hub to keep what this node carries for others. Returns why some of that must stay here."""
-    if (hub := rule.keeper) is None:
-        return None
-    owner = home.key.public
     with home.reading() as store:
-        carried, owed = carried_topics(store, owner, hub), store.handovers.owed()
-        if carried and Side.NATIVE in store.own.unrecovered():
-            return "other authors' payloads stay until `logferry recover` has run"
-        topics = carried - owed.keys()
-        is_due = _widened(store, owner, hub, topics)
+        topics, hindrance = handovers.due(store, home.key.public)
     try:
-        if is_due:
+        if topics:
             with home.writing() as store:
-                if store.retention.rule() == rule and (widened := _widened(store, owner, hub, topics)):
-                    _sign(home, store, hub, widened)
+                handovers.hand_over(store, home.key, time.time())
     except LogferryError as error:
         home.check_open()
         return f"other authors' payloads stay, since no handover to the hub could be signed: {error}"
-    if topic := min(carried & owed.keys(), default=None):
-        return (
-            f"other authors' payloads of {topic} stay: {owed[topic].hex()[:12]} counts on this node to keep them, "
-            "so only a rule with a lake can release them"
-        )
-    return None
-
-
-def _widened(store: Store, owner: bytes, hub: bytes, topics: set[str]) -> set[str]:
-    """The topics for a new handover to the hub, or none if the last one will do."""
-    standing = store.handovers.given().get(hub)
-    if standing is None or not topics:
-        return topics
-    will_do = topics <= set(standing.topics) and not handovers.is_withheld(store, owner, standing)
-    return set() if will_do else topics.union(standing.topics)
+    return hindrance
 
 
 def _take_back(home: Home) -> None:
-    """Free the hubs of earlier rules from the topics of which nothing was dropped after all."""
     try:
         with home.writing() as store:
-            keeper = (rule := store.retention.rule()) and rule.keeper
-            for hub, standing in store.handovers.given().items():
-                if hub != keeper:
-                    topics = {t for t in standing.topics if store.retention.has_dropped(t, home.key.public)}
-                    if topics != set(standing.topics):
-                        _sign(home, store, hub, topics)
+            handovers.take_back(store, home.key, time.time())
     except LogferryError as error:
         logger.warning("the hub of an earlier rule still keeps payloads for this node: %s", error)
-
-
-def _sign(home: Home, store: Store, hub: bytes, topics: set[str]) -> None:
-    now = time.time()
-    sign(store, home.key, Handover(round(now * 1e6), hub, tuple(sorted(topics))), now)
-
-
-def _is_blocked(home: Home, store: Store, hub: bytes) -> bool:
-    """Here, or by a joined hub. Whatever it has acknowledged may be in a thief's hands alone."""
-    if not any(key == hub for _, key in (*store.access.blocks(), *store.access.barred())):
-        return False
-    from logferry.node.net.access_rules import read_rules
-
-    return hub in read_rules(home, store).barred
 
 
 def _exported(store: Store, lake: str) -> int:

@@ -7,6 +7,7 @@ from logferry.formats.foreign import Format
 from logferry.formats.scopes import EVERYTHING
 from logferry.formats.ssb.ids import feed_id
 from logferry.node.ops import retain
+from logferry.replica.acknowledgements import best_delivered
 from logferry.store import Store
 from logferry.store.foreign import ForeignLog
 from logferry.store.logs import StoredLog
@@ -14,7 +15,7 @@ from logferry.store.problems import Problem
 
 
 def read_status(store: Store, owner: bytes) -> dict[str, Any]:
-    held, delivered = store.logs.within(EVERYTHING), store.peers.best_holdings(owner)
+    held, delivered = store.logs.within(EVERYTHING), best_delivered(store, owner)
     foreign = [log for logs in store.foreign.values() for log in logs.within(EVERYTHING)]
     logs = [_log(store, log) for log in held] + [_foreign_log(log) for log in foreign]
     interests = [store.interests, store.p2panda.interests]

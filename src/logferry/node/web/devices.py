@@ -219,7 +219,7 @@ def _add_peers(
     for key, (count, problem) in store.problems.by_peer().items():
         device = devices[key]
         device.stalls, device.problem = count, problem.cause
-        device.is_stalled |= not device.is_linked and problem.time_us >= store.peers.seen_us(key)
+        device.is_stalled |= not device.is_linked and problem.time_us >= store.peers.contact(key).seen_us
 
 
 def _copied_roster(store: Store) -> Roster | None:
