@@ -1,4 +1,7 @@
-"""Signed, append-only logs, from unreliable devices into Apache Spark."""
+"""Signed, append-only logs, from unreliable devices into Apache Spark.
+
+Start at `node/node.py`. docs/architecture.md has the map.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -18,9 +18,8 @@ def test_all_of_it_is_documented_and_typed():
     undocumented = [
         name
         for name, value in public_objects()
-        # An async twin is described by the member that it mirrors.
-        if not (value.__doc__ or "").strip()
-        and not name.startswith(("logferry.AsyncNode.", "logferry.AsyncLog."))
+        # A dataclass or a named tuple without one gets its signature.
+        if not (text := inspect.getdoc(value)) or text.startswith(f"{name.rpartition('.')[2]}(")
     ]
     assert undocumented == []
     assert Path(logferry.__file__).with_name("py.typed").exists()

@@ -27,6 +27,8 @@ logger = logging.getLogger("logferry")
 
 @dataclass(frozen=True, kw_only=True)
 class BundleResult:
+    """What `Node.bundle` wrote."""
+
     entries: int
     without_payload: int
     """Those of the entries whose payload this node has forgotten, lacks, or holds only in part."""

@@ -1,4 +1,7 @@
-"""The `logferry` command."""
+"""The `logferry` command.
+
+Start at `app.py`, which lists the commands.
+"""
 
 import atexit
 import gc

@@ -1,5 +1,6 @@
 """Commands that talk to peers."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -13,6 +14,7 @@ from logferry.cli.options import (
     from_option,
     home_option,
     json_option,
+    log_level_option,
     ssb_cap_option,
     to_option,
     topic_argument,
@@ -35,6 +37,7 @@ ticket_argument = partial(click.argument, "ticket", required=False)
 )
 @click.option("--deadline", type=float, metavar="SECONDS", help="Give up after this long.")
 @ssb_cap_option
+@log_level_option(default="warning")
 @compression_option
 @home_option
 @json_option
@@ -43,11 +46,13 @@ def sync(
     compare: str,
     deadline: float | None,
     ssb_cap: str | None,
+    log_level: str,
     compression: str | None,
     home: Path,
     as_json: bool,
 ) -> None:
     """Catch up with a peer both ways, and exit once both sides have committed."""
+    logging.getLogger("logferry").setLevel(log_level.upper())
     with Node(home, create=False, compression=compression, ssb_cap=ssb_cap) as node:
         _transfer(node, partial(node.sync, ticket, compare=compare.lower(), deadline=deadline), as_json)
 

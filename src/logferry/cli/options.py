@@ -1,6 +1,7 @@
 """Options that many commands share."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -68,4 +69,11 @@ from_option = click.option(
 )
 to_option = click.option(
     "--to", "last", type=click.IntRange(min=1), metavar="N", help="The last sequence number."
+)
+log_level_option = partial(
+    click.option,
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    show_default=True,
+    help="The least that is logged. With debug, each step of each link is.",
 )

@@ -12,6 +12,7 @@ from logferry.cli.options import (
     home_option,
     interval_of,
     json_option,
+    log_level_option,
     roster_option,
     ssb_cap_option,
 )
@@ -59,13 +60,7 @@ logger = logging.getLogger("logferry")
     show_default=True,
     help="Of the log on standard error.",
 )
-@click.option(
-    "--log-level",
-    type=click.Choice(["info", "warning", "error"], case_sensitive=False),
-    default="info",
-    show_default=True,
-    help="The least that is logged.",
-)
+@log_level_option(default="info")
 @compression_option
 @home_option
 @json_option

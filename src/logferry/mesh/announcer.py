@@ -50,7 +50,7 @@ class Announcer:
         self._differing: Iterator[LogKey] = iter(())
         self._has_news = True
         self._is_reading = False
-        self._has_listed = False
+        self.has_listed = False
         self._restarts = 0
 
     @property
@@ -86,10 +86,10 @@ class Announcer:
         count = MAX_HEADS // 4 if any(len(head.missed) > 1 for head in heads) else MAX_HEADS  # what fits
         for start in range(0, len(heads), count):
             link.send(Heads(heads[start : start + count]))
-        if not self._has_listed:
+        if not self.has_listed:
             link.report.expected += sum(head.top for head in heads if covers(link.theirs.wants, head.name))
             if page.is_last:
-                self._has_listed = True
+                self.has_listed = True
                 link.send(Listed())
 
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from logferry.formats.foreign import AnyName
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
 from logferry.mesh.budget import Budget
+from logferry.mesh.choices import Compression, Verify
 from logferry.mesh.jobs import Jobs
+from logferry.mesh.steps import describe
 from logferry.protocols.bamboo import Session
 from logferry.protocols.ebt import Suppliers
 
@@ -18,9 +20,6 @@ SHUTTING_DOWN = "its node is shutting down"
 ONE_STALL_SECONDS = 30.0  # a supplier that stalls loses each of its logs in turn, and that counts once
 MAX_RECORDED = 10  # of one link's refusals
 _MAX_REMARKS = 100
-
-Compression = Literal["auto", "on", "off"]
-Verify = Literal["all", "chain"]
 
 
 class Fetch(NamedTuple):
@@ -38,9 +37,8 @@ class LinkOptions(NamedTuple):
     reconciles: bool = True  # otherwise both sides list every shared log
     verify: Verify = "all"
     is_quiet: bool = False  # its bytes are paid for, so both sides ping rarely
-    recovers: bool = (
-        False  # with `fetch`: also take every schema that the peer has, as ours may be among them
-    )
+    recovers: bool = False  # with `fetch`: also take every schema that the peer has; ours may be among them
+    is_traced: bool = False  # each step goes into `Report.steps`
 
 
 @dataclass
@@ -58,9 +56,8 @@ class Report:
     problems: list[str] = field(default_factory=list)
     is_over_quota: bool = False  # this node has refused entries for that
     may_resume: bool = False  # the link ended for a cause that may pass
-    unrecorded: list[str] = field(
-        default_factory=list
-    )  # stalls and refusals, for the driver to take and record
+    unrecorded: list[str] = field(default_factory=list)  # stalls and refusals, for the driver to record
+    steps: list[str] = field(default_factory=list)  # of a traced link, for the driver to take and show
 
 
 @dataclass
@@ -82,7 +79,12 @@ class Context:
     hidden: frozenset[bytes] = frozenset()  # the authors who block the peer, whose logs it does not get
 
     def send(self, message: messages.Message) -> None:
+        self.trace("said", message)
         self.session.mux.write(NOTES, messages.encode(message))
+
+    def trace(self, verb: str, *subjects: object) -> None:
+        if self.options.is_traced:
+            self.report.steps.append(" ".join([verb, *map(describe, subjects)]))
 
     def problem(self, text: str) -> None:
         """Something that was wanted has not arrived, though the link can go on."""

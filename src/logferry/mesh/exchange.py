@@ -1,6 +1,13 @@
-"""What two nodes do once they know each other: say hello, compare heads, and pull what differs."""
+"""What two nodes do once they know each other: say hello, compare heads, and pull what differs.
+
+Each side goes through the phases below, and tells the other of each step: Hello, Listed, Settled. A live link
+never settles. A side of a one-shot link settles once the peer has listed its logs, all that it wants of them is
+on its disk, and it has sent its new heads, which are the peer's receipt. The sync ends, and `is_done` says so,
+when both sides have settled and no request is open. `Link.close` then ends the link, as it does on any failure.
+"""
 
 from collections.abc import Iterable, Iterator
+from enum import IntEnum, auto
 
 from logferry.errors import LinkBroken, PeerError, Violation
 from logferry.formats.bamboo import LogKey
@@ -44,6 +51,13 @@ QUIET_PING_SECONDS = 300.0
 _HEARSAY = "the peer says: "
 
 
+class Phase(IntEnum):
+    OPENING = auto()  # before its Hello
+    LISTING = auto()  # it compares logs, and names the heads of those that differ
+    LISTED = auto()  # its later heads are news
+    SETTLED = auto()  # it has committed all that it will
+
+
 class Exchange:
     def __init__(self, link: Context, catalog: Catalog, is_dialler: bool, guard: Guard | None) -> None:
         self._link = link
@@ -62,25 +76,24 @@ class Exchange:
         self._p2panda: Replication | None = None  # once both have said Hello
         self._reader = messages.MessageReader()
         self._their_notes_credit = NOTES_WINDOW
-        self._said_hello = self._heard_hello = False
-        self._they_listed = self._we_settled = self._they_settled = False
+        self._ours = self._theirs = Phase.OPENING
         self._problems_told = 0
         self._progress_at = link.now
         self.reread_interests()
 
     @property
     def is_live(self) -> bool:
-        return self._heard_hello and self._link.options.is_live
+        return self._theirs > Phase.OPENING and self._link.options.is_live
 
     @property
     def has_more_to_say(self) -> bool:
         """As soon as a quick read is done."""
-        return not self._said_hello or self._puller.is_planning or self._supplier.is_reading
+        return self._ours is Phase.OPENING or self._puller.is_planning or self._supplier.is_reading
 
     @property
     def is_settled(self) -> bool:
         """Both sides of a one-shot link have committed all that they will."""
-        return self._we_settled and self._they_settled
+        return self._ours is self._theirs is Phase.SETTLED
 
     @property
     def is_done(self) -> bool:
@@ -109,6 +122,7 @@ class Exchange:
             if isinstance(event, bymux.Data):
                 self._their_notes_credit -= len(event.data)
                 for message in self._reader.receive(event.data):
+                    self._link.trace("heard", message)
                     self._hear(message)
                 if self._p2panda and not self._reader.is_between_messages:
                     self._p2panda.keep_waiting()
@@ -182,6 +196,8 @@ class Exchange:
             self._comparison.advance()
         if is_writable and not self._comparison.is_running:
             self._announcer.advance()
+        if self._ours is Phase.LISTING and self._announcer.has_listed:
+            self._ours = Phase.LISTED
         self._p2panda.advance(is_writable)
         is_credit_due = session.owes_word or self._their_notes_credit <= NOTES_WINDOW // 2
         if self._puller.has_room and self._p2panda.has_room and is_credit_due:
@@ -191,20 +207,20 @@ class Exchange:
             self._ledger.introduce()
         if link.options.is_live:
             self._tell_problems()
-        elif not (self._we_settled or (self._guard and self._guard.is_busy)):
+        elif self._ours is Phase.LISTED and not (self._guard and self._guard.is_busy):
             self._settle(self._p2panda)
 
     def finish(self) -> None:
         self._link.budget.stop_waiting(self._link.wake)
         self._reader = messages.MessageReader()
         self._puller.finish()
-        if self._heard_hello:
+        if self._theirs > Phase.OPENING:
             self._ledger.write()
 
     @property
     def _waits_for_peer(self) -> bool:
         link = self._link
-        is_at_rest = self._they_listed and self._puller.is_idle and not self._comparison.is_running
+        is_at_rest = self._theirs >= Phase.LISTED and self._puller.is_idle and not self._comparison.is_running
         is_at_rest &= self._p2panda is not None and self._p2panda.is_at_rest
         return link.has_turn and not link.jobs.outstanding and not (link.options.is_live and is_at_rest)
 
@@ -228,24 +244,26 @@ class Exchange:
 
     def _settle(self, p2panda: Replication) -> None:
         link = self._link
-        if not (self._they_listed and self._puller.is_idle and self._announcer.is_idle):
+        if not (self._theirs >= Phase.LISTED and self._puller.is_idle and self._announcer.is_idle):
             return
         if self._puller.intake.take_has_stored() and link.ours.offers:
             self._announcer.wake()  # our new heads are the peer's receipt
             self._announcer.advance()
             return
         # Until the dialler has settled, a listener cannot know that no request for schemas will come.
-        if p2panda.is_active and not (p2panda.is_at_rest and (self._is_dialler or self._they_settled)):
+        if p2panda.is_active and not (
+            p2panda.is_at_rest and (self._is_dialler or self._theirs is Phase.SETTLED)
+        ):
             return
-        self._we_settled = True
+        self._ours = Phase.SETTLED
         link.send(
             Settled(next((each for each in link.report.problems if not each.startswith(_HEARSAY)), None))
         )
 
     def _state_interests(self, interests: Interests, schemas: Schemas) -> None:
         link = self._link
-        if not self._said_hello:
-            self._said_hello, link.ours, self._schemas = True, interests, schemas
+        if self._ours is Phase.OPENING:
+            self._ours, link.ours, self._schemas = Phase.LISTING, interests, schemas
             features = (RECONCILES,) if link.options.reconciles and not link.options.fetch else ()
             quiet = (QUIET,) if link.options.is_quiet else ()
             link.send(Hello(link.options.is_live, interests, features=(*features, *quiet, *schemas.features)))
@@ -262,7 +280,7 @@ class Exchange:
                 self._later_schemas = schemas
 
     def _greeted(self) -> None:
-        if self._said_hello and self._heard_hello:
+        if Phase.OPENING not in (self._ours, self._theirs):
             indexes, features = self._catalog.schemas, self._their_features
             if self._link.options.is_quiet or QUIET in features:
                 self._link.session.ping_seconds = QUIET_PING_SECONDS
@@ -287,7 +305,7 @@ class Exchange:
         link = self._link
         if isinstance(message, Failed):
             raise (LinkBroken if message.may_pass else PeerError)(f"the peer gave up: {message.reason}")
-        if isinstance(message, Hello) == self._heard_hello:
+        if isinstance(message, Hello) != (self._theirs is Phase.OPENING):
             raise Violation("hello-first", "the peer's first message, and no other, must be its Hello")
         match message:
             case Hello():
@@ -305,15 +323,19 @@ class Exchange:
             case Secret() if self._guard:
                 self._guard.hear(message)
             case Listed():
-                self._they_listed = True
+                self._theirs = max(self._theirs, Phase.LISTED)
             case Settled(problem):
-                self._they_settled = True
-                if problem:
-                    link.problem(_HEARSAY + problem)
+                self._hear_settled(problem)
+
+    def _hear_settled(self, problem: str | None) -> None:
+        if self._theirs is Phase.LISTED and not self._link.options.is_live:
+            self._theirs = Phase.SETTLED
+        if problem:
+            self._link.problem(_HEARSAY + problem)
 
     def _hear_hello(self, hello: Hello) -> None:
         link = self._link
-        self._heard_hello, link.theirs = True, hello.interests
+        self._theirs, link.theirs = Phase.LISTING, hello.interests
         link.report.peer_follows = hello.interests.wants
         self._reconciles &= RECONCILES in hello.features
         self._compare()
@@ -333,7 +355,7 @@ class Exchange:
     def _hear_heads(self, heads: list[messages.Head]) -> None:
         link = self._link
         # A one-shot link takes later heads as receipts only, or it would chase a busy peer for ever.
-        pulls = link.options.is_live or not self._they_listed
+        pulls = link.options.is_live or self._theirs is Phase.LISTING
         for head in heads:
             if pulls and is_offered(link.theirs, head.name):
                 self._puller.hear(head)

@@ -157,6 +157,8 @@ class Link:
                 is_orderly = failure.endswith(SHUTTING_DOWN) or (failure == _HUNG_UP and box.ended)
                 if not (self.report.is_complete or (is_orderly and link.options.is_live)):
                     self.report.unrecorded.append(failure)
+            counts = f"received {self.report.received}, sent {self.report.sent}"
+            link.trace("ended:", f"{failure or 'both sides are done'}; {counts}")
             self._last_words = box.seal(link.session.data_to_send()) + box.goodbye()
 
     def data_to_send(self) -> bytes:

@@ -8,13 +8,13 @@ from math import inf
 from logferry.formats.scopes import covers
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
-from logferry.mesh.branch import Branch
 from logferry.mesh.companions import are_replicas
 from logferry.mesh.context import Context, LinkOptions
 from logferry.mesh.intake import Download, Intake
 from logferry.mesh.ledger import Ledger
 from logferry.mesh.messages import MAX_HEADS, Head
 from logferry.mesh.planner import Plan, Purpose, Round, Step, plan
+from logferry.mesh.tree_place import TreePlace
 from logferry.protocols.bamboo import Held, Reason, Request, events
 from logferry.protocols.bamboo.session import DATA_WINDOW
 from logferry.replica import Verdict
@@ -56,7 +56,7 @@ class _Pull:
 class Puller:
     def __init__(self, link: Context, ledger: Ledger) -> None:
         self.intake = Intake(link, self._committed)
-        self._branch = Branch(link, self._graft_or_prune)
+        self._tree = TreePlace(link, self._graft_or_prune)
         self._lazy: dict[LogName, _Pass] = {}  # another link supplies these
         self._link = link
         self._ledger = ledger
@@ -87,7 +87,7 @@ class Puller:
     def deadline(self) -> float:
         expiry = next((since + LINGER_SECONDS for since, _ in self._lingering.values()), inf)
         if self._lazy:
-            expiry = min(expiry, self._branch.deadline)
+            expiry = min(expiry, self._tree.deadline)
         return min(expiry, self._paused_until) if self._paused_until > self._link.now else expiry
 
     def hear(self, head: Head) -> None:
@@ -131,7 +131,7 @@ class Puller:
     def finish(self) -> None:
         for current in self._passes.values():
             self._ledger.note(current.receipt or current.head)
-        self._branch.close(self._passes)
+        self._tree.close(self._passes)
 
     def handle(self, event: events.Event) -> None:
         pull = self._pulls.get(event.request)
@@ -150,7 +150,7 @@ class Puller:
                 self._touched[event.request] = None
 
     def advance(self) -> None:
-        self._branch.advance()
+        self._tree.advance()
         self.intake.flush()
         touched, self._touched = self._touched, {}
         for request in touched:
@@ -167,7 +167,8 @@ class Puller:
     def _committed(self, download: Download) -> None:
         if current := self._passes.get(download.name):
             self._ledger.note(current.receipt or current.head)  # so that the rest shows as missing meanwhile
-        self._branch.delivered(download.name)
+        self._link.trace("committed entries of", download.name)
+        self._tree.delivered(download.name)
         self._touch(download.request)
 
     def _graft_or_prune(self, name: LogName, is_grafted: bool, is_busy: bool) -> None:
@@ -242,7 +243,7 @@ class Puller:
                 self._end_pass(current, remember=bool(planned.lacking))
 
     def _queue(self, current: _Pass, step: Step, our_top: int) -> None:
-        if self._branch.may_pull(current.head.name, step, our_top):
+        if self._tree.may_pull(current.head.name, step, our_top):
             self._ready.append((current, step))
         elif current.is_outdated:
             self._unplanned.append(current)
@@ -251,7 +252,7 @@ class Puller:
 
     def _end_pass(self, current: _Pass, remember: bool) -> None:
         head = current.head
-        self._branch.leave(head.name)
+        self._tree.leave(head.name)
         del self._passes[head.name]
         self._ledger.note(current.receipt or head)
         if remember and self._link.options.is_live:
@@ -268,6 +269,7 @@ class Puller:
             if current.is_pruned:
                 self._unplanned.append(current)
                 continue
+            self._link.trace("asked for", step.span, "of", name)
             request = session.propose(name.key, step.span, step.interest, Held(step.held.get))
             brings_all = step.extends_whole and not current.starts_over
             self._pulls[request] = _Pull(current, step, Download(name, request), brings_all)

@@ -95,6 +95,9 @@ class Supplier:
         for request, answer in zip(requests, answers, strict=True):
             if request.is_answered:
                 continue
+            self._link.trace(
+                "was asked for", request.span, "of", answer.log.name if answer else "a log not held"
+            )
             if (
                 answer is None
                 or request.log.author in self._link.hidden

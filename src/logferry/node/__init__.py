@@ -1,1 +1,4 @@
-"""Sockets, timers and threads, and the public `Node` that they serve."""
+"""Sockets, timers and threads, and the public `Node` that they serve.
+
+Start at `node.py`. Its rooms import downward: `web`, `ops`, `ssb`, `net`, `home`.
+"""

@@ -2,24 +2,26 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
-from typing import Any, Self
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
-from logferry.errors import UsageError
-from logferry.node.home.results import Progress, Record, SyncResult
+from logferry.errors import LogferryError, UsageError
+from logferry.node.home.results import Record, SyncResult
 from logferry.node.node import Node
 from logferry.node.ops import documents
-from logferry.node.ops.backup import BackupResult
-from logferry.node.ops.carry import BundleResult, ImportResult, Proof
-from logferry.node.ops.checkpoints import CheckpointResult
 from logferry.node.ops.documents import Document
 from logferry.node.ops.log import Log
 from logferry.node.ops.read import read_pages
-from logferry.node.ops.repair import CheckResult
 from logferry.node.ops.selection import part_of, selection_of, span_of
+
+_TICKET_SECONDS = 1.0
+
+P = ParamSpec("P")
+S = TypeVar("S", covariant=True)
+T = TypeVar("T")
 
 
 @contextmanager
@@ -31,31 +33,53 @@ def _own_thread() -> Iterator[ThreadPoolExecutor]:
         thread.shutdown(wait=False)
 
 
+async def _to_its_end(start: Callable[[], Future[T]]) -> T:
+    """Starting a link reads the home, so a thread does it."""
+    with _own_thread() as thread:
+        starting = thread.submit(start)
+        try:
+            return await asyncio.wrap_future(await asyncio.wrap_future(starting))
+        finally:
+            thread.submit(lambda: starting.result().cancel())
+
+
+class _Twin(Protocol[S]):
+    @property
+    def _plain(self) -> S: ...
+
+
+def _described_as(member: object) -> Callable[[T], T]:
+    def describe(twin: T) -> T:
+        twin.__doc__ = member.__doc__
+        return twin
+
+    return describe
+
+
+def _in_thread(
+    method: Callable[Concatenate[S, P], T],
+) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, T]]:
+    """The same method, with its signature and docstring, as a coroutine that leaves the event loop free."""
+
+    @wraps(method)
+    async def call(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        bound: Callable[P, T] = getattr(self._plain, method.__name__)
+        return await asyncio.to_thread(bound, *args, **kwargs)
+
+    return call
+
+
 class AsyncLog:
     """`Log`, for asyncio programs."""
 
     def __init__(self, log: Log) -> None:
         self.topic = log.topic
-        self._log = log
+        self._plain = log
 
-    async def append(self, record: object) -> int:
-        return await asyncio.to_thread(self._log.append, record)
-
-    async def extend(self, records: Iterable[object]) -> range:
-        return await asyncio.to_thread(self._log.extend, records)
-
-    async def append_file(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        new: bool = False,
-        progress: Progress | None = None,
-        **options: Any,
-    ) -> range:
-        return await asyncio.to_thread(self._log.append_file, path, new=new, progress=progress, **options)
-
-    async def end(self) -> int:
-        return await asyncio.to_thread(self._log.end)
+    append = _in_thread(Log.append)
+    extend = _in_thread(Log.extend)
+    append_file = _in_thread(Log.append_file)  # type: ignore[arg-type]  # an option could be named self
+    end = _in_thread(Log.end)
 
 
 class AsyncNode:
@@ -91,46 +115,60 @@ class AsyncNode:
             checkpoint_every=checkpoint_every,
         )
         self._opened: Node | None = None
+        self._ticket = ""
+        self._watching: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         with _own_thread() as thread:
             opening = thread.submit(self._open)
             try:
                 self._opened = await asyncio.wrap_future(opening)
+                await self._read_ticket()
             except asyncio.CancelledError:  # nobody else could close it, and it would keep its port
                 thread.submit(lambda: opening.result().close())
                 raise
+        self._watching = asyncio.create_task(self._watch_ticket())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    @_described_as(Node.close)
     async def close(self) -> None:
-        await asyncio.to_thread(self._node.close)
+        if self._watching:
+            self._watching.cancel()
+        await asyncio.to_thread(self._plain.close)
 
     @property
+    @_described_as(Node.id)
     def id(self) -> str:
-        return self._node.id
+        return self._plain.id
 
     @property
+    @_described_as(Node.address)
     def address(self) -> str | None:
-        return self._node.address
+        return self._plain.address
 
     @property
     def ticket(self) -> str:
-        return self._node.ticket
+        """As `Node.ticket`. It follows a rotation by another process, or by a hub, within a second."""
+        return self._ticket or self._plain.ticket
 
     @property
+    @_described_as(Node.ssb_id)
     def ssb_id(self) -> str:
-        return self._node.ssb_id
+        return self._plain.ssb_id
 
     @property
+    @_described_as(Node.ssb_address)
     def ssb_address(self) -> str | None:
-        return self._node.ssb_address
+        return self._plain.ssb_address
 
+    @_described_as(Node.log)
     def log(self, topic: str) -> AsyncLog:
-        return AsyncLog(self._node.log(topic))
+        return AsyncLog(self._plain.log(topic))
 
+    @_described_as(Node.read)
     async def read(
         self,
         topic: str | None = None,
@@ -140,62 +178,31 @@ class AsyncNode:
         last: int | None = None,
         follow: bool = False,
     ) -> AsyncIterator[Record]:
-        pages = read_pages(self._node._home, selection_of(topic, author), *span_of(first, last), follow)
+        pages = read_pages(self._plain._home, selection_of(topic, author), *span_of(first, last), follow)
         with _own_thread() as thread:  # a few live readers would keep all of the loop's threads waiting
             while (page := await asyncio.wrap_future(thread.submit(next, pages, None))) is not None:
                 for record in page:
                     yield record
 
-    async def follow(
-        self,
-        topic: str | None = None,
-        *,
-        author: str | None = None,
-        everything: bool = False,
-        tail: int | None = None,
-        max_payload: int | None = None,
-        hops: int | None = None,
-    ) -> None:
-        follow = partial(self._node.follow, topic, author=author, everything=everything)
-        await asyncio.to_thread(follow, tail=tail, max_payload=max_payload, hops=hops)
+    follow = _in_thread(Node.follow)
+    unfollow = _in_thread(Node.unfollow)
+    define_schema = _in_thread(Node.define_schema)
+    create_document = _in_thread(Node.create_document)
+    update_document = _in_thread(Node.update_document)
+    delete_document = _in_thread(Node.delete_document)
+    document = _in_thread(Node.document)
 
-    async def unfollow(
-        self, topic: str | None = None, *, author: str | None = None, everything: bool = False
-    ) -> bool:
-        return await asyncio.to_thread(self._node.unfollow, topic, author=author, everything=everything)
-
-    async def define_schema(self, name: str, fields: Mapping[str, str], *, description: str = "") -> str:
-        return await asyncio.to_thread(self._node.define_schema, name, fields, description=description)
-
-    async def create_document(self, schema_id: str, fields: Mapping[str, Any]) -> Document:
-        return await asyncio.to_thread(self._node.create_document, schema_id, fields)
-
-    async def update_document(self, document_id: str, fields: Mapping[str, Any]) -> Document:
-        return await asyncio.to_thread(self._node.update_document, document_id, fields)
-
-    async def delete_document(self, document_id: str) -> Document:
-        return await asyncio.to_thread(self._node.delete_document, document_id)
-
-    async def document(self, document_id: str) -> Document | None:
-        return await asyncio.to_thread(self._node.document, document_id)
-
+    @_described_as(Node.documents)
     async def documents(self, schema_id: str, *, deleted: bool = False) -> AsyncIterator[Document]:
-        pages = documents.pages(self._node._home, documents.check_schema_id(schema_id), deleted)
+        pages = documents.pages(self._plain._home, documents.check_schema_id(schema_id), deleted)
         while (page := await asyncio.to_thread(next, pages, None)) is not None:
             for document in page:
                 yield document
 
-    async def publish(self, content: dict[str, Any]) -> str:
-        return await asyncio.to_thread(self._node.publish, content)
-
-    async def add_pub(self, address: str) -> str:
-        return await asyncio.to_thread(self._node.add_pub, address)
-
-    async def remove_pub(self, address: str) -> bool:
-        return await asyncio.to_thread(self._node.remove_pub, address)
-
-    async def connect(self, ticket: str) -> None:
-        await asyncio.to_thread(self._node.connect, ticket)
+    publish = _in_thread(Node.publish)
+    add_pub = _in_thread(Node.add_pub)
+    remove_pub = _in_thread(Node.remove_pub)
+    connect = _in_thread(Node.connect)
 
     async def sync(
         self,
@@ -206,10 +213,9 @@ class AsyncNode:
         progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
         """Cancelling it closes the link. What has arrived stays."""
-        return await asyncio.wrap_future(
-            self._node._start_sync(ticket, progress, compare=compare, deadline=deadline)
-        )
+        return await _to_its_end(partial(self._plain._start_sync, ticket, progress, None, compare, deadline))
 
+    @_described_as(Node.fetch)
     async def fetch(
         self,
         topic: str,
@@ -221,119 +227,45 @@ class AsyncNode:
         progress: Callable[[SyncResult], None] | None = None,
     ) -> SyncResult:
         part = part_of(topic, author, first, last)
-        return await asyncio.wrap_future(self._node._start_sync(ticket, progress, part))
+        return await _to_its_end(partial(self._plain._start_sync, ticket, progress, part))
 
-    async def recover(
-        self,
-        ticket: str | None = None,
-        *,
-        bundle: str | os.PathLike[str] | None = None,
-        accept_risk: bool = False,
-        progress: Callable[[SyncResult], None] | None = None,
-    ) -> SyncResult:
-        return await asyncio.to_thread(
-            self._node.recover, ticket, bundle=bundle, accept_risk=accept_risk, progress=progress
-        )
+    recover = _in_thread(Node.recover)
+    backup = _in_thread(Node.backup)
+    check = _in_thread(Node.check)
+    forget = _in_thread(Node.forget)
+    retain = _in_thread(Node.retain)
+    checkpoint = _in_thread(Node.checkpoint)
+    allow = _in_thread(Node.allow)
+    disallow = _in_thread(Node.disallow)
+    block = _in_thread(Node.block)
+    unblock = _in_thread(Node.unblock)
+    end_grace = _in_thread(Node.end_grace)
+    access = _in_thread(Node.access)
+    status = _in_thread(Node.status)
+    peers = _in_thread(Node.peers)
+    serve_http = _in_thread(Node.serve_http)
+    export = _in_thread(Node.export)
+    bundle = _in_thread(Node.bundle)
+    import_file = _in_thread(Node.import_file)
+    prove = _in_thread(Node.prove)
 
-    async def backup(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> BackupResult:
-        return await asyncio.to_thread(self._node.backup, path, progress=progress)
-
-    async def check(
-        self, ticket: str | None = None, *, accept_loss: bool = False, progress: Progress | None = None
-    ) -> CheckResult:
-        return await asyncio.to_thread(self._node.check, ticket, accept_loss=accept_loss, progress=progress)
-
-    async def forget(
-        self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
-    ) -> int:
-        return await asyncio.to_thread(self._node.forget, topic, author=author, first=first, last=last)
-
-    async def retain(
-        self,
-        *,
-        hub: str | None = None,
-        lake: str | os.PathLike[str] | None = None,
-        max_size: int | None = None,
-    ) -> int:
-        return await asyncio.to_thread(self._node.retain, hub=hub, lake=lake, max_size=max_size)
-
-    async def checkpoint(self) -> CheckpointResult:
-        return await asyncio.to_thread(self._node.checkpoint)
-
-    async def allow(
-        self, *keys: str, roster: str | os.PathLike[str] | None = None, everyone: bool = False
-    ) -> None:
-        await asyncio.to_thread(self._node.allow, *keys, roster=roster, everyone=everyone)
-
-    async def disallow(self, key: str) -> bool:
-        return await asyncio.to_thread(self._node.disallow, key)
-
-    async def block(self, key: str) -> bool:
-        return await asyncio.to_thread(self._node.block, key)
-
-    async def unblock(self, key: str) -> bool:
-        return await asyncio.to_thread(self._node.unblock, key)
-
+    @_described_as(Node.rotate)
     async def rotate(self, *, grace_days: float = 30) -> None:
-        await asyncio.to_thread(self._node.rotate, grace_days=grace_days)
+        await asyncio.to_thread(self._plain.rotate, grace_days=grace_days)
+        await self._read_ticket()
 
-    async def end_grace(self) -> None:
-        await asyncio.to_thread(self._node.end_grace)
+    async def _read_ticket(self) -> None:
+        """A property cannot wait for the disk, so the ticket is read ahead."""
+        self._ticket = await asyncio.to_thread(lambda: self._plain.ticket)
 
-    async def access(self) -> dict[str, Any]:
-        return await asyncio.to_thread(self._node.access)
-
-    async def status(self, *, roster: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-        return await asyncio.to_thread(self._node.status, roster=roster)
-
-    async def peers(self) -> list[dict[str, Any]]:
-        return await asyncio.to_thread(self._node.peers)
-
-    async def serve_http(self, address: str, *, roster: str | os.PathLike[str] | None = None) -> str:
-        return await asyncio.to_thread(self._node.serve_http, address, roster=roster)
-
-    async def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
-        return await asyncio.to_thread(self._node.export, lake, progress=progress)
-
-    async def bundle(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        topics: str | Iterable[str] | None = None,
-        peer: str | None = None,
-        receipt_only: bool = False,
-        progress: Progress | None = None,
-    ) -> BundleResult:
-        return await asyncio.to_thread(
-            self._node.bundle, path, topics=topics, peer=peer, receipt_only=receipt_only, progress=progress
-        )
-
-    async def import_file(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        format: str = "bundle",
-        follow: bool = False,
-        progress: Progress | None = None,
-    ) -> ImportResult:
-        return await asyncio.to_thread(
-            self._node.import_file, path, format=format, follow=follow, progress=progress
-        )
-
-    async def prove(
-        self,
-        topic: str,
-        seq: int,
-        path: str | os.PathLike[str],
-        *,
-        author: str | None = None,
-        generation: int | None = None,
-    ) -> Proof:
-        prove = partial(self._node.prove, topic, seq, path)
-        return await asyncio.to_thread(prove, author=author, generation=generation)
+    async def _watch_ticket(self) -> None:
+        while True:
+            await asyncio.sleep(_TICKET_SECONDS)
+            with suppress(LogferryError):  # the calls that need the home say what is wrong with it
+                await self._read_ticket()
 
     @property
-    def _node(self) -> Node:
+    def _plain(self) -> Node:
         if self._opened is None:
             raise UsageError("open the node first: `async with AsyncNode(...) as node`")
         return self._opened

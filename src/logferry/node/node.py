@@ -1,5 +1,6 @@
 """The public `Node`."""
 
+import logging
 import os
 import socket
 import threading
@@ -500,6 +501,7 @@ class Node:
                     compression=self._compression or config.compression,
                     verify=config.verify,
                     is_quiet=config.leaf,
+                    is_traced=logging.getLogger("logferry").isEnabledFor(logging.DEBUG),
                 )
                 self._background = Background(self._home, options)
             return self._background
@@ -522,10 +524,9 @@ class Node:
             raise UsageError("a deadline is a number of seconds above 0")
         if ticket and part is None and looks_like_ssb_address(ticket):
             return self._ssb.start_sync(ticket, progress, deadline)
-        tickets = self._home.config.peers if ticket is None else (Ticket.parse(ticket),)
+        tickets = self._home.hubs if ticket is None else (Ticket.parse(ticket),)
         if ticket is not None:
             self._home.check_peer(tickets[0].key)
-        tickets = tuple(each for each in tickets if each.key != self._home.key.public)
         if not tickets:
             raise UsageError(
                 "this node knows no peer: give a ticket, which `logferry invite` prints on the peer"

@@ -1,4 +1,7 @@
-"""Users' files, pipes and Python values as payloads. The rules are in docs/guide/append.md."""
+"""Users' files, pipes and Python values as payloads. The rules are in docs/guide/append.md.
+
+Start at `files.py`; `growth.py` reads a file that grows.
+"""
 
 from logferry.records.files import Records, read_file, read_redirected
 from logferry.records.growth import find_former, read_growth

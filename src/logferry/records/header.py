@@ -10,7 +10,7 @@ from logferry.errors import InputError
 from logferry.records.cells import MISSING, is_value
 from logferry.records.lines import Line
 from logferry.records.options import Options
-from logferry.records.reader import Record
+from logferry.records.reader import Row
 from logferry.records.report import Report, show
 from logferry.records.rows import Rows, extent, is_blank
 
@@ -33,11 +33,11 @@ class Layout(NamedTuple):
     surround: frozenset[str] = frozenset()  # digests of the titles and units, which a restart writes again
 
 
-def digest(row: Record) -> str:
+def digest(row: Row) -> str:
     return blake2b("\0".join(row.fields).rstrip("\0").encode(), digest_size=8).hexdigest()
 
 
-def parse(lines: list[Line], delimiter: str, report: Report) -> list[Record]:
+def parse(lines: list[Line], delimiter: str, report: Report) -> list[Row]:
     """The rows that are not blank. Errors are for later: a title need not be well-formed CSV."""
     found = []
     rows = Rows(delimiter, report)
@@ -45,7 +45,7 @@ def parse(lines: list[Line], delimiter: str, report: Report) -> list[Record]:
         try:
             row = rows.feed(line)
         except InputError:
-            row, rows = Record(line.number, [line.text.strip()]), Rows(delimiter, report)
+            row, rows = Row(line.number, [line.text.strip()]), Rows(delimiter, report)
         if row and not is_blank(row):
             found.append(row)
     return found
@@ -88,11 +88,11 @@ def find_layout(lines: list[Line], options: Options, report: Report, *, more: bo
     return Layout(delimiter, header.fields, body, frozenset(map(digest, passed)))
 
 
-def _is_only_words(row: Record) -> bool:
+def _is_only_words(row: Row) -> bool:
     return not has_values(row) and any(cell and cell.lower() not in MISSING for cell in row.fields)
 
 
-def _may_be_only_units(below: list[Record], *, named: bool) -> bool:
+def _may_be_only_units(below: list[Row], *, named: bool) -> bool:
     """A logger writes up to two rows under its header well before its first reading."""
     if not named and len(below) == 1 and _are_units(below[0]):
         return True
@@ -100,11 +100,11 @@ def _may_be_only_units(below: list[Record], *, named: bool) -> bool:
     return has_unit and len(below) <= 2 and not any(map(has_values, below))
 
 
-def _filled(row: Record) -> int:
+def _filled(row: Row) -> int:
     return sum(map(bool, row.fields))
 
 
-def has_values(row: Record) -> bool:
+def has_values(row: Row) -> bool:
     values = [cell for cell in row.fields if is_value(cell)]
     with suppress(ValueError):  # a run of years is a header
         years = [int(cell) for cell in values]
@@ -114,7 +114,7 @@ def has_values(row: Record) -> bool:
     return bool(values) or sum(bool(_CLOCK.fullmatch(cell)) for cell in row.fields) == 1
 
 
-def _header_index(rows: list[Record]) -> int | None:
+def _header_index(rows: list[Row]) -> int | None:
     """The row of names above the first full row of values, in a table of several columns."""
     last = sorted(_filled(row) for row in rows[-5:] if len(row.fields) > 1)
     if not last:
@@ -133,7 +133,7 @@ def _header_index(rows: list[Record]) -> int | None:
     return max(names, key=lambda i: (len(rows[i].fields) == len(rows[data].fields), _filled(rows[i])))
 
 
-def _score(rows: list[Record], start: int) -> tuple[int, int, int]:
+def _score(rows: list[Row], start: int) -> tuple[int, int, int]:
     """The right separator leaves fewest rows unexplained or uneven, and most values whole."""
     table = rows[start:]
     width = len(table[0].fields)
@@ -143,7 +143,7 @@ def _score(rows: list[Record], start: int) -> tuple[int, int, int]:
     return -faults, sum(is_value(cell) for cells in fitting for cell in cells), width
 
 
-def _lone_delimiter(tables: dict[str, list[Record]]) -> str:
+def _lone_delimiter(tables: dict[str, list[Row]]) -> str:
     """With no header of several columns: a separator that the rows use, so that errors can be exact."""
     lone = tables[";"]
     if lone and not is_value(lone[0].fields[0]) and all(is_value(row.fields[0]) for row in lone[1:]):
@@ -151,7 +151,7 @@ def _lone_delimiter(tables: dict[str, list[Record]]) -> str:
     return max(",;\t", key=lambda mark: sum(len(row.fields) > 1 for row in tables[mark]))
 
 
-def _lone_header_index(rows: list[Record], more: bool) -> int | None:
+def _lone_header_index(rows: list[Row], more: bool) -> int | None:
     plain = [index for index, row in enumerate(rows) if not row.fields[0].startswith(REMARKS)]
     if more and not any(has_values(rows[index]) for index in plain):
         return None  # so far these may all be titles
@@ -162,14 +162,14 @@ def _lone_header_index(rows: list[Record], more: bool) -> int | None:
     return next(iter(plain), None)
 
 
-def _are_units(row: Record) -> bool:
+def _are_units(row: Row) -> bool:
     cells = [cell for cell in row.fields if cell not in ("", _NO_UNIT)]
     is_one_empty_reading = not cells and all(row.fields)
     units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
     return not (has_values(row) or is_one_empty_reading) and 2 * units >= len(cells)
 
 
-def _body(header: Record, below: list[Record], report: Report, *, named: bool) -> int:
+def _body(header: Row, below: list[Row], report: Report, *, named: bool) -> int:
     """Pass over rows under the header that describe its columns, as data loggers write them."""
     body = header.number + 1 + sum(len(re.findall(r"\r\n?|\n", cell)) for cell in header.fields)
     data = next((index for index, row in enumerate(below[:4]) if has_values(row)), 1)
@@ -186,10 +186,10 @@ def _body(header: Record, below: list[Record], report: Report, *, named: bool) -
     return body
 
 
-def _labelled(row: Record, below: list[Record]) -> int:
+def _labelled(row: Row, below: list[Row]) -> int:
     """How many words of this row stand above a column of values."""
 
-    def held(other: Record, index: int) -> list[str]:
+    def held(other: Row, index: int) -> list[str]:
         return [cell for cell in other.fields[index : index + 1] if cell and cell.lower() not in MISSING]
 
     columns = (
@@ -200,7 +200,7 @@ def _labelled(row: Record, below: list[Record]) -> int:
     return sum(bool(cells) and all(map(is_value, cells)) for cells in columns)
 
 
-def _rivals(title: Record, header: Record, below: list[Record]) -> bool:
+def _rivals(title: Row, header: Row, below: list[Row]) -> bool:
     """Whether the line right above the header could be the header, over a first row of words."""
     if len(header.fields) == 1:
         return " " not in title.fields[0]
@@ -208,7 +208,7 @@ def _rivals(title: Record, header: Record, below: list[Record]) -> bool:
     return _filled(title) > 1 and _labelled(header, below[:1]) < (2 if is_as_wide else 1)
 
 
-def _check(above: list[Record], header: Record, below: list[Record], report: Report) -> None:
+def _check(above: list[Row], header: Row, below: list[Row], report: Report) -> None:
     """Refuse a header that is only a guess."""
     if has_values(header):
         raise report.refusal(header.number, f"this looks like data, with no header above it; {_NAME_IT}")

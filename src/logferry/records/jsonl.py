@@ -8,7 +8,7 @@ import orjson
 
 from logferry.records.limits import MAX_DEPTH, MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE
 from logferry.records.lines import Line, Lines
-from logferry.records.reader import Reader, Record
+from logferry.records.reader import Reader, Row
 from logferry.records.report import Report, show
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'  # an unclosed one matches too, or a search would be quadratic
@@ -41,7 +41,7 @@ class JsonFile(JsonLines):
         super().__init__(report)
         self._named_json = named_json
 
-    def scan(self, lines: Lines, *, growing: bool) -> Iterator[Record | None]:
+    def scan(self, lines: Lines, *, growing: bool) -> Iterator[Row | None]:
         filled = (line for line in lines if line and line.text.strip())
         opening = list(islice(filled, 2))
         if opening and self._is_document([line.text.strip() for line in opening]):
@@ -67,7 +67,7 @@ class JsonFile(JsonLines):
             number = line.number
         return text.decode()
 
-    def _document(self, lines: Iterable[Line]) -> Iterator[Record]:
+    def _document(self, lines: Iterable[Line]) -> Iterator[Row]:
         text = self._join(lines)
         try:
             is_array = isinstance(orjson.loads(text), list)
@@ -83,7 +83,7 @@ class JsonFile(JsonLines):
             if _is_too_deep(item):
                 raise self.report.refusal(number, f"the record is {TOO_DEEP}")
             if item:
-                yield Record(number, [_PADDING.sub(r"\1", item)])
+                yield Row(number, [_PADDING.sub(r"\1", item)])
 
 
 def _explain(text: str, error: orjson.JSONDecodeError) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from logferry.records.lines import Line
-from logferry.records.reader import Reader, Record
+from logferry.records.reader import Reader, Row
 from logferry.records.source import Source
 
 
@@ -31,7 +31,7 @@ class Part:
         if doubt := reader.settle():
             raise doubt[1]
 
-    def _records(self) -> Iterator[Record]:
+    def _records(self) -> Iterator[Row]:
         lines = self.splitter.lines(self.source.chunks(self._after.end), self._after, growing=self._growing)
         return filter(None, self.reader.scan(lines, growing=self._growing))
 

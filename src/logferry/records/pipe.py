@@ -10,7 +10,7 @@ from logferry.errors import InputError
 from logferry.records.files import make_reader
 from logferry.records.lines import CHUNK_BYTES, START, Splitter
 from logferry.records.options import Options
-from logferry.records.reader import Reader, Record
+from logferry.records.reader import Reader, Row
 from logferry.records.report import Report
 from logferry.records.source import spool
 
@@ -47,8 +47,8 @@ def _chunks(stream: BinaryIO, report: Report) -> Iterator[bytes | None]:
             yield None
 
 
-def _batches(records: Iterator[Record | None]) -> Iterator[list[Record]]:
-    batch: list[Record] = []
+def _batches(records: Iterator[Row | None]) -> Iterator[list[Row]]:
+    batch: list[Row] = []
     try:
         for record in records:
             if record:
@@ -62,7 +62,7 @@ def _batches(records: Iterator[Record | None]) -> Iterator[list[Record]]:
     yield batch
 
 
-def _encode(reader: Reader, batch: list[Record]) -> Iterator[list[bytes | Path]]:
+def _encode(reader: Reader, batch: list[Row]) -> Iterator[list[bytes | Path]]:
     for record in batch:
         reader.learn(record)
     doubt = reader.settle()

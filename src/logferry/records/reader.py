@@ -8,7 +8,9 @@ from logferry.records.lines import START, Line, Lines
 from logferry.records.report import Report
 
 
-class Record(NamedTuple):
+class Row(NamedTuple):
+    """One record, as its file has it."""
+
     number: int  # of its first line
     fields: list[str]
 
@@ -26,29 +28,29 @@ class Reader:
         self.is_second_pass = False  # over the same bytes, which have been checked
         self.waiting: str | None = None  # why lines after `done` were left
 
-    def scan(self, lines: Lines, *, growing: bool) -> Iterator[Record | None]:
+    def scan(self, lines: Lines, *, growing: bool) -> Iterator[Row | None]:
         for line in lines:
             if line is None:
                 yield None
                 continue
             self.done = line
             if line.text.strip():
-                yield Record(line.number, [self.check(line)])
+                yield Row(line.number, [self.check(line)])
 
     def check(self, line: Line) -> str:
         return line.text.rstrip("\r\n")
 
-    def is_footer(self, last: Record) -> bool:
+    def is_footer(self, last: Row) -> bool:
         return False
 
-    def learn(self, record: Record) -> None:
+    def learn(self, record: Row) -> None:
         """Only tables have anything to learn."""
 
     def settle(self) -> tuple[int, InputError] | None:
         """Fix what was learned. Gives the first line that can still be read in two ways."""
         return None
 
-    def encode(self, record: Record) -> bytes:
+    def encode(self, record: Row) -> bytes:
         return record.fields[0].encode()
 
     def memory(self) -> dict[str, Any] | None:

@@ -16,7 +16,7 @@ from logferry.records.cells import DATES, FAILED, MISSING
 from logferry.records.header import REMARKS, parse
 from logferry.records.limits import MAX_NAME_LENGTH
 from logferry.records.lines import BOM, Line
-from logferry.records.reader import Record
+from logferry.records.reader import Row
 from logferry.records.report import Report, show
 from logferry.records.rows import Rows, extent, is_blank
 
@@ -94,11 +94,11 @@ def _lines(path: Path, report: Report) -> list[Line]:
     return lines
 
 
-def _titles(row: Record) -> list[str]:
+def _titles(row: Row) -> list[str]:
     return [cell.lstrip("# ").casefold() for cell in row.fields]
 
 
-def _header(lines: list[Line], report: Report) -> tuple[str, Record]:
+def _header(lines: list[Line], report: Report) -> tuple[str, Row]:
     """The separator, and the first row that it splits into the columns that a roster needs."""
     found = [
         (mark, row)
@@ -146,7 +146,7 @@ def _rows(lines: list[Line], report: Report) -> Iterator[_Row]:
             yield _Row(row.number, cells | dates)
 
 
-def _records(lines: list[Line], mark: str, report: Report) -> Iterator[Record]:
+def _records(lines: list[Line], mark: str, report: Report) -> Iterator[Row]:
     rows = Rows(mark, report)
     try:
         yield from filter(None, map(rows.feed, lines))
@@ -156,7 +156,7 @@ def _records(lines: list[Line], mark: str, report: Report) -> Iterator[Record]:
         raise report.refusal(rows.opened, "a quote opens here and never closes")
 
 
-def _is_remark(row: Record, key: str) -> bool:
+def _is_remark(row: Row, key: str) -> bool:
     """Never a row that may be a device, such as one named #12."""
     first = row.fields[0]
     if _key(key) or key.lower() in FAILED | {"#n/a"} or set(key) == {"#"}:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from logferry.records.limits import MAX_COLUMNS, MAX_RECORD_BYTES, TOO_LARGE
 from logferry.records.lines import Line
-from logferry.records.reader import Record
+from logferry.records.reader import Row
 from logferry.records.report import Report
 
 
@@ -26,7 +26,7 @@ class Rows:
         if csv.field_size_limit() < MAX_RECORD_BYTES:
             csv.field_size_limit(MAX_RECORD_BYTES)
 
-    def feed(self, line: Line) -> Record | None:
+    def feed(self, line: Line) -> Row | None:
         """The row that this line ends, if it ends one."""
         number = self.opened or line.number
         text = line.text.rstrip("\r\n")
@@ -48,10 +48,10 @@ class Rows:
         cells = next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))
         # Spreadsheets can pad a row far past the limit. One filled cell there is enough to refuse it.
         cells[MAX_COLUMNS:] = islice(filter(str.strip, cells[MAX_COLUMNS:]), 1)
-        return Record(number, [cell.strip() for cell in cells])
+        return Row(number, [cell.strip() for cell in cells])
 
 
-def is_blank(row: Record) -> bool:
+def is_blank(row: Row) -> bool:
     """Empty, or only a rule of dashes. One or two dashes mark a missing value."""
     return not any(cell.strip("-") for cell in row.fields) and max(map(len, row.fields), default=0) not in (
         1,

@@ -12,7 +12,7 @@ from logferry.records.header import REMARKS, Layout, digest, find_layout, has_va
 from logferry.records.limits import MAX_COLUMNS, MAX_NAME_LENGTH
 from logferry.records.lines import Line, Lines
 from logferry.records.options import Options
-from logferry.records.reader import Reader, Record
+from logferry.records.reader import Reader, Row
 from logferry.records.report import Report, show
 from logferry.records.rows import Rows, extent, is_blank
 
@@ -39,7 +39,7 @@ class Table(Reader):
             surround = frozenset(memory.get("surround", ()))
             self._adopt(Layout(options.delimiter or memory["delimiter"], memory["header"], 0, surround))
 
-    def scan(self, lines: Lines, *, growing: bool) -> Iterator[Record | None]:
+    def scan(self, lines: Lines, *, growing: bool) -> Iterator[Row | None]:
         rest = iter(lines)
         sample = [] if self._layout else self._find_layout(rest, growing)
         if not self._layout:
@@ -134,7 +134,7 @@ class Table(Reader):
             if cell and layout.body and not cell.endswith(name):
                 self.report.note(None, f"a second column named {show(cell)} becomes {show(name)}", cell)
 
-    def _is_record(self, row: Record, layout: Layout) -> bool:
+    def _is_record(self, row: Row, layout: Layout) -> bool:
         (line, cells), header = row, layout.header
         if is_blank(row):
             return False
@@ -168,7 +168,7 @@ class Table(Reader):
         cells += [""] * (len(header) - len(cells))
         return True
 
-    def is_footer(self, last: Record) -> bool:
+    def is_footer(self, last: Row) -> bool:
         """A sum under the table: its label stands where a value belongs, or it leaves cells empty."""
         first = self._columns[0]
         if not _is_total(last) or first.name.casefold() in map(str.casefold, self._options.text_columns):
@@ -178,14 +178,14 @@ class Table(Reader):
         self.report.note(last.number, f"passed over a row of totals; --text {show(first.name)} keeps it")
         return True
 
-    def _is_other_header(self, row: Record) -> bool:
+    def _is_other_header(self, row: Row) -> bool:
         """Mostly the header's names, where values belong: the rows below it would get the wrong names."""
         shared = len(self._folded.intersection(map(str.casefold, row.fields)))
         if shared < 2 or 2 * shared <= len(self._folded) or has_values(row):
             return False
         return any(column.holds_values() or (column.fixed and column.kinds) for column in self._columns)
 
-    def learn(self, record: Record) -> None:
+    def learn(self, record: Row) -> None:
         if self._other_header or self._is_other_header(record):
             self._other_header = self._other_header or record.number
             return
@@ -216,7 +216,7 @@ class Table(Reader):
         line, message = min(doubts)
         return line, self.report.refusal(line, message)
 
-    def encode(self, record: Record) -> bytes:
+    def encode(self, record: Row) -> bytes:
         assert self._layout
         pairs = [
             column.key + column.encode(cell)
@@ -233,7 +233,7 @@ class Table(Reader):
         return memory | {"surround": sorted(self._layout.surround)} if self._layout.surround else memory
 
 
-def _is_total(row: Record) -> bool:
+def _is_total(row: Row) -> bool:
     return bool(_TOTAL.fullmatch(row.fields[0])) and all(is_value(cell) for cell in row.fields[1:] if cell)
 
 

@@ -1,4 +1,7 @@
-"""Whom a node keeps links to. Gossip only suggests peers; each link still proves who is at its other end."""
+"""Whom a node keeps links to. Gossip only suggests peers; each link still proves who is at its other end.
+
+Start at `membership.py`.
+"""
 
 from logferry.mesh.topology.dialler import Dialler, Target
 from logferry.mesh.topology.membership import Membership

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 from logferry.errors import HomeError, LogferryError, UsageError
+from logferry.mesh.choices import Compression, Verify
 from logferry.node.home.address import Address
 from logferry.node.home.arguments import as_text
 from logferry.node.home.ticket import Ticket
 
 VERSION = 1
-
-Compression = Literal["auto", "on", "off"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Config:
     listen: Address = Address()  # noqa: RUF009 (immutable)
     advertise: Address | None = None
     compression: Compression = "auto"
-    verify: Literal["all", "chain"] = "all"  # which signatures a link checks before it stores
+    verify: Verify = "all"  # which signatures a link checks before it stores
     leaf: bool = False  # on a paid link: no gossip, one of `peers` at a time, and rare pings
     gossip: bool = True
     checkpoint_every: int = 6 * 3600  # seconds, while the node stays up; 0 for never

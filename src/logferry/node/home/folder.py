@@ -4,7 +4,7 @@ import fcntl
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -48,6 +48,15 @@ class Home:
         if (failure := self._failure) and failure.has_passed():
             failure = self._failure = None
         return failure.cause if failure else None
+
+    @property
+    def hubs(self) -> tuple[Ticket, ...]:
+        """The joined peers."""
+        return self.others(self.config.peers)
+
+    def others(self, tickets: Iterable[Ticket]) -> tuple[Ticket, ...]:
+        """Hubs may share one list of peers, and a link to itself would seem to deliver everything."""
+        return tuple(ticket for ticket in tickets if ticket.key != self.key.public)
 
     @property
     def is_closed(self) -> bool:
@@ -166,7 +175,6 @@ class Home:
                     )
 
     def check_peer(self, key: bytes) -> None:
-        """A link to itself would seem to deliver, and to recover, everything."""
         if key == self.key.public:
             raise UsageError("that is this node's own ticket or address; a peer's is needed")
 

@@ -68,6 +68,8 @@ class Fork:
 
 @dataclass(frozen=True, kw_only=True)
 class SyncResult:
+    """What a sync, a fetch or a recovery moved, and whether that was all."""
+
     received: int
     """New entries that are now on this node's disk."""
     sent: int

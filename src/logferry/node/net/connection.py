@@ -106,6 +106,8 @@ class Driver(asyncio.Protocol, Generic[L]):
             self._workers.submit(job, self._job_done)
         while link.warnings:
             logger.warning("%s: %s", self, link.warnings.pop(0))
+        while link.report.steps:
+            logger.debug("%s: %s", self, link.report.steps.pop(0))
         self._record_problems()
         self.on_progress()
         self._wake_at(link.deadline)

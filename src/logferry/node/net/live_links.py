@@ -64,15 +64,12 @@ class Meshing:
             self._generation = store.own.gossip_generation.get()
 
     def pin(self, ticket: Ticket) -> None:
-        if ticket.key != self._home.key.public:  # hubs may share one list of peers
-            self._membership.pinned[ticket.key] = _target(ticket)
+        self._membership.pinned.update((each.key, _target(each)) for each in self._home.others([ticket]))
 
     async def serve(self, bound: Address, advertised: Address | None) -> None:
         config = self._home.config
         self._serving = saved_peers.hold_lock(self._home.path)
-        self._membership.joined = [
-            _target(each) for each in config.peers if each.key != self._home.key.public
-        ]
+        self._membership.joined = [_target(each) for each in self._home.hubs]
         if config.leaf or not config.gossip:
             return
         try:

@@ -23,6 +23,8 @@ logger = logging.getLogger("logferry")
 
 @dataclass(frozen=True, kw_only=True)
 class BackupResult:
+    """What `Node.backup` copied."""
+
     entries: int
     size: int
     """Bytes of the database and the payload files."""

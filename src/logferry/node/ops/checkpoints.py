@@ -19,6 +19,8 @@ from logferry.store.failures import RUN_CHECK
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointResult:
+    """The checkpoint that `Node.checkpoint` signed."""
+
     seq: int
     """Its number in this node's log `checkpoints`."""
     time: datetime

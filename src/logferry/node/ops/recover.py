@@ -58,7 +58,6 @@ class Recovery:
         if given is not None:
             self._home.check_peer((SsbAddress if looks_like_ssb_address(given) else Ticket).parse(given).key)
         tickets, addresses = known_peers(self._home, given)
-        tickets = [ticket for ticket in tickets if ticket.key != self._owner]
         if not (tickets or addresses or accept_risk or bundle):
             raise UsageError(
                 "this node knows no peer to recover from: give a ticket, a --bundle, or an SSB peer's address. "
@@ -212,7 +211,7 @@ def known_peers(home: Home, given: str | None) -> tuple[list[Ticket], list[SsbAd
     named = [Ticket.parse(given)] if given is not None and not is_ssb else []
     listed = [Ticket(bytes.fromhex(m.id), config.network, (Address.parse(m.address),)) for m in known]
     tickets: dict[bytes, Ticket] = {}
-    for ticket in (*named, *config.peers, *listed):
+    for ticket in home.others([*named, *config.peers, *listed]):
         first = tickets.get(ticket.key, ticket)
         places = tuple(dict.fromkeys(first.addresses + ticket.addresses))
         tickets[ticket.key] = first._replace(addresses=places)

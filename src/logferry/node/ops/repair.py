@@ -46,6 +46,8 @@ class Damage:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckResult:
+    """What `Node.check` verified, and the damage that it found."""
+
     entries: int
     """How many were checked."""
     logs: int

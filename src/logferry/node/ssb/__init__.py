@@ -1,1 +1,4 @@
-"""A node as a Scuttlebutt peer: its sockets, addresses and calls."""
+"""A node as a Scuttlebutt peer: its sockets, addresses and calls.
+
+Start at `side.py`.
+"""

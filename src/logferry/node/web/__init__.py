@@ -1,4 +1,7 @@
-"""The status page, `/metrics` and `/healthz`. It is imported only by a node that serves them."""
+"""The status page, `/metrics` and `/healthz`. It is imported only by a node that serves them.
+
+Start at `site.py`; `devices.py` decides what each device's state is.
+"""
 
 from logferry.lake import missing_extra
 

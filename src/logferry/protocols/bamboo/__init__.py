@@ -1,4 +1,7 @@
-"""Bamboo point-2-point: any part of any log, between two endpoints. See docs/spec/bamboo.md."""
+"""Bamboo point-2-point: any part of any log, between two endpoints. See docs/spec/bamboo.md.
+
+Start at `session.py`.
+"""
 
 from logferry.formats.bamboo import Entry, LogKey
 from logferry.protocols.bamboo import events

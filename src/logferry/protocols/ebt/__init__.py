@@ -1,4 +1,7 @@
-"""Epidemic broadcast trees, for any kind of log. See docs/spec/ebt.md."""
+"""Epidemic broadcast trees, for any kind of log. See docs/spec/ebt.md.
+
+Start at `tree.py`.
+"""
 
 from logferry.protocols.ebt.notes import Note, decode_note, encode_note
 from logferry.protocols.ebt.suppliers import Suppliers, Switch

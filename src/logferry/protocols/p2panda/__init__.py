@@ -1,4 +1,7 @@
-"""p2panda replication. See docs/spec/p2panda.md."""
+"""p2panda replication. See docs/spec/p2panda.md.
+
+Start at `replicator.py`.
+"""
 
 from logferry.protocols.p2panda import events
 from logferry.protocols.p2panda.index import Index, Item, View, lift, union

@@ -2,13 +2,14 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from logferry.errors import UsageError, Violation
 from logferry.formats.p2panda import records
 from logferry.formats.p2panda.entries import MAX_ENTRY_BYTES
 from logferry.formats.p2panda.operations import MAX_OPERATION_BYTES
 from logferry.formats.varu64 import Malformed
-from logferry.protocols.p2panda import comparison, events
+from logferry.protocols.p2panda import comparison
 from logferry.protocols.p2panda import messages as m
 from logferry.protocols.p2panda.heights import changed_since
 from logferry.protocols.p2panda.index import View
@@ -21,6 +22,43 @@ MAX_REMEMBERED_LOGS = 10_000
 Snapshot = Callable[[tuple[str, ...]], View]  # our logs of these schemas, with their heights as values
 
 
+class Wanted(NamedTuple):
+    """Send each log's entries from `theirs + 1` to `ours` with `session.send`, then call `session.sent_all`.
+
+    Where the two are equal the log may have forked: send its newest entry, or both of a known fork's.
+    """
+
+    session: "Session"
+    logs: Iterator[Difference]
+
+
+class Arrived(NamedTuple):
+    """It decodes, and its schema is one of the session's. Its signature and its place are yet to be judged."""
+
+    session: "Session"
+    record: records.Record
+
+
+class Live(NamedTuple):
+    """Both sides have sent all that they had, and stay to send what they gain."""
+
+    session: "Session"
+
+
+class Ended(NamedTuple):
+    session: "Session"
+    problem: str | None
+
+
+class Ignored(NamedTuple):
+    """A message was dropped, as the protocol allows. Worth a line in a log."""
+
+    reason: str
+
+
+SessionEvent = Wanted | Arrived | Live | Ended | Ignored
+
+
 class Session:
     """Callers use `send`, `sent_all`, `leave` and the plain attributes. The rest is the replicator's."""
 
@@ -28,7 +66,7 @@ class Session:
         self,
         request: m.SyncRequest,
         snapshot: Snapshot,
-        emit: Callable[[events.Event], None],
+        emit: Callable[[SessionEvent], None],
         now: float,
         *,
         is_acceptor: bool,
@@ -90,7 +128,7 @@ class Session:
         self.has_ended, self.is_live = True, False
         self._entries.clear()
         self.queued_bytes = 0
-        self._emit(events.Ended(self, problem))
+        self._emit(Ended(self, problem))
 
     def changed(self) -> None:
         self._has_news = True
@@ -136,7 +174,7 @@ class Session:
 
     def _want(self, logs: Iterator[Difference]) -> None:
         self._is_supplying = True
-        self._emit(events.Wanted(self, logs))
+        self._emit(Wanted(self, logs))
 
     def _on_entry(self, message: m.Entry) -> None:
         try:
@@ -146,14 +184,14 @@ class Session:
             if record.operation.schema_id not in self.schema_ids:
                 raise Malformed("its schema is not one of the session's")
         except Malformed as error:
-            self._emit(events.Ignored(f"an entry in session {self.id}: {error}"))
+            self._emit(Ignored(f"an entry in session {self.id}: {error}"))
             return
         if self._wants_live:
             log = record.entry.log
             self._heard[log] = max(record.entry.seq, self._heard.pop(log, 0))
             if len(self._heard) > MAX_REMEMBERED_LOGS:
                 self._heard.popitem(last=False)
-        self._emit(events.Arrived(self, record))
+        self._emit(Arrived(self, record))
 
     def _on_done(self, live: bool) -> None:
         if self._comparison and self._comparison.expects_more:
@@ -168,7 +206,7 @@ class Session:
             if not self.is_live:
                 self.is_live = True
                 self._comparison = None  # or its snapshot would stay for as long as the session
-                self._emit(events.Live(self))
+                self._emit(Live(self))
                 self.changed()
         elif flags == (False, False) or not (None in flags or self.is_live):
             self.end(None)

@@ -37,6 +37,8 @@ _NAMES = pa.schema({"name": pa.string()})
 
 @dataclass(frozen=True)
 class Compaction:
+    """What `compact` merged and erased."""
+
     merged: int  # small files that were merged into larger ones
     erased: int  # copies of payloads
     unreadable: list[str]  # damaged files, which may still hold forgotten payloads

@@ -36,6 +36,8 @@ _DAY_US = 86_400 * 10**6
 
 @dataclass(frozen=True)
 class Report:
+    """What an audit verified, and what it found."""
+
     entries: int  # verified rows in the whole lake
     logs: int
     findings: list[Finding]  # at most 1,000 of them, besides every `unaccounted`

@@ -9,11 +9,11 @@ from logferry.mesh.planner import Purpose, Step
 from logferry.protocols.ebt import Suppliers
 
 
-class Branch:
+class TreePlace:
     def __init__(self, link: Context, on_switch: Callable[[LogName, bool, bool], None]) -> None:
         """`on_switch` hears whether this link now supplies a log, and whether bytes are still coming in on it."""
         self._link = link
-        self._suppliers: Suppliers[Branch, LogName] = link.suppliers
+        self._suppliers: Suppliers[TreePlace, LogName] = link.suppliers
         self._on_switch = on_switch
         self._is_closed = False
         self._bytes_in, self._heard_at = 0, link.now
