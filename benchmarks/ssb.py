@@ -17,7 +17,8 @@ from harness import LOGFERRY, Verdicts, medians, peak_mib, print_share, signatur
 
 from logferry import Node
 from logferry.formats.ssb import ids, messages
-from logferry.replica import ingest, ssb
+from logferry.formats.ssb.format import SSB
+from logferry.replica import chains, ingest
 from logferry.store import Store
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -40,7 +41,7 @@ def fill(home: Path, corpus: Path) -> list[str]:
     authors: set[bytes] = set()
     with closing(Store(follower(home, []))) as store, store.transaction(), corpus.open("rb") as lines:
         while batch := [messages.decode(line) for line in islice(lines, 5000)]:
-            ingest(store, b"", ssb.Checked(ssb.Batch(batch)), time.time())
+            ingest(store, b"", chains.Checked(chains.Batch(SSB, batch)), time.time())
             authors.update(message.author for message in batch)
     feeds = sorted(map(ids.feed_id, authors))
     follower(home, feeds)

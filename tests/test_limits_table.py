@@ -55,7 +55,6 @@ CONSTANTS = {
     ),
     "a blob's piece": "formats.p2panda.schemas.MAX_BLOB_PIECE_BYTES",
     "open sessions, each": "protocols.p2panda.replicator.MAX_SESSIONS",
-    "records in a": "formats.p2panda.parking.MAX_PARKED MAX_PARKED_BYTES",
     "silence after a request for set": "protocols.p2panda.requests.ANSWER_SECONDS",
     "silence after a request for log": "protocols.p2panda.session.STALL_SECONDS",
     "silence after our": "protocols.p2panda.session.LEAVE_SECONDS",

@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from logferry import InputError, Node, UsageError
-from logferry.bundles import ssb_import
+from logferry.bundles import cargo, ssb_import
 from logferry.formats.ssb import bipf, ids
 from logferry.formats.ssb.canonical import Invalid
 
@@ -33,7 +33,7 @@ def node(tmp_path):
 
 @pytest.fixture
 def small_groups(monkeypatch):
-    monkeypatch.setattr(ssb_import, "_GROUP_BYTES", 4000)
+    monkeypatch.setattr(cargo, "TRANSACTION_BYTES", 4000)
     monkeypatch.setattr(ssb_import, "_EARLY_AT_ONCE", 7)
 
 
@@ -185,8 +185,8 @@ def test_a_pipe(node, tmp_path):
 _KILLED = """
 import os, sys
 from logferry import Node
-from logferry.bundles import ssb_import
-ssb_import._GROUP_BYTES = 4000
+from logferry.bundles import cargo
+cargo.TRANSACTION_BYTES = 4000
 def progress(done, total):
     if done > total / 2:
         os.kill(os.getpid(), 9)

@@ -3,11 +3,10 @@ import json
 import pytest
 
 from logferry.formats import statements
-from logferry.formats.foreign import Format
 from logferry.formats.statements import Block, Checkpoint, Handover, Head, Loss, Unblock, decode, encode
 
 KEY = bytes(range(32))
-HEAD = Head(Format.P2PANDA, 2**64 - 1, "notes", 7, b"\xab\xcd")
+HEAD = Head("p2panda", 2**64 - 1, "notes", 7, b"\xab\xcd")
 WRITTEN = {
     "kind": "checkpoint",
     "time": "2001-09-09T01:46:40.000001+00:00",

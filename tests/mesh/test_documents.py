@@ -50,7 +50,7 @@ class Editor:
         assert {outcome.verdict for outcome in outcomes} == {Verdict.STORED}
 
     def logs(self):
-        return {log.name: (log.served, log.fork) for log in self.store.p2panda.within(EVERYTHING)}
+        return {log.name: (log.served_height, log.fork) for log in self.store.p2panda.within(EVERYTHING)}
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 from logferry import AsyncNode, InputError, Node, UsageError
-from logferry.bundles import p2panda_import
+from logferry.bundles import cargo
 from logferry.formats.p2panda import edits, entries, operations, records
 from logferry.node.ops import documents
 from logferry.store import Store
@@ -149,7 +149,7 @@ def test_the_async_node_does_the_same_past_one_page(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("order", [list, reversed, lambda rows: random.Random(1).sample(rows, len(rows))])
 def test_the_public_entries_are_imported_in_any_order(node, load, order, monkeypatch):
-    monkeypatch.setattr(p2panda_import, "_GROUP_BYTES", 20_000)
+    monkeypatch.setattr(cargo, "TRANSACTION_BYTES", 20_000)
     alice, lines = node(), [json.dumps(row) for row in order(vectors("entries"))]
     assert counts(load(alice, lines + lines[:3])) == (64, 3, 0)
     assert_has_the_public_documents(alice)

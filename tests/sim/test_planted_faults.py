@@ -28,18 +28,20 @@ def short_patience(monkeypatch):
 
 
 def test_acknowledging_before_the_commit(monkeypatch):
-    commit_in_order = Intake._commit_in_order
+    flush = Intake.flush
 
-    def acknowledge_first(self, chunk, checked):
+    def acknowledge_first(self):
+        chunk = self._conveyor._filling
         while (
-            chunk.acknowledgements
+            chunk
+            and chunk.acknowledgements
             and chunk.download.request.is_open
             and chunk.download.uncommitted_chunks == 1
         ):
             self._acknowledge(chunk.download.request, chunk.acknowledgements.pop(0))
-        commit_in_order(self, chunk, checked)
+        flush(self)
 
-    monkeypatch.setattr(Intake, "_commit_in_order", acknowledge_first)
+    monkeypatch.setattr(Intake, "flush", acknowledge_first)
     assert_caught("acknowledged an entry before it had committed it")
 
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from logferry.formats.keys import KeyPair
 from logferry.formats.p2panda import documents, edits, records
 from logferry.formats.p2panda.definitions import find_schema
-from logferry.formats.p2panda.parking import Parking
 from logferry.formats.p2panda.validation import Accepted, Place, Waits, judge
 
 from support.needs import public_file
@@ -38,7 +37,7 @@ class Replica:
         self.key = KeyPair(name.encode().ljust(32))
         self.logs = defaultdict(list)
         self.operations, self.places, self.log_ids = {}, {}, {}
-        self.parking = Parking()
+        self.waiting = defaultdict(list)
         self.verdicts = []
         for record in held:
             self.add(record)
@@ -65,13 +64,13 @@ class Replica:
         verdict = judge(record, self)
         self.verdicts.append(verdict)
         if isinstance(verdict, Waits):
-            assert not self.parking.park(record, verdict.operation_id)
+            self.waiting[verdict.operation_id].append(record)
         elif isinstance(verdict, Accepted):
             self.logs[record.entry.log].append(record)
             self.operations[record.id] = record.operation
             self.places[record.id] = Place(verdict.document_id, record.operation.schema_id)
             self.log_ids[record.entry.author, verdict.document_id] = record.entry.log_id
-            for waiting in self.parking.release(record.id):
+            for waiting in self.waiting.pop(record.id, ()):
                 self.add(waiting)
         return verdict
 

@@ -3,7 +3,8 @@
 from contextlib import closing
 
 from logferry.formats.ssb import ids, messages
-from logferry.replica import ingest, ssb
+from logferry.formats.ssb.format import SSB
+from logferry.replica import chains, ingest
 from logferry.store import Store
 
 from support.logs import key_of
@@ -22,7 +23,7 @@ def feed(name, contents, after=None):
 
 def give(store, signed, network_key=None):
     """Ingest messages, and return the verdicts."""
-    checked = ssb.check(ssb.Batch(signed, network_key))
+    checked = chains.check(chains.Batch(SSB, signed, network_key=network_key))
     with store.transaction():
         return [
             outcome.verdict for outcome in ingest(store, key_of("owner").public, checked, 1_700_000_000.0)

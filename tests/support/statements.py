@@ -1,7 +1,6 @@
 """Checkpoints and blocks for lakes that are written without a home."""
 
 from logferry.formats import statements
-from logferry.formats.foreign import Format
 from logferry.formats.statements import Head
 from logferry.lake import feeds, manifests, marker, p2panda
 
@@ -14,16 +13,16 @@ def hex_of(name):
 
 
 def head(entry, topic="readings"):
-    return Head(Format.BAMBOO, entry.log_id, topic, entry.seq, entry.hash)
+    return Head("bamboo", entry.log_id, topic, entry.seq, entry.hash)
 
 
 def feed_head(message):
-    return Head(Format.SSB, 0, "", message.seq, message.hash)
+    return Head("ssb", 0, "", message.seq, message.hash)
 
 
 def document_head(record):
     entry = record.entry
-    return Head(Format.P2PANDA, entry.log_id, record.operation.schema_id, entry.seq, entry.hash)
+    return Head("p2panda", entry.log_id, record.operation.schema_id, entry.seq, entry.hash)
 
 
 def state(hub, author, said, *, skip=0, at=NOON_US):

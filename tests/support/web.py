@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from logferry.formats.foreign import Format
 from logferry.formats.statements import Checkpoint, Head
 from logferry.replica.author import Author
 from logferry.replica.statements import heads_of, sign
@@ -31,7 +30,7 @@ def heard(store, name, entries, *, ago=0, topics=("readings",), lost=0, named=()
     for topic in topics:
         Author(store, key, topic, then).extend([b"{}"] * (entries - lost))
     heads = tuple(head._replace(seq=head.seq + lost) for head in heads_of(store, key.public))
-    heads += tuple(Head(Format.BAMBOO, number, topic, 1, bytes(64)) for number, topic in enumerate(named))
+    heads += tuple(Head("bamboo", number, topic, 1, bytes(64)) for number, topic in enumerate(named))
     sign(store, key, Checkpoint(round(then * 1e6), heads), then)
     store.peers.record(key.public, [], round(then * 1e6))
 

@@ -1,95 +1,83 @@
-"""From a file to the store, whatever its format: check in parallel, then commit in order."""
+"""Storing what a reader has found, by the rules that its format keeps, and counting what became of it."""
 
-import os
-import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
+from contextlib import closing
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import Any
 
-from logferry.bundles.tally import Tally
+from logferry.bundles.cargo import Cargo, ForeignCargo, Target, conveyor
+from logferry.bundles.p2panda_import import Operations
 from logferry.formats.forks import ForkProof
+from logferry.formats.interface import LogFormat
 from logferry.formats.topics import LogName
-from logferry.replica import Arrival, Batch, Checked, Piece, Verdict, check, ingest
+from logferry.replica import Arrival, Batch, Checked, Outcome, Verdict, chains, check, ingest
+from logferry.replica.conveyor import Chunk
 from logferry.replica.pinned import BLOCKED, blocked_among
 from logferry.store import Store
 
-_GROUP_BYTES = 1 << 20  # in one transaction
-_ENTRY_COST = 1024  # what a decoded entry takes in memory, roughly
-_MAX_CHECKERS = 8
 
-T = TypeVar("T")
-R = TypeVar("R")
-Writing = Callable[[], AbstractContextManager[Store]]
+def store_all(cargo: Iterable[Cargo | ForeignCargo], target: Target) -> None:
+    def begin(format: LogFormat[Any]) -> Chunk:
+        if format.is_sparse:
+            return _Native(target)
+        return _Chains(target) if format.is_chain else operations.begin()
 
-
-class Cargo(NamedTuple):
-    name: LogName
-    content: Arrival | ForkProof
-    is_spare: bool = False  # stored, but not counted
-
-
-_CheckedGroup = list[tuple[list[Cargo], Checked]]
+    with closing(Operations(target)) as operations:
+        with conveyor(target) as running:
+            for item in cargo:
+                running.chunk(item.name.format, begin).items.append(item)
+                running.charge(item.cost)
+        operations.give_up()
 
 
-def store_all(cargo: Iterable[Cargo], writing: Writing, owner: bytes, tally: Tally) -> None:
-    for group in in_parallel(_check, _groups(cargo)):
-        _commit(group, writing, owner, tally)
+class _Native(Chunk):
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.items: list[Cargo] = []
+        self._runs: list[tuple[list[Cargo], Checked]] = []
+
+    def check(self) -> None:
+        for (name, proof), run in groupby(self.items, _batch_of):
+            items = list(run)
+            arrivals = [item.content for item in items if isinstance(item.content, Arrival)]
+            self._runs.append((items, check(Batch(name, arrivals, proof, asked_for=True))))
+
+    def commit(self, checked: None, store: Store, now: float) -> tuple[list[list[Outcome]], set[bytes]]:
+        owner = self._target.owner
+        accused = (batch.name.author for _, (batch, *_) in self._runs if batch.proof)
+        return [ingest(store, owner, run, now) for _, run in self._runs], blocked_among(store, owner, accused)
+
+    def committed(self, result: tuple[list[list[Outcome]], set[bytes]]) -> None:
+        (results, blocked), tally = result, self._target.tally
+        for (items, (batch, *_)), outcomes in zip(self._runs, results, strict=True):
+            tally.mention(batch.name)
+            if not batch.arrivals and batch.proof is None:
+                tally.flaw(f"a fork proof against {batch.name} is forged")
+            elif batch.proof and batch.name.author in blocked:
+                tally.flaw(f"a fork proof against {batch.name} was refused: {BLOCKED.reason}")
+            for item, (entry, _), outcome in zip(items, batch.arrivals, outcomes, strict=False):
+                if not item.is_spare:
+                    tally.count(batch.name, entry.seq, outcome)
+                elif outcome.verdict is Verdict.INVALID:
+                    tally.flaw(f"the spare copy of entry {entry.seq} of {batch.name} is forged")
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """The results in order. It takes no more items ahead than it has threads."""
-    checkers = min(os.cpu_count() or 1, _MAX_CHECKERS)
-    checking: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(checkers, "logferry-check") as pool:
-        for item in items:
-            checking.append(pool.submit(work, item))
-            if len(checking) > checkers:
-                yield checking.popleft().result()
-        while checking:
-            yield checking.popleft().result()
+class _Chains(Chunk):
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.items: list[ForeignCargo] = []
 
+    def check(self) -> chains.Checked:
+        names, entries, payloads, _ = zip(*self.items, strict=True)
+        return chains.check(chains.Batch(names[0].format, entries, payloads))
 
-def _groups(cargo: Iterable[Cargo]) -> Iterator[list[Cargo]]:
-    group, cost = [], 0
-    for item in cargo:
-        payload = item.content.payload if isinstance(item.content, Arrival) else None
-        group.append(item)
-        cost += _ENTRY_COST + len(payload.data if isinstance(payload, Piece) else payload or b"")
-        if cost >= _GROUP_BYTES:
-            yield group
-            group, cost = [], 0
-    if group:
-        yield group
+    def commit(self, checked: chains.Checked, store: Store, now: float) -> list[Outcome]:
+        return ingest(store, self._target.owner, checked, now)
 
-
-def _check(group: list[Cargo]) -> _CheckedGroup:
-    checked = []
-    for (name, proof), run in groupby(group, _batch_of):
-        items = list(run)
-        arrivals = [item.content for item in items if isinstance(item.content, Arrival)]
-        checked.append((items, check(Batch(name, arrivals, proof, asked_for=True))))
-    return checked
+    def committed(self, result: list[Outcome]) -> None:
+        for item, outcome in zip(self.items, result, strict=True):
+            self._target.tally.count(item.name, item.entry.seq, outcome)
 
 
 def _batch_of(item: Cargo) -> tuple[LogName, ForkProof | None]:
     return item.name, item.content if isinstance(item.content, ForkProof) else None
-
-
-def _commit(group: _CheckedGroup, writing: Writing, owner: bytes, tally: Tally) -> None:
-    with writing() as store:
-        results = [ingest(store, owner, checked, time.time()) for _, checked in group]
-        blocked = blocked_among(store, owner, (batch.name.author for _, (batch, *_) in group if batch.proof))
-    for (items, (batch, *_)), outcomes in zip(group, results, strict=True):
-        tally.mention(batch.name)
-        if not batch.arrivals and batch.proof is None:
-            tally.flaw(f"a fork proof against {batch.name} is forged")
-        elif batch.proof and batch.name.author in blocked:
-            tally.flaw(f"a fork proof against {batch.name} was refused: {BLOCKED.reason}")
-        for item, (entry, _), outcome in zip(items, batch.arrivals, outcomes, strict=False):
-            if not item.is_spare:
-                tally.count(batch.name, entry.seq, outcome)
-            elif outcome.verdict is Verdict.INVALID:
-                tally.flaw(f"the spare copy of entry {entry.seq} of {batch.name} is forged")

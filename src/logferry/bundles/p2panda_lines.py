@@ -7,11 +7,10 @@ from pathlib import Path
 import orjson
 
 from logferry.bundles import lines
-from logferry.bundles.p2panda_import import Found
+from logferry.bundles.cargo import ForeignCargo
 from logferry.bundles.tally import Tally
 from logferry.errors import InputError
-from logferry.formats.p2panda import records
-from logferry.formats.p2panda.records import Record
+from logferry.formats.p2panda.format import P2PANDA
 from logferry.formats.varu64 import Malformed
 
 MAX_LINE_CHARS = 16 << 20  # the largest record takes 2 MiB, and a line may have other keys
@@ -19,7 +18,7 @@ MAX_LINE_CHARS = 16 << 20  # the largest record takes 2 MiB, and a line may have
 
 def read_lines(
     path: Path, file: BufferedReader, tally: Tally, on_read: Callable[[int], None]
-) -> Iterator[Found]:
+) -> Iterator[ForeignCargo]:
     lines.refuse_other_files(path, file.peek())
     is_blank = True
     for number, (line, end) in enumerate(lines.read(file, MAX_LINE_CHARS), 1):
@@ -30,21 +29,21 @@ def read_lines(
         try:
             if len(line) > MAX_LINE_CHARS:
                 raise Malformed(f"it is longer than {MAX_LINE_CHARS >> 20} MiB")
-            yield Found(f"line {number}", _record(text))
+            yield ForeignCargo.decode(P2PANDA, *_parts(text), f"line {number}")
         except Malformed as error:
             tally.refuse(f"line {number}: {error}")
     if is_blank:
         raise InputError(f"{path} is empty; nothing was stored")
 
 
-def _record(line: str) -> Record:
+def _parts(line: str) -> tuple[bytes, bytes]:
     try:
         row = orjson.loads(line)
     except orjson.JSONDecodeError as error:
         raise Malformed(f"it is not one JSON object ({error.msg})") from None
     if not isinstance(row, dict):
         raise Malformed("it is not a JSON object; the file must have one object a line")
-    return records.decode(_from_hex(row, "entry"), _from_hex(row, "operation"))
+    return _from_hex(row, "entry"), _from_hex(row, "operation")
 
 
 def _from_hex(row: dict[str, object], key: str) -> bytes:

@@ -5,23 +5,19 @@ from pathlib import Path
 from typing import BinaryIO
 
 from logferry.bundles import frames, records
-from logferry.bundles.importer import Cargo
-from logferry.bundles.p2panda_import import Found
-from logferry.bundles.p2panda_records import Assembler
+from logferry.bundles.cargo import Cargo, ForeignCargo
 from logferry.bundles.records import (
     Carried,
     End,
-    FeedMessage,
+    Foreign,
     Forked,
     Listed,
-    Operation,
     Payload,
     ReceiptPart,
     Spare,
     Start,
     Unknown,
 )
-from logferry.bundles.ssb_archives import Raw
 from logferry.bundles.tally import Tally
 from logferry.errors import InputError
 from logferry.formats.bamboo import Entry
@@ -38,15 +34,13 @@ def unpack(
     tally: Tally,
     on_read: Callable[[int], None],
     on_receipt: Callable[[ReceiptPart], None],
-) -> Iterator[Cargo | Found | Raw]:
-    unpacker, assembler = _Unpacker(tally), Assembler(tally)
+) -> Iterator[Cargo | ForeignCargo]:
+    unpacker, assembler = _Unpacker(tally), _Assembler(tally)
     for record in _records(path, file, tally, on_read):
-        if isinstance(record, FeedMessage):
-            yield Raw("an SSB record", 0, record.encoded)
-        elif isinstance(record, ReceiptPart):
+        if isinstance(record, ReceiptPart):
             on_receipt(record)
         else:
-            yield from assembler.take(record) if isinstance(record, Operation) else unpacker.take(record)
+            yield from assembler.take(record) if isinstance(record, Foreign) else unpacker.take(record)
     assembler.give_up()
     yield from unpacker.give_up_payload()
 
@@ -74,6 +68,32 @@ def _records(
         raise InputError(f"{path} is not a bundle, or nothing of it is left; nothing was stored")
     if not isinstance(record, End):
         tally.flaw(f"{path} is cut short, or its end is damaged")
+
+
+class _Assembler:
+    """Joins the pieces of a foreign entry's payload."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._begun: Foreign | None = None
+
+    def take(self, piece: Foreign) -> Iterator[ForeignCargo]:
+        begun = self._begun
+        if begun and begun.entry == piece.entry and len(begun.data) <= 4 * records.PIECE_BYTES:
+            piece = piece._replace(data=begun.data + piece.data)
+        else:
+            self.give_up()
+        self._begun = None if piece.is_last else piece
+        try:
+            if piece.is_last:
+                yield ForeignCargo.decode(piece.format, piece.entry, piece.data)
+        except Malformed as error:
+            self._tally.refuse(f"one {piece.format} {piece.format.noun}: {error}")
+
+    def give_up(self) -> None:
+        if begun := self._begun:
+            self._tally.refuse(f"one {begun.format} {begun.format.noun}: its payload is damaged or cut off")
+        self._begun = None
 
 
 class _Unpacker:

@@ -1,13 +1,15 @@
 """What a bundle's frames hold."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from logferry.bundles import frames, names
 from logferry.formats import bamboo, varu64
 from logferry.formats.bamboo import Entry
 from logferry.formats.forks import ForkProof, find_fork
+from logferry.formats.interface import LogFormat
 from logferry.formats.keys import KEY_BYTES, SIGNATURE_BYTES
+from logferry.formats.registry import foreign_formats
 from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
 
@@ -27,9 +29,7 @@ class _Kind(IntEnum):
     PAYLOAD = 5
     SPARE = 6
     FORK = 7
-    P2PANDA = 8
-    SSB = 9
-    RECEIPT = 128
+    RECEIPT = 128  # those between are each format's `bundle_kind`
 
 
 class Start(NamedTuple):
@@ -72,18 +72,13 @@ class Forked(NamedTuple):
     proof: ForkProof
 
 
-class Operation(NamedTuple):
-    """A p2panda entry, with its operation or the next piece of it."""
+class Foreign(NamedTuple):
+    """An entry of another format, with its payload or the next piece of that."""
 
+    format: LogFormat[Any]
     entry: bytes
-    is_last: bool
-    data: bytes
-
-
-class FeedMessage(NamedTuple):
-    """An SSB message, as compact JSON."""
-
-    encoded: bytes
+    is_last: bool = True
+    data: bytes = b""
 
 
 class ReceiptPart(NamedTuple):
@@ -96,7 +91,7 @@ class Unknown(NamedTuple):
     is_optional: bool
 
 
-Known = Start | End | Listed | Carried | Payload | Spare | Forked | Operation | FeedMessage | ReceiptPart
+Known = Start | End | Listed | Carried | Payload | Spare | Forked | Foreign | ReceiptPart
 
 
 def encode(record: Known) -> bytes:
@@ -112,12 +107,9 @@ def encode(record: Known) -> bytes:
             return frames.encode(_Kind.LISTED, names.encode(name) + name.author + span)
         case Forked(name, proof):
             return frames.encode(_Kind.FORK, names.encode(name) + proof.first.encoded + proof.second.encoded)
-        case Operation(encoded, is_last, data):
-            return frames.encode(
-                _Kind.P2PANDA, varu64.encode(len(encoded)) + encoded + bytes([is_last]) + data
-            )
-        case FeedMessage(encoded):
-            return frames.encode(_Kind.SSB, varu64.encode(len(encoded)) + encoded)
+        case Foreign(format, encoded, is_last, data):
+            rest = bytes([is_last]) + data if format.has_payloads else b""
+            return frames.encode(format.bundle_kind, varu64.encode(len(encoded)) + encoded + rest)
         case ReceiptPart():
             return frames.encode(_Kind.RECEIPT, b"".join(record))
         case Start(version):
@@ -141,13 +133,6 @@ def decode(kind: int, body: bytes) -> Known | Unknown:
             return _listed(body)
         case _Kind.FORK:
             return _forked(body)
-        case _Kind.P2PANDA:
-            length, start = varu64.decode(body)
-            is_last, at = varu64.decode(body, start + length)
-            return Operation(body[start : start + length], bool(is_last), body[at:])
-        case _Kind.SSB:
-            length, start = varu64.decode(body)
-            return FeedMessage(body[start : start + length])
         case _Kind.RECEIPT:
             at = KEY_BYTES + SIGNATURE_BYTES
             return ReceiptPart(body[:KEY_BYTES], body[KEY_BYTES:at], body[at:])
@@ -155,7 +140,14 @@ def decode(kind: int, body: bytes) -> Known | Unknown:
             return Start(varu64.decode(body, len(_TITLE))[0])
         case _Kind.END:
             return End()
-    return Unknown(kind >= _FIRST_OPTIONAL_KIND)
+    format = next((each for each in foreign_formats() if each.bundle_kind == kind), None)
+    return _foreign(format, body) if format else Unknown(kind >= _FIRST_OPTIONAL_KIND)
+
+
+def _foreign(format: LogFormat[Any], body: bytes) -> Foreign:
+    length, start = varu64.decode(body)
+    is_last, at = varu64.decode(body, start + length) if format.has_payloads else (True, len(body))
+    return Foreign(format, body[start : start + length], bool(is_last), body[at:])
 
 
 def _named_entry(body: bytes) -> tuple[LogName, Entry, int]:

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from logferry.formats import ranges
+from logferry.formats.foreign import AnyName
 from logferry.formats.ranges import Ranges
-from logferry.formats.topics import LogName
 from logferry.replica import Outcome, Verdict
 from logferry.store import Store
-from logferry.store.logs import StoredLog
+from logferry.store.logs import LogState
 
 MAX_LINES = 100  # of each list in a result
 _MAX_RANGES_SHOWN = 20
@@ -45,7 +45,7 @@ class _Account:
 
 class Tally:
     def __init__(self) -> None:
-        self._accounts: dict[LogName, _Account] = defaultdict(_Account)
+        self._accounts: dict[AnyName, _Account] = defaultdict(_Account)
         self._flaws: list[str] = []
         self._flaws_left_out = 0
         self._foreign: Counter[Verdict] = Counter()
@@ -76,16 +76,16 @@ class Tally:
     def note_fork(self, text: str) -> None:
         self._foreign_forks[text] = None
 
-    def mention(self, name: LogName) -> None:
+    def mention(self, name: AnyName) -> None:
         self._accounts.setdefault(name, _Account())
 
-    def expect(self, name: LogName, first: int, last: int) -> None:
+    def expect(self, name: AnyName, first: int, last: int) -> None:
         self._accounts[name].listed.append((first, last))
 
-    def fail(self, name: LogName, seq: int, reason: str) -> None:
+    def fail(self, name: AnyName, seq: int, reason: str) -> None:
         _add(self._accounts[name].failed[reason], seq)
 
-    def count(self, name: LogName, seq: int, outcome: Outcome) -> None:
+    def count(self, name: AnyName, seq: int, outcome: Outcome) -> None:
         match outcome.verdict:
             case Verdict.STORED | Verdict.FILLED:
                 _add(self._accounts[name].stored, seq)
@@ -113,7 +113,7 @@ class Tally:
             duplicate += ranges.size(ranges.without(met, failed)) - gained
             invalid += ranges.size(failed)
             losses += [f"{name}, {_spelled(pieces)}: {reason}" for reason, pieces in failures.items()]
-            if log := store.logs.get(name.key):
+            if log := store.log_named(name):
                 if lacking := ranges.without(_holes(store, log), failed):
                     part = "the payloads of " if log.height == log.top else ""
                     gaps.append(f"{name} has a gap: this node lacks {part}{_spelled(lacking)}")
@@ -143,7 +143,7 @@ def _all(failures: dict[str, Ranges]) -> Ranges:
     return [piece for pieces in failures.values() for piece in pieces]
 
 
-def _holes(store: Store, log: StoredLog) -> Ranges:
+def _holes(store: Store, log: LogState) -> Ranges:
     """The records below a log's top that are not here, be it the entry or only its payload."""
     entries, top = store.entries, log.served(log.top)
     holes: Ranges = []

@@ -4,20 +4,21 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from logferry.bundles import files, frames, p2panda_records, payloads, receipts, records, ssb_records
-from logferry.bundles.records import Carried, End, Forked, Listed, Payload, Spare, Start
+from logferry.bundles import files, frames, payloads, receipts, records
+from logferry.bundles.records import Carried, End, Foreign, Forked, Listed, Payload, Spare, Start
 from logferry.errors import HomeError, InputError
 from logferry.formats import bamboo, statements
-from logferry.formats.foreign import Format
+from logferry.formats.interface import LogFormat
 from logferry.formats.keys import KeyPair
 from logferry.formats.lipmaa import lower_pool
-from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import EVERYTHING, Scope
 from logferry.replica.acknowledgements import delivered
 from logferry.replica.handovers import passed_on
 from logferry.replica.receipts import Receipt, line_of
 from logferry.store import Store
+from logferry.store.foreign import ForeignLog
 from logferry.store.logs import StoredLog
 
 _BLOCK_BYTES = 256 << 10  # of entries and payloads, between two sets of spares
@@ -49,15 +50,13 @@ def write_bundle(
 ) -> BundleResult:
     serial, time_us = receipts.begin(store)
     with store.snapshot():
-        schema_ids = None if topics is None else list(filter(looks_like_schema_id, topics))
-        foreign = p2panda_records.chosen_logs(store, schema_ids)
+        foreign = _chosen_foreign(store, topics)
         logs = _chosen_logs(store, topics, {log.name.topic for log in foreign})
         logs += (
             []
             if topics is None
             else _companions(store, logs, {log.name.author for log in foreign} | {key.public})
         )
-        foreign += store.ssb.within(EVERYTHING) if topics is None else ()
         lines = [line_of(store, key.public, log) for log in logs]
         receipt = Receipt(
             key.public, serial, time_us, topics is None, not receipt_only, passed_on(store), lines
@@ -67,7 +66,7 @@ def write_bundle(
         held_by_peer = {} if peer is None else _held_by(store, peer)
         runs = [(log, run) for log in logs for run in _runs(store, log, held_by_peer.get(log.id, 0) + 1)]
         forks = [Forked(log.name, proof) for log in logs if (proof := store.logs.proof(log))]
-    total = sum(run.last + 1 - run.first for _, run in runs) + sum(log.served for log in foreign)
+    total = sum(run.last + 1 - run.first for _, run in runs) + sum(log.served_height for log in foreign)
     contents = b"".join([records.encode(run) for _, run in runs] + [records.encode(fork) for fork in forks])
     done = without_payload = 0
     with files.replacing(path, "bundle", frames.FRAME_START) as file:
@@ -81,9 +80,8 @@ def write_bundle(
                     if progress:
                         progress(done, total)
         for other in foreign:
-            pack = ssb_records.records_of if other.name.format is Format.SSB else p2panda_records.pieces_of
-            file.writelines(map(records.encode, pack(store, other)))
-            done += other.served
+            file.writelines(map(records.encode, _foreign_records(store, other)))
+            done += other.served_height
             if progress:
                 progress(done, total)
         file.writelines(map(records.encode, receipts.sign(receipt, key)))
@@ -106,6 +104,22 @@ def _chosen_logs(store: Store, topics: Sequence[str] | None, held_schemas: set[s
             raise InputError(f"{complaint}; no bundle was written")
         logger.warning("%s", complaint)
     return [log for logs in by_topic.values() for log in logs]
+
+
+def _chosen_foreign(store: Store, topics: Sequence[str] | None) -> list[ForeignLog]:
+    """A format's basic topics come first, and go with any other of its."""
+    chosen: list[ForeignLog] = []
+    for format, logs in store.foreign.items():
+        if topics is None:
+            found = list(logs.within(EVERYTHING))
+        elif found := [log for topic in sorted(set(topics)) for log in logs.of_topic(topic)]:
+            found += [
+                log
+                for topic in sorted(format.basic_topics.difference(topics))
+                for log in logs.of_topic(topic)
+            ]
+        chosen += sorted(found, key=lambda log: (log.name.topic not in log.name.format.basic_topics, log.id))
+    return chosen
 
 
 def _companions(store: Store, chosen: list[StoredLog], also: set[bytes]) -> list[StoredLog]:
@@ -158,3 +172,28 @@ def _records(store: Store, log: StoredLog, run: Listed) -> Iterator[Spare | Carr
             for offset, data in payloads.pieces(row):
                 yield Payload(entry.hash[: records.TAG_BYTES], offset, data)
         first = rows[-1].seq + 1
+
+
+def _foreign_records(store: Store, log: ForeignLog) -> Iterator[Foreign]:
+    """Its served entries, and after a fork as many more as prove it."""
+    format = log.name.format
+    with store.snapshot():
+        proof = store.foreign[format].proof(log)
+    first, last = 1, proof.first.seq - 1 if proof and format.is_chain else log.served_height
+    while first <= last:
+        with store.snapshot():
+            rows = store.entries.page(log.id, first, last)
+        if not rows:
+            raise HomeError(f"{format.noun} {first} of {log.name} is missing from the home")
+        for row in rows:
+            yield from _pieces(format, row.encoded, row.inline)
+        first = rows[-1].seq + 1
+    if proof:
+        yield from _pieces(format, proof.first.encoded, proof.first_payload)
+        yield from _pieces(format, proof.second.encoded, proof.second_payload)
+
+
+def _pieces(format: LogFormat[Any], entry: bytes, payload: bytes) -> Iterator[Foreign]:
+    for start in range(0, max(1, len(payload)), records.PIECE_BYTES):
+        end = start + records.PIECE_BYTES
+        yield Foreign(format, entry, end >= len(payload), payload[start:end])

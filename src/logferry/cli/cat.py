@@ -14,7 +14,6 @@ from logferry.cli.output import dispensable, warn, write_line
 from logferry.errors import UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.p2panda.texts import for_json
-from logferry.formats.scopes import Scope
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
 from logferry.node.ops import documents
@@ -55,8 +54,8 @@ def cat(
         with opened.reading() as store:
             if topic is None and store.p2panda.interests.offers(limit=1):
                 warn("p2panda's logs are left out; `cat SCHEMA_ID` prints a schema's documents")
-            if topic and not follow and isinstance(selection, Scope) and not store.logs.within(selection):
-                warn(f"this node holds no log of {selection}; `logferry status` lists what it has")
+            if topic and not follow and not store.logs.within(selection.scope):
+                warn(f"this node holds no log of {selection.scope}; `logferry status` lists what it has")
         for page in read_pages(opened, selection, *span_of(first, last), follow):
             for record in page:
                 if as_json:

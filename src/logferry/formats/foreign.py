@@ -1,11 +1,12 @@
 """Logs in other projects' formats. A log is a format, an author and a log id."""
 
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from logferry.formats.bamboo import LogKey
-from logferry.formats.ssb.ids import feed_id
+from logferry.formats.interface import LogFormat, SignedEntry
 from logferry.formats.topics import LogName
+from logferry.formats.varu64 import Malformed
 
 
 class Format(StrEnum):
@@ -15,7 +16,7 @@ class Format(StrEnum):
 
 
 class ForeignName(NamedTuple):
-    format: Format
+    format: LogFormat[Any]
     author: bytes
     log_id: int  # unsigned, 64 bits
     topic: str  # what its format groups logs by, if anything: p2panda's schema id
@@ -24,27 +25,19 @@ class ForeignName(NamedTuple):
     def key(self) -> LogKey:
         return LogKey(self.author, self.log_id)
 
+    @property
+    def generation(self) -> int:
+        return 0
+
     def __str__(self) -> str:
-        if self.format == Format.SSB:
-            return feed_id(self.author)
-        return f"{self.format} log {self.log_id} by {self.author.hex()[:12]}"
+        return self.format.show_log(self.key)
 
 
 AnyName = LogName | ForeignName
 
 
-class Signed(Protocol):
-    """What a store needs of an entry, in any format."""
-
-    @property
-    def seq(self) -> int: ...
-
-    @property
-    def size(self) -> int:
-        """Of its payload; 0 in a format that has none."""
-
-    @property
-    def encoded(self) -> bytes: ...
-
-    @property
-    def hash(self) -> bytes: ...
+def name_of(format: LogFormat[Any], entry: SignedEntry, payload: bytes) -> ForeignName:
+    """Raises `Malformed` unless the payload is this entry's, and sound."""
+    if not entry.matches(payload):
+        raise Malformed("its payload's size or hash is not the one in its entry")
+    return ForeignName(format, *entry.log, format.topic_of(entry, payload))

@@ -55,7 +55,9 @@ class LogFormat(ABC, Generic[E]):
     name: str  # in homes, lakes, statements and JSON
     bundle_kind: int  # of the frames that carry its entries
     lake_topic = ""  # where a lake keeps its logs, unless each goes by its own topic
+    basic_topics: frozenset[str] = frozenset()  # needed to make sense of its other topics
     noun = "entry"
+    side = "native"  # the kind of link on which it travels
     is_sparse = False  # a log may be held in part, and an entry without its payload
     is_chain = True  # an entry needs the one before it, and nothing else
     has_payloads = True  # otherwise an entry's own bytes are its record
@@ -73,6 +75,9 @@ class LogFormat(ABC, Generic[E]):
     @abstractmethod
     def decode(self, encoded: bytes, /) -> E:
         """Raises `Malformed`. Checks no signature."""
+
+    def hash_of(self, encoded: bytes) -> bytes:
+        return self.decode(encoded).hash
 
     def fork_position(self, one: E, other: E) -> int | None:
         """The lowest position at which these two contradict each other, if both are well signed."""

@@ -13,6 +13,9 @@ class NativeFormat(LogFormat[Entry]):
     is_chain = False
     decode = staticmethod(bamboo.decode)
 
+    def hash_of(self, encoded: bytes) -> bytes:
+        return bamboo.digest(encoded)
+
     def fork_position(self, one: Entry, other: Entry) -> int | None:
         proof = find_fork(one, other)
         return proof.position if proof else None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from logferry.formats.foreign import Format
+from logferry.formats import registry
 
 TOPIC = "checkpoints"
 MAX_STATEMENT_BYTES = 16 << 20  # about 60,000 heads
@@ -18,7 +18,7 @@ _MICROSECOND = timedelta(microseconds=1)
 class Head(NamedTuple):
     """The newest entry of one of an author's logs."""
 
-    format: Format
+    format: str
     log_id: int
     topic: str  # p2panda's schema id; empty for SSB
     seq: int
@@ -128,7 +128,7 @@ def _spans(items: Any) -> tuple[tuple[int, int], ...]:
 
 def _heads(records: Iterable[Any]) -> tuple[Head, ...]:
     heads = tuple(
-        Head(Format(r["format"]), int(r["log_id"], 10), r["topic"], r["seq"], bytes.fromhex(r["hash"]))
+        Head(r["format"], int(r["log_id"], 10), r["topic"], r["seq"], bytes.fromhex(r["hash"]))
         for r in records
     )
     if not all(_is_sound(head) for head in heads):
@@ -137,5 +137,5 @@ def _heads(records: Iterable[Any]) -> tuple[Head, ...]:
 
 
 def _is_sound(head: Head) -> bool:
-    is_typed = type(head.seq) is int and isinstance(head.topic, str)
+    is_typed = head.format in registry.MODULES and type(head.seq) is int and isinstance(head.topic, str)
     return is_typed and 0 < head.seq < 2**63 and 0 <= head.log_id < 2**64

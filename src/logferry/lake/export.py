@@ -140,7 +140,7 @@ def _feed_rows(
     store: Store, page: list[Stored], conflicts: list[tuple[int, int, Conflict[Message], int]]
 ) -> Iterator[Row]:
     """A message is all in its entry, so its payload is empty."""
-    is_feed = cache(lambda log: getattr(store.logs.name_of(log), "format", None) is Format.SSB)
+    is_feed = cache(lambda log: store.logs.name_of(log).format.name == Format.SSB)
     for stored in page:
         if is_feed(stored.log):
             yield Row(0, feeds.decode(stored.encoded), stored.received_us, b"")

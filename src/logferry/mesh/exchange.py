@@ -11,7 +11,8 @@ from enum import IntEnum, auto
 
 from logferry.errors import LinkBroken, PeerError, Violation
 from logferry.formats.bamboo import LogKey
-from logferry.formats.foreign import AnyName, Format
+from logferry.formats.foreign import AnyName
+from logferry.formats.p2panda.format import P2PANDA
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
@@ -157,7 +158,7 @@ class Exchange:
                     name.topic == STATEMENTS or is_shared(link.ours, link.theirs, name)
                 ):
                     self._announcer.wake()
-            elif self._p2panda and name.format is Format.P2PANDA:
+            elif self._p2panda and name.format is P2PANDA:
                 self._p2panda.logs_changed()
 
     def apply_rules(self) -> None:

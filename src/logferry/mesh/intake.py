@@ -1,6 +1,5 @@
-"""From the wire to the disk: gather arrivals, check them in parallel, commit them in order, acknowledge."""
+"""From the wire to the disk: gather a native request's arrivals for the conveyor, and acknowledge what it commits."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,14 +14,11 @@ from logferry.mesh.context import Context
 from logferry.protocols.bamboo import Reason, Request, events
 from logferry.replica import Arrival, Batch, Checked, Outcome, Piece, Verdict, check, ingest
 from logferry.replica.batch import check_chain
-from logferry.replica.quotas import Quotas
+from logferry.replica.conveyor import CHUNK_BYTES, ENTRY_COST, Chunk, Conveyor
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
 
 MAX_UNCOMMITTED_BYTES = 8 << 20  # past this the link decodes no more, and the sender runs out of credit
-_ENTRY_COST = 1024  # what a decoded entry takes in memory, roughly
-_CHUNK_BYTES = 256 << 10
-_BRIEF_BYTES = 4 * _ENTRY_COST
 
 
 @dataclass(eq=False)
@@ -49,31 +45,53 @@ class _Acknowledgement(NamedTuple):
     has_payload: bool
 
 
-@dataclass
-class _Chunk:
-    download: Download
-    arrivals: list[Arrival] = field(default_factory=list)
-    acknowledgements: list[_Acknowledgement | int] = field(default_factory=list)  # or the length of a run
-    cost: int = 0
-    checked: Checked | None = None
-
-
 class _Ingested(NamedTuple):
     outcomes: list[Outcome]
     proof: ForkProof | None  # the log's lowest
     is_new_proof: bool
 
 
+class _Chunk(Chunk):
+    def __init__(
+        self, link: Context, then: Callable[["_Chunk", _Ingested], None], download: Download
+    ) -> None:
+        self._link, self._then, self.download = link, then, download
+        self.arrivals: list[Arrival] = []
+        self.acknowledgements: list[_Acknowledgement | int] = []  # or the length of a run
+        download.uncommitted_chunks += 1
+
+    def check(self) -> Checked:
+        link, name = self._link, self.download.name
+        # Statements are acted on at once, so they are never provisional.
+        by_chain = link.options.verify == "chain" and name.topic != statements.TOPIC
+        return (check_chain if by_chain else check)(_batch(link, name, self.arrivals), link.budget.verify)
+
+    def commit(self, checked: Checked, store: Store, now: float) -> _Ingested:
+        """Smaller entries that are already on their way might fit a quota, but would leave a hole."""
+        download = self.download
+        if download._over_quota:
+            return _Ingested([download._over_quota] * len(self.arrivals), None, False)
+        result = _ingest(self._link, checked, store, now)
+        download._over_quota = next((outcome for outcome in result.outcomes if outcome.is_over_quota), None)
+        return result
+
+    def committed(self, result: _Ingested) -> None:
+        self._then(self, result)
+
+
 class Intake:
     def __init__(self, link: Context, on_committed: Callable[[Download], None]) -> None:
         self._link = link
         self._on_committed = on_committed
-        self._filling: _Chunk | None = None
-        self._checking: deque[_Chunk] = deque()
+        self._conveyor: Conveyor[_Chunk] = Conveyor(link.jobs)
+        self._begin = partial(_Chunk, link, self._committed)
         self._gathering: Download | None = None  # holds bytes of a large payload that are in no chunk yet
-        self.uncommitted = 0
         self._proofs = 0
         self._has_stored = False
+
+    @property
+    def uncommitted(self) -> int:
+        return self._conveyor.uncommitted
 
     @property
     def has_room(self) -> bool:
@@ -93,10 +111,10 @@ class Intake:
             self._add_piece()
         match event:
             case events.Run(_, records):
-                chunk = self._chunk_for(download)
+                chunk = self._conveyor.chunk(download, self._begin)
                 chunk.arrivals += map(Arrival._make, records)
                 chunk.acknowledgements.append(len(records))
-                self._charge(chunk, sum(_ENTRY_COST + len(payload) for _, payload in records))
+                self._conveyor.charge(sum(ENTRY_COST + len(payload) for _, payload in records))
             case events.Metadata(request, entry):
                 following = request.next_to_receive
                 if not (following and following.is_payload):
@@ -116,7 +134,7 @@ class Intake:
 
     def flush(self) -> None:
         self._add_piece()
-        self._check_chunk()
+        self._conveyor.flush()
 
     def keep_proof(self, name: LogName, proof: ForkProof, then: Callable[[], None] = lambda: None) -> None:
         """The endpoint has checked it already."""
@@ -127,12 +145,8 @@ class Intake:
             then()
 
         self._proofs += 1
-        self._link.jobs.commit(
-            partial(
-                _ingest, self._link.owner, self._link.budget.quotas, Checked(self._batch(name, [], proof), {})
-            ),
-            kept,
-        )
+        checked = Checked(_batch(self._link, name, [], proof), {})
+        self._link.jobs.commit(partial(_ingest, self._link, checked), kept)
 
     def _take_bytes(self, download: Download, event: events.PayloadData) -> None:
         entry, is_last = event.entry, event.is_last
@@ -147,7 +161,7 @@ class Intake:
         download._data += event.data
         if entry.size > MAX_INLINE_BYTES:
             self._gathering = download
-            if is_last or len(download._data) >= _CHUNK_BYTES:
+            if is_last or len(download._data) >= CHUNK_BYTES:
                 self._add_piece()
         elif is_last:
             payload, download._entry, download._data = bytes(download._data), None, bytearray()
@@ -162,52 +176,16 @@ class Intake:
             self._add(download, Arrival(entry, piece), _Acknowledgement(entry, True) if is_last else None)
 
     def _add(self, download: Download, arrival: Arrival, acknowledgement: _Acknowledgement | None) -> None:
-        chunk, payload = self._chunk_for(download), arrival.payload
+        chunk, payload = self._conveyor.chunk(download, self._begin), arrival.payload
         chunk.arrivals.append(arrival)
         if acknowledgement:
             chunk.acknowledgements.append(acknowledgement)
-        self._charge(chunk, _ENTRY_COST + len(payload.data if isinstance(payload, Piece) else payload or b""))
-
-    def _chunk_for(self, download: Download) -> _Chunk:
-        if self._filling is None or self._filling.download is not download:
-            self._check_chunk()
-            self._filling = _Chunk(download)
-            download.uncommitted_chunks += 1
-        return self._filling
-
-    def _charge(self, chunk: _Chunk, cost: int) -> None:
-        chunk.cost += cost
-        self.uncommitted += cost
-        if chunk.cost >= _CHUNK_BYTES:
-            self._check_chunk()
-
-    def _batch(self, name: LogName, arrivals: list[Arrival], proof: ForkProof | None = None) -> Batch:
-        return Batch(name, arrivals, proof, self._link.peer, asked_for=self._link.options.fetch is not None)
-
-    def _check_chunk(self) -> None:
-        chunk, self._filling = self._filling, None
-        if chunk:
-            self._checking.append(chunk)
-            batch = self._batch(chunk.download.name, chunk.arrivals)
-            # Statements are acted on at once, so they are never provisional.
-            by_chain = self._link.options.verify == "chain" and batch.name.topic != statements.TOPIC
-            self._link.jobs.compute(
-                partial(check_chain if by_chain else check, batch, self._link.budget.verify),
-                partial(self._commit_in_order, chunk),
-                is_brief=self.uncommitted <= _BRIEF_BYTES,
-            )
-
-    def _commit_in_order(self, chunk: _Chunk, checked: Checked) -> None:
-        chunk.checked = checked
-        while self._checking and (ready := self._checking[0].checked):
-            work = partial(
-                _ingest_chunk, self._checking[0].download, self._link.owner, self._link.budget.quotas, ready
-            )
-            self._link.jobs.commit(work, partial(self._committed, self._checking.popleft()))
+        self._conveyor.charge(
+            ENTRY_COST + len(payload.data if isinstance(payload, Piece) else payload or b"")
+        )
 
     def _committed(self, chunk: _Chunk, result: _Ingested) -> None:
         download = chunk.download
-        self.uncommitted -= chunk.cost
         self._has_stored = True
         download.uncommitted_chunks -= 1
         self._link.report.received += sum(outcome.verdict is Verdict.STORED for outcome in result.outcomes)
@@ -256,21 +234,14 @@ def _entry_without_payload(request: Request) -> Entry | None:
     return entry if item and entry and item == (entry.seq, True) and not request.theirs.offset else None
 
 
-def _ingest_chunk(
-    download: Download, owner: bytes, quotas: Quotas, checked: Checked, store: Store, now: float
-) -> _Ingested:
-    """Smaller entries that are already on their way might fit a quota, but would leave a hole."""
-    if download._over_quota:
-        return _Ingested([download._over_quota] * len(checked.batch.arrivals), None, False)
-    result = _ingest(owner, quotas, checked, store, now)
-    download._over_quota = next((outcome for outcome in result.outcomes if outcome.is_over_quota), None)
-    return result
+def _batch(link: Context, name: LogName, arrivals: list[Arrival], proof: ForkProof | None = None) -> Batch:
+    return Batch(name, arrivals, proof, link.peer, asked_for=link.options.fetch is not None)
 
 
-def _ingest(owner: bytes, quotas: Quotas, checked: Checked, store: Store, now: float) -> _Ingested:
+def _ingest(link: Context, checked: Checked, store: Store, now: float) -> _Ingested:
     key = checked.batch.name.key
     before = store.logs.get(key)
-    outcomes = ingest(store, owner, checked, now, quotas)
+    outcomes = ingest(store, link.owner, checked, now, link.budget.quotas)
     after = store.logs.get(key)
     if after is None or after.fork is None:
         return _Ingested(outcomes, None, False)

@@ -52,6 +52,9 @@ class Outcome(NamedTuple):
     is_over_quota: bool = False
 
 
+FORGED = Outcome(Verdict.INVALID, "its signature is wrong")
+
+
 def against_damage(seq: int) -> Outcome:
     """For an entry that would prove a fork, were the held one well signed."""
     return Outcome(Verdict.REFUSED, f"it contradicts entry {seq}, which is damaged here; {RUN_CHECK}")

@@ -1,9 +1,10 @@
 """The one way in. Peers, files and the node's own writes all store entries through `ingest`.
 
-Each format has a module here, with its own kind of batch, a `check` that needs no store, and a `store_batch`.
+There are three sets of rules: `bamboo` for native logs, `chains` for SSB's and any like them, and `p2panda`.
+Each has its own kind of batch, and a `check` that needs no store.
 """
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from logferry.formats import statements
 from logferry.replica import bamboo, pinned, statement_index
@@ -11,16 +12,13 @@ from logferry.replica.batch import Checked, Outcome
 from logferry.replica.quotas import Allowance, Quotas, allowance_for
 from logferry.store import Store
 
-if TYPE_CHECKING:
-    from logferry.replica import p2panda, ssb
+
+class CheckedForeign(Protocol):
+    def store(self, store: Store, owner: bytes, now: float, allowance: Allowance | None) -> list[Outcome]: ...
 
 
 def ingest(
-    store: Store,
-    owner: bytes,
-    checked: "Checked | p2panda.Checked | ssb.Checked",
-    now: float,
-    quotas: Quotas | None = None,
+    store: Store, owner: bytes, checked: Checked | CheckedForeign, now: float, quotas: Quotas | None = None
 ) -> list[Outcome]:
     """Judge and store a batch, inside the caller's transaction. Returns one outcome for each of its entries.
 
@@ -28,7 +26,7 @@ def ingest(
     user's own acts do not.
     """
     if not isinstance(checked, Checked):
-        return _store_foreign(store, owner, checked, now, allowance_for(store, owner, quotas))
+        return checked.store(store, owner, now, allowance_for(store, owner, quotas))
     batch = checked.batch
     is_blocked = store.access.is_blocked(owner, batch.name.author)
     allowance = None if batch.asked_for else allowance_for(store, owner, quotas, batch.name)
@@ -36,24 +34,6 @@ def ingest(
     if batch.name.topic == statements.TOPIC:
         statement_index.note_statements(store, owner, batch, outcomes)
     return outcomes
-
-
-def _store_foreign(
-    store: Store,
-    owner: bytes,
-    checked: "p2panda.Checked | ssb.Checked",
-    now: float,
-    allowance: Allowance | None,
-) -> list[Outcome]:
-    from logferry.replica import p2panda, ssb  # an append has no time to load them
-
-    if isinstance(checked, p2panda.Checked):
-        authors = (record.entry.log.author for record in checked.batch.records)
-        return p2panda.store_batch(
-            store, checked, now, pinned.blocked_among(store, owner, authors), allowance
-        )
-    authors = (message.author for message in checked.batch.messages)
-    return ssb.store_batch(store, checked, now, pinned.blocked_among(store, owner, authors), allowance)
 
 
 def _store_pinned(

@@ -8,12 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from logferry.formats import bamboo
-from logferry.formats.bamboo import LogKey
-from logferry.formats.foreign import AnyName, ForeignName, Format
-from logferry.formats.forks import find_fork
+from logferry.formats import bamboo, registry
+from logferry.formats.foreign import AnyName
 from logferry.formats.keys import KeyPair
-from logferry.formats.ssb.messages import fork_position
 from logferry.formats.topics import LogName
 from logferry.replica.batch import Arrival, Batch, check
 from logferry.replica.ingest import ingest
@@ -22,7 +19,7 @@ from logferry.replica.repairs import as_held, decode
 from logferry.store import Store
 from logferry.store.damage import Mark
 from logferry.store.files import pieces_of
-from logferry.store.logs import MAX_SEQ, unsigned
+from logferry.store.logs import MAX_SEQ, name_in_row, unsigned
 from logferry.store.own import Side
 from logferry.store.presence import Presence
 from logferry.store.repairs import EntryRow, LogRow, Mending
@@ -36,12 +33,12 @@ _NO_PAYLOAD = (Presence.ABSENT, Presence.FORGOTTEN, Presence.DROPPED, Presence.U
 def name_of(row: LogRow) -> AnyName | None:
     """None if the row makes no sense."""
     numbers = (row.log_id, row.generation, *row.recorded[:5], row.recorded.fork or 0)
-    if row.format not in tuple(Format) or not all(type(number) is int for number in numbers):
+    if row.format not in registry.MODULES or not all(type(number) is int for number in numbers):
         return None
-    if row.format != Format.BAMBOO:
-        return ForeignName(Format(row.format), row.author, unsigned(row.log_id), row.topic)
-    name = LogName(row.author, row.topic, row.generation)
-    return name if row.topic.isascii() and row.generation >= 0 and name.key.log_id == row.log_id else None
+    if not (row.topic.isascii() and row.generation >= 0):
+        return None
+    name = name_in_row(row.format, row.author, row.log_id, row.topic, row.generation)
+    return name if name.key.log_id == unsigned(row.log_id) else None
 
 
 def refuse_to_sign(store: Store, *sides: Side) -> None:
@@ -53,7 +50,7 @@ class LogCheck:
         self, reading: Opening, writing: Opening, key: KeyPair, row: LogRow, name: AnyName, found: Found
     ) -> None:
         self._reading, self._writing, self._key, self._found = reading, writing, key, found
-        self._id, self._name, self._format, self._before = row.id, name, Format(row.format), row.recorded
+        self._id, self._name, self._format, self._before = row.id, name, name.format, row.recorded
         self._is_own = name.author == key.public
         self.is_misnamed = False
 
@@ -88,7 +85,7 @@ class LogCheck:
     def _missing(self, store: Store) -> Iterator[Mark]:
         mending = Mending(store)
         said, (count, top) = mending.recorded(self._id), mending.extent(self._id)
-        if self._format is not Format.BAMBOO:
+        if not self._format.is_sparse:
             spans = [(1, max(top, said.height if said.held == said.height else 0))]
         elif count >= said.held:
             return
@@ -103,20 +100,20 @@ class LogCheck:
         with self._reading() as store:
             proofs = Mending(store).proofs(self._id)
         for position, *encoded in proofs:
-            one, other = pair = [decode(self._format, each) for each in encoded[:2]]
-            is_sound = all(entry and self._belongs(entry) and entry.is_signed() for entry in pair)
-            if is_sound and self._format is Format.P2PANDA:
-                is_sound = one.matches(encoded[2] or b"") and other.matches(encoded[3] or b"")
-            if is_sound and self._format is Format.SSB:
-                is_sound = fork_position(one, other) == position
-            elif is_sound:
-                is_sound = (proof := find_fork(one, other)) is not None and proof.position == position
-            if not is_sound:
+            pair = [decode(self._format, each) for each in encoded[:2]]
+            is_sound = all(
+                entry
+                and entry.log == self._name.key
+                and entry.is_signed()
+                and (data is None or entry.matches(data))
+                for entry, data in zip(pair, encoded[2:], strict=True)
+            )
+            if not (is_sound and self._format.fork_position(*pair) == position):
                 with self._writing() as store:
                     Mending(store).remove_proof(self._id, position)
                     self._record(store)
                     if self._is_own:  # the other branch may be longer
-                        refuse_to_sign(store, Side.SSB if self._format is Format.SSB else Side.NATIVE)
+                        refuse_to_sign(store, Side(self._format.side))
                 self._found(
                     self._name, position, "the proof of a fork here proves none, and was dropped", True
                 )
@@ -130,7 +127,7 @@ class LogCheck:
             if entry is None or not entry.is_signed():
                 if not (entry and self._is_missigned(row, entry)):
                     bad_entries.append((row, "its signature is wrong" if entry else "it cannot be read"))
-            elif not self._belongs(entry):
+            elif entry.log != self._name.key:
                 self.is_misnamed = True  # a whole log must not be thrown away for a fault in its name
                 return
             elif entry.seq != row.seq:
@@ -138,7 +135,7 @@ class LogCheck:
             else:
                 sound[row.seq] = entry
                 if problem := self._payload_problem(row, entry):
-                    (bad_payloads if self._format is Format.BAMBOO else bad_entries).append((row, problem))
+                    (bad_payloads if self._format.is_sparse else bad_entries).append((row, problem))
                 elif row.size != entry.size:
                     with self._writing() as store:
                         Mending(store).set_size(row, entry.size)
@@ -148,12 +145,9 @@ class LogCheck:
                 self._take_out(store, bad_entries, bad_payloads)
         self._check_links(sound)
 
-    def _belongs(self, entry: Any) -> bool:
-        return bool(self._name.key == (LogKey(entry.author, 0) if self._format is Format.SSB else entry.log))
-
     def _is_missigned(self, row: EntryRow, entry: Any) -> bool:
         """A provisional entry that the next one vouches for is as its author wrote it."""
-        if self._format is not Format.BAMBOO:
+        if not self._format.is_sparse:
             return False
         with self._reading() as store:
             following = decode(self._format, store.entries.encoded(self._id, row.seq + 1))
@@ -166,7 +160,7 @@ class LogCheck:
         return is_vouched
 
     def _payload_problem(self, row: EntryRow, entry: Any) -> str | None:
-        if self._format is Format.SSB or (self._format is Format.BAMBOO and row.presence in _NO_PAYLOAD):
+        if not self._format.has_payloads or (self._format.is_sparse and row.presence in _NO_PAYLOAD):
             return None
         if row.payload is None or row.presence not in (Presence.INLINE, Presence.FILE):
             return "its payload is missing"
@@ -189,9 +183,7 @@ class LogCheck:
                 if mending.page(self._id, row.seq, row.seq) != [row]:
                     continue  # it was dropped or forgotten meanwhile, or another check was quicker
                 presence = row.presence if row.presence in _NO_PAYLOAD else Presence.INLINE
-                kept = (
-                    row.payload if isinstance(row.payload, bytes) and self._format is Format.BAMBOO else None
-                )
+                kept = row.payload if isinstance(row.payload, bytes) and self._format.is_sparse else None
                 store.damage.add(Mark(self._id, row.seq, row.seq, problem, presence), kept)
                 remove(self._id, row)
                 removed += [row] if found is entries else []
@@ -225,8 +217,7 @@ class LogCheck:
         with self._reading() as store:
             fork = Mending(store).first_fork(self._id) or MAX_SEQ + 1
             for seq, entry in sound.items():
-                links = {seq - 1: entry.previous} if self._format is Format.SSB else entry.links()
-                for linked, claimed in links.items() if seq < fork else ():
+                for linked, claimed in entry.links().items() if seq < fork else ():
                     target = sound.get(linked) or decode(
                         self._format, store.entries.encoded(self._id, linked)
                     )
@@ -245,7 +236,7 @@ class LogCheck:
 
     def _record(self, store: Store) -> None:
         Mending(store).record(self._id, as_held(store, self._id, self._format))
-        if self._format is Format.SSB:
+        if self._format.side == Side.SSB:
             store.ssb_peers.forget_clocks()  # peers must hear that we hold less
 
 

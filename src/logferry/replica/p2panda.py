@@ -1,22 +1,22 @@
 """The rules for p2panda's logs. A batch may span logs, since an operation builds on other authors'."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from logferry.formats.foreign import ForeignName, Format
+from logferry.formats.foreign import ForeignName
 from logferry.formats.forks import ForkProof, find_fork
+from logferry.formats.keys import Verify, are_signed
 from logferry.formats.p2panda import validation
+from logferry.formats.p2panda.format import P2PANDA
 from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.p2panda.records import Record
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
-from logferry.replica.batch import Outcome, Verdict, against_damage
-from logferry.replica.pinned import BLOCKED
+from logferry.replica.batch import FORGED, Outcome, Verdict, against_damage
+from logferry.replica.pinned import BLOCKED, blocked_among
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.foreign import Conflict, ForeignLog
-
-FORGED = Outcome(Verdict.INVALID, "its signature is wrong")
 
 
 class Batch(NamedTuple):
@@ -34,36 +34,37 @@ class Checked(NamedTuple):
     batch: Batch
     forged: frozenset[int] = frozenset()  # by the record's index
 
+    def store(self, store: Store, owner: bytes, now: float, allowance: Allowance | None) -> list[Outcome]:
+        batch = self.batch
+        blocked = blocked_among(store, owner, (record.entry.author for record in batch.records))
+        intake = _Intake(store, batch, round(now * 1e6), allowance)
+        outcomes, preceding = [], batch.preceding
+        for index, record in enumerate(batch.records):
+            is_signed = index not in self.forged
+            if is_signed and record.entry.author in blocked:
+                outcomes.append(
+                    Outcome(Verdict.DUPLICATE) if store.documents.place_of(record.id) else BLOCKED
+                )
+            else:
+                outcomes.append(intake.take(record, preceding) if is_signed else FORGED)
+            preceding = record if is_signed else None
+        return outcomes
 
-def check(batch: Batch) -> Checked:
+
+def check(batch: Batch, verify: Verify = are_signed) -> Checked:
     """Check every signature. Touches no shared state, so any thread may run it."""
     if batch.preceding and not batch.preceding.entry.is_signed():
         batch = batch._replace(preceding=None)
-    return Checked(batch, frozenset(n for n, each in enumerate(batch.records) if not each.entry.is_signed()))
+    answers = verify([record.entry.claim() for record in batch.records])
+    return Checked(batch, frozenset(n for n, is_signed in enumerate(answers) if not is_signed))
 
 
 def follows_everything(store: Store) -> bool:
     return store.interests.wants(EVERYTHING)
 
 
-def store_batch(
-    store: Store, checked: Checked, now: float, blocked: Set[bytes], allowance: Allowance | None
-) -> list[Outcome]:
-    batch = checked.batch
-    intake = _Intake(store, batch, round(now * 1e6), allowance)
-    outcomes, preceding = [], batch.preceding
-    for index, record in enumerate(batch.records):
-        is_signed = index not in checked.forged
-        if is_signed and record.entry.log.author in blocked:
-            outcomes.append(Outcome(Verdict.DUPLICATE) if store.documents.place_of(record.id) else BLOCKED)
-        else:
-            outcomes.append(intake.take(record, preceding) if is_signed else FORGED)
-        preceding = record if is_signed else None
-    return outcomes
-
-
 def name_of(record: Record) -> ForeignName:
-    return ForeignName(Format.P2PANDA, *record.entry.log, record.operation.schema_id)
+    return ForeignName(P2PANDA, *record.entry.log, record.operation.schema_id)
 
 
 class _Intake:
@@ -127,7 +128,7 @@ class _Intake:
         )
 
     def _add(self, log: ForeignLog, record: Record, document_id: bytes) -> None:
-        self._logs.append(log, record.entry, record.payload, self._now_us)
+        self._logs.extend(log, [(record.entry, record.payload)], self._now_us)
         self._store.documents.add(log, record, document_id)
         if record.id == document_id:
             self._store.documents.note_created(record)

@@ -3,13 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
-from logferry.formats.foreign import Format, Signed
-from logferry.formats.p2panda import entries as p2panda_entries
+from logferry.formats.interface import LogFormat, SignedEntry
 from logferry.formats.p2panda import records
-from logferry.formats.ssb import canonical, messages
-from logferry.formats.ssb.messages import Message
 from logferry.formats.varu64 import Malformed
 from logferry.replica.batch import Outcome, Verdict
 from logferry.replica.heights import settle
@@ -18,23 +14,18 @@ from logferry.store.foreign import ForeignLog
 from logferry.store.presence import Presence
 from logferry.store.repairs import KEPT, Mending, Recorded
 
-_DECODERS = {
-    Format.BAMBOO: bamboo.decode,
-    Format.P2PANDA: p2panda_entries.decode,
-    Format.SSB: messages.decode,
-}
 _ANOTHER = Outcome(Verdict.REFUSED, "it is not the entry that was damaged here: its author has signed two")
 
 
-def decode(format: Format, encoded: bytes | None) -> Any:
+def decode(format: LogFormat[Any], encoded: bytes | None) -> Any:
     """None if there is nothing, or it is no entry."""
     try:
-        return _DECODERS[format](encoded) if isinstance(encoded, bytes) else None
-    except (Malformed, canonical.Invalid):
+        return format.decode(encoded) if isinstance(encoded, bytes) else None
+    except Malformed:
         return None
 
 
-def as_held(store: Store, log: int, format: Format) -> Recorded:
+def as_held(store: Store, log: int, format: LogFormat[Any]) -> Recorded:
     """What a log's row should say. A foreign log counts only up to its first hole."""
     mending, entries = Mending(store), store.entries
     (held, top), fork = mending.extent(log), mending.first_fork(log)
@@ -43,7 +34,7 @@ def as_held(store: Store, log: int, format: Format) -> Recorded:
     def entry(seq: int) -> Any:
         return next((decode(format, row.encoded) for row in mending.page(log, seq, seq)), None)
 
-    if format is not Format.BAMBOO:
+    if not format.is_sparse:
         head = entry(height)
         return Recorded(height, height, height, min(1, height), height, head.hash if head else b"", 0, fork)
     absent, last = entries.first_absent(log, last=height), entry(top)
@@ -86,12 +77,13 @@ def _takes_kept_file(store: Store, log: int, entry: Entry) -> bool:
     return is_sound
 
 
-def put_back_message(store: Store, log: ForeignLog, message: Message, now_us: int) -> Outcome:
-    """It follows the feed's head, and a mark covers it."""
-    following = decode(Format.SSB, store.entries.encoded(log.id, message.seq + 1))
-    if following and following.is_signed() and following.previous != message.hash:
+def put_back_link(store: Store, log: ForeignLog, entry: SignedEntry, payload: bytes, now_us: int) -> Outcome:
+    """It follows its chain's head, and a mark covers it."""
+    format = log.name.format
+    following = decode(format, store.entries.encoded(log.id, entry.seq + 1))
+    if following and following.is_signed() and following.links()[entry.seq] != entry.hash:
         return _ANOTHER
-    return _put_back(store, log, message, None, now_us)
+    return _put_back(store, log, entry, payload if format.has_payloads else None, now_us)
 
 
 def put_back_record(store: Store, log: ForeignLog, record: records.Record, now_us: int) -> Outcome:
@@ -109,9 +101,12 @@ def put_back_record(store: Store, log: ForeignLog, record: records.Record, now_u
     return outcome
 
 
-def _put_back(store: Store, log: ForeignLog, entry: Signed, payload: bytes | None, now_us: int) -> Outcome:
+def _put_back(
+    store: Store, log: ForeignLog, entry: SignedEntry, payload: bytes | None, now_us: int
+) -> Outcome:
     store.entries.add(log.id, [(entry, Presence.INLINE, payload)], store.reserve_arrivals(), now_us)
     state = as_held(store, log.id, log.name.format)
     Mending(store).record(log.id, state)
-    log.height, log.head = state.height, state.head
+    log.held = log.height = log.complete = log.top = state.height
+    log.head = state.head
     return Outcome(Verdict.STORED)

@@ -7,7 +7,8 @@ from logferry.errors import InputError
 from logferry.formats.keys import KeyPair
 from logferry.formats.ssb import messages
 from logferry.formats.ssb.canonical import Invalid
-from logferry.replica import ssb
+from logferry.formats.ssb.format import SSB
+from logferry.replica import chains
 from logferry.replica.ingest import ingest
 from logferry.replica.recovery import check_recovered, damaged_own
 from logferry.store import Store
@@ -35,5 +36,5 @@ def publish(store: Store, key: KeyPair, contents: Iterable[Any], now: float) -> 
         except Invalid as error:
             raise InputError(f"nothing was published: message {number} was refused, as {error}") from error
         head = signed[-1].hash
-    ingest(store, key.public, ssb.Checked(ssb.Batch(signed)), now)
+    ingest(store, key.public, chains.Checked(chains.Batch(SSB, signed)), now)
     return signed

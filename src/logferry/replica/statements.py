@@ -2,7 +2,6 @@
 
 from logferry.errors import InputError
 from logferry.formats import statements
-from logferry.formats.foreign import Format
 from logferry.formats.keys import KeyPair
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import Head, Statement
@@ -12,16 +11,13 @@ from logferry.store import Store
 
 def heads_of(store: Store, author: bytes) -> tuple[Head, ...]:
     """The newest entry held of each of an author's logs, in any format, whether or not a fork withholds it."""
-    scope, heads = Scope(author=author), []
-    for log in store.logs.within(scope):
-        if entry := store.entries.get(log.id, log.top):
-            heads.append(Head(Format.BAMBOO, log.name.key.log_id, log.name.topic, log.top, entry.hash))
-    for logs in store.foreign.values():
-        heads += [
-            Head(logs.format, log.name.log_id, log.name.topic, log.height, log.head)
-            for log in logs.within(scope)
-            if log.height
-        ]
+    heads = []
+    for log in store.logs_within(Scope(author=author)):
+        if encoded := store.entries.encoded(log.id, log.top):
+            name = log.name
+            heads.append(
+                Head(name.format.name, name.key.log_id, name.topic, log.top, name.format.hash_of(encoded))
+            )
     return tuple(heads)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
-from logferry.formats.foreign import Format, Signed
+from logferry.formats.interface import SignedEntry
 from logferry.store.files import PayloadFiles
 from logferry.store.logs import MAX_SEQ
 from logferry.store.presence import WHOLE, Presence, among
@@ -30,9 +30,8 @@ class Stored(NamedTuple):
 
     @property
     def inline(self) -> bytes:
-        """The payload of a foreign entry, which always lies in the database."""
-        assert isinstance(self.payload, bytes)
-        return self.payload
+        """The payload of a foreign entry, which always lies in the database; empty if it has none."""
+        return self.payload if isinstance(self.payload, bytes) else b""
 
 
 class Entries:
@@ -64,7 +63,7 @@ class Entries:
         )
 
     def page_after(
-        self, arrival: int, max_bytes: int = PAGE_BYTES, format: Format | None = None
+        self, arrival: int, max_bytes: int = PAGE_BYTES, format: str | None = None
     ) -> list[Stored]:
         """Entries of one format, or of all, in the order of arrival, until they pass `max_bytes`."""
         only = f"AND (SELECT format FROM logs WHERE id = log) = '{format}'" if format else ""
@@ -114,7 +113,7 @@ class Entries:
     def add(
         self,
         log: int,
-        rows: Sequence[tuple[Signed, Presence, bytes | None]],
+        rows: Sequence[tuple[SignedEntry, Presence, bytes | None]],
         first_arrival: int,
         received_us: int,
     ) -> None:

@@ -4,49 +4,37 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 
 from logferry.formats.bamboo import LogKey
-from logferry.formats.foreign import ForeignName, Format
+from logferry.formats.foreign import ForeignName
 from logferry.formats.scopes import Follow, Scope
-from logferry.formats.ssb import messages
+from logferry.formats.ssb.format import SSB
 from logferry.formats.ssb.graph import Stance, contact_of
 from logferry.formats.ssb.messages import Message
 from logferry.store.entries import Entries
 from logferry.store.foreign import Conflict, ForeignLog, ForeignLogs
-from logferry.store.presence import Presence
 
 _GRAPH = "ssb_graph"
 
 
 def feed_name(author: bytes) -> ForeignName:
-    return ForeignName(Format.SSB, author, 0, "")
+    return ForeignName(SSB, author, 0, "")
 
 
 class Feeds(ForeignLogs[Message]):
-    """Only `replica` may call `extend`."""
-
     def __init__(self, db: sqlite3.Connection, entries: Entries, reserve: Callable[..., int]) -> None:
-        super().__init__(db, entries, reserve, Format.SSB, messages.decode)
-        self._reserve_arrivals = reserve
+        super().__init__(db, entries, reserve, SSB)
 
     def feed(self, author: bytes) -> ForeignLog | None:
         return self.get(LogKey(author, 0))
 
     def messages(self, log: ForeignLog, first: int = 1) -> Iterator[Message]:
         """Streamed, up to any fork."""
-        while page := self._entries.page(log.id, first, log.served):
+        while page := self._entries.page(log.id, first, log.served_height):
             yield from (self.decode(stored.encoded) for stored in page)
             first = page[-1].seq + 1
 
-    def extend(self, log: ForeignLog, new: Sequence[Message], received_us: int) -> None:
-        assert new[0].seq == log.height + 1
-        first = self._reserve_arrivals(len(new))
-        self._entries.add(log.id, [(message, Presence.INLINE, None) for message in new], first, received_us)
-        log.height, log.head = new[-1].seq, new[-1].hash
-        self._db.execute(
-            """UPDATE logs SET held = :seq, height = :seq, complete = :seq, top = :seq, tail_start = 1,
-            head = :head, changed = :arrival WHERE id = :id""",
-            {"seq": log.height, "head": log.head, "arrival": first + len(new) - 1, "id": log.id},
-        )
-        self._note_contacts(log, iter(new))
+    def extend(self, log: ForeignLog, new: Sequence[tuple[Message, bytes]], received_us: int) -> None:
+        super().extend(log, new, received_us)
+        self._note_contacts(log, (message for message, _ in new))
 
     def add_proof(self, log: ForeignLog, proof: Conflict[Message], received_us: int) -> bool:
         """What the withheld messages said of other feeds no longer counts."""

@@ -1,36 +1,27 @@
 """The logs of one foreign format. Each is held whole from its first entry, so it has one height."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
 
 from logferry.formats.bamboo import LogKey
-from logferry.formats.foreign import ForeignName, Format, Signed
+from logferry.formats.foreign import ForeignName
+from logferry.formats.interface import E, LogFormat
 from logferry.formats.scopes import Scope
 from logferry.store.entries import Entries
 from logferry.store.interests import Interests
-from logferry.store.logs import MAX_SEQ, matching, signed, unsigned
+from logferry.store.logs import MAX_SEQ, LogState, matching, signed, unsigned
 from logferry.store.presence import Presence
-
-E = TypeVar("E", bound=Signed)
 
 _BY_TOPIC = "logs INDEXED BY foreign_logs WHERE format != 'bamboo' AND format = ? AND topic = ?"
 
 
 @dataclass(slots=True)
-class ForeignLog:
-    id: int  # its row in this home
-    name: ForeignName
-    height: int = 0
-    head: bytes = b""  # the hash of entry `height`
-    fork: int | None = None  # the lowest position that a proof shows
-    changed: int = 0  # the arrival number of its last change, when it was read
+class ForeignLog(LogState):
+    """Its `head` is the hash of entry `height`, also beyond a fork."""
 
-    @property
-    def served(self) -> int:
-        """Its height, or less where a fork withholds it."""
-        return self.height if self.fork is None else min(self.height, self.fork - 1)
+    name: ForeignName
 
 
 class Conflict(NamedTuple, Generic[E]):
@@ -44,22 +35,14 @@ class Conflict(NamedTuple, Generic[E]):
 
 
 class ForeignLogs(Generic[E]):
-    """Only `replica` may call `create`, `append` and `add_proof`."""
+    """Only `replica` may call `create`, `extend` and `add_proof`."""
 
     def __init__(
-        self,
-        db: sqlite3.Connection,
-        entries: Entries,
-        reserve_arrival: Callable[[], int],
-        format: Format,
-        decode: Callable[[bytes], E],
+        self, db: sqlite3.Connection, entries: Entries, reserve: Callable[..., int], format: LogFormat[E]
     ) -> None:
-        self.format = format
-        self.decode = decode
-        self.interests = Interests(db, format)
-        self._db = db
-        self._entries = entries
-        self._reserve_arrival = reserve_arrival
+        self.format, self.decode = format, format.decode
+        self.interests = Interests(db, format.name)
+        self._db, self._entries, self._reserve_arrivals = db, entries, reserve
 
     def get(self, key: LogKey) -> ForeignLog | None:
         source = "logs WHERE format = ? AND author = ? AND log_id = ?"
@@ -80,7 +63,7 @@ class ForeignLogs(Generic[E]):
 
     def topics_of(self, author: bytes) -> list[str]:
         query = "SELECT DISTINCT +topic FROM logs WHERE +format = ? AND author = ?"
-        return sorted(topic for (topic,) in self._db.execute(query, (self.format, author)))
+        return sorted(topic for (topic,) in self._db.execute(query, (self.format.name, author)))
 
     def forked_after(self, arrival: int) -> Iterator[ForeignLog]:
         """The logs that have gained a proof since then."""
@@ -92,11 +75,11 @@ class ForeignLogs(Generic[E]):
 
     def has_fork(self, topic: str) -> bool:
         query = "SELECT 1 FROM forks CROSS JOIN logs ON logs.id = log WHERE format = ? AND topic = ? LIMIT 1"
-        return bool(self._db.execute(query, (self.format, topic)).fetchall())
+        return bool(self._db.execute(query, (self.format.name, topic)).fetchall())
 
     def next_log_id(self, author: bytes) -> int:
         query = "SELECT log_id FROM logs WHERE +format = ? AND author = ? ORDER BY log_id DESC LIMIT 1"
-        rows = self._db.execute(query, (self.format, author)).fetchall()
+        rows = self._db.execute(query, (self.format.name, author)).fetchall()
         return max(0, int(rows[0][0]) + 1) if rows else 0
 
     def entry(self, log: ForeignLog, seq: int) -> E | None:
@@ -118,7 +101,7 @@ class ForeignLogs(Generic[E]):
         for arrival, log, position, first, second, received_us, *payloads in self._db.execute(
             """SELECT * FROM forks WHERE arrival > ? AND arrival <= ?
             AND (SELECT format FROM logs WHERE id = log) = ? ORDER BY arrival""",
-            (after, through, self.format),
+            (after, through, self.format.name),
         ):
             yield (
                 arrival,
@@ -132,25 +115,28 @@ class ForeignLogs(Generic[E]):
         query = (
             "SELECT max(changed) FROM logs INDEXED BY foreign_logs WHERE format != 'bamboo' AND format = ?"
         )
-        return int(self._db.execute(query, (self.format,)).fetchone()[0] or 0)
+        return int(self._db.execute(query, (self.format.name,)).fetchone()[0] or 0)
 
     def create(self, name: ForeignName) -> ForeignLog:
         cursor = self._db.execute(
             "INSERT INTO logs (format, author, log_id, topic, generation) VALUES (?, ?, ?, ?, 0)",
-            (self.format, name.author, signed(name.log_id), name.topic),
+            (self.format.name, name.author, signed(name.log_id), name.topic),
         )
         assert cursor.lastrowid is not None
         return ForeignLog(cursor.lastrowid, name)
 
-    def append(self, log: ForeignLog, entry: E, payload: bytes, received_us: int) -> None:
-        assert entry.seq == log.height + 1
-        arrival = self._reserve_arrival()
-        self._entries.add(log.id, [(entry, Presence.INLINE, payload)], arrival, received_us)
-        log.height, log.head = entry.seq, entry.hash
+    def extend(self, log: ForeignLog, new: Sequence[tuple[E, bytes]], received_us: int) -> None:
+        """Entries with their payloads."""
+        assert new[0][0].seq == log.height + 1
+        first, has_payloads = self._reserve_arrivals(len(new)), self.format.has_payloads
+        rows = [(entry, Presence.INLINE, payload if has_payloads else None) for entry, payload in new]
+        self._entries.add(log.id, rows, first, received_us)
+        log.held = log.height = log.complete = log.top = new[-1][0].seq
+        log.head = new[-1][0].hash
         self._db.execute(
             """UPDATE logs SET held = :seq, height = :seq, complete = :seq, top = :seq, tail_start = 1,
             head = :head, changed = :arrival WHERE id = :id""",
-            {"seq": log.height, "head": log.head, "arrival": arrival, "id": log.id},
+            {"seq": log.height, "head": log.head, "arrival": first + len(new) - 1, "id": log.id},
         )
 
     def add_proof(self, log: ForeignLog, proof: Conflict[E], received_us: int) -> bool:
@@ -158,7 +144,7 @@ class ForeignLogs(Generic[E]):
         position, first, second, *payloads = proof
         if position > (MAX_SEQ if log.fork is None else log.fork - 1):
             return False
-        arrival, log.fork = self._reserve_arrival(), position
+        arrival, log.fork = self._reserve_arrivals(), position
         self._db.execute(
             "INSERT INTO forks VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (arrival, log.id, position, first.encoded, second.encoded, received_us, *payloads),
@@ -168,5 +154,9 @@ class ForeignLogs(Generic[E]):
 
     def _select(self, source: str, *values: Any) -> Iterator[ForeignLog]:
         query = f"SELECT id, author, log_id, topic, height, head, fork, changed FROM {source}"
-        for row_id, author, log_id, topic, *state in self._db.execute(query, (self.format, *values)):
-            yield ForeignLog(row_id, ForeignName(self.format, author, unsigned(log_id), topic), *state)
+        for row in self._db.execute(query, (self.format.name, *values)):
+            row_id, author, log_id, topic, height, head, fork, changed = row
+            name = ForeignName(self.format, author, unsigned(log_id), topic)
+            yield ForeignLog(
+                row_id, name, height, height, height, 1, height, head, fork=fork, changed=changed
+            )

@@ -2,7 +2,6 @@
 
 import sqlite3
 
-from logferry.formats.foreign import Format
 from logferry.formats.scopes import Follow, Scope, scopes_of
 from logferry.formats.topics import LogName
 
@@ -10,7 +9,7 @@ _SELECT = "SELECT topic, author, tail, max_payload FROM scopes WHERE format = ? 
 
 
 class Interests:
-    def __init__(self, db: sqlite3.Connection, format: Format) -> None:
+    def __init__(self, db: sqlite3.Connection, format: str) -> None:
         self._db = db
         self._format = format
 

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from logferry.formats import bamboo
 from logferry.formats.bamboo import LogKey
-from logferry.formats.foreign import AnyName, ForeignName, Format
+from logferry.formats.foreign import AnyName, ForeignName
 from logferry.formats.forks import ForkProof
+from logferry.formats.native import NATIVE
+from logferry.formats.registry import format_named
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
@@ -46,9 +48,11 @@ _SAID = f"""(
 
 
 @dataclass(slots=True)
-class StoredLog:
+class LogState:
+    """What a home holds of a log in any format."""
+
     id: int  # its row in this home
-    name: LogName
+    name: AnyName
     held: int = 0  # how many entries
     height: int = 0  # entries 1..height are all held
     complete: int = 0  # and none of 1..complete waits for its payload
@@ -76,6 +80,15 @@ class StoredLog:
     def served(self, seq: int) -> int:
         """`seq`, or less where a fork withholds it."""
         return seq if self.fork is None else min(seq, self.fork - 1)
+
+    @property
+    def served_height(self) -> int:
+        return self.served(self.height)
+
+
+@dataclass(slots=True)
+class StoredLog(LogState):
+    name: LogName
 
 
 class StoredProof(NamedTuple):
@@ -229,9 +242,7 @@ class Logs:
         query = f"SELECT format, author, log_id, topic, generation, changed FROM logs WHERE {condition}"
         return [
             (
-                LogName(author, topic, generation)
-                if format == Format.BAMBOO
-                else ForeignName(Format(format), author, unsigned(log_id), topic),
+                name_in_row(format, author, log_id, topic, generation),
                 changed,
             )
             for format, author, log_id, topic, generation, changed in self._db.execute(query, values)
@@ -245,6 +256,12 @@ class Logs:
         ).fetchall():
             proof = ForkProof(position, bamboo.decode(first), bamboo.decode(second))
             yield StoredProof(arrival, log, proof, received_us)
+
+
+def name_in_row(format: str, author: bytes, log_id: int, topic: str, generation: int) -> AnyName:
+    if format == NATIVE.name:
+        return LogName(author, topic, generation)
+    return ForeignName(format_named(format), author, unsigned(log_id), topic)
 
 
 def signed(log_id: int) -> int:

@@ -6,7 +6,7 @@ from logferry.store.logs import unsigned
 from logferry.store.store import Store
 
 
-class LogState(NamedTuple):
+class LogGlance(NamedTuple):
     id: int
     format: str
     author: bytes
@@ -21,13 +21,13 @@ class LogState(NamedTuple):
     received_us: int | None  # of entry `top`
 
 
-def log_states(store: Store) -> list[LogState]:
+def log_states(store: Store) -> list[LogGlance]:
     rows = store.connection.execute(
         """SELECT id, format, author, log_id, topic, generation, held, complete, top, fork, coalesce(claimed, 0),
             (SELECT received_us FROM entries WHERE log = logs.id AND seq = logs.top)
         FROM logs LEFT JOIN (SELECT log, max(complete) AS claimed FROM peer_logs GROUP BY log) ON log = id"""
     )
-    return [LogState(*row[:3], unsigned(row[3]), *row[4:]) for row in rows]  # type: ignore[call-arg]
+    return [LogGlance(*row[:3], unsigned(row[3]), *row[4:]) for row in rows]  # type: ignore[call-arg]
 
 
 def entries_held(store: Store) -> int:

@@ -10,7 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from logferry.errors import HomeError
-from logferry.formats.foreign import Format
+from logferry.formats.foreign import AnyName
+from logferry.formats.interface import LogFormat
+from logferry.formats.native import NATIVE
+from logferry.formats.registry import foreign_formats
+from logferry.formats.scopes import Scope
 from logferry.formats.varu64 import Malformed
 from logferry.store import failures, inherited, schema
 from logferry.store.access import Access
@@ -18,9 +22,10 @@ from logferry.store.damage import Marks
 from logferry.store.early_messages import Waiting
 from logferry.store.entries import Entries
 from logferry.store.files import PayloadFiles
+from logferry.store.foreign import ForeignLogs
 from logferry.store.handovers import Handovers
 from logferry.store.interests import Interests
-from logferry.store.logs import Logs
+from logferry.store.logs import Logs, LogState
 from logferry.store.own import Own
 from logferry.store.peers import Peers
 from logferry.store.problems import Problems
@@ -33,7 +38,6 @@ if TYPE_CHECKING:
     from logferry.formats.bamboo import Entry
     from logferry.store.documents import Documents
     from logferry.store.feeds import Feeds
-    from logferry.store.foreign import ForeignLogs
 
 DATABASE_NAME = "logferry.db"
 BUSY_SECONDS = 600  # a file is appended in one transaction, so another writer may have a long wait
@@ -53,7 +57,7 @@ class Store:
         self.logs = Logs(self._db)
         self.files = PayloadFiles(self._db, home / "payloads")
         self.entries = Entries(self._db, self.files)
-        self.interests = Interests(self._db, Format.BAMBOO)
+        self.interests = Interests(self._db, NATIVE.name)
         self.peers = Peers(self._db)
         self.problems = Problems(self._db)
         self.retention = Retention(self._db, self.files)
@@ -76,10 +80,9 @@ class Store:
 
     @cached_property
     def p2panda(self) -> "ForeignLogs[Entry]":
-        from logferry.formats.p2panda.entries import decode
-        from logferry.store.foreign import ForeignLogs
+        from logferry.formats.p2panda.format import P2PANDA
 
-        return ForeignLogs(self._db, self.entries, self.reserve_arrivals, Format.P2PANDA, decode)
+        return ForeignLogs(self._db, self.entries, self.reserve_arrivals, P2PANDA)
 
     @cached_property
     def documents(self) -> "Documents":
@@ -94,8 +97,22 @@ class Store:
         return Feeds(self._db, self.entries, self.reserve_arrivals)
 
     @property
-    def foreign(self) -> "dict[Format, ForeignLogs[Any]]":
-        return {Format.P2PANDA: self.p2panda, Format.SSB: self.ssb}
+    def foreign(self) -> dict[LogFormat[Any], ForeignLogs[Any]]:
+        plain = {
+            each: ForeignLogs(self._db, self.entries, self.reserve_arrivals, each)
+            for each in foreign_formats()
+        }
+        return plain | {self.ssb.format: self.ssb}  # which keeps its follow graph in step
+
+    def logs_within(self, scope: Scope) -> list[LogState]:
+        """In all formats, the native logs first."""
+        return [
+            *self.logs.within(scope),
+            *(log for logs in self.foreign.values() for log in logs.within(scope)),
+        ]
+
+    def log_named(self, name: AnyName) -> LogState | None:
+        return (self.logs if name.format.is_sparse else self.foreign[name.format]).get(name.key)
 
     @property
     def home(self) -> Path:

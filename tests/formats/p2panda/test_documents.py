@@ -9,7 +9,6 @@ from logferry.formats.forks import ForkProof
 from logferry.formats.p2panda import edits, entries, ids, operations, records
 from logferry.formats.p2panda.documents import reduce, view_at
 from logferry.formats.p2panda.operations import Action, Operation
-from logferry.formats.p2panda.parking import Parking
 from logferry.formats.p2panda.schemas import SYSTEM_SCHEMAS
 from logferry.formats.p2panda.validation import Accepted, Invalid, Waits
 
@@ -190,11 +189,3 @@ def test_delivery_keeps_a_log_s_order_where_the_graph_does_not_ask_for_it(alice)
         alice.publish(Operation(Action.UPDATE, alice.note.id, (alice.first,), {"n": n}))
     ordered = records.in_delivery_order(reversed(alice.records()))
     assert [record.entry.seq for record in ordered[-7:]] == list(range(1, 8))
-
-
-def test_parking_is_bounded_and_says_what_it_drops(alice):
-    one, two, three = alice.records()[:3]
-    for parking in (Parking(max_records=2), Parking(max_bytes=len(one.payload) + len(two.payload) + 9)):
-        assert parking.park(one, b"a") == parking.park(one, b"a") == parking.park(two, b"b") == []
-        assert parking.park(three, b"b") == [one]
-        assert (parking.release(b"a"), parking.release(b"b"), len(parking)) == ([], [two, three], 0)

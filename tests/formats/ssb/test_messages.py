@@ -9,8 +9,9 @@ import pytest
 from logferry.errors import InputError
 from logferry.formats.ssb import canonical, ids, messages
 from logferry.formats.ssb.canonical import Invalid
+from logferry.formats.ssb.format import SSB
 from logferry.formats.ssb.graph import Stance, contact_of, reach
-from logferry.replica import Verdict, ingest, ssb
+from logferry.replica import Verdict, chains, ingest
 from logferry.replica.ssb_author import publish
 
 from support.homes import open_store
@@ -45,7 +46,7 @@ def judge(case, store):
         before = [StandIn(*each)._replace(author=message.author) for each in feed("a", head["sequence"])]
         before[-1] = before[-1]._replace(hash=ids.message_hash(head["id"]))
         with store.transaction():
-            ingest(store, b"", ssb.Checked(ssb.Batch(before)), 0)
+            ingest(store, b"", chains.Checked(chains.Batch(SSB, before)), 0)
         store.ssb.decode = lambda text: (
             next((m for m in before if m.encoded == text), None) or messages.decode(text)
         )

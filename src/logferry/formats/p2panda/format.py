@@ -3,12 +3,14 @@
 from logferry.formats.bamboo import Entry
 from logferry.formats.interface import LogFormat
 from logferry.formats.p2panda import entries, operations
+from logferry.formats.p2panda.ids import DEFINITIONS
 
 
 class P2pandaFormat(LogFormat[Entry]):
     name = "p2panda"
     bundle_kind = 8
     lake_topic = "documents"
+    basic_topics = DEFINITIONS
     is_chain = False
     has_records = False
     decode = staticmethod(entries.decode)

@@ -11,6 +11,7 @@ class SsbFormat(LogFormat[Message]):
     bundle_kind = 9
     lake_topic = "ssb_messages"
     noun = "message"
+    side = "ssb"
     has_payloads = False
     decode = staticmethod(messages.decode)
     fork_position = staticmethod(messages.fork_position)

@@ -76,7 +76,7 @@ def _list(differences: list[Difference], store: Store) -> tuple[list[int], list[
         # A proof may lie far above where the histories part. With all before it, the peer finds that place.
         first = 1 if log.fork else min(theirs + 1, ours)
         lateness = 0 if log.name.topic in DEFINITIONS else _LATER
-        turns += [n + lateness for n in store.entries.arrivals(log.id, first, min(ours, log.served))]
+        turns += [n + lateness for n in store.entries.arrivals(log.id, first, min(ours, log.served_height))]
         if log.fork:
             forked.append(log.id)
     return turns, forked

@@ -1,25 +1,23 @@
-"""Messages on their way from one peer to the disk: checked on any thread, and committed in order."""
+"""Messages on their way from one peer to the disk: gathered for the conveyor, and judged once it has committed them."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from logferry.formats.keys import Verify
 from logferry.formats.ssb import ids, messages
 from logferry.formats.ssb.canonical import Invalid
+from logferry.formats.ssb.format import SSB
 from logferry.formats.ssb.messages import Message
 from logferry.mesh.ssb.context import Context
 from logferry.mesh.ssb.swarm import Swarm, View
-from logferry.replica import Outcome, Verdict, ingest, ssb
+from logferry.replica import Outcome, Verdict, chains, ingest
+from logferry.replica.conveyor import Chunk, Conveyor
 from logferry.replica.pinned import BLOCKED
 from logferry.store import Store
 from logferry.store.feeds import feed_name
 
 MAX_UNSTORED_BYTES = 4 << 20  # beyond it, the socket is not read
 MAX_ALL_UNSTORED_BYTES = 16 << 20  # shared out evenly
-_BATCH = 256
+_CHUNK_TEXT_BYTES = 128 << 10  # some 256 messages
 
 
 class _Claim(NamedTuple):
@@ -29,88 +27,56 @@ class _Claim(NamedTuple):
     text_bytes: int
 
 
-@dataclass
-class _Slot:
-    text_bytes: int
-    checked: ssb.Checked | None = None
-    malformed: Sequence[tuple[_Claim, str]] = ()
+class _Chunk(Chunk):
+    def __init__(self, swarm: Swarm, then: Callable[["_Chunk", list[Outcome], View], None]) -> None:
+        self._swarm, self._then = swarm, then
+        self.claims: list[_Claim] = []
+        self.messages: list[Message] = []  # those that are well formed
+        self.malformed: list[tuple[int, bytes, Outcome]] = []
+
+    def check(self) -> chains.Checked:
+        for feed, seq, value, text_bytes in self.claims:
+            try:
+                messages.check_text_size(text_bytes)
+                self.messages.append(messages.from_value(value))
+            except Invalid as error:
+                self.malformed.append((seq, feed, Outcome(Verdict.INVALID, str(error))))
+        self.claims = []
+        return chains.check(chains.Batch(SSB, self.messages), self._swarm.budget.verify)
+
+    def commit(self, checked: chains.Checked, store: Store, now: float) -> tuple[list[Outcome], View]:
+        swarm = self._swarm
+        return ingest(store, swarm.own, checked, now, swarm.budget.quotas), swarm.reader()(store)
+
+    def committed(self, result: tuple[list[Outcome], View]) -> None:
+        self._then(self, *result)
 
 
-class Intake:
+class Intake(Conveyor[_Chunk]):
     def __init__(self, link: Context, swarm: Swarm, on_spoiled: Callable[[bytes], None]) -> None:
+        super().__init__(link.jobs, _CHUNK_TEXT_BYTES)
         self.spoiled: set[bytes] = set()  # feeds of which this peer sent a message that could not be stored
         self.taken = 0
-        self._link = link
-        self._swarm = swarm
-        self._on_spoiled = on_spoiled
-        self._unchecked: list[_Claim] = []
-        self._slots: deque[_Slot] = deque()
-        self._is_committing = False
-        self._unstored_bytes = 0
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._unstored_bytes
+        self._link, self._swarm, self._on_spoiled = link, swarm, on_spoiled
 
     @property
     def has_room(self) -> bool:
-        return self._unstored_bytes < min(
-            MAX_UNSTORED_BYTES, MAX_ALL_UNSTORED_BYTES // max(1, self._swarm.budget.links)
-        )
+        share = MAX_ALL_UNSTORED_BYTES // max(1, self._swarm.budget.links)
+        return self.uncommitted < min(MAX_UNSTORED_BYTES, share)
 
     def take(self, feed: bytes, seq: int, value: Any, text_bytes: int) -> None:
-        if feed in self.spoiled:
-            return
-        self.taken += 1
-        self._unstored_bytes += text_bytes
-        self._unchecked.append(_Claim(feed, seq, value, text_bytes))
-        if len(self._unchecked) >= _BATCH:
-            self.flush()
+        if feed not in self.spoiled:
+            self.taken += 1
+            self.chunk(None, self._begin).claims.append(_Claim(feed, seq, value, text_bytes))
+            self.charge(text_bytes)
 
-    def flush(self) -> None:
-        if self._unchecked:
-            claims, self._unchecked = self._unchecked, []
-            self._slots.append(slot := _Slot(sum(claim.text_bytes for claim in claims)))
-            work = partial(_check, claims, self._swarm.budget.verify)
-            self._link.jobs.compute(work, partial(self._checked, slot))
+    def _begin(self, _: None) -> _Chunk:
+        return _Chunk(self._swarm, self._committed)
 
-    def _checked(self, slot: _Slot, result: tuple[ssb.Checked, list[tuple[_Claim, str]]]) -> None:
-        slot.checked, slot.malformed = result
-        self._commit()
-
-    def _commit(self) -> None:
-        """One at a time, with all that is ready: the slower the disk, the larger the groups."""
-        ready: list[Message] = []
-        forged: set[int] = set()
-        slots = []
-        while not self._is_committing and self._slots and (checked := self._slots[0].checked):
-            slots.append(self._slots.popleft())
-            forged.update(len(ready) + index for index in checked.forged)
-            ready += checked.batch.messages
-        if not slots:
-            return
-        self._is_committing, read_view, own = True, self._swarm.reader(), self._swarm.own
-        quotas = self._swarm.budget.quotas
-
-        def work(store: Store, now: float) -> tuple[list[Outcome], View]:
-            return ingest(
-                store, own, ssb.Checked(ssb.Batch(ready), frozenset(forged)), now, quotas
-            ), read_view(store)
-
-        self._link.jobs.commit(work, lambda result: self._committed(slots, ready, *result))
-
-    def _committed(
-        self, slots: list[_Slot], batch: list[Message], outcomes: list[Outcome], view: View
-    ) -> None:
-        self._is_committing = False
+    def _committed(self, chunk: _Chunk, outcomes: list[Outcome], view: View) -> None:
         self._swarm.apply(view, self._link.now)
-        self._unstored_bytes -= sum(slot.text_bytes for slot in slots)
-        refused = [
-            (claim.seq, claim.feed, Outcome(Verdict.INVALID, why))
-            for slot in slots
-            for claim, why in slot.malformed
-        ]
-        for message, outcome in zip(batch, outcomes, strict=True):
+        refused = chunk.malformed
+        for message, outcome in zip(chunk.messages, outcomes, strict=True):
             if outcome.verdict is Verdict.STORED:
                 self._link.report.received += 1
             elif outcome.verdict is not Verdict.DUPLICATE:
@@ -119,7 +85,6 @@ class Intake:
         for seq, feed, outcome in sorted(refused, key=lambda each: (each[2].verdict is Verdict.GAP, each[0])):
             if feed not in self.spoiled:
                 self._spoil(feed, seq, outcome)
-        self._commit()
 
     def _spoil(self, feed: bytes, seq: int, outcome: Outcome) -> None:
         self.spoiled.add(feed)
@@ -131,15 +96,3 @@ class Intake:
             tell = self._link.warnings.append if outcome == BLOCKED else self._link.problem
             tell(f"message {seq} of {ids.feed_id(feed)} was refused, as {outcome.reason}")
         self._on_spoiled(feed)
-
-
-def _check(claims: list[_Claim], verify: Verify) -> tuple[ssb.Checked, list[tuple[_Claim, str]]]:
-    sound: list[Message] = []
-    malformed: list[tuple[_Claim, str]] = []
-    for claim in claims:
-        try:
-            messages.check_text_size(claim.text_bytes)
-            sound.append(messages.from_value(claim.value))
-        except Invalid as error:
-            malformed.append((claim, str(error)))
-    return ssb.check(ssb.Batch(sound), verify), malformed

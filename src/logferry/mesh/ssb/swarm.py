@@ -122,6 +122,7 @@ class Swarm:
         return feed in self.graph.wanted and not self.hides(feed, peer)
 
     def reader(self) -> Callable[[Store], View]:
+        """Any thread may call this. The arrival is read first, so it is never newer than the graph."""
         return partial(_read_view, self.own, self._joined, self._arrival, self.graph)
 
     def apply(self, view: View, now: float) -> None:
@@ -130,12 +131,12 @@ class Swarm:
             known = self._logs.get(feed := log.name.author)
             if known is None or log.changed > known.changed:  # `check` can make a feed shorter
                 self._logs[feed] = log
-                self.tree.appended(feed, log.served, now)
+                self.tree.appended(feed, log.served_height, now)
                 grown.append(feed)
-        self._arrival = max(self._arrival, view.arrival)
         is_new_graph = view.graph is not None and view.graph.revision > self.graph.revision
         if view.graph and is_new_graph:
             self._adopt(view.graph, now)
+        self._arrival = max(self._arrival, view.arrival)
         for member in self._members:
             member.feeds_grew(grown)
         if grown or is_new_graph:

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from logferry.formats.topics import LogName
 from logferry.mesh.context import Report
 from logferry.node.home.results import Fork, SyncResult
 
@@ -80,7 +79,7 @@ def result_of(report: Report) -> SyncResult:
             Fork(
                 author=n.author.hex(),
                 topic=n.topic,
-                generation=n.generation if isinstance(n, LogName) else 0,
+                generation=n.generation,
                 seq=seq,
             )
             for n, seq in forks

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from logferry.bundles import files, proofs, receipts, ssb_import
-from logferry.bundles.importer import Cargo, store_all
-from logferry.bundles.p2panda_import import Found, stored_aside
+from logferry.bundles.cargo import Target
+from logferry.bundles.importer import store_all
 from logferry.bundles.p2panda_lines import read_lines
 from logferry.bundles.proofs import Proof
 from logferry.bundles.reader import unpack
@@ -78,7 +78,7 @@ def import_with_receipts(
         raise UsageError("only the feeds of an SSB archive can be followed as they are imported")
     path, tally = _file(home, path), Tally()
     collector = receipts.Collector(tally)
-    target = ssb_import.Target(home.path, home.writing, home.key.public, tally)
+    target = Target(home.path, home.writing, home.key.public, tally)
     with files.reading(path) as file:
         if file.peek().startswith(proofs.MAGIC):
             raise InputError(f"{path} is a proof, which `logferry verify` reads; nothing was stored")
@@ -90,15 +90,10 @@ def import_with_receipts(
 
         if format == "ssb":
             ssb_import.import_archive(path, file, target, follow, on_read)
+        elif format == "p2panda":
+            store_all(read_lines(path, file, tally, on_read), target)
         else:
-            cargo = (
-                unpack(path, file, tally, on_read, collector.take)
-                if format == "bundle"
-                else read_lines(path, file, tally, on_read)
-            )
-            others: Iterable[Cargo | Found] = ssb_import.stored_aside(cargo, target)
-            native = stored_aside(others, home.path, home.writing, home.key.public, tally)
-            store_all(native, home.writing, home.key.public, tally)
+            store_all(unpack(path, file, tally, on_read, collector.take), target)
     found, taken = list(collector.receipts()), []
     for receipt in (receipt for receipt in found if receipt.writer != home.key.public):
         with home.writing() as store:

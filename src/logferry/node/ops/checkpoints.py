@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from logferry.errors import HomeError
 from logferry.formats import statements
-from logferry.formats.foreign import Format
 from logferry.formats.keys import KeyPair
+from logferry.formats.native import NATIVE
 from logferry.formats.scopes import Scope
 from logferry.node.home.folder import Home
 from logferry.replica.author import Author
@@ -52,20 +52,15 @@ def _is_due(store: Store, every: float) -> bool:
 
 def _lost_ends(store: Store, author: bytes) -> Iterator[tuple[object, int]]:
     """The logs whose heads would fall short of what was signed, unless the user has given that up."""
-    scope = Scope(author=author)
-    native = store.logs.within(scope)
-    for log in native:
-        if log.top and store.entries.get(log.id, log.top) is None:
+    for log in store.logs_within(Scope(author=author)):
+        if log.top and store.entries.encoded(log.id, log.top) is None:
             yield log.name, log.top
-    ends: list[tuple[object, int, int]] = [(log.name, log.id, log.top) for log in native]
-    ends += [(log.name, log.id, log.height) for logs in store.foreign.values() for log in logs.within(scope)]
-    for name, log_id, end in ends:
-        if (hole := store.damage.last_hole(log_id)) and hole.last > end and not hole.is_given_up:
-            yield name, hole.last
+        if (hole := store.damage.last_hole(log.id)) and hole.last > log.top and not hole.is_given_up:
+            yield log.name, hole.last
 
 
 def _sign(store: Store, key: KeyPair, now: float) -> CheckpointResult:
-    own = (Format.BAMBOO, Author(store, key, statements.TOPIC, now).name.key.log_id)
+    own = (NATIVE.name, Author(store, key, statements.TOPIC, now).name.key.log_id)
     for log, seq in _lost_ends(store, key.public):
         raise HomeError(
             f"no checkpoint was signed: entry {seq} of {log} is damaged or missing in this home, "

@@ -4,15 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing
 
-from logferry.formats import bamboo
-from logferry.formats.scopes import Scope, covers
-from logferry.formats.topics import LogName
 from logferry.node.home.bell import Bell
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
-from logferry.node.ssb import messages as ssb_messages
+from logferry.node.ops.selection import Selection
 from logferry.store.entries import Stored
-from logferry.store.logs import StoredLog
+from logferry.store.logs import LogState
 from logferry.store.presence import Presence
 
 _WAIT_SECONDS = 0.5
@@ -21,24 +18,20 @@ logger = logging.getLogger("logferry")
 
 
 def read_pages(
-    home: Home, scope: Scope | bytes, first: int, last: int, follow: bool
+    home: Home, selection: Selection, first: int, last: int, follow: bool
 ) -> Iterator[list[Record]]:
-    """What is held, in log order. Then with `follow`, what arrives; an empty page means nothing yet.
-
-    In place of a scope, a key means that SSB feed. The scope of everything includes all SSB feeds.
-    """
+    """What is held, in log order. Then with `follow`, what arrives; an empty page means nothing yet."""
     with home.reading() as store:
-        logs = store.logs.within(scope) if isinstance(scope, Scope) else []
-        feeds, arrival = ssb_messages.feeds_within(store, scope), store.last_arrival()
+        logs = [log for log in store.logs_within(selection.scope) if selection.covers(log.name)]
+        arrival = store.last_arrival()
     for log in logs:
-        yield from _held(home, log, first, min(last, log.top), arrival if follow else None)
-    for feed in feeds:
-        yield from ssb_messages.held(home, feed, first, last)
+        yield from _held(home, log, first, last, arrival if follow else None)
     if follow:
-        yield from _arriving(home, scope, range(first, last + 1), arrival)
+        yield from _arriving(home, selection, range(first, last + 1), arrival)
 
 
-def _held(home: Home, log: StoredLog, first: int, last: int, through: int | None) -> Iterator[list[Record]]:
+def _held(home: Home, log: LogState, first: int, last: int, through: int | None) -> Iterator[list[Record]]:
+    last = min(last, log.top)
     unseen, dropped, seq = max(0, log.served(last) + 1 - first), 0, first
     while True:
         with home.reading() as store:
@@ -61,40 +54,37 @@ def _held(home: Home, log: StoredLog, first: int, last: int, through: int | None
         logger.warning("%s has forked, so its entries from %d on are withheld", log.name, log.fork)
 
 
-def _arriving(home: Home, scope: Scope | bytes, span: range, arrival: int) -> Iterator[list[Record]]:
-    scopes = frozenset([scope] if isinstance(scope, Scope) else [])
+def _arriving(home: Home, selection: Selection, span: range, arrival: int) -> Iterator[list[Record]]:
     with closing(Bell(home.path)) as bell:
         while True:
             with home.reading() as store:
                 rows = store.entries.page_after(arrival)
-                names = {log_id: store.logs.name_of(log_id) for log_id in {row.log for row in rows}}
-                logs = {
-                    log_id: store.logs.by_id(log_id)
-                    for log_id, name in names.items()
-                    if isinstance(name, LogName) and covers(scopes, name)
-                }
-                messages = ssb_messages.among(store, scope, names, [row for row in rows if row.seq in span])
+                names = filter(selection.covers, map(store.logs.name_of, {row.log for row in rows}))
+                logs = {log.id: log for log in map(store.log_named, names) if log}
             wanted = [row for row in rows if row.seq in span and row.log in logs]
             if dropped := sum(row.presence == Presence.DROPPED for row in wanted):
                 logger.warning(
                     "%d new records were dropped after delivery, before they could be read", dropped
                 )
-            yield [record for row in wanted for record in _records(logs[row.log], [row])] + messages
+            yield [record for row in wanted for record in _records(logs[row.log], [row])]
             if rows:
                 arrival = rows[-1].arrival
             else:
                 bell.wait(_WAIT_SECONDS)
 
 
-def _records(log: StoredLog, rows: list[Stored]) -> list[Record]:
-    author, topic, generation = log.name.author.hex(), log.name.topic, log.name.generation
+def _records(log: LogState, rows: list[Stored]) -> list[Record]:
+    name, format = log.name, log.name.format
+    author, topic, generation = format.show_author(name.author), name.topic, name.generation
+    if not format.has_payloads:
+        rows = [row._replace(payload=row.encoded, size=len(row.encoded)) for row in rows]
     return [
         Record(
             author=author,
             topic=topic,
             generation=generation,
             seq=row.seq,
-            hash=bamboo.digest(row.encoded).hex(),
+            hash=format.show_hash(format.hash_of(row.encoded)),
             size=row.size,
             _content=row.payload,
         )
@@ -103,5 +93,5 @@ def _records(log: StoredLog, rows: list[Stored]) -> list[Record]:
     ]
 
 
-def _only_ends(log: StoredLog, row: Stored) -> bool:
+def _only_ends(log: LogState, row: Stored) -> bool:
     return log.ended and row.seq == log.top and row.size == 0

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from logferry.errors import HomeError, PeerError
-from logferry.formats.foreign import AnyName, Format
+from logferry.formats.foreign import AnyName
 from logferry.formats.scopes import Scope
-from logferry.formats.topics import LogName
 from logferry.mesh.context import Fetch, Report
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Progress, wait_for
@@ -144,17 +143,17 @@ class Check:
             last = marks[-1]
             yield from page
 
-    def _holes(self, format: Format) -> Iterator[tuple[Mark, AnyName]]:
-        for mark, name, is_open in self._marks():
-            if is_open and _format_of(name) is format:
-                yield mark, name
+    def _holes(self, side: Side) -> Iterator[tuple[Mark, AnyName]]:
+        return ((mark, name) for mark, name, is_open in self._marks() if is_open and name.format.side == side)
 
     def _ask_native(self, ticket: Ticket) -> None:
-        has_many = any(islice(self._holes(Format.BAMBOO), _MAX_FETCHES, None))
-        if (has_many or any(self._holes(Format.P2PANDA))) and not self._link(ticket, None):
+        holes = list(islice(self._holes(Side.NATIVE), _MAX_FETCHES + 1))
+        needs_sync = len(holes) > _MAX_FETCHES or not all(name.format.is_sparse for _, name in holes)
+        if needs_sync and not self._link(ticket, None):
             return
-        for mark, name in self._holes(Format.BAMBOO):
-            if not self._link(ticket, Fetch(Scope(name.topic, name.author), mark.first, mark.last)):
+        for mark, name in self._holes(Side.NATIVE):
+            part = Fetch(Scope(name.topic, name.author), mark.first, mark.last)
+            if name.format.is_sparse and not self._link(ticket, part):
                 return
 
     def _link(self, ticket: Ticket, fetch: Fetch | None) -> bool:
@@ -168,7 +167,7 @@ class Check:
 
     def _ask_ssb(self, address: SsbAddress) -> None:
         try:
-            if any(self._holes(Format.SSB)):
+            if any(self._holes(Side.SSB)):
                 wait_for(self._ssb.start_sync(str(address), None, None))
         except PeerError as error:
             logger.warning("the peer %s: %s", address, error)
@@ -196,7 +195,7 @@ class Check:
             return
         self._listed.append(
             Damage(
-                format=str(_format_of(name)) if name else None,
+                format=name.format.name if name else None,
                 author=name.author.hex() if name else None,
                 topic=name.topic if name else None,
                 seq=seq,
@@ -204,7 +203,3 @@ class Check:
                 state=state,
             )
         )
-
-
-def _format_of(name: AnyName) -> Format:
-    return Format.BAMBOO if isinstance(name, LogName) else name.format

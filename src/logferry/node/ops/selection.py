@@ -1,12 +1,29 @@
 """Which logs and entries a caller means, from the arguments that the public calls share."""
 
+from typing import Any, NamedTuple
+
 from logferry.errors import UsageError
+from logferry.formats.foreign import AnyName
+from logferry.formats.interface import LogFormat
 from logferry.formats.keys import parse_public_key
-from logferry.formats.scopes import Scope
-from logferry.formats.ssb.ids import looks_like_feed_id, parse_feed_id
+from logferry.formats.native import NATIVE
+from logferry.formats.registry import foreign_formats
+from logferry.formats.scopes import EVERYTHING, Scope
 from logferry.formats.topics import check_topic
 from logferry.node.home.arguments import as_int, as_optional_int, as_text, check_names
 from logferry.store.logs import MAX_SEQ
+
+
+class Selection(NamedTuple):
+    """Which logs to read."""
+
+    scope: Scope
+    format: LogFormat[Any] | None  # or else all
+
+    def covers(self, name: AnyName) -> bool:
+        topic, author = self.scope
+        is_within = topic in (None, name.topic) and author in (None, name.author)
+        return is_within and self.format in (None, name.format) and name.format.has_records
 
 
 def scope_of(topic: str | None, author: str | None) -> Scope:
@@ -16,14 +33,16 @@ def scope_of(topic: str | None, author: str | None) -> Scope:
     )
 
 
-def selection_of(topic: str | None, author: str | None) -> Scope | bytes:
-    """What to read: a scope, or the key of one SSB feed."""
+def selection_of(topic: str | None, author: str | None) -> Selection:
+    """An author's spelling says which format is meant."""
     check_names(topic, author)
-    if not (author and looks_like_feed_id(author)):
-        return scope_of(topic, author)
-    if topic is not None:
-        raise UsageError("an SSB feed has no topics")
-    return parse_feed_id(author)
+    for format in foreign_formats() if author else ():
+        if key := format.parse_author(author or ""):
+            if topic is not None:
+                raise UsageError(f"{format.show_author(key)} has no topics")
+            return Selection(Scope(None, key), format)
+    scope = scope_of(topic, author)
+    return Selection(scope, None if scope == EVERYTHING else NATIVE)
 
 
 def part_of(topic: str, author: str, first: int, last: int | None) -> tuple[Scope, int, int]:

@@ -3,23 +3,21 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from logferry.formats.foreign import Format
 from logferry.formats.scopes import EVERYTHING
 from logferry.formats.ssb.ids import feed_id
+from logferry.formats.topics import LogName
 from logferry.node.ops import retain
 from logferry.replica.acknowledgements import best_delivered
 from logferry.store import Store
-from logferry.store.foreign import ForeignLog
-from logferry.store.logs import StoredLog
+from logferry.store.logs import LogState
 from logferry.store.problems import Problem
 
 
 def read_status(store: Store, owner: bytes) -> dict[str, Any]:
-    held, delivered = store.logs.within(EVERYTHING), best_delivered(store, owner)
-    foreign = [log for logs in store.foreign.values() for log in logs.within(EVERYTHING)]
-    logs = [_log(store, log) for log in held] + [_foreign_log(log) for log in foreign]
+    held, delivered = store.logs_within(EVERYTHING), best_delivered(store, owner)
+    logs = [_log(store, log) for log in held]
     interests = [store.interests, store.p2panda.interests]
-    own = [log for log in held if log.name.author == owner]
+    own = store.logs.by_author(owner)
     troubled = store.problems.by_peer()
     return {
         "id": owner.hex(),
@@ -28,8 +26,7 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
         "undelivered": sum(max(0, log.served(log.top) - delivered.get(log.id, 0)) for log in own),
         "retention": retain.describe(store),
         "logs": logs,
-        "forks": [_name(log) | {"seq": log.fork} for log in held if log.fork is not None]
-        + [_foreign_name(log) | {"seq": log.fork} for log in foreign if log.fork is not None],
+        "forks": [_name(log) | {"seq": log.fork} for log in held if log.fork is not None],
         "follows": [
             {
                 "topic": scope.topic,
@@ -61,29 +58,20 @@ def _problem(problem: Problem) -> dict[str, Any]:
     return {"cause": problem.cause, "time": _time(problem.time_us)}
 
 
-def _name(log: StoredLog) -> dict[str, Any]:
-    return {"author": log.name.author.hex(), "topic": log.name.topic, "generation": log.name.generation}
+def _name(log: LogState) -> dict[str, Any]:
+    name = log.name
+    named = {
+        "author": name.format.show_author(name.author),
+        "topic": name.topic,
+        "generation": name.generation,
+    }
+    return named if isinstance(name, LogName) else {"format": name.format.name, "log_id": name.log_id} | named
 
 
-def _foreign_name(log: ForeignLog) -> dict[str, Any]:
-    format, author, log_id, topic = log.name
-    shown = feed_id(author) if format == Format.SSB else author.hex()
-    return {"format": str(format), "author": shown, "log_id": log_id, "topic": topic, "generation": 0}
-
-
-def _foreign_log(log: ForeignLog) -> dict[str, Any]:
-    heights = dict.fromkeys(("entries", "height", "latest"), log.served)
-    return (
-        _foreign_name(log)
-        | heights
-        | {"absent_payloads": 0, "dropped_through": 0, "provisional": 0, "ended": False}
-    )
-
-
-def _log(store: Store, log: StoredLog) -> dict[str, Any]:
+def _log(store: Store, log: LogState) -> dict[str, Any]:
     top = log.served(log.top)
     return _name(log) | {
-        "format": str(Format.BAMBOO),
+        "format": log.name.format.name,
         "entries": log.held if top == log.top else store.entries.count(log.id, 1, top),
         "height": log.served(log.height),
         "latest": top,

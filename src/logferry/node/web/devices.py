@@ -8,9 +8,9 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from logferry.formats import statements
-from logferry.formats.foreign import Format
+from logferry.formats.native import NATIVE
+from logferry.formats.registry import format_named
 from logferry.formats.scopes import Follow, Scope, scopes_of
-from logferry.formats.ssb.ids import feed_id
 from logferry.formats.statements import Checkpoint
 from logferry.formats.topics import LogName
 from logferry.node.home.folder import Home
@@ -19,7 +19,7 @@ from logferry.node.net.traffic import Traffic
 from logferry.records.roster import Device as RosterRow
 from logferry.records.roster import Roster
 from logferry.store import Store
-from logferry.store.overview import LogState, log_states
+from logferry.store.overview import LogGlance, log_states
 
 QUIET_SECONDS = 24 * 3600
 MAX_HEADS = 1000  # of one checkpoint, that are compared with what is held
@@ -43,7 +43,7 @@ RANK = {state: rank for rank, state in enumerate(State)}
 TROUBLED = [state for state in State if RANK[state] < RANK[State.OK]]
 
 
-class Log(NamedTuple):
+class DeviceLog(NamedTuple):
     topic: str
     format: str
     generation: int
@@ -59,7 +59,7 @@ class Device:
     key: bytes
     name: str | None = None
     state: State = State.OK
-    logs: list[Log] = field(default_factory=list)
+    logs: list[DeviceLog] = field(default_factory=list)
     entries: int = 0
     missing: int = 0
     awaits: int = 0  # entries that we hold, and that it has yet to take
@@ -76,8 +76,8 @@ class Device:
 
     @property
     def id(self) -> str:
-        is_feed = self.logs and all(log.format == Format.SSB for log in self.logs)
-        return feed_id(self.key) if is_feed else self.key.hex()
+        spellings = {format_named(log.format).show_author(self.key) for log in self.logs}
+        return spellings.pop() if len(spellings) == 1 else self.key.hex()
 
     @property
     def label(self) -> str:
@@ -92,7 +92,7 @@ class Fleet:
 
     def __init__(self, home: Home) -> None:
         self._home, self._owner = home, home.key.public
-        self._checkpoints: dict[LogState, Checkpoint | None] = {}
+        self._checkpoints: dict[LogGlance, Checkpoint | None] = {}
 
     def read(
         self,
@@ -111,7 +111,7 @@ class Fleet:
         devices[self._owner].heard_at(now)
         for key, device in devices.items():
             if in_service is None:
-                device.is_expected = any(log.format == Format.BAMBOO for log in device.logs)
+                device.is_expected = any(log.format == NATIVE.name for log in device.logs)
             else:
                 device.is_expected = key in in_service
             device.is_expected &= key != self._owner and key not in blocked
@@ -124,12 +124,12 @@ class Fleet:
         return sorted(devices.values(), key=lambda d: (RANK[d.state], -d.missing, d.contact or 0, d.label))
 
     def _add_logs(self, store: Store, devices: "_Devices") -> None:
-        by_author: defaultdict[bytes, list[LogState]] = defaultdict(list)
+        by_author: defaultdict[bytes, list[LogGlance]] = defaultdict(list)
         for log in log_states(store):
             by_author[log.author].append(log)
         wants, earlier, self._checkpoints = _Wants(store), self._checkpoints, {}
         for author, logs in by_author.items():
-            said = [log for log in logs if log.topic == statements.TOPIC and log.format == Format.BAMBOO]
+            said = [log for log in logs if log.topic == statements.TOPIC and log.format == NATIVE.name]
             for log in said:
                 self._checkpoints[log] = earlier[log] if log in earlier else _last_checkpoint(store, log)
             newest_first = sorted(said, key=lambda log: -log.generation)
@@ -150,7 +150,7 @@ class _Devices(dict[bytes, Device]):
 
 class _Wants:
     def __init__(self, store: Store) -> None:
-        interests = {Format.BAMBOO: store.interests, Format.P2PANDA: store.p2panda.interests}
+        interests = {NATIVE.name: store.interests, store.p2panda.format.name: store.p2panda.interests}
         self._follows: Mapping[str, Mapping[Scope, Follow]] = {
             format: {follow.scope: follow for follow in each.follows()} for format, each in interests.items()
         }
@@ -163,9 +163,9 @@ class _Wants:
 
 
 def _judge_logs(
-    store: Store, wants: _Wants, author: bytes, held: list[LogState], checkpoint: Checkpoint | None
-) -> list[Log]:
-    heads = {(str(head.format), head.log_id): head for head in checkpoint.heads} if checkpoint else {}
+    store: Store, wants: _Wants, author: bytes, held: list[LogGlance], checkpoint: Checkpoint | None
+) -> list[DeviceLog]:
+    heads = {(head.format, head.log_id): head for head in checkpoint.heads} if checkpoint else {}
     logs = []
     for log in held:
         head = heads.pop((log.format, log.log_id), None)
@@ -173,15 +173,15 @@ def _judge_logs(
         missing = _missing(store, log, known, wants.of(log.format, log.topic, author))
         entries = log.held if log.fork is None else store.entries.count(log.id, 1, log.fork - 1)
         received = log.received_us and log.received_us / 1e6
-        logs.append(Log(log.topic, log.format, log.generation, entries, missing, log.fork, received))
+        logs.append(DeviceLog(log.topic, log.format, log.generation, entries, missing, log.fork, received))
     for head in heads.values():
         follow = wants.of(head.format, head.topic, author)
         missing = min(head.seq, follow.tail or head.seq) if follow else 0
-        logs.append(Log(head.topic, head.format, 0, 0, missing, None, None, is_passed_over=not follow))
+        logs.append(DeviceLog(head.topic, head.format, 0, 0, missing, None, None, is_passed_over=not follow))
     return sorted(logs, key=lambda log: (log.fork is None, -log.missing, log.topic, log.generation))
 
 
-def _missing(store: Store, log: LogState, known: int, follow: Follow | None) -> int:
+def _missing(store: Store, log: LogGlance, known: int, follow: Follow | None) -> int:
     if follow is None or log.fork is not None or log.complete >= known:
         return 0
     first = max(1, known + 1 - (follow.tail or known))
@@ -190,7 +190,7 @@ def _missing(store: Store, log: LogState, known: int, follow: Follow | None) -> 
     return known + 1 - first - held + store.entries.count_absent(log.id, first, **sizes)
 
 
-def _last_checkpoint(store: Store, log: LogState) -> Checkpoint | None:
+def _last_checkpoint(store: Store, log: LogGlance) -> Checkpoint | None:
     last = log.top if log.fork is None else min(log.top, log.fork - 1)
     for seq in range(last, max(0, last - _STATEMENTS_SEARCHED), -1):
         for stored in store.entries.page(log.id, seq, seq):

@@ -126,11 +126,11 @@ class Account:
 
     def _finding(self, claim: Claim, problem: str, head: Head, first: int, last: int) -> Finding:
         detail = f"its checkpoint of {as_text(claim.through_us)} {problem}"
-        if head.format is Format.BAMBOO:
+        if head.format == Format.BAMBOO:
             return Finding(
                 Kind.UNACCOUNTED, detail, head.topic, self.author, generation_of(head), first, last
             )
-        if head.format is Format.SSB:
+        if head.format == Format.SSB:
             return Finding(Kind.UNACCOUNTED, detail, feeds.TOPIC, self.author, 0, first, last)
         return Finding(
             Kind.UNACCOUNTED,
