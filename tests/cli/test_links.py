@@ -110,3 +110,20 @@ def test_a_taken_port_is_named(home):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         assert f"cannot listen on {address}" in home("hub")("serve", "--listen", address, expect=1).stderr
+
+
+def test_a_plain_sync_fails_in_one_line_until_some_hub_holds_every_topic(home, tmp_path):
+    hub, spare = home("hub", follow="readings"), home("spare", follow="readings")
+    with hub.serving() as first, spare.serving() as second:
+        device = Cli(tmp_path / "device")
+        with Node(tmp_path / "device", join=second.ticket) as node:
+            for number in range(300):
+                node.log(f"raedings{number}").extend([b"1", b"2"])
+        device("join", first.ticket)
+        done = device("sync", "--json", expect=1)
+        [line] = done.stderr.splitlines()
+        assert "0 of this node's 2 entries in raedings0" in line and "299 more" in line and len(line) < 200
+        assert json.loads(done.stdout)["unheld"] == 600
+        spare("follow", "--all")
+        assert device.json("sync")["sent"] == 600
+        assert device.json("sync")["undelivered"], "the first hub still lacks them, and that is no failure"

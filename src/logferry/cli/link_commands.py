@@ -51,10 +51,17 @@ def sync(
     home: Path,
     as_json: bool,
 ) -> None:
-    """Catch up with a peer both ways, and exit once both sides have committed."""
+    """Catch up with a peer both ways, and exit once both sides have committed.
+
+    Without a ticket, it exits with 1 while this node has entries that no peer holds.
+    """
     logging.getLogger("logferry").setLevel(log_level.upper())
     with Node(home, create=False, compression=compression, ssb_cap=ssb_cap) as node:
-        _transfer(node, partial(node.sync, ticket, compare=compare.lower(), deadline=deadline), as_json)
+        result = _transfer(
+            node, partial(node.sync, ticket, compare=compare.lower(), deadline=deadline), as_json
+        )
+    if result.unheld and ticket is None:
+        raise SystemExit(1)
 
 
 @click.command()
@@ -98,7 +105,7 @@ def recover(
         _transfer(node, partial(node.recover, ticket, bundle=bundle, accept_risk=accept_risk), as_json)
 
 
-def _transfer(node: Node, run: Callable[..., SyncResult], as_json: bool) -> None:
+def _transfer(node: Node, run: Callable[..., SyncResult], as_json: bool) -> SyncResult:
     so_far = SyncResult(received=0, sent=0, expected=0, bytes_in=0, bytes_out=0, complete=False)
     failure = SystemExit(1)
 
@@ -123,10 +130,12 @@ def _transfer(node: Node, run: Callable[..., SyncResult], as_json: bool) -> None
         warn(problem)
     state = "complete" if result.complete else "NOT complete"
     text = f"{state}: received {result.received:,}, sent {result.sent:,} ({_traffic(result)})"
+    text += f", {result.unheld:,} NOT delivered" if result.unheld else ""
     text += f", by {result.method}" if result.method not in ("native", "") else ""
     report(as_json, asdict(result), text)
     if not result.complete:
         raise failure
+    return result
 
 
 def _traffic(result: SyncResult) -> str:

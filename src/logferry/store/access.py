@@ -103,6 +103,9 @@ class Access:
         else:  # it changes no rule until the next rotation
             self._db.execute(query, (key, time_us))
 
+    def backdate_links(self, after_us: int, to_us: int) -> None:
+        self._change("UPDATE first_links SET time_us = ? WHERE time_us > ?", [(to_us, after_us)])
+
     def first_links(self, before_us: int) -> dict[bytes, int]:
         """The keys that had linked to this node by then, each with when it first did."""
         return dict(self._db.execute("SELECT * FROM first_links WHERE time_us < ?", (before_us,)))

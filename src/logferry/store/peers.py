@@ -61,11 +61,13 @@ class Peers:
         serial: int = 0,
     ) -> None:
         """On a link, or by the receipt `serial`. A lower figure than before is believed: it may have been restored."""
+        # Whether a stall still stands is told by its time, which a clock that ran ahead must not keep in front.
         column = "receipt_serial" if serial else "linked_us"
         self._db.execute(
             f"""INSERT INTO peers (key, seen_us, passed_on, {column}) VALUES (?1, ?2, ?3, ?4)
-            ON CONFLICT (key) DO UPDATE SET seen_us = ?2, passed_on = ?3, {column} = ?4""",
-            (key, seen_us, " ".join(passed_on), serial or seen_us),
+            ON CONFLICT (key) DO UPDATE SET seen_us = ?2, passed_on = ?3, {column} = ?4,
+            problem_us = CASE WHEN ?5 AND problem_us > ?2 THEN ?2 - 1 ELSE problem_us END""",
+            (key, seen_us, " ".join(passed_on), serial or seen_us, not serial),
         )
         peer = self._id(key)
         rows = ((peer, *each[:-1], orjson.dumps(each.missed) if each.missed else None) for each in holdings)

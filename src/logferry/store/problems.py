@@ -22,7 +22,9 @@ class Problems:
         cause = "".join(char if char.isprintable() else "?" for char in cause[:MAX_CAUSE_CHARS])
         values = (cause, time_us, peer)
         self._db.execute(
-            "UPDATE peers SET stalls = stalls + 1, problem = ?, problem_us = ? WHERE key = ?", values
+            """UPDATE peers SET stalls = stalls + 1, problem = ?1, problem_us = ?2, seen_us = min(seen_us, ?2)
+            WHERE key = ?3""",
+            values,
         )
         newest = self._db.execute("INSERT INTO problems VALUES (NULL, ?, ?, ?)", values).lastrowid
         self._db.execute("DELETE FROM problems WHERE id <= ? - ?", (newest, MAX_KEPT))

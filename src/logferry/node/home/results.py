@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -84,12 +84,21 @@ class SyncResult:
     """Payloads that this node wants, and that the peer does not have either."""
     undelivered: tuple[str, ...] = ()
     """This node's own topics and schemas that the peer does not hold whole, usually since it does not follow them."""
+    unheld: int = 0
+    """How many of this node's own entries, of those that it had at the start, no peer at all is known to hold."""
     forks: tuple[Fork, ...] = ()
     """Forks that this node learned of."""
     problems: tuple[str, ...] = ()
     """Why it is not complete."""
     method: str = "native"
     """With an SSB peer, "ebt" or "createHistoryStream"; empty if the link ended before either."""
+
+
+def added(earlier: SyncResult, later: SyncResult) -> SyncResult:
+    """The later result, with the counts and the forks of both."""
+    counts = ("received", "sent", "expected", "bytes_in", "bytes_out")
+    sums = {name: getattr(earlier, name) + getattr(later, name) for name in counts}
+    return replace(later, **sums, forks=earlier.forks + later.forks, method=later.method or earlier.method)
 
 
 class SyncError(PeerError):

@@ -90,8 +90,8 @@ def rotate(home: Home, grace_days: float) -> None:
         if len(read_rules(home, store).barred) > MAX_BARRED:
             raise UsageError(f"a new secret cannot be passed on while over {MAX_BARRED:,} keys are blocked")
         old, serial = store.access.newest(home.config.network)
-        until_us = now_us + round(grace_days * _DAY_SECONDS * 1e6)
-        secrets.retire(store, old, os.urandom(32), max(serial + 1, now_us), now_us, until_us)
+        grace_us = round(grace_days * _DAY_SECONDS * 1e6)
+        secrets.retire(store, old, os.urandom(32), max(serial + 1, now_us), now_us, grace_us)
     if home.config.peers:
         logger.warning(
             "the hubs that this node joined keep their secret, unless they have joined this node too"
@@ -112,13 +112,20 @@ def rejoin(home: Home, ticket: Ticket, corrects: bool = False) -> None:
             new = ticket.network
             store.access.set_retired([each for each in store.access.retired() if each.secret != new])
         if old != new:
-            now_us = time.time_ns() // 1000
-            secrets.retire(store, old, new, serial, now_us, now_us)
+            secrets.retire(store, old, new, serial, time.time_ns() // 1000, 0)
 
 
 def end_grace(home: Home) -> None:
     with home.writing() as store:
-        secrets.shorten_grace(store, store.access.newest(home.config.network)[0], time.time_ns() // 1000)
+        secrets.shorten_grace(store, store.access.newest(home.config.network)[0], time.time_ns() // 1000, 0)
+
+
+def redate_rotations(home: Home) -> None:
+    with home.reading() as store:
+        if not any(secrets.is_misdated(each, time.time_ns() // 1000) for each in store.access.retired()):
+            return
+    with home.writing() as store:
+        secrets.redate(store, time.time_ns() // 1000)
 
 
 def describe(home: Home) -> dict[str, Any]:

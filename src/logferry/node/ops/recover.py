@@ -14,7 +14,7 @@ from logferry.formats.ssb import ids
 from logferry.mesh.context import Fetch, Report
 from logferry.node.home.address import Address
 from logferry.node.home.folder import Home
-from logferry.node.home.results import SyncError, SyncResult, wait_for
+from logferry.node.home.results import SyncError, SyncResult, added, wait_for
 from logferry.node.home.ticket import Ticket
 from logferry.node.net.background import Background
 from logferry.node.net.network import Network
@@ -142,10 +142,10 @@ class Recovery:
 
     def _show(self, result: SyncResult) -> None:
         if self._progress:
-            self._progress(_sum(self._total, result))
+            self._progress(added(self._total, result))
 
     def _note(self, side: Side, peer: str, result: SyncResult) -> None:
-        self._total = _sum(self._total, result)
+        self._total = replace(added(self._total, result), undelivered=(), lacking=0)
         doubts = self._doubts.setdefault(side, [])
         if not result.complete:
             cause = "; ".join(result.problems[:3]) or "the link did not complete"
@@ -219,9 +219,3 @@ def known_peers(home: Home, given: str | None) -> tuple[list[Ticket], list[SsbAd
     addresses = {address.key: address for address in map(SsbAddress.parse, texts)}
     addresses.pop(home.key.public, None)
     return list(tickets.values()), list(addresses.values())
-
-
-def _sum(one: SyncResult, other: SyncResult) -> SyncResult:
-    counts = ("received", "sent", "expected", "bytes_in", "bytes_out")
-    sums = {name: getattr(one, name) + getattr(other, name) for name in counts}
-    return replace(one, **sums, forks=one.forks + other.forks, method=other.method or one.method)

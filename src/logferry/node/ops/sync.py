@@ -10,11 +10,12 @@ from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.scopes import Scope
 from logferry.mesh.context import Fetch, LinkOptions
 from logferry.node.home.folder import Home
-from logferry.node.home.results import SyncError, SyncResult
+from logferry.node.home.results import SyncError, SyncResult, added
 from logferry.node.home.ticket import Ticket
 from logferry.node.net.network import Network
 from logferry.node.net.redials import result_of, run_resuming
 from logferry.node.ops.retain import make_room
+from logferry.replica.acknowledgements import Shortfall, shortfalls
 from logferry.store.logs import MAX_SEQ, StoredLog
 
 logger = logging.getLogger("logferry")
@@ -28,10 +29,11 @@ async def sync(
     progress: Callable[[SyncResult], None] | None,
     network: Network,
 ) -> SyncResult:
-    """Try the tickets in turn, until a link completes."""
+    """Try the tickets in turn, until a link has completed and some peer holds all that this node had written."""
     deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
     own_logs = await asyncio.to_thread(_own_logs, home)
     problems: tuple[str, ...] = ()
+    done, remark = None, ""
     for ticket in tickets:
         report = await run_resuming(
             partial(network.sync, ticket, options, deadline=deadline),
@@ -44,12 +46,18 @@ async def sync(
         if result.complete and options.fetch:
             result = await asyncio.to_thread(_judge_fetch, home, options.fetch, result)
         elif result.complete:
-            result = await asyncio.to_thread(_judge_delivery, home, ticket, own_logs, result)
-            result = await asyncio.to_thread(_judge_schemas, home, report.schemas, result)
-        if result.complete:
-            return result
-        problems += result.problems
-    raise SyncError(replace(result, problems=problems))
+            result, remark = await asyncio.to_thread(
+                _judge_delivery, home, ticket, own_logs, report.schemas, result
+            )
+        if not result.complete:
+            problems += result.problems
+        elif not (done := added(done, result) if done else result).unheld:
+            break
+    if done is None:
+        raise SyncError(replace(result, problems=problems))
+    if remark:
+        logger.warning("%s", "; ".join([remark, *problems[:1]]))
+    return done
 
 
 def _own_logs(home: Home) -> list[StoredLog]:
@@ -57,45 +65,44 @@ def _own_logs(home: Home) -> list[StoredLog]:
         return store.logs.within(Scope(None, home.key.public))
 
 
-def _judge_delivery(home: Home, ticket: Ticket, before: list[StoredLog], result: SyncResult) -> SyncResult:
+def _judge_delivery(
+    home: Home, ticket: Ticket, before: list[StoredLog], shared: tuple[str, ...], result: SyncResult
+) -> tuple[SyncResult, str]:
+    """`shared` are the schemas that the link carried. Also returns one short text on all that is undelivered."""
     with home.reading() as store:
-        holdings = store.peers.holdings(ticket.key, home.key.public) or {}
         after = [store.logs.by_id(log.id) for log in before]
-    undelivered: dict[str, None] = {}
-    problems = []
-    for then, now in zip(before, after, strict=True):
-        held = holdings[now.id].complete if now.id in holdings else 0
-        if now.fork is not None and now.fork != then.fork:
-            problems.append(
-                f"this node's own log {now.name.topic} has forked, so its entries from {now.fork} on are withheld "
-                "everywhere: its home was copied, or restored from a backup. New entries go into a new generation"
-            )
-        elif held < now.served(then.top):
-            undelivered[now.name.topic] = None
-            height = holdings[now.id].height if now.id in holdings else 0
-            logger.warning("%s", _shortfall(now.name.topic, now.served(then.top), height, held))
-    return replace(result, undelivered=tuple(undelivered), problems=tuple(problems), complete=not problems)
-
-
-def _shortfall(topic: str, ours: int, height: int, complete: int) -> str:
-    if height < ours:
-        held = f"{complete} of this node's {ours} entries in {topic}"
-        return f"the peer holds {held}: it follows that topic in part or not at all"
-    return (
-        f"the peer holds all {ours} of this node's entries in {topic}, but not every payload, from entry "
-        f"{complete + 1} on: they were forgotten or dropped here before it had them, or it follows it in part"
-    )
-
-
-def _judge_schemas(home: Home, shared: tuple[str, ...], result: SyncResult) -> SyncResult:
-    with home.reading() as store:
+        lacks = sorted(
+            shortfalls(store, home.key.public, ticket.key, before), key=lambda each: not each.unheld
+        )
         written = store.p2panda.topics_of(home.key.public)
+    problems = tuple(
+        f"this node's own log {now.name.topic} has forked, so its entries from {now.fork} on are withheld "
+        "everywhere: its home was copied, or restored from a backup. New entries go into a new generation"
+        for then, now in zip(before, after, strict=True)
+        if now.fork is not None and now.fork != then.fork
+    )
     unshared = [
         schema_id for schema_id in written if schema_id not in shared and schema_id not in DEFINITIONS
     ]
-    for schema_id in unshared:
-        logger.warning("this node's edits in %s were not sent: both sides must follow that schema", schema_id)
-    return replace(result, undelivered=(*result.undelivered, *unshared))
+    names = tuple(dict.fromkeys([*(each.topic for each in lacks), *unshared]))
+    unheld = sum(each.unheld for each in lacks)
+    result = replace(result, undelivered=names, unheld=unheld, problems=problems, complete=not problems)
+    if not names:
+        return result, ""
+    unsent = f"this node's edits in {names[0]} were not sent: both sides must follow that schema"
+    more = f"; and so for {len(names) - 1:,} more, such as {names[1]}" if names[1:] else ""
+    return result, (_describe(lacks[0]) if lacks else unsent) + more
+
+
+def _describe(lack: Shortfall) -> str:
+    topic, ours, theirs, _ = lack
+    if theirs.height < ours:
+        held = f"{theirs.complete} of this node's {ours} entries in {topic}"
+        return f"the peer holds {held}: it follows that topic in part or not at all"
+    return (
+        f"the peer holds all {ours} of this node's entries in {topic}, but not every payload, from entry "
+        f"{theirs.complete + 1} on: they were forgotten or dropped here before it had them, or it follows it in part"
+    )
 
 
 def _judge_fetch(home: Home, fetch: Fetch, result: SyncResult) -> SyncResult:

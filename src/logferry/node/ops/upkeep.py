@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 
 from logferry.errors import LogferryError
 from logferry.node.home.folder import Home
@@ -40,6 +41,13 @@ class Upkeep:
             if self._every:
                 self._checkpoint()
             self._check_provisional()
+            self._redate_rotations()
+
+    def _redate_rotations(self) -> None:
+        from logferry.node.ops.access import redate_rotations  # an append has no time to load it
+
+        with suppress(LogferryError):  # the other chores tell of a home that cannot be used
+            redate_rotations(self._home)
 
     def _check_provisional(self) -> None:
         until = time.monotonic() + _LOOK_SECONDS  # half of one core at most, so that links come first
