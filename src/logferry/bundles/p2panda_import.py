@@ -11,7 +11,7 @@ from logferry.bundles.cargo import ForeignCargo, Target
 from logferry.errors import HomeError
 from logferry.formats.p2panda import entries, operations
 from logferry.formats.p2panda.format import P2PANDA
-from logferry.formats.p2panda.records import Record
+from logferry.formats.p2panda.records import SignedOperation
 from logferry.replica import Outcome, Verdict, ingest, p2panda
 from logferry.replica.conveyor import Chunk
 from logferry.store import Store
@@ -104,5 +104,5 @@ class _Chunk(Chunk):
         self._operations.store_released()
 
 
-def _record(item: ForeignCargo) -> Record:
-    return Record(item.entry, item.payload, operations.decode(item.payload))
+def _record(item: ForeignCargo) -> SignedOperation:
+    return SignedOperation(item.entry, item.payload, operations.decode(item.payload))

@@ -10,7 +10,7 @@ from logferry.formats.keys import Verify, are_signed
 from logferry.formats.p2panda import validation
 from logferry.formats.p2panda.format import P2PANDA
 from logferry.formats.p2panda.ids import DEFINITIONS
-from logferry.formats.p2panda.records import Record
+from logferry.formats.p2panda.records import SignedOperation
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.replica.batch import FORGED, Outcome, Verdict, against_damage
 from logferry.replica.pinned import BLOCKED, blocked_among
@@ -22,9 +22,9 @@ from logferry.store.foreign import Conflict, ForeignLog
 class Batch(NamedTuple):
     """Records, each after those that it needs. Two in a row that contradict each other prove a fork."""
 
-    records: Sequence[Record]
+    records: Sequence[SignedOperation]
     asked_for: bool = False  # the user's own act, which makes the node follow their schemas
-    preceding: Record | None = None  # the last of the batch before
+    preceding: SignedOperation | None = None  # the last of the batch before
     takes_any: bool = False  # stored even if not followed
 
 
@@ -63,7 +63,7 @@ def follows_everything(store: Store) -> bool:
     return store.interests.wants(EVERYTHING)
 
 
-def name_of(record: Record) -> ForeignName:
+def name_of(record: SignedOperation) -> ForeignName:
     return ForeignName(P2PANDA, *record.entry.log, record.operation.schema_id)
 
 
@@ -80,7 +80,7 @@ class _Intake:
         self.log_id_for = store.documents.log_id_for
         self.schema = cache(store.documents.schema)
 
-    def take(self, record: Record, preceding: Record | None) -> Outcome:
+    def take(self, record: SignedOperation, preceding: SignedOperation | None) -> Outcome:
         entry, schema_id = record.entry, record.operation.schema_id
         if not (self._asked_for or self._takes_any or self._is_wanted(schema_id)):
             return Outcome(Verdict.REFUSED, "its schema is not followed")
@@ -114,7 +114,7 @@ class _Intake:
         self._add(log or self._create(record), record, verdict.document_id)
         return Outcome(Verdict.STORED)
 
-    def _above_hole(self, log: ForeignLog, record: Record) -> Outcome | None:
+    def _above_hole(self, log: ForeignLog, record: SignedOperation) -> Outcome | None:
         """A damaged log holds entries above its height."""
         store, entry = self._store, record.entry
         if entry.seq <= log.height or not store.damage.any_in(log.id):
@@ -127,7 +127,7 @@ class _Intake:
             Outcome(Verdict.DUPLICATE) if store.entries.encoded(log.id, entry.seq) == entry.encoded else None
         )
 
-    def _add(self, log: ForeignLog, record: Record, document_id: bytes) -> None:
+    def _add(self, log: ForeignLog, record: SignedOperation, document_id: bytes) -> None:
         self._logs.extend(log, [(record.entry, record.payload)], self._now_us)
         self._store.documents.add(log, record, document_id)
         if record.id == document_id:
@@ -136,13 +136,15 @@ class _Intake:
         if record.operation.schema_id in DEFINITIONS:
             self.schema.cache_clear()
 
-    def _keep_proof(self, log: ForeignLog, proof: ForkProof, record: Record, rival_payload: bytes) -> Outcome:
+    def _keep_proof(
+        self, log: ForeignLog, proof: ForkProof, record: SignedOperation, rival_payload: bytes
+    ) -> Outcome:
         payloads = (record.payload if entry == record.entry else rival_payload for entry in proof[1:])
         self._logs.add_proof(log, Conflict(*proof, *payloads), self._now_us)
         self._note_held(log.name.topic)
         return Outcome(Verdict.FORK, f"its author signed two histories, from entry {log.fork} or earlier")
 
-    def _create(self, record: Record) -> ForeignLog:
+    def _create(self, record: SignedOperation) -> ForeignLog:
         return self._logs.create(name_of(record))
 
     def _wants(self, schema_id: str) -> bool:

@@ -86,7 +86,7 @@ def put_back_link(store: Store, log: ForeignLog, entry: SignedEntry, payload: by
     return _put_back(store, log, entry, payload if format.has_payloads else None, now_us)
 
 
-def put_back_record(store: Store, log: ForeignLog, record: records.Record, now_us: int) -> Outcome:
+def put_back_record(store: Store, log: ForeignLog, record: records.SignedOperation, now_us: int) -> Outcome:
     """A mark covers it."""
     if (held := store.entries.encoded(log.id, record.entry.seq)) is not None:
         return Outcome(Verdict.DUPLICATE) if held == record.entry.encoded else _ANOTHER

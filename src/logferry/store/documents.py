@@ -8,7 +8,7 @@ from logferry.formats.p2panda import operations, records
 from logferry.formats.p2panda.definitions import find_schema
 from logferry.formats.p2panda.documents import Document, extend, reduce
 from logferry.formats.p2panda.operations import Operation
-from logferry.formats.p2panda.records import Record
+from logferry.formats.p2panda.records import SignedOperation
 from logferry.formats.p2panda.schemas import Schema
 from logferry.formats.p2panda.validation import Place
 from logferry.store.foreign import ForeignLog, ForeignLogs
@@ -26,7 +26,7 @@ class Documents:
         self._logs = logs
         self._kept = KeptViews()
 
-    def add(self, log: ForeignLog, record: Record, document_id: bytes) -> None:
+    def add(self, log: ForeignLog, record: SignedOperation, document_id: bytes) -> None:
         self._db.execute(
             "INSERT INTO operations VALUES (?, ?, ?, ?)", (record.id, document_id, log.id, record.entry.seq)
         )
@@ -74,7 +74,7 @@ class Documents:
         for (document_id,) in self._db.execute(query, (schema, after, limit)).fetchall():
             yield document_id, next(iter(reduce(self._operations(document_id), lambda _: known)), None)
 
-    def note_created(self, record: Record) -> None:
+    def note_created(self, record: SignedOperation) -> None:
         self._db.execute("INSERT INTO documents VALUES (?, ?)", (record.operation.schema_id, record.id))
 
     def _extended(self, kept: KeptView, logs: list[ForeignLog]) -> Document | None:

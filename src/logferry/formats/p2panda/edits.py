@@ -10,7 +10,7 @@ from logferry.formats.keys import KeyPair
 from logferry.formats.p2panda import entries, ids, operations, records
 from logferry.formats.p2panda.documents import Document
 from logferry.formats.p2panda.operations import Action, Operation, Value
-from logferry.formats.p2panda.records import Record
+from logferry.formats.p2panda.records import SignedOperation
 from logferry.formats.p2panda.schemas import SYSTEM_SCHEMAS, Schema, parse_field_type
 from logferry.formats.p2panda.validation import Holdings
 from logferry.formats.varu64 import Malformed
@@ -63,7 +63,7 @@ def define_schema(
     return Schema(ids.schema_id_of(name, (definition_id,)), description, types)
 
 
-def sign(key: KeyPair, operation: Operation, held: OwnHoldings) -> Record:
+def sign(key: KeyPair, operation: Operation, held: OwnHoldings) -> SignedOperation:
     """The author's next record. Store it before signing another, or the two may fork a log."""
     log_id = None
     if operation.previous:

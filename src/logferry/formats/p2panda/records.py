@@ -13,7 +13,7 @@ from logferry.formats.varu64 import Malformed
 _NEEDED_FIRST = {FIELD_DEFINITION: 0, SCHEMA_DEFINITION: 1, BLOB_PIECE: 2, BLOB: 3}
 
 
-class Record(NamedTuple):
+class SignedOperation(NamedTuple):
     entry: Entry
     payload: bytes  # the operation, as it was signed
     operation: Operation
@@ -29,15 +29,15 @@ class Record(NamedTuple):
         return {*self.operation.previous, *([entries.id_of(backlink)] if backlink else [])}
 
 
-def decode(entry: bytes, payload: bytes) -> Record:
+def decode(entry: bytes, payload: bytes) -> SignedOperation:
     """Raises `Malformed`. Checks no signature, and nothing that needs other records."""
     decoded = entries.decode(entry)
     if not decoded.matches(payload):
         raise Malformed("the operation's size or hash is not the one in its entry")
-    return Record(decoded, payload, operations.decode(payload))
+    return SignedOperation(decoded, payload, operations.decode(payload))
 
 
-def grounded(records: Iterable[Record]) -> dict[bytes, Operation]:
+def grounded(records: Iterable[SignedOperation]) -> dict[bytes, Operation]:
     """By id, the operations that a node could accept from these records alone.
 
     One that builds on a withheld entry, by `previous` or by backlink, reaches only some nodes, so it counts on none.
@@ -49,7 +49,7 @@ def grounded(records: Iterable[Record]) -> dict[bytes, Operation]:
     return kept
 
 
-def in_delivery_order(records: Iterable[Record]) -> list[Record]:
+def in_delivery_order(records: Iterable[SignedOperation]) -> list[SignedOperation]:
     """Each once, in an order in which none has to wait for another.
 
     Definitions lead, each document follows in the order of its reduction, and deletes come last.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from logferry.formats.bamboo import Entry, LogKey
 from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.p2panda.entries import id_of
-from logferry.formats.p2panda.records import Record
+from logferry.formats.p2panda.records import SignedOperation
 from logferry.formats.p2panda.schemas import Schema
 
 
@@ -48,7 +48,7 @@ DUPLICATE = Duplicate.DUPLICATE
 Verdict = Accepted | Duplicate | Waits | ForkProof | Invalid
 
 
-def judge(record: Record, held: Holdings, *, is_signed: bool = False) -> Verdict:
+def judge(record: SignedOperation, held: Holdings, *, is_signed: bool = False) -> Verdict:
     """Pass `is_signed` only if `record.entry.is_signed()` has said so already."""
     entry = record.entry
     rival = held.entry(entry.log, entry.seq)
@@ -66,7 +66,7 @@ def judge(record: Record, held: Holdings, *, is_signed: bool = False) -> Verdict
     return _judge_operation(record, held)
 
 
-def _judge_operation(record: Record, held: Holdings) -> Verdict:
+def _judge_operation(record: SignedOperation, held: Holdings) -> Verdict:
     entry, _, operation = record
     places = set()
     for parent in operation.previous:

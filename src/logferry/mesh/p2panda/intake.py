@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from logferry.errors import Violation
 from logferry.formats.foreign import ForeignName
-from logferry.formats.p2panda.records import Record
+from logferry.formats.p2panda.records import SignedOperation
 from logferry.mesh.context import Context
 from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
 from logferry.mesh.messages import Committed
@@ -25,10 +25,10 @@ class _Ingested(NamedTuple):
 
 class _Chunk(Chunk):
     def __init__(
-        self, link: Context, then: Callable[["_Chunk", _Ingested], None], preceding: Record | None
+        self, link: Context, then: Callable[["_Chunk", _Ingested], None], preceding: SignedOperation | None
     ) -> None:
         self._link, self._then, self._preceding = link, then, preceding
-        self.records: list[Record] = []
+        self.records: list[SignedOperation] = []
 
     def check(self) -> p2panda.Checked:
         batch = p2panda.Batch(self.records, preceding=self._preceding, takes_any=self._link.options.recovers)
@@ -52,14 +52,14 @@ class Intake(Conveyor[_Chunk]):
     def __init__(self, link: Context) -> None:
         super().__init__(link.jobs)
         self._link = link
-        self._newest: dict[Session, Record] = {}
+        self._newest: dict[Session, SignedOperation] = {}
         self._flawed_schemas: set[str] = set()
 
     @property
     def has_room(self) -> bool:
         return self._link.has_turn and self.uncommitted < MAX_UNCOMMITTED_BYTES
 
-    def take(self, session: Session, record: Record) -> None:
+    def take(self, session: Session, record: SignedOperation) -> None:
         self.chunk(session, self._begin).records.append(record)
         self._newest[session] = record
         self.charge(2 * ENTRY_COST + len(record.payload))  # its operation is decoded too
@@ -89,7 +89,7 @@ class Intake(Conveyor[_Chunk]):
         for verdict, text in remarks.items():
             (link.warnings.append if verdict is Verdict.INVALID else link.problem)(text)
 
-    def _weigh(self, record: Record, outcome: Outcome, text: str) -> Verdict:
+    def _weigh(self, record: SignedOperation, outcome: Outcome, text: str) -> Verdict:
         """An honest peer may hold an unfit operation, stored before it knew the schema, and what builds on it."""
         if outcome == FORGED:
             raise Violation("invalid-data", text)

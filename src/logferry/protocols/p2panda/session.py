@@ -36,7 +36,7 @@ class Arrived(NamedTuple):
     """It decodes, and its schema is one of the session's. Its signature and its place are yet to be judged."""
 
     session: "Session"
-    record: records.Record
+    record: records.SignedOperation
 
 
 class Live(NamedTuple):

@@ -113,7 +113,7 @@ class _Writer:
         if self._size > _BUFFER_BYTES:
             self._flush()
 
-    def add_entry(self, record: records.Record, copy: Copy) -> None:
+    def add_entry(self, record: records.SignedOperation, copy: Copy) -> None:
         entry, day = record.entry, datetime.fromtimestamp(copy.received_us // 10**6, UTC).date()
         position = (str(Format.P2PANDA), entry.author.hex(), entry.log_id, 0, entry.seq, record.id.hex())
         receipt = (copy.received_us, None if copy.is_unvouched else copy.hub)
