@@ -14,7 +14,7 @@ CONSTANTS = {
     "a payload; a": "replica.bamboo.MAX_PAYLOAD_BYTES store.logs.MAX_SEQ",
     "generations of a": "formats.topics.MAX_GENERATION",
     "a statement": "formats.statements.MAX_STATEMENT_BYTES",
-    "a wait for": "store.store.BUSY_SECONDS",
+    "a wait for": "store.locks.BUSY_SECONDS",
     "problems kept for": "store.problems.MAX_KEPT MAX_CAUSE_CHARS mesh.context.MAX_RECORDED",
     "findings that `check`": "node.ops.repair.MAX_LISTED",
     "a ticket; a": "node.home.ticket._MAX_LENGTH node.home.keyfiles._MAX_BYTES",

@@ -270,9 +270,9 @@ def test_a_documents_fields_may_come_from_numpy(nodes):
         node.update_document(job.id, {"count": True})
 
 
-@pytest.mark.parametrize("name", ["logferry.db", "logferry.db-shm"])
-def test_carrying_never_opens_the_homes_database(pair, tmp_path, name):
+@pytest.mark.parametrize("name", ["logferry.db", "logferry.db-shm", "logferry.db-wal"])
+def test_carrying_never_replaces_the_homes_database(pair, tmp_path, name):
     _, edge = pair
-    for call in (edge.bundle, edge.import_file, lambda path: edge.prove("readings", 1, path)):
+    for call in (edge.bundle, lambda path: edge.prove("readings", 1, path)):
         with pytest.raises(InputError, match="this home's own database"):
             call(tmp_path / "edge" / name)

@@ -196,7 +196,7 @@ def test_a_sync_tells_absent_payloads_from_a_topic_that_is_not_followed(edge, ca
 def test_an_append_costs_the_same_however_often_its_log_was_forgotten(tmp_path):
     def steps_to_append():
         steps = []
-        node._home._writer._db.set_progress_handler(lambda: steps.append(1), 1)
+        node._home._writer._db.set_progress_handler(lambda: steps.append(1) or False, 1)
         node.log("readings").append(b"new")
         return len(steps)
 

@@ -3,16 +3,15 @@
 import errno
 import fcntl
 import os
-import re
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import pytest
 
-from logferry import InputError, Node, store
+from logferry import Node
 from logferry.store import Store
 from logferry.store.files import sync_to_disk
 
@@ -43,41 +42,114 @@ def test_a_forked_process_cannot_use_a_home_that_was_open(tmp_path):
     assert done.stdout.split() == ["refused", "refused", "refused", "1", "1", "2"], done.stderr
 
 
-@pytest.mark.parametrize("name", ["logferry.db", "logferry.db-shm"])
-def test_the_database_is_not_opened_as_input_since_that_would_drop_its_locks(nodes, tmp_path, name):
-    log = nodes("home").log("readings")
-    log.append("before")
-    with pytest.raises(InputError, match="this home's own database"):
-        log.append_file(tmp_path / "home" / name, format="raw")
-    count = [sys.executable, "-m", "logferry", "--home", tmp_path / "home", "cat", "readings"]
-    subprocess.run(count, check=True, capture_output=True)
-    log.append("after")
-    assert subprocess.run(count, capture_output=True).stdout.split() == [b"before", b"after"]
+def in_another_process(home, *arguments, text=None):
+    command = [sys.executable, "-m", "logferry", "--home", home, *arguments]
+    return subprocess.run(command, input=text, check=True, capture_output=True, text=True).stdout
 
 
-def test_no_writer_can_restart_the_log_while_freed_pages_are_checkpointed(tmp_path):
-    Node(tmp_path).close()
-    database, refusals = tmp_path / "logferry.db", []
+def rotate_an_input_in(home, log):
+    (home / "input.txt").write_text("".join(f"old {n}\n" for n in range(50)))
+    log.append_file(home / "input.txt", format="lines", new=True)
+    (home / "input.txt").unlink()  # so its successor is looked for in every file beside it
+    (home / "input.txt").write_text("".join(f"new {n}\n" for n in range(50)))
+    log.append_file(home / "input.txt", format="lines", new=True)
 
-    def write_meanwhile(statement):
-        if "wal_checkpoint" in statement:
-            try:
-                other.execute("BEGIN IMMEDIATE").execute("ROLLBACK")
-            except sqlite3.OperationalError as error:
-                refusals.append(error.sqlite_errorname)
 
-    with closing(Store(tmp_path)) as own, closing(sqlite3.connect(database, timeout=0)) as other:
+def copy_the_folder(home, log):
+    log.extend(map(str, range(100)))
+    shutil.copytree(home, home.with_name("copy"))
+
+
+def open_with_pythons_sqlite(home, log):
+    log.extend(map(str, range(100)))
+    with closing(sqlite3.connect(home / "logferry.db")) as db:
+        assert db.execute("SELECT count(*) FROM entries").fetchall() == [(100,)]
+
+
+@pytest.mark.parametrize("open_it", [rotate_an_input_in, copy_the_folder, open_with_pythons_sqlite])
+def test_no_file_that_the_process_opens_loses_a_commit(tmp_path, open_it):
+    with Node(home := tmp_path / "home") as node:
+        open_it(home, log := node.log("readings"))
+        in_another_process(home, "status")  # as the last to leave, it would remove the write-ahead log
+        log.extend(["later"] * 10)
+        assert len(in_another_process(home, "cat", "readings").splitlines()) == 110
+        in_another_process(home, "append", "readings", "-", "--format", "lines", text="other\n")
+        assert log.append("last") == 112
+    assert in_another_process(home, "cat", "readings").split()[-3:] == ["later", "other", "last"]
+    assert not (home / "logferry.db-wal").exists()
+
+
+_PLAIN_WRITER = """
+import sqlite3, sys
+try:
+    sqlite3.connect(sys.argv[1], timeout=0).execute("BEGIN IMMEDIATE")
+    print("began")
+except sqlite3.OperationalError as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(not hasattr(fcntl, "F_OFD_SETLK"), reason="only Linux has such locks")
+def test_a_copy_during_a_transaction_lets_in_no_writer_that_knows_only_sqlites_locks(tmp_path):
+    def try_to_write():
+        command = [sys.executable, "-c", _PLAIN_WRITER, home / "logferry.db"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    def records():
+        shutil.copytree(home, tmp_path / "copy")
+        yield try_to_write()
+
+    with Node(home := tmp_path / "home") as node:
+        node.log("readings").extend(records())
+        assert [record.payload for record in node.read()] == [b"database is locked"]
+        assert try_to_write() == "began"
+
+
+def test_a_backup_is_whole_though_the_home_is_copied_and_written_meanwhile(tmp_path, monkeypatch):
+    def meddle(*_):
+        if (tmp_path / ".backup.unfinished/logferry.db").exists() and not (tmp_path / "copy").exists():
+            shutil.copytree(home, tmp_path / "copy")
+            in_another_process(
+                home, "append", "readings", "-", "--format", "lines", text=f"{'x' * 9000}\n" * 600
+            )
+
+    monkeypatch.setattr("logferry.store.copies._PAGES_A_STEP", 2)
+    with Node(home := tmp_path / "home") as node:
+        node.log("readings").extend(map(str, range(500)))
+        assert node.backup(tmp_path / "backup", progress=meddle).entries == 500
+    with Node(tmp_path / "backup") as copy:
+        assert (copy.check().damage, len(list(copy.read()))) == ((), 500)
+
+
+def test_its_own_sqlite_is_past_the_race_that_resets_the_log(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        [(version,)] = store.connection.execute("SELECT sqlite_version()")
+    assert tuple(map(int, version.split("."))) >= (3, 51, 3)
+
+
+def test_freed_pages_go_back_to_the_file_system(tmp_path):
+    with closing(Store(tmp_path)) as store:
         for value in (bytes(8 << 20), b""):
-            with own.transaction():
-                own.positions.save("large", tmp_path, value)
-        own.connection.set_trace_callback(write_meanwhile)
-        own.free_pages()
-        assert refusals == ["SQLITE_BUSY"] and database.stat().st_size < 1 << 20
+            with store.transaction():
+                store.own.ssb_stop.set(value)
+        store.free_pages()
+        assert (tmp_path / "logferry.db").stat().st_size < 1 << 20
 
 
-def test_every_upsert_names_its_conflict_as_sqlite_before_3_35_demands():
-    sources = "".join(path.read_text() for path in Path(store.__file__).parent.glob("*.py"))
-    assert set(re.findall(r"ON CONFLICT\s*(\(|DO UPDATE)", sources)) == {"("}
+def open_to_others(home):
+    return [path.name for path in (home, *home.glob("logferry.db*")) if path.stat().st_mode & 0o077]
+
+
+def test_a_home_is_its_owners_alone_in_an_existing_folder_and_after_an_older_release(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    home.chmod(0o755)
+    with Node(home) as node:
+        node.log("readings").append("one")
+        assert open_to_others(home) == [] and (home / "logferry.db-wal").exists()
+    home.chmod(0o755)
+    (home / "logferry.db").chmod(0o644)
+    with Node(home):
+        assert open_to_others(home) == []
 
 
 def test_a_sync_empties_the_drives_cache_where_fsync_does_not(tmp_path, monkeypatch):
@@ -101,24 +173,26 @@ def test_a_file_system_that_cannot_sync_a_folder_must_still_sync_files(tmp_path,
 
 
 _WAITING = """
-import itertools, pathlib, sys
-from logferry.store import Store
-store = Store(pathlib.Path(sys.argv[1]))
-tries = itertools.count(1)
-def note(statement):
-    if statement == "BEGIN IMMEDIATE" and next(tries) == 2:
-        print("waiting", flush=True)
-store.connection.set_trace_callback(note)
+import pathlib, sys
+from logferry.store import Store, locks
+store, pause = Store(pathlib.Path(sys.argv[1])), locks.time.sleep
+def note(seconds):
+    locks.time.sleep = pause
+    print("waiting", flush=True)
+locks.time.sleep = note
 with store.transaction():
     print("began")
 """
 
 
-def test_the_wait_for_another_writer_comes_back_to_python_where_signals_are_heard(tmp_path):
+@pytest.mark.parametrize("is_logferry", [True, False])
+def test_the_wait_for_another_writer_comes_back_to_python_where_signals_are_heard(tmp_path, is_logferry):
     Node(tmp_path).close()
     command = [sys.executable, "-c", _WAITING, tmp_path]
     with closing(Store(tmp_path)) as other, ExitStack() as stack:
-        with other.transaction():
+        with other.transaction() if is_logferry else closing(sqlite3.connect(tmp_path / "logferry.db")) as db:
+            if db:
+                db.execute("BEGIN IMMEDIATE")
             waiter = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
             assert waiter.stdout.readline() == "waiting\n"
         assert waiter.stdout.read() == "began\n"

@@ -1,8 +1,9 @@
 """Whom a home allows and blocks, and the network secrets that it has retired."""
 
-import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from logferry.store.database import Database
 
 
 class Allowance(NamedTuple):
@@ -27,7 +28,7 @@ class Retired(NamedTuple):
 class Access:
     """Only `replica` may call `note_statement`."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def revision(self) -> int:
@@ -116,4 +117,4 @@ class Access:
 
     def _change(self, query: str, rows: Iterable[tuple[object, ...]]) -> int:
         self._db.execute("INSERT OR REPLACE INTO counters VALUES ('access', ?)", (self.revision() + 1,))
-        return self._db.executemany(query, rows).rowcount
+        return sum(self._db.change(query, row) for row in rows)

@@ -1,11 +1,11 @@
 """A step of the migration to version 2: moving version 1's untyped bookmarks into tables."""
 
 import logging
-import sqlite3
 import struct
 
 import orjson
 
+from logferry.store.database import Database
 from logferry.store.handovers import Handovers, Standing
 from logferry.store.presence import Presence, among
 
@@ -14,7 +14,7 @@ _ENDED = (b"", b"running")
 logger = logging.getLogger("logferry")
 
 
-def move(db: sqlite3.Connection) -> None:
+def move(db: Database) -> None:
     """A damaged one must not keep the whole home shut."""
     for name, value in db.execute("SELECT name, CAST(value AS BLOB) FROM bookmarks").fetchall():
         try:
@@ -24,7 +24,7 @@ def move(db: sqlite3.Connection) -> None:
             logger.warning("the home's note %r is damaged, and is left out of its upgrade", name)
 
 
-def _move(db: sqlite3.Connection, name: str, value: bytes) -> None:  # noqa: C901 (a case for each name)
+def _move(db: Database, name: str, value: bytes) -> None:  # noqa: C901 (a case for each name)
     def insert(table: str, *row: object) -> None:
         db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
 
@@ -74,7 +74,7 @@ def _move(db: sqlite3.Connection, name: str, value: bytes) -> None:  # noqa: C90
             set_own("ssb_stop", value)
 
 
-def _has_dropped(db: sqlite3.Connection, topic: str) -> bool:
+def _has_dropped(db: Database, topic: str) -> bool:
     query = f"""SELECT 1 FROM logs CROSS JOIN entries ON log = logs.id
         WHERE format = 'bamboo' AND topic = ? AND {among(Presence.DROPPED)} LIMIT 1"""
     return bool(db.execute(query, (topic,)).fetchall())

@@ -1,16 +1,18 @@
 """Copying a database and its payload files, as they were at one moment."""
 
 import shutil
-import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+import apsw
+
 from logferry.store import failures
+from logferry.store.database import HomeDatabase
 from logferry.store.files import sync_to_disk
 from logferry.store.presence import Presence, among
 from logferry.store.repairs import KEPT
-from logferry.store.store import DATABASE_NAME, Store
+from logferry.store.store import Store
 
 _PAGES_A_STEP = 1024
 _IS_WHOLE = f"""(source = x'{KEPT.hex()}' OR EXISTS (
@@ -39,13 +41,11 @@ def copy_database(store: Store, target: Path, on_step: Callable[[int], None]) ->
     """The snapshot that `store` has open. `on_step` hears how many bytes are done."""
     [(page_bytes,)] = store.connection.execute("PRAGMA page_size")
     try:
-        with closing(sqlite3.connect(target / DATABASE_NAME)) as copy:
-            store.connection.backup(
-                copy,
-                pages=_PAGES_A_STEP,
-                progress=lambda _, left, total: on_step((total - left) * page_bytes),
-            )
-    except sqlite3.Error as error:
+        with closing(HomeDatabase(target)) as copy, copy.backup("main", store.connection, "main") as backup:
+            while not backup.step(_PAGES_A_STEP):
+                on_step((backup.page_count - backup.remaining) * page_bytes)
+            on_step(backup.page_count * page_bytes)
+    except apsw.Error as error:
         if failures.is_full(error, target):
             raise failures.StorageFailure(failures.DISK_FULL) from error
         raise

@@ -1,8 +1,8 @@
 """Marks for what was found damaged or missing. A mark is open until that has come back."""
 
-import sqlite3
 from typing import NamedTuple
 
+from logferry.store.database import Database
 from logferry.store.presence import WHOLE, Presence, among
 
 _COLUMNS = "log, first, last, problem, presence, is_given_up"
@@ -22,7 +22,7 @@ class Mark(NamedTuple):
 
 
 class Marks:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def add(self, mark: Mark, payload: bytes | None = None) -> None:

@@ -1,6 +1,5 @@
 """Which p2panda operations make up which document. It answers what validation and signing need to know."""
 
-import sqlite3
 from collections.abc import Iterator
 
 from logferry.formats.bamboo import Entry, LogKey
@@ -11,6 +10,7 @@ from logferry.formats.p2panda.operations import Operation
 from logferry.formats.p2panda.records import SignedOperation
 from logferry.formats.p2panda.schemas import Schema
 from logferry.formats.p2panda.validation import Place
+from logferry.store.database import Database
 from logferry.store.foreign import ForeignLog, ForeignLogs
 from logferry.store.logs import unsigned
 from logferry.store.views import KeptView, KeptViews
@@ -21,7 +21,7 @@ _IS_SERVED = "(fork IS NULL OR entries.seq < fork)"
 
 
 class Documents:
-    def __init__(self, db: sqlite3.Connection, logs: ForeignLogs[Entry]) -> None:
+    def __init__(self, db: Database, logs: ForeignLogs[Entry]) -> None:
         self._db = db
         self._logs = logs
         self._kept = KeptViews()

@@ -1,8 +1,9 @@
 """SSB messages that an import met before their predecessors. They are no part of any feed yet."""
 
-import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from logferry.store.database import Database
 
 
 class Early(NamedTuple):
@@ -15,7 +16,7 @@ class Early(NamedTuple):
 class Waiting:
     """`job` keeps one import's messages apart from another's."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def add(self, job: str, messages: Iterable[Early]) -> None:

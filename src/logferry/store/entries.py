@@ -1,6 +1,5 @@
 """Entries, and the payloads that are small enough to lie in the database."""
 
-import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
 from logferry.formats.interface import SignedEntry
+from logferry.store.database import Database
 from logferry.store.files import PayloadFiles
 from logferry.store.logs import MAX_SEQ
 from logferry.store.presence import WHOLE, Presence, among
@@ -35,7 +35,7 @@ class Stored(NamedTuple):
 
 
 class Entries:
-    def __init__(self, db: sqlite3.Connection, files: PayloadFiles) -> None:
+    def __init__(self, db: Database, files: PayloadFiles) -> None:
         self._db = db
         self._files = files
 

@@ -2,9 +2,10 @@
 
 import errno
 import os
-import sqlite3
 from contextlib import suppress
 from pathlib import Path
+
+import apsw
 
 from logferry.errors import HomeError
 
@@ -14,7 +15,7 @@ RUN_CHECK = "run `logferry check`"
 _NO_ROOM_BYTES = 64 << 10
 _GAINED_BYTES = 1 << 20
 _AMPLE_BYTES = 32 << 20
-_MAY_BE_FULL = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+_MAY_BE_FULL = (apsw.SQLITE_IOERR, apsw.SQLITE_CANTOPEN)
 
 
 class StorageFailure(HomeError):
@@ -29,21 +30,30 @@ def cause_of(error: OSError) -> str:
     return os.strerror(error.errno) if error.errno else str(error)
 
 
-def is_full(error: sqlite3.Error, folder: Path) -> bool:
+def is_full(error: BaseException, folder: Path) -> bool:
     """SQLite reports some failures for want of room as mere I/O errors."""
-    code = _code(error) & 0xFF
-    return code == sqlite3.SQLITE_FULL or (code in _MAY_BE_FULL and _free_bytes(folder) < _NO_ROOM_BYTES)
+    code = _code(error)
+    return code == apsw.SQLITE_FULL or (code in _MAY_BE_FULL and _free_bytes(folder) < _NO_ROOM_BYTES)
 
 
-def is_read_only(error: sqlite3.Error) -> bool:
-    return _code(error) & 0xFF == sqlite3.SQLITE_READONLY
+def is_read_only(error: BaseException) -> bool:
+    return _code(error) == apsw.SQLITE_READONLY
 
 
 def is_corrupt(error: BaseException | None) -> bool:
-    return _code(error) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return _code(error) in (apsw.SQLITE_CORRUPT, apsw.SQLITE_NOTADB)
 
 
-def explain(error: sqlite3.Error, home: Path) -> HomeError:
+def is_the_homes(error: BaseException) -> bool:
+    """Whether it comes from the disk or the database, and is no fault in our own code."""
+    return isinstance(error, apsw.Error) and _code(error) not in (
+        0,
+        apsw.SQLITE_CONSTRAINT,
+        apsw.SQLITE_MISUSE,
+    )
+
+
+def explain(error: BaseException, home: Path) -> HomeError:
     cause = str(error)
     if is_full(error, home) or (is_read_only(error) and _free_bytes(home) < _NO_ROOM_BYTES):
         cause = DISK_FULL
@@ -76,7 +86,7 @@ class Trouble:
 
 
 def _code(error: BaseException | None) -> int:
-    return int(getattr(error, "sqlite_errorcode", 0))
+    return int(getattr(error, "result", 0))
 
 
 def _free_bytes(folder: Path) -> int:

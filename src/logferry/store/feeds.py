@@ -1,6 +1,5 @@
 """SSB feeds, with their follow graph. A feed is a foreign log with id 0, no topic and no payloads."""
 
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 
 from logferry.formats.bamboo import LogKey
@@ -9,6 +8,7 @@ from logferry.formats.scopes import Follow, Scope
 from logferry.formats.ssb.format import SSB
 from logferry.formats.ssb.graph import Stance, contact_of
 from logferry.formats.ssb.messages import Message
+from logferry.store.database import Database
 from logferry.store.entries import Entries
 from logferry.store.foreign import Conflict, ForeignLog, ForeignLogs
 
@@ -20,7 +20,7 @@ def feed_name(author: bytes) -> ForeignName:
 
 
 class Feeds(ForeignLogs[Message]):
-    def __init__(self, db: sqlite3.Connection, entries: Entries, reserve: Callable[..., int]) -> None:
+    def __init__(self, db: Database, entries: Entries, reserve: Callable[..., int]) -> None:
         super().__init__(db, entries, reserve, SSB)
 
     def feed(self, author: bytes) -> ForeignLog | None:

@@ -8,7 +8,6 @@ import errno
 import fcntl
 import os
 import shutil
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
@@ -17,6 +16,7 @@ from typing import NamedTuple
 
 from logferry.errors import HomeError
 from logferry.formats import bamboo
+from logferry.store.database import Database
 from logferry.store.failures import RUN_CHECK, StorageFailure, cause_of
 
 PIECE_BYTES = 256 << 10
@@ -62,7 +62,7 @@ def sync_to_disk(path: Path) -> None:
 
 
 class PayloadFiles:
-    def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
+    def __init__(self, db: Database, folder: Path) -> None:
         self._db = db
         self._folder = folder
         self._hashes: dict[int, tuple[int, blake2b]] = {}  # of each growing part, up to a length
@@ -85,15 +85,12 @@ class PayloadFiles:
 
     def begin(self, log: int, seq: int, source: bytes, copy_of: Part | None = None) -> Part:
         length = copy_of.length if copy_of else 0
-        part_id = self._db.execute(
-            "INSERT INTO files VALUES (NULL, ?, ?, ?, ?)", (log, seq, source, length)
-        ).lastrowid
-        assert part_id is not None
+        part_id = self._db.insert("INSERT INTO files VALUES (NULL, ?, ?, ?, ?)", (log, seq, source, length))
         path = self._folder / str(part_id)
         self._created.append(path)
         self._unsynced |= {path, self._folder, self._folder.parent}
         with _explained():
-            self._folder.mkdir(exist_ok=True)
+            self._folder.mkdir(0o700, exist_ok=True)
             if copy_of:
                 shutil.copyfile(copy_of.path, path)
             else:

@@ -1,6 +1,5 @@
 """The logs of one foreign format. Each is held whole from its first entry, so it has one height."""
 
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
@@ -9,6 +8,7 @@ from logferry.formats.bamboo import LogKey
 from logferry.formats.foreign import ForeignName
 from logferry.formats.interface import E, LogFormat
 from logferry.formats.scopes import Scope
+from logferry.store.database import Database
 from logferry.store.entries import Entries
 from logferry.store.interests import Interests
 from logferry.store.logs import MAX_SEQ, LogState, matching, signed, unsigned
@@ -38,7 +38,7 @@ class ForeignLogs(Generic[E]):
     """Only `replica` may call `create`, `extend` and `add_proof`."""
 
     def __init__(
-        self, db: sqlite3.Connection, entries: Entries, reserve: Callable[..., int], format: LogFormat[E]
+        self, db: Database, entries: Entries, reserve: Callable[..., int], format: LogFormat[E]
     ) -> None:
         self.format, self.decode = format, format.decode
         self.interests = Interests(db, format.name)
@@ -118,12 +118,11 @@ class ForeignLogs(Generic[E]):
         return int(self._db.execute(query, (self.format.name,)).fetchone()[0] or 0)
 
     def create(self, name: ForeignName) -> ForeignLog:
-        cursor = self._db.execute(
+        row = self._db.insert(
             "INSERT INTO logs (format, author, log_id, topic, generation) VALUES (?, ?, ?, ?, 0)",
             (self.format.name, name.author, signed(name.log_id), name.topic),
         )
-        assert cursor.lastrowid is not None
-        return ForeignLog(cursor.lastrowid, name)
+        return ForeignLog(row, name)
 
     def extend(self, log: ForeignLog, new: Sequence[tuple[E, bytes]], received_us: int) -> None:
         """Entries with their payloads."""

@@ -1,8 +1,9 @@
 """The handovers that a home has given and taken. `replica/handovers.py` says what they mean."""
 
-import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from logferry.store.database import Database
 
 
 class Standing(NamedTuple):
@@ -14,7 +15,7 @@ class Standing(NamedTuple):
 
 
 class Handovers:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def note(self, peer: bytes, is_given: bool, standing: Standing) -> None:
@@ -22,7 +23,7 @@ class Handovers:
         query = """INSERT INTO handovers VALUES (?, ?, ?, ?) ON CONFLICT (is_given, peer) DO UPDATE
             SET generation = excluded.generation, seq = excluded.seq
             WHERE (excluded.generation, excluded.seq) > (generation, seq)"""
-        if self._db.execute(query, (is_given, peer, *standing[:2])).rowcount:
+        if self._db.change(query, (is_given, peer, *standing[:2])):
             self._db.execute("DELETE FROM handed_topics WHERE is_given = ? AND peer = ?", (is_given, peer))
             rows = [(is_given, peer, topic) for topic in standing.topics]
             self._db.executemany("INSERT INTO handed_topics VALUES (?, ?, ?)", rows)

@@ -1,15 +1,14 @@
 """Which logs a home wants, and which it offers, in one format."""
 
-import sqlite3
-
 from logferry.formats.scopes import Follow, Scope, scopes_of
 from logferry.formats.topics import LogName
+from logferry.store.database import Database
 
 _SELECT = "SELECT topic, author, tail, max_payload FROM scopes WHERE format = ? AND wanted"
 
 
 class Interests:
-    def __init__(self, db: sqlite3.Connection, format: str) -> None:
+    def __init__(self, db: Database, format: str) -> None:
         self._db = db
         self._format = format
 
@@ -23,11 +22,11 @@ class Interests:
     def unfollow(self, scope: Scope) -> bool:
         query = "UPDATE scopes SET wanted = 0 WHERE format = ? AND topic = ? AND author = ? AND wanted"
         self.count_change()
-        return self._db.execute(query, self._columns(scope)).rowcount > 0
+        return self._db.change(query, self._columns(scope)) > 0
 
     def offer(self, scope: Scope) -> None:
         query = "INSERT OR IGNORE INTO scopes (format, topic, author, wanted) VALUES (?, ?, ?, 0)"
-        if self._db.execute(query, self._columns(scope)).rowcount:
+        if self._db.change(query, self._columns(scope)):
             self.count_change()
 
     def follows(self, limit: int = -1) -> list[Follow]:

@@ -1,6 +1,5 @@
 """What a home holds of each native log, with its fork proofs and tombstones."""
 
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from logferry.formats.registry import format_named
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
+from logferry.store.database import Database
 
 MAX_SEQ = 2**63 - 2  # SQLite's integers are signed
 
@@ -106,7 +106,7 @@ class Tombstone(NamedTuple):
 
 
 class Logs:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def get(self, key: LogKey) -> StoredLog | None:
@@ -186,12 +186,11 @@ class Logs:
         return [topic for (topic,) in self._db.execute(query, (*topics, author))]
 
     def create(self, name: LogName) -> StoredLog:
-        cursor = self._db.execute(
+        row = self._db.insert(
             "INSERT INTO logs (format, author, log_id, topic, generation) VALUES ('bamboo', ?, ?, ?, ?)",
             (*name.key, name.topic, name.generation),
         )
-        assert cursor.lastrowid is not None
-        return StoredLog(cursor.lastrowid, name)
+        return StoredLog(row, name)
 
     def save(self, log: StoredLog) -> None:
         self._db.execute(

@@ -1,9 +1,10 @@
 """What a node remembers of itself and of its mesh, from one run to the next."""
 
-import sqlite3
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar
+
+from logferry.store.database import Database
 
 T = TypeVar("T")
 
@@ -26,7 +27,7 @@ class Member(NamedTuple):
 class Cell(Generic[T]):
     """One column of the table `own`, which has one row."""
 
-    def __init__(self, db: sqlite3.Connection, column: str) -> None:
+    def __init__(self, db: Database, column: str) -> None:
         self._db, self._column = db, column
 
     def get(self) -> T:
@@ -38,7 +39,7 @@ class Cell(Generic[T]):
 
 
 class Own:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
         self.address: Cell[str | None] = Cell(db, "address")  # where it last served
         self.gossip_generation: Cell[int] = Cell(db, "gossip_generation")

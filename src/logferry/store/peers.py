@@ -1,6 +1,5 @@
 """What each peer is known to hold: what it has said, and what a reconciliation found equal to ours."""
 
-import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import orjson
 
 from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import Scope
+from logferry.store.database import Database
 from logferry.store.logs import SERVED
 
 # A log that was equal was whole, so the peer holds the entries that had arrived here by then.
@@ -49,7 +49,7 @@ class PeerLag(NamedTuple):
 
 
 class Peers:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def record(

@@ -1,7 +1,8 @@
 """Stalls, broken links and refusals, kept for `status`."""
 
-import sqlite3
 from typing import NamedTuple
+
+from logferry.store.database import Database
 
 MAX_KEPT = 100
 MAX_CAUSE_CHARS = 500
@@ -14,7 +15,7 @@ class Problem(NamedTuple):
 
 
 class Problems:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def record(self, peer: bytes, cause: str, time_us: int) -> None:
@@ -26,7 +27,7 @@ class Problems:
             WHERE key = ?3""",
             values,
         )
-        newest = self._db.execute("INSERT INTO problems VALUES (NULL, ?, ?, ?)", values).lastrowid
+        newest = self._db.insert("INSERT INTO problems VALUES (NULL, ?, ?, ?)", values)
         self._db.execute("DELETE FROM problems WHERE id <= ? - ?", (newest, MAX_KEPT))
 
     def renew(self, peer: bytes, time_us: int) -> None:

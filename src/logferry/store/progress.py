@@ -1,15 +1,16 @@
 """How far work outside the home has come. It is saved in the same transaction as what that work stored."""
 
 import os
-import sqlite3
 from pathlib import Path
 from typing import NamedTuple
+
+from logferry.store.database import Database
 
 
 class FilePositions:
     """How far each file has been appended to each topic. `records` says what a position holds."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def get(self, topic: str, path: Path) -> bytes | None:
@@ -40,7 +41,7 @@ class Export(NamedTuple):
 class Exports:
     """The manifests that this home has made, by their hashes."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def get(self, manifest_hash: str) -> Export | None:

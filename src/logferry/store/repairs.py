@@ -1,6 +1,5 @@
 """Reading a database that may be damaged, and putting it right. Nothing read here is taken on trust."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -184,5 +183,4 @@ class Mending:
         return self._db.execute(query, values).fetchall()
 
     def _one(self, query: str, *values: int) -> Any:
-        cursor: sqlite3.Cursor = self._db.execute(query, values)
-        return cursor.fetchall()[0][0]
+        return self._all(query, *values)[0][0]

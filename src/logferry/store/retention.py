@@ -1,9 +1,9 @@
 """Payloads that never came, and payloads that are dropped to make room."""
 
-import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from logferry.store.database import Database
 from logferry.store.files import PayloadFiles
 from logferry.store.presence import WHOLE, Presence, among
 
@@ -29,7 +29,7 @@ class Held(NamedTuple):
 
 
 class Retention:
-    def __init__(self, db: sqlite3.Connection, files: PayloadFiles) -> None:
+    def __init__(self, db: Database, files: PayloadFiles) -> None:
         self._db = db
         self._files = files
 

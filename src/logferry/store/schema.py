@@ -4,15 +4,15 @@ A new home takes all the steps, and an older one those that it lacks, in one tra
 The steps of a version that has been released never change.
 """
 
-import sqlite3
 from collections.abc import Callable
 
 from logferry.store import usage
+from logferry.store.database import Database
 from logferry.store.presence import Presence, among
 
 APPLICATION_ID = 0x6C666572  # "lfer"
 
-Step = str | Callable[[sqlite3.Connection], None]
+Step = str | Callable[[Database], None]
 
 _VERSION_1: list[Step] = [
     # `arrival` is one counter for the whole home. It numbers entries, proofs and changes to logs.
@@ -193,7 +193,7 @@ _VERSION_1: list[Step] = [
 ]
 
 
-def _move_bookmarks(db: sqlite3.Connection) -> None:
+def _move_bookmarks(db: Database) -> None:
     from logferry.store import bookmarks
 
     bookmarks.move(db)
@@ -275,7 +275,7 @@ _STEPS = (_VERSION_1, _VERSION_2)
 VERSION = len(_STEPS)
 
 
-def upgrade(db: sqlite3.Connection) -> None:
+def upgrade(db: Database) -> None:
     """Inside the caller's transaction. The version is read again, since another process may have been quicker."""
     [(found,)] = db.execute("PRAGMA user_version")
     for version, steps in enumerate(_STEPS[found:], found + 1):

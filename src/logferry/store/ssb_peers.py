@@ -1,9 +1,10 @@
 """The SSB peers that a home remembers: pubs to dial, and the clocks that keep a reconnect short."""
 
-import sqlite3
 import struct
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from logferry.store.database import Database
 
 MAX_CLOCKS = 1000
 
@@ -22,7 +23,7 @@ class Pub(NamedTuple):
 
 
 class SsbPeers:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def clock(self, peer: bytes) -> SavedClock | None:
@@ -49,4 +50,4 @@ class SsbPeers:
         self._db.execute("INSERT OR REPLACE INTO ssb_pubs VALUES (?, ?, ?)", pub)
 
     def remove_pub(self, key: bytes) -> bool:
-        return self._db.execute("DELETE FROM ssb_pubs WHERE key = ?", (key,)).rowcount > 0
+        return self._db.change("DELETE FROM ssb_pubs WHERE key = ?", (key,)) > 0

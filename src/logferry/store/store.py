@@ -1,13 +1,13 @@
 """One connection to a home's database, and its transactions."""
 
-import sqlite3
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import apsw
 
 from logferry.errors import HomeError
 from logferry.formats.foreign import AnyName
@@ -16,15 +16,17 @@ from logferry.formats.native import NATIVE
 from logferry.formats.registry import foreign_formats
 from logferry.formats.scopes import Scope
 from logferry.formats.varu64 import Malformed
-from logferry.store import failures, inherited, schema
+from logferry.store import failures, schema
 from logferry.store.access import Access
 from logferry.store.damage import Marks
+from logferry.store.database import DATABASE_NAME, Database, HomeDatabase, refuse_inherited
 from logferry.store.early_messages import Waiting
 from logferry.store.entries import Entries
 from logferry.store.files import PayloadFiles
 from logferry.store.foreign import ForeignLogs
 from logferry.store.handovers import Handovers
 from logferry.store.interests import Interests
+from logferry.store.locks import BUSY_SECONDS
 from logferry.store.logs import Logs, LogState
 from logferry.store.own import Own
 from logferry.store.peers import Peers
@@ -39,21 +41,17 @@ if TYPE_CHECKING:
     from logferry.store.documents import Documents
     from logferry.store.feeds import Feeds
 
-DATABASE_NAME = "logferry.db"
-BUSY_SECONDS = 600  # a file is appended in one transaction, so another writer may have a long wait
-
 
 class Store:
     """Use it from one thread at a time. Any number of stores, in any processes, may share a home."""
 
     def __init__(self, home: Path, image: bytes | None = None) -> None:
         """With an `image`, even an empty one, the database lives in memory. The simulator's do."""
-        self._home = home
-        self.is_read_only = False  # it was opened on a full disk; only a new store can write
+        self._home, self._was_refused = home, False
         with self._explained():
-            self._db = self._open(home / DATABASE_NAME) if image is None else _connect(":memory:")
+            self._db = HomeDatabase.open(home) if image is None else Database()
             if image:
-                self._db.deserialize(image)
+                self._db.deserialize("main", image)
         self.logs = Logs(self._db)
         self.files = PayloadFiles(self._db, home / "payloads")
         self.entries = Entries(self._db, self.files)
@@ -118,11 +116,16 @@ class Store:
     def home(self) -> Path:
         return self._home
 
+    @property
+    def is_read_only(self) -> bool:
+        """It was opened on a full disk; only a new store can write."""
+        return self._db.is_read_only or self._was_refused
+
     def image(self) -> bytes:
-        return self._db.serialize()
+        return self._db.serialize("main")
 
     @property
-    def connection(self) -> sqlite3.Connection:
+    def connection(self) -> Database:
         """For this package's modules that are loaded only when they are needed."""
         return self._db
 
@@ -142,19 +145,21 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All that is written inside is on disk when this returns, or none of it is."""
-        with self._explained():
-            self._begin_writing()
+        with self._explained(), self._db.turn():
             try:
-                yield
-                self.files.before_commit()
-                self._db.commit()
-            except BaseException as error:
-                self.files.before_rollback()
-                self._db.rollback()
-                if isinstance(error, sqlite3.Error) and failures.is_full(error, self._home):
+                with self._db.writing():
+                    try:
+                        yield
+                        self.files.before_commit()
+                        self._db.execute("COMMIT")
+                    except BaseException:
+                        self.files.before_rollback()
+                        raise
+            except apsw.Error as error:
+                if failures.is_full(error, self._home):
                     self._shrink_log()
                 raise
-            self.files.after_commit()
+        self.files.after_commit()
 
     def last_arrival(self) -> int:
         return int(self._db.execute("SELECT value FROM counters WHERE name = 'arrival'").fetchone()[0])
@@ -167,19 +172,17 @@ class Store:
 
     def free_pages(self) -> None:
         """Outside a transaction. It moves only as many pages as are free."""
-        with self._explained(), closing(self._open(self._home / DATABASE_NAME)) as other:
-            self._db.executescript("PRAGMA incremental_vacuum")
-            # Before SQLite 3.51.3, a write at the start of a second checkpoint in a row can corrupt the file.
-            other.execute("BEGIN IMMEDIATE")
+        with self._explained(), self._db.turn():
+            self._db.execute("PRAGMA incremental_vacuum").fetchall()
             self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def scrub(self) -> None:
         """Rewrite the database, since SQLite leaves copies of deleted rows in pages and in its log."""
         with self.transaction():
             self.files.sweep()
-        with self._explained():
+        with self._explained(), self._db.turn():
             self._db.execute("VACUUM")
-            # SQLite waits for readers and writers here, but fails at once while another checkpoint runs.
+            # SQLite waits for readers here, but fails at once while another program's checkpoint runs.
             deadline = time.monotonic() + BUSY_SECONDS
             while self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > deadline:
@@ -188,84 +191,32 @@ class Store:
                     )
                 time.sleep(0.05)
 
-    def _open(self, path: Path) -> sqlite3.Connection:
-        """With no room for the index of its write-ahead log, SQLite can still read, by an index in memory."""
-        db = _connect(path)
-        try:
-            db.execute("PRAGMA user_version").fetchall()
-        except sqlite3.Error as error:
-            db.close()
-            if not failures.is_full(error, self._home):
-                raise
-            self.is_read_only = True
-            db = _connect(f"{path.absolute().as_uri()}?mode=ro&readonly_shm=1", is_uri=True)
-        return db.opened_in(self._home)
-
-    def _begin_writing(self) -> None:
-        """No signal ends a wait inside SQLite, so the thread that hears Ctrl-C waits in short turns."""
-        if threading.current_thread() is not threading.main_thread():
-            self._db.execute("BEGIN IMMEDIATE")
-            return
-        deadline = time.monotonic() + BUSY_SECONDS
-        self._db.execute("PRAGMA busy_timeout = 250")
-        try:
-            while True:
-                try:
-                    self._db.execute("BEGIN IMMEDIATE")
-                    return
-                except sqlite3.OperationalError as error:
-                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                        raise
-        except (KeyboardInterrupt, SystemExit):
-            self._db.rollback()  # the signal may have come just as the lock was won
-            raise
-        finally:
-            self._db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
-
     def _shrink_log(self) -> None:
         from logferry.store import wal
 
-        self._db.execute("PRAGMA busy_timeout = 0")
-        with suppress(sqlite3.Error, OSError):
-            self._db.execute("BEGIN IMMEDIATE")
+        with suppress(apsw.Error, OSError), self._db.writing():
             wal.cut_after_last_commit(self._home / f"{DATABASE_NAME}-wal")
-        self._db.rollback()
-        self._db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def _prepare(self) -> None:
         with self._explained():
-            self._db.execute("PRAGMA synchronous = FULL")
-            self._db.execute("PRAGMA fullfsync = ON")  # macOS does not reach the disk without it
-            self._db.execute(f"PRAGMA journal_size_limit = {16 << 20}")
-            if (version := self._pragma("user_version")) == 0:
-                self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-                self._db.execute("PRAGMA journal_mode = WAL")
-            elif self._pragma("application_id") != schema.APPLICATION_ID:
-                raise HomeError(f"{self._home / DATABASE_NAME} is not a logferry database")
+            version, application = map(self._db.pragma, ("user_version", "application_id"))
+        if version and application != schema.APPLICATION_ID:
+            raise HomeError(f"{self._home / DATABASE_NAME} is not a logferry database")
         if version > schema.VERSION:
             raise HomeError(f"{self._home} has format {version}, from a newer logferry; upgrade to open it")
         if version < schema.VERSION:
             with self.transaction():
                 schema.upgrade(self._db)
 
-    def _pragma(self, name: str) -> int:
-        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        inherited.refuse(self._home)
+        refuse_inherited(self._home)
         try:
             yield
-        except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
-            raise  # our own fault, not the home's
-        except sqlite3.DatabaseError as error:
-            self.is_read_only |= failures.is_read_only(error)
+        except apsw.Error as error:
+            if not failures.is_the_homes(error):
+                raise
+            self._was_refused |= failures.is_read_only(error)
             raise failures.explain(error, self._home) from error
         except Malformed as error:
             raise HomeError(f"the home {self._home} is damaged: {error}; {failures.RUN_CHECK}") from error
-
-
-def _connect(place: str | Path, is_uri: bool = False) -> inherited.Connection:
-    return inherited.Connection(
-        place, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=is_uri
-    )

@@ -1,9 +1,9 @@
 """How many bytes each author has in the home. Triggers keep count, so that a quota costs no scan."""
 
-import sqlite3
 from typing import NamedTuple
 
 from logferry.formats.statements import TOPIC as STATEMENTS
+from logferry.store.database import Database
 from logferry.store.presence import Presence, among
 
 
@@ -77,7 +77,7 @@ class Use(NamedTuple):
 
 
 class Usage:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def of(self, author: bytes) -> Use:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import stat
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -9,17 +10,17 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from logferry.errors import HomeError, InputError, UsageError
+from logferry.errors import HomeError, UsageError
 from logferry.formats.keys import KeyPair
 from logferry.node.home import bell, keyfiles
 from logferry.node.home.config import Config, with_peer
 from logferry.node.home.paths import typed_path
 from logferry.node.home.ticket import Ticket
 from logferry.store import Store
+from logferry.store.database import DATABASE_NAME
 from logferry.store.failures import StorageFailure, Trouble, cause_of
 from logferry.store.files import sync_to_disk
 from logferry.store.own import Side
-from logferry.store.store import DATABASE_NAME
 
 _KEY_FILE = "key"
 CONFIG_FILE = "config.toml"
@@ -35,6 +36,8 @@ class Home:
         database = self.path / DATABASE_NAME
         if not (database.exists() and database.stat().st_size):
             raise HomeError(f"{self.path} has lost its database; to go on with its key would fork its logs")
+        if database.stat().st_mode & 0o077:
+            _make_private(self.path)
         self._writer: Store | None = Store(self.path)
         self._write_lock = threading.RLock()
         self._is_writing = self._is_closed = False
@@ -77,6 +80,7 @@ class Home:
             with _locked(path):
                 if cls.exists(path):
                     raise HomeError(f"{path} is a home already; its key stays as it is")
+                _make_private(path)
                 config = Config(peers[0].network if peers else os.urandom(32), peers, leaf=leaf)
                 with closing(Store(path)) as store, store.transaction():
                     store.own.set_unrecovered(Side if key else ())
@@ -165,15 +169,6 @@ class Home:
             self._writer.close()
             self._writer = None
 
-    def refuse_own_database(self, path: Path) -> None:
-        """Closing one of these files would drop the locks that SQLite holds on it for this process."""
-        for name in (DATABASE_NAME, f"{DATABASE_NAME}-shm"):
-            with suppress(OSError, ValueError):
-                if path.samefile(self.path / name):
-                    raise InputError(
-                        f"{path} is this home's own database; `logferry backup` makes a copy of it"
-                    )
-
     def check_peer(self, key: bytes) -> None:
         if key == self.key.public:
             raise UsageError("that is this node's own ticket or address; a peer's is needed")
@@ -191,6 +186,14 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _make_private(home: Path) -> None:
+    """The database holds secrets. A folder such as /tmp, which all users share by design, stays as it is."""
+    for path in (*home.glob(f"{DATABASE_NAME}*"), home / "payloads", home):
+        with suppress(OSError):  # some file systems have no modes
+            if not (mode := path.stat().st_mode) & stat.S_ISVTX:
+                path.chmod(stat.S_IMODE(mode) & ~0o077)
 
 
 def _read_key(path: Path) -> KeyPair:

@@ -92,6 +92,7 @@ class _Copy:
         with ExitStack() as stack:
             with nullcontext() if self._is_frozen() else home.writing():
                 store = stack.enter_context(home.reading())
+                stack.enter_context(store.connection.unchanged())
                 if lacking := self._copy_files(lambda: nullcontext(store), lambda _: None):
                     raise HomeError(f"the payload file {lacking} of {home.path} is damaged; {RUN_CHECK}")
             copies.copy_database(store, folder, self._show)

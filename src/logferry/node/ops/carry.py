@@ -28,6 +28,7 @@ from logferry.node.ops.documents import check_schema_id
 from logferry.node.ops.retain import make_room
 from logferry.replica.provisional import check_pages
 from logferry.replica.receipts import Receipt, record
+from logferry.store.database import DATABASE_NAME
 from logferry.store.logs import MAX_SEQ
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def bundle(
             raise UsageError("this node blocks that peer, so it makes no bundle for it")
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
-        return write_bundle(store, home.key, _file(home, path), topics, key, progress, receipt_only)
+        return write_bundle(store, home.key, _output(home, path), topics, key, progress, receipt_only)
 
 
 def import_file(
@@ -76,7 +77,7 @@ def import_with_receipts(
         raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_FORMATS)}")
     if follow and format != "ssb":
         raise UsageError("only the feeds of an SSB archive can be followed as they are imported")
-    path, tally = _file(home, path), Tally()
+    path, tally = typed_path(path), Tally()
     collector = receipts.Collector(tally)
     target = Target(home.path, home.writing, home.key.public, tally)
     with files.reading(path) as file:
@@ -125,11 +126,14 @@ def prove(
         raise UsageError(f"there is no entry {seq}: numbers start at 1, and stay below 2**63")
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
-        return proofs.write_proof(store, _file(home, path), home.key.public, scope, generation, seq)
+        return proofs.write_proof(store, _output(home, path), home.key.public, scope, generation, seq)
 
 
-def _file(home: "Home", path: str | os.PathLike[str]) -> Path:
-    home.refuse_own_database(path := typed_path(path))
+def _output(home: "Home", path: str | os.PathLike[str]) -> Path:
+    """An empty file may be replaced, and the database's write-ahead log is often empty."""
+    target = Path(os.path.realpath(path := typed_path(path)))
+    if target.parent == home.path.resolve() and target.name.startswith(DATABASE_NAME):
+        raise InputError(f"{path} is this home's own database; choose another name")
     return path
 
 

@@ -60,7 +60,6 @@ class Log:
         `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `text_columns` and `date_order`.
         """
         path, settings = typed_path(path), records.Options.of(options)
-        self._home.refuse_own_database(path)
         with ExitStack() as stack:
             # Growth is read under the write lock, so that two runs at once cannot both take the same rows.
             source = None if new else stack.enter_context(records.read_file(path, settings))
@@ -117,7 +116,6 @@ def _place_of(path: Path) -> Path:
 
 def preview_file(home: Home, topic: str, path: Path, options: records.Options, new: bool) -> records.Records:
     """What `append_file` would take now."""
-    home.refuse_own_database(path)
     if not new:
         return records.read_file(path, options)
     with home.reading() as store:
