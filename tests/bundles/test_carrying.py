@@ -168,14 +168,14 @@ def test_a_fork_is_found_by_import_and_its_proof_is_carried_on(node, tmp_path):
         hand(holder, signed_log(payloads), payloads)
     one.bundle(tmp_path / "left")
     result = other.import_file(tmp_path / "left")
-    assert counts(result) == (0, 5, 1)
-    assert "from 6 on" in result.forks[0]
+    assert counts(result) == (1, 5, 0)
+    assert "forked at entry 6" in result.forks[0] and "2 of the records" in result.forks[0]
 
     written = other.bundle(tmp_path / "proof")
-    assert (written.entries, written.forks) == (5, 1)
+    assert (written.entries, written.forks) == (7, 1)
     for learner in (third, one):
         assert learner.import_file(tmp_path / "proof").forks == result.forks
-        assert list(held(learner).values()) == numbered(5)
+        assert sorted(record.payload for record in learner.read()) == [b"left", *numbered(5), b"right"]
 
 
 def test_generations_stay_apart(node, tmp_path):

@@ -108,13 +108,17 @@ def test_which_log_is_meant(node, tmp_path):
         hub.prove("readings", 9, path)
 
 
-def test_a_forked_entry_is_not_proved(node, tmp_path):
-    hub = node("hub")
+def test_a_disputed_entry_is_proved_on_the_branch_that_is_named(node, tmp_path):
+    hub, others = node("hub"), [*PAYLOADS[:3], b"other", b"and its next"]
     hand(hub, ENTRIES, PAYLOADS)
-    hand(hub, signed_log([*PAYLOADS[:3], b"other"]))
+    hand(hub, signed_log(others), others)
     assert hub.prove("readings", 3, tmp_path / "proof")
-    with pytest.raises(InputError, match="forked at entry 4"):
+    with pytest.raises(InputError, match="on each of the branches 0, 1: name one with --branch"):
         hub.prove("readings", 4, tmp_path / "proof")
+    for branch, payload in enumerate((PAYLOADS[4], others[4])):
+        assert hub.prove("readings", 5, tmp_path / "proof", branch=branch).payload == payload
+    with pytest.raises(InputError, match="on that branch"):
+        hub.prove("readings", 5, tmp_path / "proof", branch=2)
 
 
 def test_a_damaged_home_writes_no_proof(node, tmp_path):

@@ -107,14 +107,15 @@ def test_heights_follow_a_plain_model_in_any_order(tmp_path_factory, batches):
         ([LOG[n - 1] for n in (1, 4)], signed_log(numbered(2), ended=True)[1], 2),
     ],
 )
-def test_a_conflict_is_kept_as_a_proof_and_withholds_the_rest(store, held, incoming, position):
+def test_a_conflict_is_kept_as_a_proof_and_both_histories_stay(store, held, incoming, position):
     assert set(give(store, held)) == {"stored"}
-    assert give(store, [incoming]) == ["fork"]
+    assert give(store, [incoming]) == ["stored"]
     proof = store.logs.proof(state(store))
     assert proof.position == position
     assert incoming in proof
     assert state(store).held == len(held)
-    assert give(store, [LOG[12]]) == ["fork"]
+    assert give(store, [incoming, LOG[12]]) == ["duplicate", "stored"]
+    assert sum(branch.held for branch in store.logs.branches(state(store))) == len(held) + 2
 
 
 def test_the_lowest_proof_counts(store):
@@ -174,13 +175,15 @@ def test_an_author_signs_the_same_log_across_transactions(store):
     assert state(store).head == LOG[-1].hash
 
 
-def test_an_author_goes_on_in_the_next_generation_after_a_fork_or_an_end(store):
+def test_an_author_goes_on_in_a_new_generation_after_a_fork_or_an_end(store):
     append(store, PAYLOADS[:8])
     give(store, [BRANCH[5]])
-    assert append(store, [b"x"]) == (1, [1])
+    generation, appended = append(store, [b"x"])
+    assert generation > 0 and appended == [1]
+    assert append(store, [b"x"]) == (generation, [2])
     with store.transaction():
         Author(store, key_of("alice"), "readings", 0.0).end()
-    assert append(store, [b"y"]) == (2, [1])
+    assert append(store, [b"y"]) == (generation + 1, [1])
 
 
 def test_a_failed_append_leaves_nothing(store, tmp_path):

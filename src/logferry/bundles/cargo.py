@@ -35,6 +35,7 @@ class Cargo(NamedTuple):
     name: LogName
     content: Arrival | ForkProof
     is_spare: bool = False  # stored, but not counted
+    is_stranded: bool = False
 
     @property
     def cost(self) -> int:

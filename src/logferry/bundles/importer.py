@@ -37,10 +37,11 @@ class _Native(Chunk):
         self._runs: list[tuple[list[Cargo], Checked]] = []
 
     def check(self) -> None:
-        for (name, proof), run in groupby(self.items, _batch_of):
+        for (name, proof, is_stranded), run in groupby(self.items, _batch_of):
             items = list(run)
             arrivals = [item.content for item in items if isinstance(item.content, Arrival)]
-            self._runs.append((items, check(Batch(name, arrivals, proof, asked_for=True))))
+            asked_for = not (proof and items[0].is_spare)
+            self._runs.append((items, check(Batch(name, arrivals, proof, b"", asked_for, is_stranded))))
 
     def commit(self, checked: None, store: Store, now: float) -> tuple[list[list[Outcome]], set[bytes]]:
         owner = self._target.owner
@@ -56,7 +57,9 @@ class _Native(Chunk):
             elif batch.proof and batch.name.author in blocked:
                 tally.flaw(f"a fork proof against {batch.name} was refused: {BLOCKED.reason}")
             for item, (entry, _), outcome in zip(items, batch.arrivals, outcomes, strict=False):
-                if not item.is_spare:
+                if item.is_stranded:
+                    tally.count_stranded(batch.name, entry, outcome)
+                elif not item.is_spare:
                     tally.count(batch.name, entry.seq, outcome)
                 elif outcome.verdict is Verdict.INVALID:
                     tally.flaw(f"the spare copy of entry {entry.seq} of {batch.name} is forged")
@@ -79,5 +82,5 @@ class _Chains(Chunk):
             self._target.tally.count(item.name, item.entry.seq, outcome)
 
 
-def _batch_of(item: Cargo) -> tuple[LogName, ForkProof | None]:
-    return item.name, item.content if isinstance(item.content, ForkProof) else None
+def _batch_of(item: Cargo) -> tuple[LogName, ForkProof | None, bool]:
+    return item.name, item.content if isinstance(item.content, ForkProof) else None, item.is_stranded

@@ -15,7 +15,9 @@ from logferry.formats.lipmaa import lower_pool
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
+from logferry.replica.branches import standing
 from logferry.store import Store
+from logferry.store.entries import Stored
 from logferry.store.logs import StoredLog
 
 VERSION = 1
@@ -46,11 +48,11 @@ class Proof:
 
 
 def write_proof(
-    store: Store, path: Path, owner: bytes, scope: Scope, generation: int | None, seq: int
+    store: Store, path: Path, owner: bytes, scope: Scope, generation: int | None, seq: int, branch: int | None
 ) -> Proof:
     with store.snapshot():
         log = _log_with(store, owner, scope, generation, seq)
-        pool = [row for member in lower_pool(seq) for row in store.entries.page(log.id, member, member)]
+        pool = _pool(store, log, _entry_on(store, owner, log, seq, branch))
     head = MAGIC + varu64.encode(VERSION) + names.encode(log.name) + log.name.author + varu64.encode(seq)
     has_payload = pool[-1].payload is not None or pool[-1].size == 0
     with files.replacing(path, "proof", MAGIC) as file:
@@ -75,16 +77,43 @@ def _log_with(store: Store, owner: bytes, scope: Scope, generation: int | None, 
     if len({log.name.author for log in logs}) > 1:
         raise InputError(f"several authors write to {scope.topic}: name one; `logferry status` lists them")
     logs = [log for log in logs if generation in (None, log.name.generation)]
-    log = next((log for log in reversed(logs) if store.entries.get(log.id, seq)), None)
+    log = next((log for log in reversed(logs) if store.branches.at(log.name.key, [seq])), None)
     if log is None:
         raise InputError(f"this node does not hold entry {seq} of {scope}")
     if log.checked(seq) < seq:
         raise InputError(
             f"entry {log.unchecked} of {log.name} is provisional, so entry {seq} cannot be proved"
         )
-    if log.served(seq) < seq:
-        raise InputError(f"{log.name} has forked at entry {log.fork}, so entry {seq} is withheld")
     return log
+
+
+def _entry_on(store: Store, owner: bytes, log: StoredLog, seq: int, branch: int | None) -> Entry:
+    held = {
+        each.branch if log.is_disputed(seq) else 0: entry
+        for each, last in standing(store, owner, log)
+        if seq <= last and (entry := store.entries.get(each.id, seq))
+    }
+    if branch is None and len(held) > 1:
+        raise InputError(
+            f"{log.name} has forked, and has an entry {seq} on each of the branches {', '.join(map(str, held))}: "
+            "name one with --branch"
+        )
+    if (chosen := next(iter(held.values()), None) if branch is None else held.get(branch)) is None:
+        raise InputError(f"this node does not hold entry {seq} of {log.name} on that branch")
+    return chosen
+
+
+def _pool(store: Store, log: StoredLog, entry: Entry) -> list[Stored]:
+    """By the links, since a number may name several entries."""
+    pool, links = [], {entry.seq: entry.hash}
+    for seq in reversed(lower_pool(entry.seq)):
+        if (found := store.branches.find(log.name.key, seq, links[seq])) is None:
+            raise InputError(
+                f"entry {entry.seq} of {log.name} rests on entry {seq}, which this node does not hold"
+            )
+        pool += store.entries.page(found[0], seq, seq)
+        links = found[1].links()
+    return pool[::-1]
 
 
 def _verify(file: BinaryIO, author: bytes | None) -> Proof:

@@ -109,31 +109,31 @@ class _Unpacker:
             return
         yield from self.give_up_payload()
         match record:
-            case Carried(name, entry, has_payload):
-                if self._spares:
+            case Carried(name, entry, has_payload, is_stranded):
+                if self._spares and not is_stranded:
                     yield from self._spares_before(name, entry)
                 if has_payload:
                     self._waiting, self._offset = record, 0
                 else:
-                    yield Cargo(name, Arrival(entry))
+                    yield Cargo(name, Arrival(entry), is_stranded=is_stranded)
             case Spare():
                 self._spares = [*self._spares[-_MAX_SPARES:], record]
             case Listed(name, first, last):
                 self._tally.expect(name, first, last)
-            case Forked(name, proof):
-                yield Cargo(name, proof)
+            case Forked():
+                yield Cargo(*record)
 
     def give_up_payload(self, reason: str = "its payload is damaged or cut off") -> Iterator[Cargo]:
         """The entry is still of use: later ones link to it."""
         waiting, self._waiting = self._waiting, None
         if waiting:
             self._tally.fail(waiting.name, waiting.entry.seq, reason)
-            yield Cargo(waiting.name, Arrival(waiting.entry))
+            yield Cargo(waiting.name, Arrival(waiting.entry), is_stranded=waiting.is_stranded)
 
     def _take_payload(self, piece: Payload) -> Iterator[Cargo]:
         if self._waiting is None:
             return
-        name, entry, _ = self._waiting
+        name, entry, _, is_stranded = self._waiting
         due = (
             entry.hash[: records.TAG_BYTES],
             self._offset,
@@ -148,7 +148,8 @@ class _Unpacker:
             self._offset += len(piece.data)
             if self._offset == entry.size:
                 self._waiting = None
-            yield Cargo(name, Arrival(entry, piece.data if is_whole else Piece(piece.offset, piece.data)))
+            payload = piece.data if is_whole else Piece(piece.offset, piece.data)
+            yield Cargo(name, Arrival(entry, payload), is_stranded=is_stranded)
 
     def _spares_before(self, name: LogName, entry: Entry) -> Iterator[Cargo]:
         """Spares that `entry` has overtaken stand in for entries that the bundle has not brought."""

@@ -14,9 +14,11 @@ from logferry.formats import varu64
 from logferry.formats.keys import KEY_BYTES, KeyPair, is_signed_by
 from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
+from logferry.replica import strands
 from logferry.replica.acknowledgements import MAX_MISSED, Acknowledgement, are_sound
 from logferry.replica.handovers import read_topics
 from logferry.replica.receipts import HASH_BYTES, Line, Receipt, next_serial
+from logferry.replica.strands import Word
 from logferry.store import Store
 from logferry.store.logs import MAX_SEQ
 
@@ -41,12 +43,14 @@ def date_of(receipt: Receipt) -> str:
 def sign(receipt: Receipt, key: KeyPair) -> Iterator[ReceiptPart]:
     flags = _ALL_TOPICS * receipt.has_all_topics + _NO_ENTRIES * (not receipt.has_entries)
     topics = " ".join(receipt.passed_on).encode()
-    starts = range(0, max(1, len(receipt.lines)), _LINES_PER_PART)
-    for index, start in enumerate(starts):
-        lines = receipt.lines[start : start + _LINES_PER_PART]
-        body = _numbers(receipt.serial, flags, len(starts), index, len(lines)) + b"".join(map(_encode, lines))
-        if topics or receipt.time_us != receipt.serial:
+    parts = _in_parts(receipt.lines)
+    for index, lines in enumerate(parts):
+        words = [_encode_word(at, word) for at, line in enumerate(lines) for word in line.strands]
+        body = _numbers(receipt.serial, flags, len(parts), index, len(lines)) + b"".join(map(_encode, lines))
+        if topics or words or receipt.time_us != receipt.serial:
             body += _numbers(receipt.time_us, len(topics)) + topics
+        if words:
+            body += _numbers(len(words)) + b"".join(words)
         yield ReceiptPart(key.public, key.sign(_CONTEXT + body), body)
 
 
@@ -70,6 +74,8 @@ class Collector:
                 lines.append(line)
             (time_us, size), at = _read_numbers(part.body, at, 2) if part.body[at:] else ([serial, 0], at)
             topics = read_topics(part.body[at : at + size].decode("latin-1").split())
+            if part.body[at + size :]:
+                _read_words(part.body, at + size, lines)
             if not (time_us <= serial <= _MAX_TIME_US and serial and index < parts):
                 raise Malformed("its time or its number is out of range")
         except Malformed as error:
@@ -85,6 +91,39 @@ class Collector:
                 yield Receipt(writer, serial, time_us, has_all_topics, has_entries, topics, lines)
             else:
                 self._tally.flaw(f"the receipt of {writer.hex()[:12]} is not believed: part of it is missing")
+
+
+def _in_parts(lines: list[Line]) -> list[list[Line]]:
+    """Each fits a frame, since a strand takes no more room than a line."""
+    parts: list[list[Line]] = [[]]
+    count = 0
+    for line in lines:
+        if count >= _LINES_PER_PART:
+            parts.append([])
+            count = 0
+        parts[-1].append(line)
+        count += 1 + len(line.strands)
+    return parts
+
+
+def _encode_word(line: int, word: Word) -> bytes:
+    ends = (end for span in word.missed for end in span)
+    return word.hash + _numbers(line, word.first, word.last, len(word.missed), *ends)
+
+
+def _read_words(body: bytes, at: int, lines: list[Line]) -> None:
+    count, at = varu64.decode(body, at)
+    words: dict[int, list[Word]] = defaultdict(list)
+    for _ in range(count):
+        start = body[at : at + strands.HASH_BYTES]
+        (line, first, last, spans), at = _read_numbers(body, at + strands.HASH_BYTES, 4)
+        ends, at = _read_numbers(body, at, 2 * min(spans, MAX_MISSED + 1))
+        missed = tuple(zip(ends[::2], ends[1::2], strict=True))
+        if not (line < len(lines) and 1 <= first <= last <= MAX_SEQ and are_sound(missed, last)):
+            raise Malformed("a strand is out of range")
+        words[line].append(Word(first, last, start, missed))
+    for line, some in words.items():
+        lines[line] = lines[line]._replace(strands=tuple(some))
 
 
 def _encode(line: Line) -> bytes:

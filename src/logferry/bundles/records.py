@@ -52,6 +52,7 @@ class Carried(NamedTuple):
     name: LogName
     entry: Entry
     has_payload: bool
+    is_stranded: bool = False
 
 
 class Payload(NamedTuple):
@@ -70,6 +71,7 @@ class Spare(NamedTuple):
 class Forked(NamedTuple):
     name: LogName
     proof: ForkProof
+    is_spare: bool = False  # only for those who hold or follow the log
 
 
 class Foreign(NamedTuple):
@@ -96,8 +98,9 @@ Known = Start | End | Listed | Carried | Payload | Spare | Forked | Foreign | Re
 
 def encode(record: Known) -> bytes:
     match record:
-        case Carried(name, entry, has_payload):
-            return frames.encode(_Kind.ENTRY, names.encode(name) + entry.encoded + bytes([has_payload]))
+        case Carried(name, entry, has_payload, is_stranded):
+            flags = bytes([has_payload]) + b"\1" * is_stranded
+            return frames.encode(_Kind.ENTRY, names.encode(name) + entry.encoded + flags)
         case Payload(tag, offset, data):
             return frames.encode(_Kind.PAYLOAD, tag + varu64.encode(offset) + data)
         case Spare(name, entry):
@@ -105,8 +108,10 @@ def encode(record: Known) -> bytes:
         case Listed(name, first, last):
             span = varu64.encode(first) + varu64.encode(last)
             return frames.encode(_Kind.LISTED, names.encode(name) + name.author + span)
-        case Forked(name, proof):
-            return frames.encode(_Kind.FORK, names.encode(name) + proof.first.encoded + proof.second.encoded)
+        case Forked(name, (_, first, second), is_spare):
+            return frames.encode(
+                _Kind.FORK, names.encode(name) + first.encoded + second.encoded + b"\1" * is_spare
+            )
         case Foreign(format, encoded, is_last, data):
             rest = bytes([is_last]) + data if format.has_payloads else b""
             return frames.encode(format.bundle_kind, varu64.encode(len(encoded)) + encoded + rest)
@@ -126,7 +131,8 @@ def decode(kind: int, body: bytes) -> Known | Unknown:
             return Payload(body[:TAG_BYTES], offset, body[at:])
         case _Kind.ENTRY:
             name, entry, at = _named_entry(body)
-            return Carried(name, entry, bool(varu64.decode(body, at)[0]))
+            has_payload, at = varu64.decode(body, at)
+            return Carried(name, entry, bool(has_payload), body[at : at + 1] == b"\1")
         case _Kind.SPARE:
             return Spare(*_named_entry(body)[:2])
         case _Kind.LISTED:
@@ -167,6 +173,7 @@ def _listed(body: bytes) -> Listed:
 
 def _forked(body: bytes) -> Forked:
     name, first, at = _named_entry(body)
-    if (proof := find_fork(first, bamboo.read(body, at)[0])) is None:
+    second, at = bamboo.read(body, at)
+    if (proof := find_fork(first, second)) is None:
         raise Malformed("two entries prove no fork")
-    return Forked(name, proof)
+    return Forked(name, proof, body[at : at + 1] == b"\1")

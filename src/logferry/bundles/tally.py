@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from logferry.formats import ranges
+from logferry.formats.bamboo import Entry
 from logferry.formats.foreign import AnyName
 from logferry.formats.ranges import Ranges
 from logferry.replica import Outcome, Verdict
+from logferry.replica.branches import describe_fork
 from logferry.store import Store
 from logferry.store.logs import LogState
 
@@ -22,7 +24,7 @@ class ImportResult:
     """Entries that are new here, or whose payload is."""
     duplicate: int
     invalid: int
-    """Entries that are damaged, cut off, forged or forked, or that cannot be verified without those."""
+    """Entries that are damaged, cut off, or forged, or that cannot be verified without those."""
     skipped: int = 0
     """Records of an SSB archive that are deleted, in another feed format, or marked as fetched out of order."""
     problems: tuple[str, ...] = ()
@@ -51,6 +53,7 @@ class Tally:
         self._foreign: Counter[Verdict] = Counter()
         self._foreign_forks: dict[str, None] = {}
         self._skipped = 0
+        self._last_stranded = b""
 
     def flaw(self, text: str) -> None:
         """Of the file as a whole."""
@@ -98,7 +101,17 @@ class Tally:
             case Verdict.INVALID | Verdict.REFUSED:
                 self.fail(name, seq, outcome.reason)
 
-    def result(self, store: Store) -> ImportResult:
+    def count_stranded(self, name: AnyName, entry: Entry, outcome: Outcome) -> None:
+        """Its number may be another branch's too. The pieces of a large payload count once."""
+        if entry.hash == self._last_stranded and not outcome.reason:
+            return
+        self._last_stranded = entry.hash
+        if outcome.reason:
+            self.refuse(f"{name}, entry {entry.seq} of a branch: {outcome.reason}")
+        else:
+            self.accept(Verdict.DUPLICATE if outcome.verdict is Verdict.DUPLICATE else Verdict.STORED)
+
+    def result(self, store: Store, owner: bytes) -> ImportResult:
         stored, duplicate = self._foreign[Verdict.STORED], self._foreign[Verdict.DUPLICATE]
         invalid = self._foreign[Verdict.INVALID]
         losses, gaps, forks = [], [], list(self._foreign_forks)
@@ -118,7 +131,7 @@ class Tally:
                     part = "the payloads of " if log.height == log.top else ""
                     gaps.append(f"{name} has a gap: this node lacks {part}{_spelled(lacking)}")
                 if log.fork is not None:
-                    forks.append(f"{name} has forked, so its entries from {log.fork} on are withheld")
+                    forks.append(describe_fork(store, owner, log))
         flaws = self._flaws + ([f"and {self._flaws_left_out:,} more"] if self._flaws_left_out else [])
         return ImportResult(
             stored=stored,

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,18 @@ from logferry.formats.interface import LogFormat
 from logferry.formats.keys import KeyPair
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.scopes import EVERYTHING, Scope
-from logferry.replica.acknowledgements import delivered
+from logferry.formats.topics import LogName
+from logferry.replica.acknowledgements import delivered, vouched
 from logferry.replica.handovers import passed_on
 from logferry.replica.receipts import Receipt, line_of
+from logferry.replica.strands import Strand, first_stranded, owed, strands_of
 from logferry.store import Store
+from logferry.store.entries import Stored
 from logferry.store.foreign import ForeignLog
-from logferry.store.logs import StoredLog
+from logferry.store.logs import MAX_SEQ, StoredLog
+from logferry.store.peers import Holding
 
-_BLOCK_BYTES = 256 << 10  # of entries and payloads, between two sets of spares
+_STRETCH_BYTES = 256 << 10  # of entries and payloads, between two sets of spares
 
 logger = logging.getLogger("logferry")
 
@@ -61,18 +67,23 @@ def write_bundle(
         receipt = Receipt(
             key.public, serial, time_us, topics is None, not receipt_only, passed_on(store), lines
         )
+        forks = [Forked(log.name, proof, receipt_only) for log in logs if (proof := store.logs.proof(log))]
         if receipt_only:
             logs, foreign, peer = [], [], None
         held_by_peer = {} if peer is None else _held_by(store, peer)
         runs = [(log, run) for log in logs for run in _runs(store, log, held_by_peer.get(log.id, 0) + 1)]
-        forks = [Forked(log.name, proof) for log in logs if (proof := store.logs.proof(log))]
-    total = sum(run.last + 1 - run.first for _, run in runs) + sum(log.served_height for log in foreign)
+        stranded = [(log.name, part) for log in logs for part in _strands(store, key.public, log, peer)]
+    total = sum(last + 1 - first for _, (_, first, last) in (*runs, *stranded)) + sum(
+        log.served_height for log in foreign
+    )
     contents = b"".join([records.encode(run) for _, run in runs] + [records.encode(fork) for fork in forks])
     done = without_payload = 0
     with files.replacing(path, "bundle", frames.FRAME_START) as file:
         file.write(records.encode(Start()) + contents)
-        for log, run in runs:
-            for record in _records(store, log, run):
+        for some in chain(
+            starmap(partial(_records, store), runs), starmap(partial(_stranded, store), stranded)
+        ):
+            for record in some:
                 file.write(records.encode(record))
                 if isinstance(record, Carried):
                     done += 1
@@ -87,7 +98,7 @@ def write_bundle(
         file.writelines(map(records.encode, receipts.sign(receipt, key)))
         file.write(contents + records.encode(End()))
         size = file.tell()
-    log_count = len({run.name for _, run in runs}) + len(foreign)
+    log_count = len({run.name for _, run in runs} | {name for name, _ in stranded}) + len(foreign)
     fork_count = len(forks) + sum(log.fork is not None for log in foreign)
     return BundleResult(
         entries=done, without_payload=without_payload, logs=log_count, forks=fork_count, size=size
@@ -140,16 +151,22 @@ def _held_by(store: Store, peer: bytes) -> dict[int, int]:
             "this node has never synced with %s, and has no receipt from it, so nothing is left out",
             peer.hex()[:12],
         )
-    return {
-        log: max(holding.complete, delivered(store, store.logs.by_id(log), holding) if holding.missed else 0)
-        for log, holding in (holdings or {}).items()
-    }
+    return {log: _held(store, store.logs.by_id(log), holding) for log, holding in (holdings or {}).items()}
+
+
+def _held(store: Store, log: StoredLog, holding: Holding) -> int:
+    """A peer whose head we cannot see on our trunk may be on another branch, however far it has come."""
+    if not vouched(store, log, holding).last:
+        return 0
+    return max(holding.complete, delivered(store, log, holding) if holding.missed else 0)
 
 
 def _runs(store: Store, log: StoredLog, first: int) -> Iterator[Listed]:
-    top = log.served(log.checked(log.top))
-    if top < log.served(log.top):
-        logger.warning("%s: its entries from %d on are provisional, and are left out", log.name, top + 1)
+    top = min(log.checked(log.top), (first_stranded(store, log) or MAX_SEQ) - 1)
+    if log.checked(log.top) < log.top:
+        logger.warning(
+            "%s: its entries from %d on are provisional, and are left out", log.name, log.unchecked
+        )
     while first <= top and (first := store.entries.first_held(log.id, first) or top + 1) <= top:
         last = top if first >= log.tail_start else min(top, store.entries.run_end(log.id, first))
         yield Listed(log.name, first, last)
@@ -160,18 +177,35 @@ def _records(store: Store, log: StoredLog, run: Listed) -> Iterator[Spare | Carr
     first = run.first
     while first <= run.last:
         with store.snapshot():
-            rows = store.entries.page(log.id, first, run.last, _BLOCK_BYTES)
+            rows = store.entries.page(log.id, first, run.last, _STRETCH_BYTES)
             if not rows:
                 raise HomeError(f"entry {first} of {log.name} is missing from the home")
             pools = {*lower_pool(first)[:-1], *lower_pool(rows[-1].seq)[:-1]}
             spares = [store.entries.get(log.id, seq) for seq in sorted(pools)]
         yield from (Spare(log.name, spare) for spare in spares if spare)
-        for row in rows:
-            entry = bamboo.decode(row.encoded)
-            yield Carried(log.name, entry, row.payload is not None)
-            for offset, data in payloads.pieces(row):
-                yield Payload(entry.hash[: records.TAG_BYTES], offset, data)
+        yield from _carried(log.name, rows, is_stranded=False)
         first = rows[-1].seq + 1
+
+
+def _strands(store: Store, owner: bytes, log: StoredLog, peer: bytes | None) -> Iterator[Strand]:
+    for strand in strands_of(store, owner, log):
+        yield from owed(store, strand, store.branches.of_peer(peer or b"", strand.branch))
+
+
+def _stranded(store: Store, name: LogName, strand: Strand) -> Iterator[Carried | Payload]:
+    while strand.first <= strand.last:
+        with store.snapshot():
+            rows = store.entries.page(*strand, _STRETCH_BYTES)
+        yield from _carried(name, rows, is_stranded=True)
+        strand = strand._replace(first=(rows[-1].seq if rows else strand.last) + 1)
+
+
+def _carried(name: LogName, rows: list[Stored], is_stranded: bool) -> Iterator[Carried | Payload]:
+    for row in rows:
+        entry = bamboo.decode(row.encoded)
+        yield Carried(name, entry, row.payload is not None, is_stranded)
+        for offset, data in payloads.pieces(row):
+            yield Payload(entry.hash[: records.TAG_BYTES], offset, data)
 
 
 def _foreign_records(store: Store, log: ForeignLog) -> Iterator[Foreign]:

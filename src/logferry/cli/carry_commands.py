@@ -84,15 +84,25 @@ def import_file(path: Path, file_format: str, follow: bool, home: Path, as_json:
 @click.option(
     "--generation", type=click.IntRange(min=0), metavar="N", help="[default: the newest that has this entry]"
 )
+@click.option(
+    "--branch", type=click.IntRange(min=0), metavar="N", help="After a fork: as `cat --json` shows it."
+)
 @home_option
 @json_option
 def prove(
-    topic: str, seq: int, out: Path, author: str | None, generation: int | None, home: Path, as_json: bool
+    topic: str,
+    seq: int,
+    out: Path,
+    author: str | None,
+    generation: int | None,
+    branch: int | None,
+    home: Path,
+    as_json: bool,
 ) -> None:
     """Write one entry's proof, which anyone can check with `verify`."""
     _refuse_dash(out)
     with Node(home, create=False) as node:
-        proof = node.prove(topic, seq, out, author=author, generation=generation)
+        proof = node.prove(topic, seq, out, author=author, generation=generation, branch=branch)
     report(as_json, _fields(proof), f"wrote {out}: {_described(proof)}")
 
 

@@ -80,9 +80,8 @@ def _print_documents(home: Home, schema_id: str) -> None:
 
 
 def _as_json(record: Record) -> bytes:
-    fields = {
-        name: getattr(record, name) for name in ("author", "topic", "generation", "seq", "hash", "size")
-    }
+    names = ("author", "topic", "generation", "seq", "hash", "size", "disputed", "branch")
+    fields = {name: getattr(record, name) for name in names}
     return orjson.dumps(
         fields | (content_fields(record.payload) if record.size <= _MAX_SHOWN_BYTES else {"data": None})
     )

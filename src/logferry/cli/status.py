@@ -39,7 +39,7 @@ def status(roster: Path | None, home: Path, as_json: bool) -> None:
         )
     for fork in state["forks"]:
         name = f" ({printable(fork['name'])})" if fork["name"] else ""
-        print(f"FORK: {_topic(fork)} by {fork['author']}{name} is withheld from entry {fork['seq']} on")
+        print(f"FORK by {fork['author']}{name}: {printable(fork['description'])}")
     _section(
         ("FOLLOWS", "AUTHOR", "TAIL", "MAX PAYLOAD"),
         [(_followed(f), f["author"] or "*", f["tail"], f["max_payload"]) for f in state["follows"]],

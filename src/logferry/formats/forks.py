@@ -6,7 +6,7 @@ from logferry.formats.bamboo import Entry
 
 
 class ForkProof(NamedTuple):
-    position: int  # the log is withheld from here on; it may really have forked earlier
+    position: int  # from here on, the log has two histories; it may really have forked earlier
     first: Entry
     second: Entry
 

@@ -1,6 +1,6 @@
 """Telling the peer our heads: first each shared log that may differ, then each one again when it changes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -12,8 +12,10 @@ from logferry.formats.topics import LogName
 from logferry.mesh.companions import shared_scopes
 from logferry.mesh.context import NOTES, Context, Fetch
 from logferry.mesh.messages import MAX_HEADS, MAX_SCOPES, Head, Heads, Interests, Listed
+from logferry.mesh.planner import has_pool
 from logferry.replica.acknowledgements import missed_spans
 from logferry.replica.handovers import passed_on
+from logferry.replica.strands import first_stranded
 from logferry.store import Store
 from logferry.store.logs import StoredLog
 
@@ -39,13 +41,15 @@ class _Page(NamedTuple):
     heads: list[Head]
     through: int
     is_last: bool
+    has_strands: bool
 
 
 class Announcer:
     """Walks the logs in the order of their last change, so a slow peer costs one number, not a queue."""
 
-    def __init__(self, link: Context) -> None:
+    def __init__(self, link: Context, on_strands: Callable[[], None]) -> None:
         self._link = link
+        self._on_strands = on_strands
         self._through = 0
         self._differing: Iterator[LogKey] = iter(())
         self._has_news = True
@@ -86,6 +90,8 @@ class Announcer:
         count = MAX_HEADS // 4 if any(len(head.missed) > 1 for head in heads) else MAX_HEADS  # what fits
         for start in range(0, len(heads), count):
             link.send(Heads(heads[start : start + count]))
+        if page.has_strands:
+            self._on_strands()
         if not self.has_listed:
             link.report.expected += sum(head.top for head in heads if covers(link.theirs.wants, head.name))
             if page.is_last:
@@ -128,12 +134,15 @@ def _read_page(
             logs += store.logs.statements_of(author)
     told = {each.id: each for log in logs for each in _to_tell(store, log, ours, theirs, ends)}
     heads = [_head(store, log, peer=ends[1]) for log in told.values()]
-    return _Page(heads, changed[-1].changed if changed else after, len(changed) < room)
+    has_strands = any(log.branches or first_stranded(store, log) for log in told.values())
+    return _Page(heads, changed[-1].changed if changed else after, len(changed) < room, has_strands)
 
 
 def _head(store: Store, log: StoredLog, peer: bytes) -> Head:
     """The peer hears just which payloads never came, so that one which it has lost too holds up no others."""
     head = Head.of(log)
+    if head.height < head.top and not has_pool(store, log, head.tail_start):  # it goes as a strand
+        head = head._replace(tail_start=min(1, head.height), top=head.height)
     if log.name.author == peer:
         return head._replace(missed=missed_spans(store, log))
     if (

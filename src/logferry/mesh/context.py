@@ -17,6 +17,7 @@ from logferry.protocols.ebt import Suppliers
 
 NOTES = 2  # the bymux stream of the link's own messages
 SHUTTING_DOWN = "its node is shutting down"
+HEARSAY = "the peer says: "
 ONE_STALL_SECONDS = 30.0  # a supplier that stalls loses each of its logs in turn, and that counts once
 MAX_RECORDED = 10  # of one link's refusals
 _MAX_REMARKS = 100

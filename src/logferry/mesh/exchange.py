@@ -2,8 +2,9 @@
 
 Each side goes through the phases below, and tells the other of each step: Hello, Listed, Settled. A live link
 never settles. A side of a one-shot link settles once the peer has listed its logs, all that it wants of them is
-on its disk, and it has sent its new heads, which are the peer's receipt. The sync ends, and `is_done` says so,
-when both sides have settled and no request is open. `Link.close` then ends the link, as it does on any failure.
+on its disk, it has sent its new heads as the peer's receipt, and the peer has answered for its strands. The sync
+ends, and `is_done` says so, when both sides have settled and no request is open. `Link.close` then ends the link,
+as it does on any failure.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,7 +21,7 @@ from logferry.mesh.announcer import Announcer, is_shared, read_interests
 from logferry.mesh.catalog import Catalog, Shared
 from logferry.mesh.companions import is_offered
 from logferry.mesh.comparison import Comparison
-from logferry.mesh.context import MAX_RECORDED, NOTES, Context
+from logferry.mesh.context import HEARSAY, MAX_RECORDED, NOTES, Context
 from logferry.mesh.guard import Guard
 from logferry.mesh.jobs import Job
 from logferry.mesh.ledger import Ledger
@@ -41,6 +42,9 @@ from logferry.mesh.messages import (
 from logferry.mesh.p2panda.replication import Replication
 from logferry.mesh.p2panda.schemas import Schemas, read_schemas
 from logferry.mesh.puller import Puller
+from logferry.mesh.strands.giver import Giver
+from logferry.mesh.strands.notes import STRANDS, Answer, Delivery, Offer
+from logferry.mesh.strands.taker import Taker
 from logferry.mesh.supplier import Supplier
 from logferry.protocols import bymux
 from logferry.protocols.p2panda import Reconciler
@@ -49,7 +53,6 @@ from logferry.store import Store
 NOTES_WINDOW = 128 << 10
 STALL_SECONDS = 120.0
 QUIET_PING_SECONDS = 300.0
-_HEARSAY = "the peer says: "
 
 
 class Phase(IntEnum):
@@ -65,10 +68,12 @@ class Exchange:
         self._guard = guard
         self._is_dialler = is_dialler
         self._ledger = Ledger(link)
-        self._announcer = Announcer(link)
+        self._giver = Giver(link)
+        self._announcer = Announcer(link, self._giver.wake)
         self._comparison = Comparison(link, catalog, is_dialler, self._compared)
         self._reconciles = link.options.reconciles and not link.options.fetch
         self._puller = Puller(link, self._ledger)
+        self._taker = Taker(link, self._puller.is_pulling)
         self._supplier = Supplier(link, self._puller.intake)
         self._catalog = catalog
         self._schemas = Schemas()  # as our Hello told of them
@@ -103,7 +108,8 @@ class Exchange:
 
     @property
     def uncommitted(self) -> int:
-        return self._puller.intake.uncommitted + (self._p2panda.uncommitted if self._p2panda else 0)
+        foreign = self._p2panda.uncommitted if self._p2panda else 0
+        return self._puller.intake.uncommitted + self._taker.uncommitted + foreign
 
     @property
     def buffered(self) -> int:
@@ -169,6 +175,7 @@ class Exchange:
             self._guard.tell()
             if was_hidden - link.hidden and link.options.is_live:
                 self._announcer.restart()
+                self._giver.restart()
                 self._p2panda.logs_changed()
 
     def reread_interests(self) -> None:
@@ -199,9 +206,10 @@ class Exchange:
             self._announcer.advance()
         if self._ours is Phase.LISTING and self._announcer.has_listed:
             self._ours = Phase.LISTED
+        self._advance_strands(is_writable)
         self._p2panda.advance(is_writable)
         is_credit_due = session.owes_word or self._their_notes_credit <= NOTES_WINDOW // 2
-        if self._puller.has_room and self._p2panda.has_room and is_credit_due:
+        if self._puller.has_room and self._taker.has_room and self._p2panda.has_room and is_credit_due:
             session.mux.grant(NOTES, NOTES_WINDOW - self._their_notes_credit)
             self._their_notes_credit = NOTES_WINDOW
         if link.report.unrecorded:
@@ -222,15 +230,24 @@ class Exchange:
     def _waits_for_peer(self) -> bool:
         link = self._link
         is_at_rest = self._theirs >= Phase.LISTED and self._puller.is_idle and not self._comparison.is_running
-        is_at_rest &= self._p2panda is not None and self._p2panda.is_at_rest
+        is_at_rest &= self._p2panda is not None and self._p2panda.is_at_rest and self._are_strands_idle
         return link.has_turn and not link.jobs.outstanding and not (link.options.is_live and is_at_rest)
+
+    @property
+    def _are_strands_idle(self) -> bool:
+        return self._taker.is_idle and (self._giver.is_idle or STRANDS not in self._their_features)
+
+    def _advance_strands(self, is_writable: bool) -> None:
+        self._taker.advance()
+        if is_writable and self._ours is Phase.LISTED and STRANDS in self._their_features:
+            self._giver.advance()
 
     def _ask_for_turn(self, p2panda: Replication) -> None:
         link = self._link
         link.session.window = link.budget.window
         if not link.has_turn:
             self._progress_at = link.now  # the wait was ours
-        if link.session.receiver.is_starved and not p2panda.has_input:
+        if link.session.receiver.is_starved and not (p2panda.has_input or self._taker.uncommitted):
             link.has_turn = True
             link.budget.stop_waiting(link.wake)
         else:
@@ -240,7 +257,7 @@ class Exchange:
         """A live link never settles, and its peer would not learn why its entries stay undelivered."""
         for problem in self._link.report.problems[self._problems_told : MAX_RECORDED]:
             self._problems_told += 1
-            if not problem.startswith(_HEARSAY):
+            if not problem.startswith(HEARSAY):
                 self._link.send(Settled(problem))
 
     def _settle(self, p2panda: Replication) -> None:
@@ -251,6 +268,8 @@ class Exchange:
             self._announcer.wake()  # our new heads are the peer's receipt
             self._announcer.advance()
             return
+        if not self._are_strands_idle:
+            return
         # Until the dialler has settled, a listener cannot know that no request for schemas will come.
         if p2panda.is_active and not (
             p2panda.is_at_rest and (self._is_dialler or self._theirs is Phase.SETTLED)
@@ -258,7 +277,7 @@ class Exchange:
             return
         self._ours = Phase.SETTLED
         link.send(
-            Settled(next((each for each in link.report.problems if not each.startswith(_HEARSAY)), None))
+            Settled(next((each for each in link.report.problems if not each.startswith(HEARSAY)), None))
         )
 
     def _state_interests(self, interests: Interests, schemas: Schemas) -> None:
@@ -267,7 +286,11 @@ class Exchange:
             self._ours, link.ours, self._schemas = Phase.LISTING, interests, schemas
             features = (RECONCILES,) if link.options.reconciles and not link.options.fetch else ()
             quiet = (QUIET,) if link.options.is_quiet else ()
-            link.send(Hello(link.options.is_live, interests, features=(*features, *quiet, *schemas.features)))
+            link.send(
+                Hello(
+                    link.options.is_live, interests, features=(*features, STRANDS, *quiet, *schemas.features)
+                )
+            )
             self._greeted()
         elif link.options.is_live:
             link.ours = interests
@@ -291,6 +314,7 @@ class Exchange:
 
     def _compare(self) -> None:
         self._announcer.restart()
+        self._giver.restart()
         if self._reconciles:
             self._comparison.start()
 
@@ -317,8 +341,8 @@ class Exchange:
                 self._compare()
             case Ranges():
                 self._comparison.hear(message)
-            case Carried() | Committed():
-                self._hear_p2panda(message)
+            case Carried() | Committed() | Offer() | Answer() | Delivery():
+                self._hear_of_entries(message)
             case Heads(heads):
                 self._hear_heads(heads)
             case Secret() if self._guard:
@@ -332,7 +356,7 @@ class Exchange:
         if self._theirs is Phase.LISTED and not self._link.options.is_live:
             self._theirs = Phase.SETTLED
         if problem:
-            self._link.problem(_HEARSAY + problem)
+            self._link.problem(HEARSAY + problem)
 
     def _hear_hello(self, hello: Hello) -> None:
         link = self._link
@@ -345,13 +369,18 @@ class Exchange:
         self._their_features = hello.features
         self._greeted()
 
-    def _hear_p2panda(self, message: Carried | Committed) -> None:
+    def _hear_of_entries(self, message: Carried | Committed | Offer | Answer | Delivery) -> None:
         if self._p2panda is None:
-            raise Violation("hello-first", "the peer spoke of schemas before both sides had said Hello")
-        if isinstance(message, Carried):
-            self._p2panda.hear(message.message)
-        else:
-            self._link.report.sent += message.entries
+            raise Violation("hello-first", "the peer spoke of entries before both sides had said Hello")
+        match message:
+            case Carried():
+                self._p2panda.hear(message.message)
+            case Committed():
+                self._link.report.sent += message.entries
+            case Answer():
+                self._giver.hear(message)
+            case _:
+                self._taker.hear(message)
 
     def _hear_heads(self, heads: list[messages.Head]) -> None:
         link = self._link

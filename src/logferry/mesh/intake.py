@@ -19,6 +19,7 @@ from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
 
 MAX_UNCOMMITTED_BYTES = 8 << 20  # past this the link decodes no more, and the sender runs out of credit
+_FORKED = Outcome(Verdict.FORK, "its log has forked")
 
 
 @dataclass(eq=False)
@@ -193,6 +194,12 @@ class Intake:
         for arrival, outcome in zip(chunk.arrivals, result.outcomes, strict=True):
             if outcome.reason and download.trouble is None:
                 self._give_up(download, arrival, outcome, result.proof)
+        if (
+            result.proof
+            and download.trouble is None
+            and chunk.arrivals[-1].entry.seq >= result.proof.position
+        ):
+            self._give_up(download, chunk.arrivals[-1], _FORKED, result.proof)  # the rest comes as a strand
         for acknowledgement in chunk.acknowledgements:
             if download.request.is_open:
                 self._acknowledge(download.request, acknowledgement)
@@ -219,6 +226,7 @@ class Intake:
 
     def _tell_of_fork(self, name: LogName, result: _Ingested) -> None:
         if result.proof and result.is_new_proof:
+            self._has_stored = True
             self._link.found_fork(name, result.proof.position)
 
     def _withdraw(self, download: Download, entry: Entry) -> None:

@@ -14,6 +14,7 @@ from logferry.formats import varu64
 from logferry.formats.keys import KEY_BYTES
 from logferry.formats.scopes import Scope, in_order
 from logferry.formats.topics import MAX_GENERATION, LogName, is_topic
+from logferry.mesh.strands import notes as strands
 from logferry.protocols.p2panda import codec
 from logferry.protocols.p2panda.have import MAX_HAVE_BYTES
 from logferry.protocols.p2panda.messages import Message as P2pandaMessage
@@ -77,7 +78,7 @@ class Head(NamedTuple):
     @classmethod
     def of(cls, log: StoredLog) -> Self:
         height, complete, top = log.served(log.height), log.served(log.complete), log.served(log.top)
-        if log.tail_start > top:  # all of its tail is withheld
+        if log.tail_start > top:  # all of its tail is disputed
             top = height
         tail_start = log.tail_start if top > height else min(1, top)
         missed = ((log.received + 1, height),) if log.received < complete else ()
@@ -145,7 +146,7 @@ class Carried(NamedTuple):
     message: P2pandaMessage
 
 
-_Own = Hello | Interests | Heads | Listed | Settled | Failed | Ranges | Committed | Secret
+_Own = strands.Note | Hello | Interests | Heads | Listed | Settled | Failed | Ranges | Committed | Secret
 Message = _Own | Carried
 
 
@@ -194,7 +195,7 @@ def _type_and_limit(start: bytearray) -> tuple[int | None, int]:
     except varu64.Malformed:
         return None, MAX_MESSAGE_BYTES
     if kind not in codec.TYPES:
-        return kind, MAX_MESSAGE_BYTES
+        return kind, strands.MAX_BYTES if kind in strands.TYPES else MAX_MESSAGE_BYTES
     return kind, MAX_HAVE_BYTES if kind == codec.HAVE else codec.MAX_MESSAGE_BYTES
 
 
@@ -221,6 +222,7 @@ def _items(message: _Own) -> list[Any]:
             return [_COMMITTED, entries]
         case Secret():
             return [_SECRET, *message]
+    return strands.items_of(message)
 
 
 def _interest_items(interests: Interests) -> list[Any]:
@@ -273,7 +275,19 @@ def _message(items: object) -> Message | None:
                 and 0 <= grace <= MAX_GRACE_SECONDS
             ):
                 return Secret(secret, serial, age_us, grace, tuple(barred))
-    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _SECRET else None
+    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _SECRET else _strands_note(kind, fields)
+
+
+def _strands_note(kind: int, fields: list[Any]) -> strands.Note | None:
+    try:
+        note = strands.note_of(kind, fields) if kind in strands.TYPES else None
+    except varu64.Malformed:
+        _malformed(f"message of type {kind}")
+    return (
+        note._replace(problem=note.problem and _text(note.problem))
+        if isinstance(note, strands.Answer)
+        else note
+    )
 
 
 def _range_message(data: object) -> RangeMessage:

@@ -9,6 +9,7 @@ from logferry.formats import bamboo, statements, varu64
 from logferry.formats.bamboo import Entry
 from logferry.formats.lipmaa import lower_pool
 from logferry.formats.scopes import Follow, covers
+from logferry.formats.topics import LogName
 from logferry.mesh.context import LinkOptions
 from logferry.mesh.messages import Head
 from logferry.protocols.bamboo import NOTIFY, Interest, Range
@@ -54,7 +55,7 @@ class Plan(NamedTuple):
     is_pinned: bool = False  # we block its author
 
 
-class _Goal(NamedTuple):
+class Goal(NamedTuple):
     first: int
     last: int
     max_size: int = MAX_SEQ
@@ -71,7 +72,7 @@ def plan(
     store: Store, owner: bytes, options: LinkOptions, head: Head, so_far: Round, is_welcome: bool = False
 ) -> Plan:
     log = store.logs.get(head.name.key) or StoredLog(0, head.name)
-    goal = _goal(store, owner, options, head, log, is_welcome)
+    goal = goal_of(store, owner, options, head.name, log.served(head.top), log.served(log.top), is_welcome)
     if goal is None and not log.id:
         return Plan(None, so_far)
     if store.access.is_blocked(owner, head.name.author):
@@ -92,7 +93,7 @@ def plan(
 
 
 def _plan_pinned(
-    store: Store, log: StoredLog, head: Head, goal: _Goal | None, options: LinkOptions, so_far: Round
+    store: Store, log: StoredLog, head: Head, goal: Goal | None, options: LinkOptions, so_far: Round
 ) -> Plan:
     """Only what is missing below our top, and no forks."""
     step = None
@@ -102,22 +103,26 @@ def _plan_pinned(
     return Plan(step, so_far, log.top, is_pinned=True)
 
 
-def _goal(
-    store: Store, owner: bytes, options: LinkOptions, head: Head, log: StoredLog, is_welcome: bool
-) -> _Goal | None:
-    last = log.served(head.top)
+def goal_of(
+    store: Store,
+    owner: bytes,
+    options: LinkOptions,
+    name: LogName,
+    last: int,
+    ours: int,
+    is_welcome: bool = False,
+) -> Goal | None:
+    """What we want of a log that the peer holds up to `last`, and we up to `ours`."""
     if fetch := options.fetch:
-        return (
-            _Goal(fetch.first, min(fetch.last, last)) if covers(frozenset([fetch.scope]), head.name) else None
-        )
+        return Goal(fetch.first, min(fetch.last, last)) if covers(frozenset([fetch.scope]), name) else None
     # A node takes its own entries back, since appending without them would fork its log.
-    follow: Follow | None = None if head.name.author == owner else store.interests.follow_of(head.name)
-    if head.name.topic == statements.TOPIC and (follow or is_welcome or store.logs.knows(head.name.author)):
-        return _Goal(1, last, statements.MAX_STATEMENT_BYTES)
+    follow: Follow | None = None if name.author == owner else store.interests.follow_of(name)
+    if name.topic == statements.TOPIC and (follow or is_welcome or store.logs.knows(name.author)):
+        return Goal(1, last, statements.MAX_STATEMENT_BYTES)
     if follow is None:
-        return _Goal(1, last) if head.name.author == owner else None
-    first = 1 if follow.tail is None else max(1, max(last, log.served(log.top)) - follow.tail + 1)
-    return _Goal(first, last, MAX_SEQ if follow.max_payload is None else follow.max_payload)
+        return Goal(1, last) if name.author == owner else None
+    first = 1 if follow.tail is None else max(1, max(last, ours) - follow.tail + 1)
+    return Goal(first, last, MAX_SEQ if follow.max_payload is None else follow.max_payload)
 
 
 def _fork_step(store: Store, log: StoredLog, head: Head, so_far: Round) -> Step | None:
@@ -147,9 +152,7 @@ def _zones(head: Head, options: LinkOptions) -> Iterator[tuple[int, int, bool]]:
     yield max(head.tail_start, head.height + 1), head.top, True
 
 
-def _transfer_step(
-    store: Store, log: StoredLog, head: Head, goal: _Goal, options: LinkOptions
-) -> Step | None:
+def _transfer_step(store: Store, log: StoredLog, head: Head, goal: Goal, options: LinkOptions) -> Step | None:
     for zone_first, zone_last, is_promised in _zones(head, options):
         first, last = max(goal.first, zone_first), min(goal.last, zone_last)
         restores = options.fetch is not None and not options.recovers
@@ -195,16 +198,16 @@ def _entries(
 ) -> tuple[Range, dict[int, Entry]]:
     """Up to the next entry that we hold. Where it can it starts at a held one, to compare hashes."""
     end = min(last, (store.entries.first_held(log.id, start + 1) or last + 1) - 1)
-    if _has_pool(store, log, start):
+    if has_pool(store, log, start):
         span = Range(start, end, offset=_bytes_held(store, log, start))
-    elif follows_on and _has_pool(store, log, start - 1):
+    elif follows_on and has_pool(store, log, start - 1):
         span = Range(start - 1, end, offset=_entry(store, log, start - 1).size)
     else:
         span = Range(start, end, next(seq for seq in lower_pool(start) if not store.entries.get(log.id, seq)))
     return span, {seq: _entry(store, log, seq) for seq in (lower_pool(span.anchor) if span.anchor else ())}
 
 
-def _has_pool(store: Store, log: StoredLog, seq: int) -> bool:
+def has_pool(store: Store, log: StoredLog, seq: int) -> bool:
     """A held entry has, unless damage has left a hole below it."""
     if store.entries.encoded(log.id, seq) is None:
         return False

@@ -90,6 +90,9 @@ class Puller:
             expiry = min(expiry, self._tree.deadline)
         return min(expiry, self._paused_until) if self._paused_until > self._link.now else expiry
 
+    def is_pulling(self, name: LogName) -> bool:
+        return name in self._passes and name not in self._lingering
+
     def hear(self, head: Head) -> None:
         if head.name in self._over_quota:
             self.hear_receipt(head)

@@ -467,11 +467,17 @@ class Node:
         *,
         author: str | None = None,
         generation: int | None = None,
+        branch: int | None = None,
     ) -> "Proof":
-        """Write one entry's proof, for `logferry.verify`. The author is this node, or else the topic's only one."""
+        """Write one entry's proof, for `logferry.verify`. The author is this node, or else the topic's only one.
+
+        Where a fork has given `seq` to several entries, `branch` says which is meant.
+        """
         from logferry.node.ops import carry
 
-        return carry.prove(self._home, scope_of(as_text(topic, "a topic"), author), seq, path, generation)
+        return carry.prove(
+            self._home, scope_of(as_text(topic, "a topic"), author), seq, path, generation, branch
+        )
 
     def _serve(self, address: Address) -> None:
         advertised = self._advertise or self._home.config.advertise

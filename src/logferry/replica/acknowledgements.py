@@ -1,6 +1,5 @@
 """What a node says that it has received of a log, on a link or in a receipt, and what that is worth to another."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from logferry.formats import ranges
@@ -30,13 +29,6 @@ class Vouched(NamedTuple):
 
     def covers(self, seq: int) -> bool:
         return self.first <= seq <= self.last and not ranges.holds(self.missed, seq)
-
-
-class Shortfall(NamedTuple):
-    topic: str
-    ours: int
-    theirs: Holding
-    unheld: int  # entries that no other peer holds either
 
 
 def missed_spans(store: Store, log: StoredLog, longest: int = MAX_SEQ) -> Spans:
@@ -91,27 +83,6 @@ def delivered(store: Store, log: StoredLog, holding: Holding | None) -> int:
     had = vouched(store, log, holding)
     lacked = (store.retention.first(log.id, first, last, *WHOLE) for first, last in had.missed)
     return next((seq - 1 for seq in lacked if seq), had.last)
-
-
-def best_delivered(store: Store, author: bytes) -> dict[int, int]:
-    """For each of this author's logs, the most that any one peer has had."""
-    logs, best = {log.id: log for log in store.logs.by_author(author)}, dict[int, int]()
-    for holding in store.peers.holdings_of(author):
-        best[holding.log] = max(best.get(holding.log, 0), delivered(store, logs[holding.log], holding))
-    return best
-
-
-def shortfalls(store: Store, owner: bytes, peer: bytes, before: list[StoredLog]) -> Iterator[Shortfall]:
-    """What the peer lacks of the node's own logs, as they were `before` a sync."""
-    theirs, best = store.peers.holdings(peer, owner) or {}, best_delivered(store, owner)
-    for then in before:
-        log, holding = store.logs.by_id(then.id), theirs.get(then.id) or Holding(then.id, 0, 0)
-        # `complete` also counts entries whose signatures the peer has yet to check.
-        top, held = log.served(then.top), max(holding.complete, delivered(store, log, holding))
-        if (
-            held if store.damage.any_in(log.id) else holding.complete
-        ) < top:  # `check` tells of what was lost
-            yield Shortfall(log.name.topic, top, holding, max(0, top - max(held, best.get(log.id, 0))))
 
 
 def _hash_at(store: Store, log: StoredLog, seq: int) -> bytes | None:

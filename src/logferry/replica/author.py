@@ -7,9 +7,8 @@ from logferry.errors import InputError
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry, LinkTargets
 from logferry.formats.keys import KeyPair
-from logferry.formats.scopes import Scope
-from logferry.formats.topics import LogName
 from logferry.replica.batch import Arrival, Batch, Checked, Piece, Verdict
+from logferry.replica.generations import current_log
 from logferry.replica.ingest import ingest
 from logferry.replica.recovery import check_recovered, damaged_own
 from logferry.store import Store
@@ -26,14 +25,13 @@ class Author:
     def __init__(self, store: Store, key: KeyPair, topic: str, now: float) -> None:
         check_recovered(store, Side.NATIVE)
         self._store, self._key, self._now = store, key, now
-        log = next(reversed(store.logs.within(Scope(topic, key.public))), None)
-        self.name = log.name if log else LogName(key.public, topic)
+        self.name, log = current_log(store, key.public, topic, now)
         hole = store.damage.last_hole(log.id) if log else None
         if log and hole and hole.last > log.top and not hole.is_given_up:
             raise damaged_own(self.name, hole.last)
         if log and (unrecorded := store.entries.first_held(log.id, log.top + 1)):
             raise damaged_own(self.name, unrecorded)
-        if log and (log.ended or log.fork is not None or (hole and hole.is_given_up)):
+        if log and (log.ended or (hole and hole.is_given_up)):
             self.name, log = log.name._replace(generation=log.name.generation + 1), None
         self.seq = log.top if log else 0
         self._log = self.name.key

@@ -1,23 +1,28 @@
-"""The rules for native logs, which may be held in part."""
+"""The rules for native logs, which may be held in part.
+
+A log's trunk is the history that came first, and each of its entries has its lower pool there. A well-signed entry
+that contradicts the trunk is never turned away: it proves a fork, and lies on a further branch. So does one whose
+links were lost.
+"""
 
 from logferry.formats.bamboo import MAX_ENTRY_BYTES, Entry
 from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.lipmaa import lipmaa
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
+from logferry.replica import branches
 from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict, against_damage
+from logferry.replica.branch_writer import STORED, BranchWriter, Terms
 from logferry.replica.heights import settle
-from logferry.replica.parts import add_piece, discard_spare
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
 from logferry.store.logs import MAX_SEQ, StoredLog
-from logferry.store.presence import Presence
 
 MAX_PAYLOAD_BYTES = 1 << 40
+MAX_BRANCHES = 1024
 
-_STORED = Outcome(Verdict.STORED)
-_DUPLICATE = Outcome(Verdict.DUPLICATE)
+_ON_ANOTHER_BRANCH = Outcome(Verdict.FORK, "its author signed two histories")
 
 
 def store_batch(
@@ -34,7 +39,9 @@ def store_batch(
         return [Outcome(Verdict.REFUSED, "its log is not followed")] * len(batch.arrivals)
 
     lowest = min((min(arrival.entry.seq, MAX_SEQ) for arrival in batch.arrivals), default=MAX_SEQ)
-    intake = _Intake(store, log or StoredLog(0, name), checked, round(now * 1e6), lowest, allowance)
+    trunk = log or StoredLog(0, name)
+    terms = Terms(batch, round(now * 1e6), store.logs.tombstones(trunk, lowest), allowance)
+    intake = _Intake(store, trunk, terms, checked.is_provisional)
     # A proof against a held log is kept whatever it takes.
     if batch.proof is not None and (
         log or not (allowance and allowance.spend(name.author, 2 * MAX_ENTRY_BYTES))
@@ -45,11 +52,6 @@ def store_batch(
         for index, arrival in enumerate(batch.arrivals)
     ]
     has_changed = intake.finish()
-    if has_changed and log and store.damage.any_in(log.id):
-        from logferry.replica.repairs import reattach
-
-        taken = zip(batch.arrivals, outcomes, strict=True)
-        reattach(store, log.id, (entry for (entry, _), outcome in taken if outcome == _STORED))
     if has_changed and not is_wanted:
         store.interests.offer(Scope(name.topic))
     if has_changed and log is None and name.topic != STATEMENTS:
@@ -58,28 +60,15 @@ def store_batch(
     return outcomes
 
 
-class _Intake:
-    """One batch on its way into one log. New rows are gathered, and written together."""
+class _Intake(BranchWriter):
+    """One batch on its way into one log. It writes the trunk itself."""
 
-    def __init__(
-        self,
-        store: Store,
-        log: StoredLog,
-        checked: Checked,
-        now_us: int,
-        lowest: int,
-        allowance: Allowance | None,
-    ) -> None:
-        batch, _, self._is_provisional = checked
-        self._store, self._allowance = store, allowance
-        self._log = log  # its id is 0 until something of it is kept
-        self._source = batch.source
-        self._is_fetched = batch.asked_for and bool(batch.source)
-        self._now_us = now_us
-        self._known: dict[int, Entry] = {}
-        self._unwritten: list[tuple[Entry, Presence, bytes | None]] = []
-        self._tombstones = store.logs.tombstones(log, lowest)
-        self._changed = False
+    def __init__(self, store: Store, log: StoredLog, terms: Terms, is_provisional: bool) -> None:
+        super().__init__(store, log, terms)
+        self._terms, self._is_provisional = terms, is_provisional
+        self._further: dict[int, BranchWriter] = {}
+        self._last: tuple[BranchWriter, Entry] | None = None  # the entry that was last given a branch
+        self._emptied: set[int] = set()  # the branches from which the trunk has taken entries
 
     def take(self, arrival: Arrival) -> Outcome:
         entry, payload = arrival
@@ -89,25 +78,19 @@ class _Intake:
             self._add(entry, payload)
             if self._is_provisional and self._log.unchecked is None:
                 self._log.unchecked = entry.seq
-            return _STORED
+            return STORED
         if self._is_provisional and not entry.is_signed():  # so provisional entries only ever lengthen a log
             return Outcome(Verdict.INVALID, "its signature is wrong")
-        held = self._entry(entry.seq)
-        if objection := self._objection(entry, held):
+        objection = self._objection(entry, self._entry(entry.seq))
+        if objection and objection.verdict is Verdict.REFUSED:
             return objection
-        if isinstance(payload, bytes) and entry.size > MAX_INLINE_BYTES:
-            payload = Piece(0, payload)
-        if held is not None:
-            return _DUPLICATE if payload is None else self._fill(entry, payload)
-        if refusal := self._spend(entry, payload, is_new=True):
-            return refusal
-        self._add(entry, payload if isinstance(payload, bytes) else None)
         if (
-            isinstance(payload, Piece)
-            and (filled := self._fill(entry, payload, is_paid=True)).verdict is Verdict.INVALID
+            self._log.branches
+            or self._log.is_disputed(entry.seq)
+            or (objection and self._terms.batch.is_stranded)
         ):
-            return filled
-        return _STORED
+            return self._keep_on_a_branch(entry, payload, objection)
+        return objection or self.keep(entry, payload)
 
     def keep_proof(self, proof: ForkProof) -> None:
         log = self._log
@@ -117,27 +100,84 @@ class _Intake:
             log.fork = proof.position
 
     def finish(self) -> bool:
-        if self._changed:
-            self._write()
-            settle(self._store, self._log)
-        return self._changed
+        if any([writer.finish() for writer in self._further.values()]):  # noqa: C419 (each must finish)
+            self._touch()  # peers hear of the trunk
+        for branch in sorted(self._emptied):
+            from logferry.replica.repairs import recount
 
-    def _spend(self, entry: Entry, payload: bytes | Piece | None, is_new: bool) -> Outcome | None:
-        if self._allowance is None:
+            recount(self._store, branch)
+        return super().finish()
+
+    def _keep_on_a_branch(
+        self, entry: Entry, payload: bytes | Piece | None, objection: Outcome | None
+    ) -> Outcome:
+        """`objection` is the trunk's."""
+        log = self._log
+        self.write()
+        holder = self._store.branches.holding(entry)
+        if not (holder or log.is_disputed(entry.seq)):
+            for proof in branches.proofs_against(self._store, entry):
+                self.keep_proof(proof)
+        if not log.is_disputed(entry.seq):
+            if objection is None:
+                self._take_over(entry, holder)
+                return self.keep(entry, payload)
+            if not (holder or self._terms.batch.is_stranded):
+                return objection
+        writer = self._writer(holder) if holder else self._writer_for(entry, fits_trunk=objection is None)
+        if writer is None:
+            return Outcome(Verdict.REFUSED, f"its log has {MAX_BRANCHES:,} branches, which is the limit")
+        outcome = writer.keep(entry, payload)
+        writer.write()
+        if writer.log.id:
+            self._last = writer, entry
+            if writer is not self:
+                self._touch()
+                self._further[writer.log.id] = writer
+                log.branches = max(log.branches, writer.log.branch)
+        return outcome
+
+    def _writer_for(self, entry: Entry, fits_trunk: bool) -> BranchWriter | None:
+        if self._last:
+            writer, previous = self._last
+            goes_on = (
+                previous.hash == entry.backlink and previous.seq == writer.log.top and not previous.is_end
+            )
+            if goes_on and (fits_trunk or writer is not self):
+                return writer
+        if found := branches.fitting(self._store, self._log, entry, fits_trunk):
+            return self._writer(found)
+        if fits_trunk and entry.seq == 1:
+            return self
+        number = self._log.branches + 1
+        if number >= MAX_BRANCHES:
             return None
-        size, to_come = len(entry.encoded) if is_new else 0, 0
-        if isinstance(payload, Piece):
-            parts = self._store.files.parts(self._log.id, entry.seq)
-            is_short = not self._allowance.has_room(entry.log.author, entry.size)
-            freed = discard_spare(self._store.files, parts, self._source) if is_short else 0
-            kept = sum(part.length for part in parts) - freed  # the whole payload will replace these
-            size, to_come, payload = size - freed, entry.size - kept - len(payload.data), payload.data
-        return self._allowance.spend(entry.log.author, size + len(payload or b""), to_come)
+        return BranchWriter(self._store, StoredLog(0, self._log.name, branch=number), self._terms)
+
+    def _writer(self, branch: int) -> BranchWriter:
+        if branch == self._log.id:
+            return self
+        return self._further.get(branch) or BranchWriter(
+            self._store, self._store.logs.by_id(branch), self._terms
+        )
+
+    def _take_over(self, entry: Entry, holder: int | None) -> None:
+        """What lay aside for want of a link joins the trunk once that link has come."""
+        if holder and holder != self._log.id:
+            if writer := self._further.pop(holder, None):
+                writer.finish()
+            self._touch()
+            self._store.branches.move(entry.seq, holder, self._log.id)
+            self._count(entry)
+            self._log.unseen = self._store.retention.first_unseen(self._log.id, 1, self._log.top)
+            self._emptied.add(holder)
+            self._last = None
 
     def _simply_follows(self, entry: Entry) -> bool:
         """The common case, at a third of the cost: nothing can be said against it, and its payload is small."""
         log, seq = self._log, entry.seq
-        if seq != log.top + 1 or log.ended or log.fork or entry.size > MAX_INLINE_BYTES or seq > MAX_SEQ:
+        is_plain = not (log.ended or log.fork or log.branches)
+        if seq != log.top + 1 or not is_plain or entry.size > MAX_INLINE_BYTES or seq > MAX_SEQ:
             return False
         if (previous := self._known.get(log.top)) is None or previous.hash != entry.backlink:
             return False
@@ -145,19 +185,17 @@ class _Intake:
         return target is not None and target.hash == (entry.lipmaa_link or entry.backlink)
 
     def _objection(self, entry: Entry, held: Entry | None) -> Outcome | None:
+        """Why the trunk cannot hold it."""
         log = self._log
         if entry.seq > MAX_SEQ or entry.size > MAX_PAYLOAD_BYTES:
             return Outcome(Verdict.REFUSED, "its sequence number or its payload's size is beyond the limit")
         if held != entry and (rival := self._rival(entry, held)) and (proof := find_fork(entry, rival)):
-            if rival.is_signed():
+            if log.is_disputed(proof.position) or rival.is_signed():
                 self.keep_proof(proof)
-                reason = f"its author signed two histories, from entry {log.fork} or earlier"
-                return Outcome(Verdict.FORK, reason)
+                return _ON_ANOTHER_BRANCH
             if log.checked(rival.seq) == rival.seq:
                 return against_damage(rival.seq)
             return Outcome(Verdict.REFUSED, "it contradicts a provisional entry whose signature is wrong")
-        if log.fork is not None and entry.seq >= log.fork:
-            return _DUPLICATE if held else Outcome(Verdict.FORK, f"its log has forked at entry {log.fork}")
         if entry.seq > 1 and self._entry(lipmaa(entry.seq)) is None:
             return Outcome(Verdict.GAP, f"it needs entry {lipmaa(entry.seq)}, which is not held")
         return None
@@ -177,57 +215,3 @@ class _Intake:
         if following and following.backlink != entry.hash:
             return following
         return self._entry(top) if entry.is_end else None
-
-    def _entry(self, seq: int) -> Entry | None:
-        entry = self._known.get(seq)
-        if entry is None and seq <= self._log.top and (entry := self._store.entries.get(self._log.id, seq)):
-            self._known[seq] = entry
-        return entry
-
-    def _add(self, entry: Entry, data: bytes | None) -> None:
-        self._touch()
-        log = self._log
-        if self._tombstones and any(entry.seq in span for span in self._tombstones):
-            self._unwritten.append((entry, Presence.UNSEEN, None))
-            log.unseen = min(log.unseen or entry.seq, entry.seq)
-        else:
-            self._unwritten.append((entry, Presence.ABSENT if data is None else Presence.INLINE, data))
-        self._known[entry.seq] = entry
-        log.held += 1
-        if entry.seq < log.top:
-            log.refills += 1
-            log.dropped = min(log.dropped, entry.seq - 1)
-            return
-        if entry.seq > log.top + 1:
-            log.tail_start = entry.seq
-        log.top, log.ended = entry.seq, entry.is_end
-
-    def _fill(self, entry: Entry, payload: bytes | Piece, is_paid: bool = False) -> Outcome:
-        self._write()
-        store, log = self._store, self._log
-        presence = store.entries.presence(log.id, entry.seq)
-        if not (presence is Presence.ABSENT or (presence is Presence.DROPPED and self._is_fetched)):
-            return _DUPLICATE
-        if not is_paid and (refusal := self._spend(entry, payload, is_new=False)):
-            return refusal
-        self._touch()
-        log.dropped = min(log.dropped, entry.seq - 1)
-        log.refills += 1
-        if isinstance(payload, bytes):
-            store.entries.fill(log.id, entry.seq, payload, store.reserve_arrivals(), self._now_us)
-            return Outcome(Verdict.FILLED)
-        outcome = add_piece(store.files, log.id, entry, payload, self._source)
-        if outcome.verdict is Verdict.FILLED:
-            store.entries.fill(log.id, entry.seq, None, store.reserve_arrivals(), self._now_us)
-        return outcome
-
-    def _touch(self) -> None:
-        if not self._log.id:
-            self._log.id = self._store.logs.create(self._log.name).id
-        self._changed = True
-
-    def _write(self) -> None:
-        if self._unwritten:
-            first_arrival = self._store.reserve_arrivals(len(self._unwritten))
-            self._store.entries.add(self._log.id, self._unwritten, first_arrival, self._now_us)
-            self._unwritten = []

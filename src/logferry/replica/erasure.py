@@ -36,23 +36,27 @@ def count_forgettable(store: Store, scope: Scope, first: int, last: int) -> int:
     if scope.topic and not is_erasable(scope.topic):
         raise UsageError("checkpoints and blocks cannot be forgotten: audits rest on them")
     return sum(
-        store.entries.count_payloads(log.id, first, last)
-        + store.retention.count_dropped(log.id, first, last)
-        + store.entries.count_absent(log.id, first, last)
+        store.entries.count_payloads(branch.id, first, last)
+        + store.retention.count_dropped(branch.id, first, last)
+        + store.entries.count_absent(branch.id, first, last)
         for log in store.logs.within(scope)
+        for branch in store.logs.branches(log)
     )
 
 
 def forget(store: Store, scope: Scope, first: int, last: int) -> int:
-    """Inside the caller's transaction. The tombstone reaches no further than each log's present top."""
+    """Inside the caller's transaction. The tombstone covers every branch, as far as the longest reaches now."""
     count = count_forgettable(store, scope, first, last)
     for log in store.logs.within(scope):
-        store.damage.erase_payloads(log.id, first, last)
-        if store.damage.any_in(log.id):
-            store.files.remove(log.id, first, last)  # one may be kept for an entry above the top
-        if first <= (through := min(last, log.top)):
-            store.entries.drop_payloads(log.id, first, through)
+        branches = store.logs.branches(log)
+        for branch in branches:
+            store.damage.erase_payloads(branch.id, first, last)
+            if store.damage.any_in(branch.id):
+                store.files.remove(branch.id, first, last)  # one may be kept for an entry above the top
+        if first <= (through := min(last, max(branch.top for branch in branches))):
             store.logs.add_tombstone(log, first, through, store.reserve_arrivals())
-            log.unseen = store.retention.first_unseen(log.id, 1, log.top)
-            settle(store, log)
+            for branch in branches:
+                store.entries.drop_payloads(branch.id, first, through)
+                branch.unseen = store.retention.first_unseen(branch.id, 1, branch.top)
+                settle(store, branch)
     return count

@@ -1,14 +1,17 @@
 """A node's word on what it holds, when it comes by hand: making one, and judging whether it is still news."""
 
+from itertools import islice
 from typing import NamedTuple
 
 from logferry.formats.topics import LogName
-from logferry.replica import handovers
+from logferry.replica import handovers, strands
 from logferry.replica.acknowledgements import Acknowledgement, holding_of, missed_spans
+from logferry.replica.strands import Word
 from logferry.store import Store
 from logferry.store.logs import StoredLog
 
 HASH_BYTES = 32
+MAX_STRANDS = 1024  # of one log
 
 
 class Line(NamedTuple):
@@ -16,6 +19,7 @@ class Line(NamedTuple):
     said: Acknowledgement
     top: int
     is_followed: bool
+    strands: tuple[Word, ...] = ()
 
 
 class Receipt(NamedTuple):
@@ -38,7 +42,9 @@ def line_of(store: Store, owner: bytes, log: StoredLog) -> Line:
     heights = log.served(log.height), log.served(log.complete)
     said = Acknowledgement(log.head[:HASH_BYTES], *heights, missed_spans(store, log))
     is_followed = log.name.author == owner or store.interests.follow_of(log.name) is not None
-    return Line(log.name, said, log.served(log.top), is_followed)
+    held = islice(strands.strands_of(store, owner, log), MAX_STRANDS)
+    words = tuple(strands.word_on(store, log, strand) for strand in held)
+    return Line(log.name, said, log.served(log.top), is_followed, words)
 
 
 def record(store: Store, owner: bytes, receipt: Receipt, now_us: int) -> bool:
@@ -58,10 +64,14 @@ def record(store: Store, owner: bytes, receipt: Receipt, now_us: int) -> bool:
         return False  # it was taken before that link, whatever its date
     if receipt.has_all_topics:
         peers.clear(writer)
+        store.branches.clear_peer(writer)
     logs = ((store.logs.get(line.name.key), line.said) for line in receipt.lines)
     holdings = [holding_of(store, log, said) for log, said in logs if log]
     time_us = seen_us if receipt.serial == serial else min(receipt.time_us, now_us)
     peers.record(writer, holdings, time_us, receipt.passed_on, receipt.serial)
+    for line in receipt.lines:
+        if line.strands and (log := store.logs.get(line.name.key)):
+            strands.note(store, writer, log, line.strands)
     handovers.heard_from(store, owner, writer)
     return True
 

@@ -45,6 +45,10 @@ def as_held(store: Store, log: int, format: LogFormat[Any]) -> Recorded:
     return Recorded(held, height, complete, tail_start, top, head.hash if head else b"", ended, fork)
 
 
+def recount(store: Store, log_id: int) -> None:
+    Mending(store).record(log_id, as_held(store, log_id, store.logs.name_of(log_id).format))
+
+
 def reattach(store: Store, log_id: int, stored: Iterable[Entry]) -> None:
     """Native entries that have come back get their old payloads, which perhaps no peer has."""
     for entry in stored:

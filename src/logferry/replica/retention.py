@@ -32,7 +32,7 @@ class Facts(NamedTuple):
 def may_go(payload: Held, log: StoredLog, had_by_hub: Vouched, facts: Facts) -> bool:
     """Whether another node or a lake answers for this payload."""
     rule, (author, topic, _) = facts.rule, log.name
-    if topic == STATEMENTS or (log.fork is not None and payload.seq >= log.fork):
+    if topic == STATEMENTS or log.is_disputed(payload.seq):
         return False
     if rule.lake and payload.arrival > facts.exported:
         return False

@@ -14,7 +14,10 @@ def note_statements(store: Store, owner: bytes, batch: Batch, outcomes: list[Out
         is_new = outcome.verdict in (Verdict.STORED, Verdict.FILLED)
         if not (log and is_new and entry.size <= statements.MAX_STATEMENT_BYTES):
             continue
-        payload = store.entries.page(log.id, entry.seq, entry.seq)[0].payload or b""
+        payload = (
+            store.entries.page(store.branches.holding(entry) or log.id, entry.seq, entry.seq)[0].payload
+            or b""
+        )
         statement = statements.decode(payload if isinstance(payload, bytes) else payload.read_bytes())
         is_own = name.author == owner
         if isinstance(statement, Handover) and is_own != (statement.key == owner):

@@ -10,7 +10,7 @@ from logferry.store import Store
 
 
 def heads_of(store: Store, author: bytes) -> tuple[Head, ...]:
-    """The newest entry held of each of an author's logs, in any format, whether or not a fork withholds it."""
+    """The newest entry held of each of an author's logs, in any format, on the trunk of one that has forked."""
     heads = []
     for log in store.logs_within(Scope(author=author)):
         if encoded := store.entries.encoded(log.id, log.top):

@@ -5,9 +5,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from logferry.formats import bamboo
+from logferry.formats import bamboo, ranges
 from logferry.formats.bamboo import Entry
 from logferry.formats.interface import SignedEntry
+from logferry.formats.ranges import Ranges
 from logferry.store.database import Database
 from logferry.store.files import PayloadFiles
 from logferry.store.logs import MAX_SEQ
@@ -142,6 +143,14 @@ class Entries:
         return self._number(
             f"SELECT count(*) FROM entries WHERE {_SPAN} AND {among(*WHOLE)}", log, first, last
         )
+
+    def whole_spans(self, log: int, first: int, last: int) -> Ranges:
+        """Of the entries whose payloads are here."""
+        spans: Ranges = []
+        query = f"SELECT seq FROM entries WHERE {_SPAN} AND {among(*WHOLE)} ORDER BY seq"
+        for (seq,) in self._db.execute(query, (log, first, last)):
+            ranges.append(spans, seq)
+        return spans
 
     def drop_payloads(self, log: int, first: int, last: int) -> None:
         span = (log, first, last)

@@ -34,8 +34,11 @@ _STATE = (
     "dropped",
     "unchecked",
     "missigned",
+    "branch",
+    "branches",
 )
 _SELECT = f"SELECT id, author, topic, generation, {', '.join(_STATE)} FROM logs WHERE format = 'bamboo'"
+TRUNKS = "format = 'bamboo' AND +branch = 0"
 
 Summary = tuple[bytes, int, int, int, bytes, bool, str]
 """A log's author and id, its served height, its fork or 0, its head, whether it lacks nothing below its top, and
@@ -44,7 +47,7 @@ in a scope of one topic by anyone, the state of its author's statements."""
 _SAID = f"""(
     SELECT coalesce(group_concat(printf('%s %d %d', hex(head), {SERVED.format("complete")}, fork)), '')
     FROM logs AS said INDEXED BY logs_by_topic
-    WHERE topic = '{STATEMENTS}' AND author = logs.author AND format = 'bamboo')"""
+    WHERE topic = '{STATEMENTS}' AND author = logs.author AND {TRUNKS})"""
 
 
 @dataclass(slots=True)
@@ -67,6 +70,8 @@ class LogState:
     dropped: int = 0  # no payload is left of 1..dropped, since room was made
     unchecked: int | None = None  # from here on, entries are provisional: not every signature is checked
     missigned: bool = False  # entry `unchecked` has turned out to have a wrong signature
+    branch: int = 0  # 0 is the trunk, which alone has the fork, the tombstones and what peers have said
+    branches: int = 0  # how many further branches the trunk has
 
     @property
     def received(self) -> int:
@@ -78,8 +83,11 @@ class LogState:
         return seq if self.unchecked is None else min(seq, self.unchecked - 1)
 
     def served(self, seq: int) -> int:
-        """`seq`, or less where a fork withholds it."""
+        """`seq`, or less from a fork on, where a number no longer names one entry."""
         return seq if self.fork is None else min(seq, self.fork - 1)
+
+    def is_disputed(self, seq: int) -> bool:
+        return self.fork is not None and seq >= self.fork
 
     @property
     def served_height(self) -> int:
@@ -113,7 +121,22 @@ class Logs:
         return next(self._where("author = ? AND log_id = ?", key.author, signed(key.log_id)), None)
 
     def by_id(self, log: int) -> StoredLog:
-        return next(self._where("id = ?", log))
+        """A trunk, or a further branch."""
+        return next(self._select("id = ?", log))
+
+    def branches(self, trunk: StoredLog) -> list[StoredLog]:
+        """The trunk, and then its further branches."""
+        if not trunk.branches:
+            return [trunk]
+        further = self._select("author = ? AND log_id = ? AND branch > 0 ORDER BY branch", *trunk.name.key)
+        return [trunk, *further]
+
+    def branched_after(self, arrival: int, limit: int) -> list[StoredLog]:
+        """Those that have forked, have further branches or are damaged, in the order of their last change."""
+        condition = """id IN (
+            SELECT id FROM logs INDEXED BY branched_logs WHERE (fork IS NOT NULL OR branches > 0) AND changed > ?1
+            UNION SELECT log FROM damage) AND +changed > ?1 ORDER BY +changed LIMIT ?2"""
+        return list(self._where(condition, arrival, limit))
 
     def next_unchecked(self) -> StoredLog | None:
         query = "SELECT id FROM logs INDEXED BY unchecked_logs WHERE unchecked IS NOT NULL AND NOT missigned"
@@ -152,10 +175,10 @@ class Logs:
         select = f"""SELECT author, log_id, {SERVED.format("height")}, coalesce(fork, 0), head,
             complete >= {SERVED.format("top")} AND coalesce(unseen, unchecked) IS NULL,
             {_SAID if is_accompanied else "''"}"""
-        query = f"{select} FROM {source} WHERE format = 'bamboo' AND {condition} {rest}"
+        query = f"{select} FROM {source} WHERE {TRUNKS} AND {condition} {rest}"
         if is_accompanied and changed_after:
             query += f""" UNION ALL {select} FROM logs INDEXED BY logs_by_topic
-                WHERE format = 'bamboo' AND {condition} AND changed <= {changed_after:d} AND author IN (
+                WHERE {TRUNKS} AND {condition} AND changed <= {changed_after:d} AND author IN (
                     SELECT author FROM logs INDEXED BY logs_by_change WHERE topic = '{STATEMENTS}' {rest})"""
             values *= 2
         return self._db.execute(query, values)
@@ -185,12 +208,12 @@ class Logs:
             WHERE topic IN ({marks}) AND author = ? AND format = 'bamboo'"""
         return [topic for (topic,) in self._db.execute(query, (*topics, author))]
 
-    def create(self, name: LogName) -> StoredLog:
+    def create(self, name: LogName, branch: int = 0) -> StoredLog:
         row = self._db.insert(
-            "INSERT INTO logs (format, author, log_id, topic, generation) VALUES ('bamboo', ?, ?, ?, ?)",
-            (*name.key, name.topic, name.generation),
+            "INSERT INTO logs (format, author, log_id, topic, generation, branch) VALUES ('bamboo', ?, ?, ?, ?, ?)",
+            (*name.key, name.topic, name.generation, branch),
         )
-        return StoredLog(row, name)
+        return StoredLog(row, name, branch=branch)
 
     def save(self, log: StoredLog) -> None:
         self._db.execute(
@@ -230,6 +253,9 @@ class Logs:
         return [Tombstone(*row) for row in self._db.execute(query, (arrival, limit))]
 
     def _where(self, condition: str, *values: Any) -> Iterator[StoredLog]:
+        return self._select(f"+branch = 0 AND {condition}", *values)
+
+    def _select(self, condition: str, *values: Any) -> Iterator[StoredLog]:
         for row_id, author, topic, generation, *state in self._db.execute(
             f"{_SELECT} AND {condition}", values
         ).fetchall():

@@ -13,7 +13,7 @@ class LogGlance(NamedTuple):
     log_id: int
     topic: str
     generation: int
-    held: int
+    held: int  # on all its branches
     complete: int
     top: int
     fork: int | None
@@ -23,9 +23,13 @@ class LogGlance(NamedTuple):
 
 def log_states(store: Store) -> list[LogGlance]:
     rows = store.connection.execute(
-        """SELECT id, format, author, log_id, topic, generation, held, complete, top, fork, coalesce(claimed, 0),
+        """SELECT id, format, author, log_id, topic, generation,
+            (SELECT sum(held) FROM logs AS b
+                WHERE (b.author, b.log_id, b.format) = (logs.author, logs.log_id, logs.format)),
+            complete, top, fork, coalesce(claimed, 0),
             (SELECT received_us FROM entries WHERE log = logs.id AND seq = logs.top)
-        FROM logs LEFT JOIN (SELECT log, max(complete) AS claimed FROM peer_logs GROUP BY log) ON log = id"""
+        FROM logs LEFT JOIN (SELECT log, max(complete) AS claimed FROM peer_logs GROUP BY log) ON log = id
+        WHERE branch = 0"""
     )
     return [LogGlance(*row[:3], unsigned(row[3]), *row[4:]) for row in rows]  # type: ignore[call-arg]
 

@@ -55,6 +55,17 @@ class Own:
         self._db.execute("DELETE FROM unrecovered")
         self._db.executemany("INSERT INTO unrecovered VALUES (?)", [(str(side),) for side in sides])
 
+    def generation(self, topic: str) -> int | None:
+        """The one that this copy of the home chose after a fork."""
+        row = self._db.execute("SELECT generation FROM own_generations WHERE topic = ?", (topic,)).fetchone()
+        return row[0] if row else None
+
+    def set_generation(self, topic: str, generation: int) -> None:
+        self._db.execute("INSERT OR REPLACE INTO own_generations VALUES (?, ?)", (topic, generation))
+
+    def forget_generations(self) -> None:
+        self._db.execute("DELETE FROM own_generations")
+
     def members(self) -> list[Member]:
         return [
             Member(key, address, bool(is_up), contact, bool(gossips))

@@ -8,7 +8,7 @@ import orjson
 from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import Scope
 from logferry.store.database import Database
-from logferry.store.logs import SERVED
+from logferry.store.logs import SERVED, TRUNKS
 
 # A log that was equal was whole, so the peer holds the entries that had arrived here by then.
 _HELD_THEN = SERVED.format(
@@ -73,6 +73,9 @@ class Peers:
         rows = ((peer, *each[:-1], orjson.dumps(each.missed) if each.missed else None) for each in holdings)
         self._db.executemany("INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
+    def introduce(self, key: bytes, seen_us: int) -> None:
+        self._db.execute("INSERT OR IGNORE INTO peers (key, seen_us) VALUES (?, ?)", (key, seen_us))
+
     def record_equal(self, key: bytes, scopes: list[Scope], as_of: int, but_for: Iterable[LogKey]) -> None:
         """At arrival `as_of`, this known peer held these scopes as we did. It costs only the exceptions."""
         peer = self._id(key)
@@ -82,7 +85,7 @@ class Peers:
         )
         self._db.executemany(
             """INSERT OR IGNORE INTO peer_logs SELECT ?, id, 0, 0, 0, x'', NULL FROM logs
-            WHERE author = ? AND log_id = ? AND format = 'bamboo'""",
+            WHERE author = ? AND log_id = ? AND format = 'bamboo' AND branch = 0""",
             ((peer, *log) for log in but_for),
         )
 
@@ -139,7 +142,7 @@ def _known(condition: str) -> str:
         FROM peer_logs AS s JOIN logs ON logs.id = log WHERE {condition}"""
     found_equal = (
         f"""SELECT peer, id, {", ".join([_HELD_THEN] * 3)}, x'', NULL FROM peer_scopes AS s CROSS JOIN logs
-        WHERE {kind} AND {condition} AND format = 'bamboo'
+        WHERE {kind} AND {condition} AND {TRUNKS}
         AND NOT EXISTS (SELECT 1 FROM peer_logs WHERE peer = s.peer AND log = logs.id)"""
         for kind in _SCOPE_KINDS
     )

@@ -199,6 +199,24 @@ def _move_bookmarks(db: Database) -> None:
     bookmarks.move(db)
 
 
+def _add_branches(db: Database) -> None:
+    """SQLite cannot change a constraint, so the table is made again, with its indexes and triggers."""
+    query = "SELECT sql FROM sqlite_master WHERE tbl_name = 'logs' AND sql NOT NULL ORDER BY type != 'table'"
+    table, *others = [sql for (sql,) in db.execute(query).fetchall()]
+    columns = "branch INTEGER NOT NULL DEFAULT 0, branches INTEGER NOT NULL DEFAULT 0"
+    for statement in (
+        "CREATE TABLE logs_1 AS SELECT * FROM logs",
+        "DROP TABLE logs",
+        table.replace(
+            "UNIQUE (author, log_id, format)", f"{columns}, UNIQUE (author, log_id, format, branch)"
+        ),
+        "INSERT INTO logs SELECT *, 0, 0 FROM logs_1",
+        "DROP TABLE logs_1",
+        *others,
+    ):
+        db.execute(statement)
+
+
 _VERSION_2: list[Step] = [
     # No row, or one.
     "CREATE TABLE retention_rule (hub BLOB, lake TEXT, max_size INTEGER NOT NULL)",
@@ -269,6 +287,18 @@ _VERSION_2: list[Step] = [
     "CREATE TABLE ssb_imports (job TEXT PRIMARY KEY, account BLOB NOT NULL) WITHOUT ROWID",
     _move_bookmarks,
     "DROP TABLE bookmarks",
+    _add_branches,
+    "CREATE INDEX branched_logs ON logs (changed) WHERE fork IS NOT NULL OR branches > 0",
+    # The spans of strands that a peer holds, and of which it has had the payloads too.
+    """CREATE TABLE peer_strands (
+        log INTEGER NOT NULL,
+        peer INTEGER NOT NULL,
+        entries BLOB NOT NULL,
+        payloads BLOB NOT NULL,
+        PRIMARY KEY (log, peer)
+    ) WITHOUT ROWID""",
+    # Where this copy of the home went on after a fork.
+    "CREATE TABLE own_generations (topic TEXT PRIMARY KEY, generation INTEGER NOT NULL) WITHOUT ROWID",
 ]
 
 _STEPS = (_VERSION_1, _VERSION_2)

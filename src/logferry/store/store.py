@@ -18,6 +18,7 @@ from logferry.formats.scopes import Scope
 from logferry.formats.varu64 import Malformed
 from logferry.store import failures, schema
 from logferry.store.access import Access
+from logferry.store.branches import Branches
 from logferry.store.damage import Marks
 from logferry.store.database import DATABASE_NAME, Database, HomeDatabase, refuse_inherited
 from logferry.store.early_messages import Waiting
@@ -57,6 +58,7 @@ class Store:
         self.entries = Entries(self._db, self.files)
         self.interests = Interests(self._db, NATIVE.name)
         self.peers = Peers(self._db)
+        self.branches = Branches(self._db)
         self.problems = Problems(self._db)
         self.retention = Retention(self._db, self.files)
         self.handovers = Handovers(self._db)

@@ -27,6 +27,10 @@ class Record:
     seq: int
     hash: str
     size: int
+    disputed: bool = False
+    """It lies at or beyond a fork of its log."""
+    branch: int = 0
+    """Of a disputed record. 0 is the branch that this node received first."""
     _content: bytes | Path = field(repr=False)
 
     def open(self) -> BinaryIO:
@@ -57,7 +61,7 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class Fork:
-    """An author has signed two histories of one log. Both are withheld from `seq` onward."""
+    """An author has signed two histories of one log. From `seq` on, its records are disputed."""
 
     author: str
     topic: str

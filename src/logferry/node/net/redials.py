@@ -27,6 +27,9 @@ async def run_resuming(
     """Returns the last link's report, with the counts of all. Only a sync that has moved something is resumed."""
     loop = asyncio.get_running_loop()
     total = await run_link(on_progress)
+    if total.is_complete and total.forks:  # the side that heard of one last may not have offered its branch
+        first = total
+        total = _added(first, await run_link(lambda report: on_progress(_added(first, report))))
     if not _has_moved(total):
         return total
     in_vain, breakage = 0, total.problems[-1:]

@@ -112,21 +112,27 @@ def import_with_receipts(
                 )
     make_room(home)
     with home.reading() as store:
-        result = replace(tally.result(store), receipts=tuple(dict.fromkeys(taken)))
+        result = replace(tally.result(store, home.key.public), receipts=tuple(dict.fromkeys(taken)))
     for line in (*result.problems, *result.gaps, *result.forks):
         logger.warning("%s", line)
     return result, found
 
 
 def prove(
-    home: "Home", scope: Scope, seq: int, path: str | os.PathLike[str], generation: int | None
+    home: "Home",
+    scope: Scope,
+    seq: int,
+    path: str | os.PathLike[str],
+    generation: int | None,
+    branch: int | None,
 ) -> Proof:
     seq, generation = as_int(seq, "seq"), as_optional_int(generation, "generation")
     if not 1 <= seq <= MAX_SEQ:
         raise UsageError(f"there is no entry {seq}: numbers start at 1, and stay below 2**63")
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
-        return proofs.write_proof(store, _output(home, path), home.key.public, scope, generation, seq)
+        output, branch = _output(home, path), as_optional_int(branch, "branch")
+        return proofs.write_proof(store, output, home.key.public, scope, generation, seq, branch)
 
 
 def _output(home: "Home", path: str | os.PathLike[str]) -> Path:

@@ -165,6 +165,8 @@ class Recovery:
         else:
             lifted = {side for side, doubts in self._doubts.items() if not doubts}
         store.own.set_unrecovered(refused - lifted)
+        if Side.NATIVE in lifted:
+            store.own.forget_generations()  # the home that this one was copied from may have moved on
         for side in sorted(refused - lifted):
             if side in self._doubts:
                 problems.append(

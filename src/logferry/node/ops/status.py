@@ -7,26 +7,26 @@ from logferry.formats.scopes import EVERYTHING
 from logferry.formats.ssb.ids import feed_id
 from logferry.formats.topics import LogName
 from logferry.node.ops import retain
-from logferry.replica.acknowledgements import best_delivered
+from logferry.replica.branches import count_disputed, describe_fork, standing
+from logferry.replica.delivery import count_unheld
 from logferry.store import Store
 from logferry.store.logs import LogState
 from logferry.store.problems import Problem
 
 
 def read_status(store: Store, owner: bytes) -> dict[str, Any]:
-    held, delivered = store.logs_within(EVERYTHING), best_delivered(store, owner)
-    logs = [_log(store, log) for log in held]
+    held = store.logs_within(EVERYTHING)
+    logs = [_log(store, owner, log) for log in held]
     interests = [store.interests, store.p2panda.interests]
-    own = store.logs.by_author(owner)
     troubled = store.problems.by_peer()
     return {
         "id": owner.hex(),
         "ssb_id": feed_id(owner),
         "entries": sum(log["entries"] for log in logs),
-        "undelivered": sum(max(0, log.served(log.top) - delivered.get(log.id, 0)) for log in own),
+        "undelivered": count_unheld(store, owner),
         "retention": retain.describe(store),
         "logs": logs,
-        "forks": [_name(log) | {"seq": log.fork} for log in held if log.fork is not None],
+        "forks": [_fork(store, owner, log) for log in held if log.fork is not None],
         "follows": [
             {
                 "topic": scope.topic,
@@ -68,16 +68,33 @@ def _name(log: LogState) -> dict[str, Any]:
     return named if isinstance(name, LogName) else {"format": name.format.name, "log_id": name.log_id} | named
 
 
-def _log(store: Store, log: LogState) -> dict[str, Any]:
-    top = log.served(log.top)
+def _fork(store: Store, owner: bytes, log: LogState) -> dict[str, Any]:
+    disputed, branches = count_disputed(store, owner, log)
+    description = describe_fork(store, owner, log)
+    return _name(log) | {
+        "seq": log.fork,
+        "disputed": disputed,
+        "branches": branches,
+        "description": description,
+    }
+
+
+def _log(store: Store, owner: bytes, log: LogState) -> dict[str, Any]:
+    branches = standing(store, owner, log)
+    top = max(last for _, last in branches)
     return _name(log) | {
         "format": log.name.format.name,
-        "entries": log.held if top == log.top else store.entries.count(log.id, 1, top),
+        "entries": sum(
+            each.held if last == each.top else store.entries.count(each.id, 1, last)
+            for each, last in branches
+        ),
         "height": log.served(log.height),
         "latest": top,
-        "absent_payloads": store.entries.count_absent(log.id, last=top) if log.complete < top else 0,
+        "absent_payloads": sum(
+            store.entries.count_absent(each.id, last=last) for each, last in branches if each.complete < last
+        ),
         "dropped_through": log.dropped,
-        "provisional": top - log.checked(top),
+        "provisional": branches[0][1] - log.checked(branches[0][1]),
         "ended": log.ended,
     }
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from logferry.formats import ranges
 from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.scopes import Scope
 from logferry.mesh.context import Fetch, LinkOptions
@@ -15,7 +16,8 @@ from logferry.node.home.ticket import Ticket
 from logferry.node.net.network import Network
 from logferry.node.net.redials import result_of, run_resuming
 from logferry.node.ops.retain import make_room
-from logferry.replica.acknowledgements import Shortfall, shortfalls
+from logferry.replica.branches import describe_fork
+from logferry.replica.delivery import Shortfall, shortfalls
 from logferry.store.logs import MAX_SEQ, StoredLog
 
 logger = logging.getLogger("logferry")
@@ -75,12 +77,11 @@ def _judge_delivery(
             shortfalls(store, home.key.public, ticket.key, before), key=lambda each: not each.unheld
         )
         written = store.p2panda.topics_of(home.key.public)
-    problems = tuple(
-        f"this node's own log {now.name.topic} has forked, so its entries from {now.fork} on are withheld "
-        "everywhere: its home was copied, or restored from a backup. New entries go into a new generation"
-        for then, now in zip(before, after, strict=True)
-        if now.fork is not None and now.fork != then.fork
-    )
+        problems = tuple(
+            f"this node's own log {describe_fork(store, home.key.public, now)}"
+            for then, now in zip(before, after, strict=True)
+            if now.fork is not None and then.fork is None
+        )
     unshared = [
         schema_id for schema_id in written if schema_id not in shared and schema_id not in DEFINITIONS
     ]
@@ -95,7 +96,12 @@ def _judge_delivery(
 
 
 def _describe(lack: Shortfall) -> str:
-    topic, ours, theirs, _ = lack
+    topic, ours, theirs, stranded, _ = lack
+    if stranded and theirs.height >= ours:
+        return (
+            f"the peer lacks {stranded} of this node's records in {topic}, which lie beyond a fork or a lost entry: "
+            "it follows that topic in part or not at all, or runs logferry 0.1 and needs an upgrade"
+        )
     if theirs.height < ours:
         held = f"{theirs.complete} of this node's {ours} entries in {topic}"
         return f"the peer holds {held}: it follows that topic in part or not at all"
@@ -108,12 +114,12 @@ def _describe(lack: Shortfall) -> str:
 def _judge_fetch(home: Home, fetch: Fetch, result: SyncResult) -> SyncResult:
     with home.reading() as store:
         for log in store.logs.within(fetch.scope):
-            last = log.served(log.top) if fetch.last == MAX_SEQ else fetch.last
-            if (
-                store.entries.count_payloads(log.id, fetch.first, log.served(last))
-                == last + 1 - fetch.first
-                > 0
-            ):
+            branches = store.logs.branches(log)
+            last = max(each.top for each in branches) if fetch.last == MAX_SEQ else fetch.last
+            whole = (
+                span for each in branches for span in store.entries.whole_spans(each.id, fetch.first, last)
+            )
+            if ranges.size(ranges.union(whole)) == last + 1 - fetch.first > 0:
                 return result
     span = f"{fetch.first} onward" if fetch.last == MAX_SEQ else f"{fetch.first} to {fetch.last}"
     problem = f"entries {span} of {fetch.scope} are not all here: the peer lacks some, or they were forgotten"

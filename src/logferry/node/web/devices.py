@@ -171,7 +171,11 @@ def _judge_logs(
         head = heads.pop((log.format, log.log_id), None)
         known = max(log.top, log.claimed, head.seq if head else 0)
         missing = _missing(store, log, known, wants.of(log.format, log.topic, author))
-        entries = log.held if log.fork is None else store.entries.count(log.id, 1, log.fork - 1)
+        entries = (
+            log.held
+            if log.fork is None or format_named(log.format).is_sparse
+            else store.entries.count(log.id, 1, log.fork - 1)
+        )
         received = log.received_us and log.received_us / 1e6
         logs.append(DeviceLog(log.topic, log.format, log.generation, entries, missing, log.fork, received))
     for head in heads.values():

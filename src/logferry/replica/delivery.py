@@ -1,0 +1,52 @@
+"""How much of a node's own logs its peers are not known to have."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from logferry.replica.acknowledgements import delivered
+from logferry.replica.strands import count_undelivered, first_stranded
+from logferry.store import Store
+from logferry.store.logs import MAX_SEQ, StoredLog
+from logferry.store.peers import Holding
+
+
+class Shortfall(NamedTuple):
+    topic: str
+    ours: int
+    theirs: Holding
+    stranded: int  # records beyond a fork or a lost entry that it lacks
+    unheld: int  # entries that no other peer holds either
+
+
+def count_unheld(store: Store, owner: bytes) -> int:
+    best = _best_delivered(store, owner)
+    return sum(
+        max(0, _unstranded_top(store, log) - best.get(log.id, 0)) + count_undelivered(store, owner, log)
+        for log in store.logs.by_author(owner)
+    )
+
+
+def shortfalls(store: Store, owner: bytes, peer: bytes, before: list[StoredLog]) -> Iterator[Shortfall]:
+    """What the peer lacks of the node's own logs, as they were `before` a sync."""
+    theirs, best = store.peers.holdings(peer, owner) or {}, _best_delivered(store, owner)
+    for then in before:
+        log, holding = store.logs.by_id(then.id), theirs.get(then.id) or Holding(then.id, 0, 0)
+        top, stranded = min(then.top, _unstranded_top(store, log)), count_undelivered(store, owner, log, peer)
+        # `complete` also counts entries whose signatures the peer has yet to check.
+        held = max(holding.complete, delivered(store, log, holding))
+        has_lost = store.damage.any_in(log.id)  # `check` tells of that
+        if stranded or (held if has_lost else holding.complete) < top:
+            unheld = max(0, top - max(held, best.get(log.id, 0))) + count_undelivered(store, owner, log)
+            yield Shortfall(log.name.topic, top, holding, stranded, unheld)
+
+
+def _unstranded_top(store: Store, log: StoredLog) -> int:
+    return min(log.top, (first_stranded(store, log) or MAX_SEQ) - 1)
+
+
+def _best_delivered(store: Store, author: bytes) -> dict[int, int]:
+    """For each of this author's logs, the most that any one peer has had."""
+    logs, best = {log.id: log for log in store.logs.by_author(author)}, dict[int, int]()
+    for holding in store.peers.holdings_of(author):
+        best[holding.log] = max(best.get(holding.log, 0), delivered(store, logs[holding.log], holding))
+    return best
