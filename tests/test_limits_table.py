@@ -87,7 +87,7 @@ CONSTANTS = {
     "one round of": "lake.export.ROUND_BYTES",
     "a segment or": "lake.manifests.MAX_SEGMENT_ROWS lake.segments.MAX_FILE_BYTES",
     "a manifest": "lake.manifests.MAX_BYTES",
-    "operations that define": "spark.p2panda.driver.MAX_DEFINITIONS",
+    "operations that define": "spark.audits.documents.MAX_DEFINITIONS",
     "nesting in `data`": "spark.tables.shapes.MAX_DEPTH MAX_PATHS_IN_FIELD MAX_PATHS",
     "findings in an": "spark.audits.reports.MAX_FINDINGS",
     "HTTP clients at": "node.web.server.MAX_CLIENTS MAX_HEAD_BYTES CLIENT_SECONDS",

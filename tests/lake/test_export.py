@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 
+from logferry import Node
 from logferry.errors import LakeError
 from logferry.formats.scopes import Scope
 from logferry.lake import export as exporting
@@ -17,6 +18,7 @@ from logferry.replica.erasure import forget
 from support.homes import give, open_store
 from support.lakes import published, published_rows
 from support.logs import key_of, numbered, signed_log
+from support.needs import PROJECT
 
 KEY = key_of("hub")
 PAYLOADS = numbered(30)
@@ -228,3 +230,18 @@ def test_a_missing_extra_is_named(module, extra):
         [sys.executable, "-c", code], capture_output=True, text=True
     ).stderr.splitlines()[-1]
     assert last_line.startswith("logferry.errors.SetupError") and f"pip install '.[{extra}]'" in last_line
+
+
+@pytest.mark.parametrize("was_cut_short", [False, True])
+def test_a_hub_of_version_1_goes_on_with_its_documents(tmp_path, was_cut_short):
+    """That release exported them last, to a folder of their own."""
+    home, lake = tmp_path / "home", tmp_path / "lake"
+    shutil.unpack_archive(PROJECT / "tests/compatibility/v1/home.tar.xz", home)
+    shutil.unpack_archive(PROJECT / "tests/compatibility/v1/lake.tar.xz", lake)
+    [old] = [segment for each in published(lake) for segment in each.segments if segment.topic == "documents"]
+    if was_cut_short:
+        shutil.rmtree(lake / "p2panda")
+    with Node(home) as hub:
+        assert [hub.export(lake), hub.export(lake)] == [old.rows if was_cut_short else 0, 0]
+        hub.define_schema("later", {"done": "bool"})
+        assert hub.export(lake) == 2

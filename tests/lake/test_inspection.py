@@ -1,5 +1,3 @@
-from collections import namedtuple
-
 import orjson
 import pytest
 from hypothesis import given
@@ -23,16 +21,14 @@ def file(tmp_path):
     return Hub(tmp_path, "hub").publish(ENTRIES, PAYLOADS)
 
 
-Copy = namedtuple("Copy", "generation entry received_us state payload")
-
-
 def inspect(lake):
     (manifest,), findings = published(lake), []
     inspection = Inspection(Folder(lake), manifest.hub, manifest.segments[0], findings.append)
     if not inspection.is_as_published:
         inspection.report_losses(manifest.segments[0])
-    copies = list(map(Copy._make, inspection.copies()))
-    assert [(copy.generation, copy.entry) for copy in copies] == list(inspection.entries())
+    found = list(inspection.copies())
+    assert [(log, copy.entry.seq) for log, copy in found] == list(inspection.positions())
+    copies = [copy for _, copy in found]
     return copies, findings
 
 
@@ -117,13 +113,11 @@ def test_a_well_signed_manifest_must_still_make_sense(file, tmp_path, change):
         manifests.load(Folder(tmp_path), name)
 
 
-def test_a_manifest_must_be_signed_by_its_hub_and_of_a_known_version(file, tmp_path, monkeypatch):
+def test_a_manifest_must_be_signed_by_its_hub_and_of_a_known_version(file, tmp_path):
     (good,), lake = published(tmp_path), Folder(tmp_path)
     forged = manifests.sign(good, key_of("stranger"))
-    with monkeypatch.context() as patch:
-        patch.setattr(manifests, "VERSION", 2)
-        newer = manifests.sign(good, key_of("hub"))
-    assert orjson.loads(newer[1].splitlines()[0])["version"] == 2
+    newer = manifests.sign(good._replace(version=3), key_of("hub"))
+    assert orjson.loads(newer[1].splitlines()[0])["version"] == 3
     for (name, data), cause in [(forged, "signature"), (newer, "newer logferry")]:
         lake.write(name, data)
         with pytest.raises(manifests.BadManifest, match=cause):

@@ -26,7 +26,7 @@ from support.statements import document_head, feed_head, head, hex_of, publish_d
 
 LOG = signed_log(numbered(9))
 PLACE = (hex_of("alice"), "bamboo", LOG[0].log_id)
-HASHES = {(*PLACE, entry.seq): entry.hash for entry in LOG}
+HASHES = {((*PLACE, entry.seq), entry.hash.hex()) for entry in LOG}
 MINUTE_US = 60 * 10**6
 
 
@@ -142,7 +142,7 @@ def test_every_format_forgetting_theft_and_names(spark, tmp_path, monkeypatch):
     writer.key = key_of("all")
     writer.define()
     publish_feed(hub, messages + feed("short", 1))
-    publish_documents(lake, "hub", writer)
+    publish_documents(hub, writer.records())
 
     def checkpoint(*heads):
         return Checkpoint(NOON_US, heads)

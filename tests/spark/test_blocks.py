@@ -7,7 +7,8 @@ import pytest
 from logferry.formats import ranges, statements
 from logferry.formats.statements import Block, Checkpoint, Unblock
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import State
+from logferry.lake.inspection import Copy, State
+from logferry.lake.logs import LogPath
 from logferry.replica import blocks
 from logferry.replica.blocks import Order, Pins
 from logferry.spark import audit, read_stream, sql
@@ -86,18 +87,23 @@ def test_a_long_log_is_walked_down_from_its_pin(tmp_path, monkeypatch, held_byte
     payloads = numbered(1100)
     others = payloads[:1] + numbered(1050, "stolen")
     true, false = signed_log(payloads), signed_log(others)
-    log, pins = f"readings/{ALICE.hex()}/0", Pins(orders("north", block("alice", 0, head(true[1089]))))
+    log, pins = (
+        LogPath("readings", ALICE.hex(), 0),
+        Pins(orders("north", block("alice", 0, head(true[1089])))),
+    )
     reader = segments.Reader(None, None, segments.Routing(8, {}), None, None, {}, set(pins.blocks))
     copies = [zip(true[:500], payloads, strict=False), zip(true[510:], payloads[510:], strict=True)]
     pieces = [
         piece
         for pairs in (*copies, zip(false, others, strict=True))
-        for piece in reader._pieces(log, [(entry, 0, State.INLINE, p, "hub") for entry, p in pairs], "file")
+        for piece in reader._pieces(
+            log, [Copy(entry, 0, State.INLINE, p, "hub") for entry, p in pairs], "file"
+        )
     ]
     assert len({piece.task for piece in pieces}) == 1
-    pieces.sort(key=lambda piece: (piece.block, piece.offset))
-    outline, checker = Outline(), verify.Checker(Folder(tmp_path), None, pins)
-    for name, _, note in wire.rows_in(checker(wire.batched(pieces, wire.PIECES, "data"))):
+    pieces.sort(key=lambda piece: (piece.chunk, piece.offset))
+    outline, verifier = Outline(), verify.Verifier(Folder(tmp_path), None, pins)
+    for name, _, note in wire.rows_in(verifier(wire.batched(pieces, wire.PIECES, "data"))):
         if name:
             outline.merge(Outline.decode(note))
     outline.settle()
@@ -141,7 +147,7 @@ def test_the_pinned_history_stays_whichever_comes_first_and_an_unblock_undoes_it
     north.publish(true[:6] + bob[:2], payloads[:6] + payloads[:2])
     south.publish(bobs_rival, others[:2])
     publish_feed(north, messages)
-    publish_documents(lake, "north", writer)
+    publish_documents(north, writer.records())
     said = [Checkpoint(NOON_US, (head(true[5]),))]
     heads = [head(true[5]), head(state(north, "alice", said)[0], "checkpoints"), feed_head(messages[2])]
     heads += [document_head(log[-1]) for log in writer.logs.values()]
@@ -164,7 +170,7 @@ def test_the_pinned_history_stays_whichever_comes_first_and_an_unblock_undoes_it
     south.publish([badly_signed(true[6])], payloads[6:])
     south.publish(signed_log([b"stolen"], topic="loot"), [b"stolen"], topic="loot")
     publish_feed(south, feed("alice", [{"type": "stolen"}] * 4, after=messages[0]))
-    publish_documents(lake, "south", thief)
+    publish_documents(south, thief.records())
     state(south, "alice", [*said, Unblock(3, ALICE), block("north"), Checkpoint(NOON_US + 1, ())])
     report, found = verdict()
     assert report.rebuilt_because is None and sorted(served()) == history
@@ -189,11 +195,13 @@ def test_the_pinned_history_stays_whichever_comes_first_and_an_unblock_undoes_it
             ("readings", 6),
             ("readings", 3),
             ("ssb_messages", 3),
+            ("documents", 1),
+            ("documents", 2),
             ("checkpoints", 1),
             ("checkpoints", 2),
         ]
     }
-    assert len(history) == 6 + 3 + 3 + 1 + 2 and not any(b"stolen" in payload for payload in history)
+    assert len(history) == 6 + 3 + 3 + 1 + 2 + 5 and not any(b"stolen" in payload for payload in history)
     (row,) = sql(spark, lake, f"SELECT * FROM documents WHERE schema_id = '{schema.id}'").collect()
     assert json.loads(row.fields_json) == {"title": "true", "n": 2}
     (roster := tmp_path / "fleet.csv").write_text(f"key,name\n{ALICE.hex()},pier")

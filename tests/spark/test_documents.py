@@ -8,12 +8,13 @@ import pytest
 
 import logferry.spark
 from logferry import Node
-from logferry.formats.p2panda import edits
+from logferry.formats.p2panda import edits, entries
 from logferry.formats.p2panda.texts import for_json
-from logferry.lake import manifests, marker, p2panda
 
-from support.logs import key_of
+from support.lakes import Hub
 from support.p2panda import Replica, expected_fields, line_of, vectors
+from support.spark import all_tables, sunk
+from support.statements import publish_documents
 
 
 def imported(home, lines):
@@ -21,14 +22,6 @@ def imported(home, lines):
     (path := home / "lines.jsonl").write_text("\n".join(lines))
     node.import_file(path, format="p2panda")
     return node
-
-
-def publish(lake, hub, rows):
-    """As a hub that says what it likes. Each row is a record and the document that it is said to belong to."""
-    part, key = marker.create_lake(lake).child(p2panda.FOLDER), key_of(hub)
-    cells = [p2panda.Row(claim, 1, record.entry.encoded, record.payload) for record, claim in rows]
-    segment = p2panda.write(part, key.public.hex(), cells)
-    part.write(*manifests.sign(manifests.Manifest(key.public.hex(), "0" * 16, 1, [], [segment], {}), key))
 
 
 def test_the_documents_table_equals_the_public_vectors(spark, tmp_path):
@@ -53,7 +46,7 @@ def test_the_documents_table_equals_the_public_vectors(spark, tmp_path):
     hashes = logferry.spark.sql(spark, lake, "SELECT hash FROM entries WHERE format = 'p2panda'").collect()
     assert sorted(row.hash for row in hashes) == sorted(row["entry_hash"] for row in vectors("entries"))
 
-    shutil.rmtree(lake / p2panda.FOLDER / "manifests" / two.id)
+    shutil.rmtree(lake / "manifests" / two.id)
     shutil.rmtree(lake / "tables")
     assert [finding.kind for finding in logferry.spark.audit(spark, lake, expect=report.digest).findings] == [
         "rollback"
@@ -101,9 +94,12 @@ def test_a_hubs_lies_and_an_authors_fork_are_found_and_change_no_other_view(spar
     bob = Replica("bob", alice.records())
     unfit = edits.update(alice.schema(edit.operation.schema_id), alice.documents()[one], {"n": 5})
     signed = edits.sign(bob.key, unfit._replace(fields={"n": "five"}), bob)
-    forged = edit._replace(entry=edit.entry._replace(encoded=edit.entry.encoded[:-64] + bytes(64)))
+    forged = edit._replace(entry=entries.decode(edit.entry.encoded[:-64] + bytes(64)))
     damaged = edit._replace(payload=edit.payload[:-1] + b"\x09")
-    publish(lake, "liar", [(edit, other), (forged, one), (damaged, one), (signed, one)])
+    cat = Replica("cat", twin.records())
+    cat.update(other, n=4)  # on an edit that the fork withholds
+    unbuilt = cat.logs[cat.key.public, 0][0]
+    publish_documents(Hub(lake, "liar"), [edit, forged, damaged, signed, unbuilt])
 
     report = logferry.spark.audit(spark, lake)
     assert [finding.kind for finding in report.findings] == [
@@ -114,7 +110,7 @@ def test_a_hubs_lies_and_an_authors_fork_are_found_and_change_no_other_view(spar
         "unlinked",
     ]
     assert (report.findings[0].author, report.findings[0].seq) == (alice.key.public.hex(), 2)
-    assert report.entries == 7
+    assert report.entries == 8
     rows = logferry.spark.read(spark, lake, edit.operation.schema_id).collect()
     assert {row.fields.title: row.fields.n for row in rows} == {"one": 1, "other": 0}
 
@@ -122,11 +118,35 @@ def test_a_hubs_lies_and_an_authors_fork_are_found_and_change_no_other_view(spar
 def test_a_lost_segment_is_found_with_the_gap_that_it_leaves(spark, tmp_path, history):
     alice, one, _ = history
     lake = tmp_path / "lake"
-    publish(lake, "first", [(record, alice.places[record.id].document_id) for record in alice.records()])
-    [segment] = (lake / p2panda.FOLDER).glob("segments/*/*")
-    segment.unlink()
+    publish_documents(Hub(lake, "first"), alice.records()).unlink()
     alice.update(one, n=2)
-    publish(lake, "second", [(alice.logs[alice.key.public, 3][2], one)])
+    publish_documents(Hub(lake, "second"), [alice.logs[alice.key.public, 3][2]])
     report = logferry.spark.audit(spark, lake)
-    assert [(f.kind, f.seq, f.last_seq) for f in report.findings] == [("missing", None, None), ("gap", 1, 2)]
+    of_that_log = [
+        (f.kind, f.seq, f.last_seq) for f in report.findings if "log 3:" in f.detail or not f.author
+    ]
+    assert of_that_log == [("missing", None, None), ("missing", 1, 2), ("gap", 1, 2), ("unlinked", 3, 3)]
     assert report.entries == 0
+
+
+def test_operations_are_audited_once_compacted_and_streamed(spark, tmp_path, history):
+    alice, one, _ = history
+    hub, published = Hub(lake := tmp_path / "lake", "hub"), alice.records()
+    publish_documents(hub, published)
+    assert len(sunk(logferry.spark.read_stream(spark, lake, "documents"), tmp_path / "job")) == 6
+    bob = Replica("bob", published)
+    bob.update(one, n=2)
+    cat = Replica("cat", bob.records())
+    cat.update(one, title="by a third")
+    publish_documents(hub, [each for each in cat.records() if each not in published])
+    report = logferry.spark.audit(spark, lake)
+    assert (report.checked, report.rebuilt_because, report.findings) == (2, None, [])
+    streamed = sunk(logferry.spark.read_stream(spark, lake, "documents"), tmp_path / "job")
+    assert sorted(row.hash for row in streamed) == sorted(each.id.hex() for each in cat.records())
+
+    before = all_tables(lake / "tables")
+    assert logferry.spark.compact(spark, lake).merged == 2 and not list(lake.glob("segments/*/*"))
+    assert logferry.spark.audit(spark, lake, full=True).digest == report.digest
+    assert all_tables(lake / "tables") == before
+    rows = logferry.spark.read(spark, lake, published[-1].operation.schema_id).collect()
+    assert {row.fields.title: row.fields.n for row in rows} == {"by a third": 2, "other": 0}

@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,23 +8,20 @@ import logferry.spark
 from logferry import Node
 from logferry.formats.ssb import ids
 from logferry.formats.ssb.canonical import Invalid
-from logferry.lake import feeds
-from logferry.spark.feeds import SIGNING_KEY
+from logferry.formats.ssb.format import SSB
+from logferry.lake.logs import LogPath
+from logferry.spark.sessions import SIGNING_KEY
 
 from support.lakes import Hub, flip
 from support.logs import key_of
 from support.needs import public_file
 from support.spark import all_tables, rows_in, sunk
 from support.ssb import feed
+from support.statements import publish_feed
 
 
 def id_of(name):
     return ids.feed_id(key_of(name).public)
-
-
-def publish(hub, messages):
-    entries = [m if hasattr(m, "log_id") else feeds.entry_of(m) for m in messages]
-    return hub.publish(entries, [b""] * len(entries), topic=feeds.TOPIC)
 
 
 def found(report):
@@ -78,18 +76,18 @@ def test_gaps_damage_and_forgeries_and_an_audit_of_only_what_is_new(spark, tmp_p
     lake = tmp_path / "lake"
     hub, other = Hub(lake, "hub"), Hub(lake, "other")
     long, bob, cat = feed("ann", 2100), feed("bob", 5), feed("cat", 3)
-    twin = feeds.decode(cat[1].encoded.replace(b"cat 1", "c\u0161t 1".encode()))
-    assert feeds.id_of(twin) == cat[1].id
-    publish(other, [twin])
-    publish(hub, [*long[:1023], *long[1024:], *cat])
-    flip(publish(hub, bob), b"bob 2")
+    twin = SSB.decode(cat[1].encoded.replace(b"cat 1", "c\u0161t 1".encode()))
+    assert twin.id == cat[1].id
+    publish_feed(other, [twin])
+    publish_feed(hub, [*long[:1023], *long[1024:], *cat])
+    flip(publish_feed(hub, bob), b"bob 2")
     first = logferry.spark.audit(spark, lake)
     lasting = {("forged", id_of("cat"), 2), ("damaged", id_of("bob"), 3), ("gap", id_of("bob"), 3)}
     lasting |= {("unlinked", id_of("bob"), 4)}
     assert found(first) == lasting | {("gap", id_of("ann"), 1024), ("unlinked", id_of("ann"), 1025)}
     assert first.entries == 1023 + 3 + 2
 
-    publish(other, [long[1023], *cat])
+    publish_feed(other, [long[1023], *cat])
     second = logferry.spark.audit(spark, lake)
     assert (second.checked, second.entries, found(second)) == (4, 2105, lasting)
     incremental = all_tables(lake / "tables")
@@ -106,9 +104,11 @@ def row_of(number, case):
     """With the text just as the case has it, which no home would export."""
     wire = case["wire"].encode()
     try:
-        return feeds.decode(wire)._replace(encoded=wire)
+        message = SSB.decode(wire)
     except Invalid:
-        return feeds.entry_of(feed(f"stand-in {number}", 1)[0])._replace(encoded=wire)
+        message = feed(f"stand-in {number}", 1)[0]
+    kept = {name: getattr(message, name) for name in ("author", "log", "seq", "hash", "fingerprint")}
+    return SimpleNamespace(**kept, encoded=wire)
 
 
 def test_every_vector_has_its_verdict_and_id(spark, tmp_path, cases):
@@ -119,13 +119,15 @@ def test_every_vector_has_its_verdict_and_id(spark, tmp_path, cases):
 
     lake, rows = tmp_path / "lake", [row_of(*pair) for pair in enumerate(cases)]
     hub = Hub(lake, "hub")
-    publish(hub, [row for row, case in zip(rows, cases, strict=True) if "hmac_key" not in case])
+    publish_feed(hub, [row for row, case in zip(rows, cases, strict=True) if "hmac_key" not in case])
     writer = parquet.TableWriter(folder := Folder(lake / "tables"))
     for row, head in zip(rows, (case["previous"] for case in cases), strict=True):
         if head:
             held, claims = [(1, head["sequence"])], {head["sequence"]: ids.message_hash(head["id"])}
             outline = Outline(held, held, held, claims=claims, is_chain=True)
-            writer.add(parquet.OUTLINES, (parquet.log_name(feeds.TOPIC, row.author, 0), outline.encode()))
+            writer.add(
+                parquet.OUTLINES, (str(LogPath("ssb_messages", row.author.hex(), 0)), outline.encode())
+            )
     seeded = versions.Version(1, files={file.name: file for file in writer.close()})
     versions.commit(folder, seeded, versions.derived_files(folder))
 
@@ -139,7 +141,7 @@ def test_every_vector_has_its_verdict_and_id(spark, tmp_path, cases):
 
 def test_a_network_with_a_signing_key(spark, tmp_path, cases):
     [case] = [case for case in cases if "hmac_key" in case]
-    publish(Hub(tmp_path, "hub"), [row_of(0, case), *feed("ann", 1)])
+    publish_feed(Hub(tmp_path, "hub"), [row_of(0, case), *feed("ann", 1)])
     spark.conf.set(SIGNING_KEY, case["hmac_key"])
     try:
         assert found(logferry.spark.audit(spark, tmp_path)) == {("forged", id_of("ann"), 1)}

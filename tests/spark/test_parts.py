@@ -9,8 +9,9 @@ import pytest
 
 from logferry.errors import LakeError, SetupError
 from logferry.formats.bamboo import Entry
+from logferry.formats.native import NATIVE
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import State
+from logferry.lake.inspection import Copy, State
 from logferry.replica.blocks import Pins
 from logferry.spark.audits import verify
 from logferry.spark.audits.segments import Routing
@@ -24,14 +25,14 @@ from support.logs import numbered, signed_log
 @pytest.mark.parametrize("held_bytes", [0, 1 << 20])
 def test_a_signature_is_checked_once_however_many_copies_and_audits(tmp_path, monkeypatch, held_bytes):
     checked, is_signed = [], Entry.is_signed
-    monkeypatch.setattr(Entry, "is_signed", lambda entry: checked.append(entry.seq) or is_signed(entry))
+    monkeypatch.setattr(Entry, "is_signed", lambda entry, _: checked.append(entry.seq) or is_signed(entry))
     monkeypatch.setattr(verify, "HELD_BYTES", held_bytes)
-    records = [(entry, 0, State.ABSENT, None, "hub") for entry in signed_log(numbered(6))]
+    records = [Copy(entry, 0, State.ABSENT, None, "hub") for entry in signed_log(numbered(6))]
     pieces = [
         wire.Piece(0, "readings/ab/0", 0, first, segment, wire.pack(records[first - 1 : last]))
         for segment, first, last in [(None, 1, 2), ("north", 1, 5), ("south", 3, 4), ("south", 5, 6)]
     ]  # None: from an earlier audit
-    list(verify.Checker(Folder(tmp_path), None, Pins())(wire.batched(pieces, wire.PIECES, "data")))
+    list(verify.Verifier(Folder(tmp_path), None, Pins())(wire.batched(pieces, wire.PIECES, "data")))
     (written,) = tmp_path.glob("entries/*/*/*")
     assert (checked, pq.ParquetFile(written).read()["seq"].to_pylist()) == ([3, 4, 5, 6], [1, 2, 3, 4, 5, 6])
 
@@ -39,13 +40,15 @@ def test_a_signature_is_checked_once_however_many_copies_and_audits(tmp_path, mo
 def test_packed_records_keep_their_own_hubs():
     hubs = ["north", "north", None, "south", "north"]
     entries = signed_log(numbered(5))
-    records = [(entry, entry.seq, State.INLINE, b"x", hub) for entry, hub in zip(entries, hubs, strict=True)]
-    assert wire.unpack(wire.pack(records)) == records
+    records = [
+        Copy(entry, entry.seq, State.INLINE, b"x", hub) for entry, hub in zip(entries, hubs, strict=True)
+    ]
+    assert wire.unpack(wire.pack(records), NATIVE) == records
 
 
 def test_one_log_is_spread_evenly_and_topics_keep_apart():
     routing = Routing(10, {"big": (0.0, 0.9), "small": (0.9, 0.1)})
-    loads = Counter(routing.task("big/author/0", block) for block in range(900))
+    loads = Counter(routing.task("big/author/0", chunk) for chunk in range(900))
     assert sorted(loads) == list(range(9)) and max(loads.values()) <= 103
     assert {routing.task(f"small/{author}/0", 0) for author in range(50)} == {9}
 

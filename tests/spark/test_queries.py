@@ -245,6 +245,7 @@ def test_a_table_file_that_rots_fails_the_query_and_no_topic_hides_a_table(spark
     payloads = [random.Random(1).randbytes(3000)]  # stored as they are, since they do not compress
     Hub(tmp_path, "hub").publish(signed_log(payloads, topic="documents"), payloads, topic="documents")
     assert sql(spark, tmp_path, "select document_id from documents").collect() == []
+    Hub(tmp_path := tmp_path / "other", "hub").publish(signed_log(payloads), payloads)
     entries = read(spark, tmp_path)
     flip(*tmp_path.glob("tables/entries/*/*/*"), payloads[0][100:130])
     with pytest.raises(Exception, match="FAILED_READ_FILE"):

@@ -24,3 +24,21 @@ def test_the_lake_is_served_whole(spark, sample, tmp_path):
     assert tuple(sql(spark, tmp_path, counts).first()) == (1, 1)
     printed = json.loads(in_process("audit", tmp_path, "--json", expect=1))
     assert set(expected["audit_keys"]) <= set(key_paths(printed))
+
+
+V1 = PROJECT / "tests/compatibility/v1"
+
+
+def test_the_digests_of_version_1_resolve_and_its_tables_remember(spark, tmp_path):
+    shutil.unpack_archive(V1 / "lake.tar.xz", tmp_path)
+    receipts = {path.stem: path.read_text() for path in tmp_path.glob("digests/*")}
+    [both] = [digest for digest, text in receipts.items() if "p2panda/" in text]
+    shutil.move(tmp_path / "p2panda", tmp_path / "aside")
+    found = {
+        (f.kind, f.file.partition("/")[0]) for f in audit(spark, tmp_path, expect=both).findings if f.file
+    }
+    assert found == {("rollback", "p2panda"), ("missing", "p2panda")}
+    shutil.move(tmp_path / "aside", tmp_path / "p2panda")
+    for digest in receipts:
+        report = audit(spark, tmp_path, expect=digest)
+        assert (report.digest, {finding.kind for finding in report.findings}) == (both, {"fork"})

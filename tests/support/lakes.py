@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 
 from logferry.formats import bamboo
 from logferry.lake import manifests, marker, segments
+from logferry.lake.logs import format_of
 from logferry.lake.manifests import Manifest, Span
 from logferry.lake.segments import Row
 
@@ -28,7 +29,8 @@ class Hub:
     def publish(self, entries, payloads=None, *, topic="readings", at=NOON_US, generation=0):
         """Returns the segment's path."""
         pairs = zip(entries, payloads or [None] * len(entries), strict=True)
-        rows = [Row(generation, entry, at, payload) for entry, payload in pairs]
+        has_ids = format_of(topic).lake_topic
+        rows = [Row(e.log.log_id if has_ids else generation, e, at, payload) for e, payload in pairs]
         segment = segments.write(self._lake, self.id, topic, rows)
         self._sign([segment], {})
         return self._path / segment.file

@@ -2,7 +2,6 @@
 
 from logferry.formats import statements
 from logferry.formats.statements import Head
-from logferry.lake import feeds, manifests, marker, p2panda
 
 from support.lakes import NOON_US
 from support.logs import key_of, signed_log
@@ -34,14 +33,9 @@ def state(hub, author, said, *, skip=0, at=NOON_US):
 
 
 def publish_feed(hub, messages):
-    hub.publish(list(map(feeds.entry_of, messages)), [b""] * len(messages), topic=feeds.TOPIC)
+    return hub.publish(messages, [b""] * len(messages), topic="ssb_messages")
 
 
-def publish_documents(lake, hub, replica, epoch="0" * 16):
-    part, key = marker.create_lake(lake).child(p2panda.FOLDER), key_of(hub)
-    rows = [
-        p2panda.Row(replica.places[record.id].document_id, 1, record.entry.encoded, record.payload)
-        for record in replica.records()
-    ]
-    segment = p2panda.write(part, key.public.hex(), rows)
-    part.write(*manifests.sign(manifests.Manifest(key.public.hex(), epoch, 1, [], [segment], {}), key))
+def publish_documents(hub, operations):
+    entries, payloads = [each.entry for each in operations], [each.payload for each in operations]
+    return hub.publish(entries, payloads, topic="documents")

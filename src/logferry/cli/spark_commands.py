@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 
-class Format(StrEnum):
+class Output(StrEnum):
     TABLE = "table"
     JSON = "json"
     CSV = "csv"
@@ -44,10 +44,10 @@ audit_trust_option = click.option(
 
 @click.command()
 @lake_argument
-@click.option("--full", is_flag=True, help="Check everything again, not only what is new.")
+@click.option("--full", is_flag=True, help="Verify everything again, not only what is new.")
 @click.option("--expect", metavar="DIGEST", help="An earlier audit's digest, to expose a rollback.")
 @click.option("--follow", is_flag=True, help="Go on auditing whenever the lake changes, until stopped.")
-@click.option("--checkpoint", metavar="DIR", help="Spark's checkpoint. By default, beside the tables.")
+@click.option("--checkpoint", metavar="DIR", help="Spark's progress. By default, beside the tables.")
 @click.option(
     "--every",
     type=interval_of,
@@ -93,7 +93,7 @@ def audit(
     if asked.through_us and asked.through_us > time.time() * 1e6:
         output.warn(f"--through {through} is not over yet, so no device in service can answer for it")
     if follow:
-        continuous.checkpoint_of(driver.places(lake, tables)[1], checkpoint)  # refuse before the long part
+        continuous.progress_folder(driver.places(lake, tables)[1], checkpoint)  # refuse before the long part
     with output.progress("checking rows") as progress:
         audited = driver.run(
             spark, lake, asked, full=full, keep_trust=False, tables=tables, progress=progress
@@ -150,7 +150,7 @@ def compact(
 @lake_argument
 @click.argument("query", help="Spark SQL, on entries, logs, findings or a topic.")
 @click.option(
-    "--format", "form", type=click.Choice(Format, case_sensitive=False), help="By default, a table."
+    "--format", "form", type=click.Choice(Output, case_sensitive=False), help="By default, a table."
 )
 @click.option("--out", type=Path, metavar="FILE", help="The Parquet file to write.")
 @click.option(
@@ -169,7 +169,7 @@ def compact(
 def sql(
     lake: str,
     query: str,
-    form: Format | None,
+    form: Output | None,
     out: Path | None,
     schema: tuple[str, ...],
     roster: Path | None,
@@ -193,10 +193,10 @@ def sql(
     if out is not None:
         rows = spark_output.as_parquet(*results.batches_of(result), out)
         output.warn(f"wrote {output.plural(rows, 'row')} to {out}")
-    elif form is Format.TABLE:
+    elif form is Output.TABLE:
         spark_output.as_table(*results.batches_of(result.limit(spark_output.MAX_TABLE_ROWS + 1)))
     else:
-        (spark_output.as_json if form is Format.JSON else spark_output.as_csv)(*results.batches_of(result))
+        (spark_output.as_json if form is Output.JSON else spark_output.as_csv)(*results.batches_of(result))
 
 
 def _starter(master: str | None, remote: str | None) -> Callable[[], "SparkSession"]:
@@ -212,16 +212,16 @@ def _starter(master: str | None, remote: str | None) -> Callable[[], "SparkSessi
     return cache(lambda: session(master, remote=remote))
 
 
-def _chosen_format(form: Format | None, as_json: bool, out: Path | None) -> Format:
-    if as_json and form not in (None, Format.JSON):
+def _chosen_format(form: Output | None, as_json: bool, out: Path | None) -> Output:
+    if as_json and form not in (None, Output.JSON):
         raise UsageError(f"--json and --format {form} contradict each other")
     if as_json:
-        form = Format.JSON
+        form = Output.JSON
     elif form is None:
-        form = Format.PARQUET if out and out.suffix.lower() == ".parquet" else Format.TABLE
-    if form is Format.PARQUET and out is None:
+        form = Output.PARQUET if out and out.suffix.lower() == ".parquet" else Output.TABLE
+    if form is Output.PARQUET and out is None:
         raise UsageError("--format parquet needs --out FILE")
-    if form is not Format.PARQUET and out is not None:
+    if form is not Output.PARQUET and out is not None:
         raise UsageError("--out is for --format parquet; the other formats go to standard output")
     return form
 

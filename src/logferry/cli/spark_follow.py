@@ -12,7 +12,6 @@ from logferry.errors import LakeError
 from logferry.spark.audits.driver import Audited
 from logferry.spark.audits.reports import Questions, Report, report_on
 from logferry.spark.failures import explained
-from logferry.spark.p2panda import driver as p2panda
 from logferry.spark.tables import versions
 
 _LOOK_EVERY_SECONDS = 0.5
@@ -26,19 +25,17 @@ def reports(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
     lake, folder, last = first.lake, first.folder, replace(first.report, checked=0, rebuilt_because=None)
-    other_folder, other = p2panda.latest(folder)
-    rows = first.version.inventory.rows + other.inventory.rows
-    names: list[str] = []
+    rows, name = first.version.inventory.rows, ""
     with explained(LakeError, "stopped following the lake"):
         try:
             while not signals:
                 if not query.isActive:
                     raise query.exception() or LakeError("Spark has stopped the query that follows the lake")
-                names, earlier = [versions.newest_name(place) for place in (folder, other_folder)], names
-                if names != earlier:
-                    version, other = versions.latest(folder), versions.latest(other_folder)
+                name, earlier = versions.newest_name(folder), name
+                if name != earlier:
+                    version = versions.latest(folder)
                     if (report := report_on(spark, lake, folder, version, asked)) != last:
-                        before, rows, last = rows, version.inventory.rows + other.inventory.rows, report
+                        before, rows, last = rows, version.inventory.rows, report
                         yield replace(report, checked=max(0, rows - before))
                 time.sleep(_LOOK_EVERY_SECONDS)
         finally:

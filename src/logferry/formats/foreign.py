@@ -1,18 +1,11 @@
 """Logs in other projects' formats. A log is a format, an author and a log id."""
 
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 from logferry.formats.bamboo import LogKey
 from logferry.formats.interface import LogFormat, SignedEntry
 from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
-
-
-class Format(StrEnum):
-    BAMBOO = "bamboo"  # our own
-    P2PANDA = "p2panda"
-    SSB = "ssb"
 
 
 class ForeignName(NamedTuple):

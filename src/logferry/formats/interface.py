@@ -1,7 +1,7 @@
 """What every log format gives. Code that is not about one format uses this, and never asks which it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Generic, Protocol, TypeVar
 
 from logferry.formats.bamboo import LogKey
@@ -86,6 +86,10 @@ class LogFormat(ABC, Generic[E]):
         return min(
             (seq for seq, claimed in claims.items() if others.get(seq, claimed) != claimed), default=None
         )
+
+    def is_hash_of(self, entry: E, pieces: Iterable[bytes]) -> bool:
+        """Whether these have its payload's hash, whatever their size. For formats whose payloads can be files."""
+        return False
 
     def topic_of(self, entry: E, payload: bytes) -> str:
         """What its log is grouped by, where the entry tells. Raises `Malformed`."""

@@ -1,5 +1,7 @@
 """logferry's own format: Bamboo under BLAKE2b."""
 
+from collections.abc import Iterable
+
 from logferry.formats import bamboo
 from logferry.formats.bamboo import Entry
 from logferry.formats.forks import find_fork
@@ -19,6 +21,12 @@ class NativeFormat(LogFormat[Entry]):
     def fork_position(self, one: Entry, other: Entry) -> int | None:
         proof = find_fork(one, other)
         return proof.position if proof else None
+
+    def is_hash_of(self, entry: Entry, pieces: Iterable[bytes]) -> bool:
+        hasher = bamboo.hasher()
+        for piece in pieces:
+            hasher.update(piece)
+        return hasher.digest() == entry.payload_hash
 
 
 FORMAT = NATIVE = NativeFormat()

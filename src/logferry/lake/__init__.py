@@ -1,4 +1,7 @@
-"""The lake: Parquet segments, published through signed manifests. Importing this package needs no extra."""
+"""The lake: Parquet segments, published through signed manifests. Importing this package needs no extra.
+
+Start at `export.py` for writing one, and at `inspection.py` for reading what anyone may have changed.
+"""
 
 from logferry.errors import SetupError
 

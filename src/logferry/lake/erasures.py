@@ -14,26 +14,25 @@ from logferry.formats import ranges
 from logferry.formats.ranges import Ranges
 from logferry.lake import manifests
 from logferry.lake.folder import Folder
+from logferry.lake.logs import LogPath
 from logferry.lake.manifests import BadManifest
 from logferry.replica.erasure import Reach, is_erasable, reach_of
 
 FOLDER = "erasures"
 OWN, EVERYONE = Reach.OWN.value, Reach.EVERYONE.value
 
-Log = tuple[str, str, int]  # topic, author and generation
-
 
 @dataclass(frozen=True)
 class Erasures:
     names: frozenset[str] = frozenset()
-    spans: dict[str, dict[Log, Ranges]] = field(default_factory=dict)  # by hub, or under EVERYONE
+    spans: dict[str, dict[LogPath, Ranges]] = field(default_factory=dict)  # by hub, or under EVERYONE
 
-    def covers(self, hub: str, log: Log, seq: int) -> bool:
+    def covers(self, hub: str, log: LogPath, seq: int) -> bool:
         return any(ranges.holds(self.spans.get(scope, {}).get(log, []), seq) for scope in (EVERYONE, hub))
 
-    def anywhere(self) -> dict[Log, Ranges]:
+    def anywhere(self) -> dict[LogPath, Ranges]:
         """What is erased from at least one hub's copies."""
-        pieces: dict[Log, Ranges] = defaultdict(list)
+        pieces: dict[LogPath, Ranges] = defaultdict(list)
         for logs in self.spans.values():
             for log, spans in logs.items():
                 pieces[log] += spans
@@ -41,7 +40,7 @@ class Erasures:
 
     @cached_property
     def topics(self) -> set[str]:
-        return {topic for logs in self.spans.values() for topic, _, _ in logs}
+        return {log.topic for logs in self.spans.values() for log in logs}
 
 
 def trusted_in(names: Iterable[str]) -> list[str]:
@@ -70,14 +69,14 @@ def listed(lake: Folder) -> set[str]:
 def load(lake: Folder, names: Iterable[str]) -> Erasures:
     """Those without a sound manifest count for nothing. Nor does a tombstone reach the statements."""
     sound: set[str] = set()
-    pieces: dict[str, dict[Log, Ranges]] = defaultdict(lambda: defaultdict(list))
+    pieces: dict[str, dict[LogPath, Ranges]] = defaultdict(lambda: defaultdict(list))
     for name in names:
         with suppress(BadManifest):
             manifest = manifests.load(lake, manifest_of(name))
             logs = pieces[EVERYONE if name.split("/")[1] == EVERYONE else manifest.hub]
             for topic in filter(is_erasable, manifest.tombstones):
                 for author, generation, first, last in manifest.tombstones[topic]:
-                    logs[topic, author, generation].append((first, last))
+                    logs[LogPath(topic, author, generation)].append((first, last))
             sound.add(name)
     joined = {scope: {log: ranges.union(s) for log, s in logs.items()} for scope, logs in pieces.items()}
     return Erasures(frozenset(sound), joined)

@@ -5,33 +5,25 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
-from itertools import islice
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from logferry.errors import HomeError, LakeError
-from logferry.formats import bamboo
-from logferry.formats.bamboo import Entry
-from logferry.formats.foreign import Format
 from logferry.formats.keys import KeyPair
-from logferry.formats.ssb.messages import Message
-from logferry.formats.topics import LogName
-from logferry.lake import feeds, marker, p2panda, published, segments  # marker says which extra is missing
+from logferry.lake import marker, published, segments  # marker says which extra is missing
 from logferry.lake.folder import Folder, Location
+from logferry.lake.logs import LogPath
 from logferry.lake.manifests import Span
 from logferry.lake.published import ForeignRows, Writer
 from logferry.lake.segments import Row
 from logferry.store import Store
 from logferry.store.entries import Stored
 from logferry.store.files import read_piece
-from logferry.store.foreign import Conflict
-from logferry.store.logs import StoredProof
 from logferry.store.presence import Presence
 
 ROUND_BYTES = 16 << 20  # of entries and payloads, for one manifest
 ROUND_MARKS = 4096  # of fork proofs, and of tombstones
-ROUND_CONFLICTS = 256  # of SSB's fork proofs, which hold whole messages
 
 logger = logging.getLogger("logferry")
 
@@ -48,13 +40,6 @@ def export(
 ) -> int:
     """Publish all that the home held when this began, and the lake lacks. Returns the number of rows."""
     folder = marker.create_lake(lake)
-    native = _export_native(store, key, folder, progress)
-    return native + p2panda.export(store, key, folder, partial(_one_at_a_time, store.home))
-
-
-def _export_native(
-    store: Store, key: KeyPair, folder: Folder, progress: Callable[[int, int], None] | None
-) -> int:
     with store.snapshot():
         through = published.last_exported(store, folder)
         if through is not None and not _has_news(store, through):
@@ -78,12 +63,10 @@ def _export_native(
 
 
 def _has_news(store: Store, arrival: int) -> bool:
-    logs = store.logs
     return bool(
         store.entries.page_after(arrival, 1)
-        or logs.proofs_after(arrival, 1)
-        or logs.tombstones_after(arrival, 1)
-        or list(store.ssb.forked_after(arrival))
+        or store.exports.proofs_after(arrival, 1, 1)
+        or store.logs.tombstones_after(arrival, 1)
     )
 
 
@@ -108,57 +91,39 @@ def _publish_round(store: Store, lake: Folder, writer: Writer, foreign: ForeignR
 
 def _read_round(store: Store, after: int) -> _Round:
     page = store.entries.page_after(after, ROUND_BYTES)
-    proofs = store.logs.proofs_after(after, ROUND_MARKS)
+    proofs = store.exports.proofs_after(after, ROUND_MARKS, ROUND_BYTES)
     tombstones = store.logs.tombstones_after(after, ROUND_MARKS)
     ends = [store.last_arrival()]
-    ends += [marks[-1].arrival for marks in (proofs, tombstones) if len(marks) == ROUND_MARKS]
-    conflicts = list(islice(store.ssb.proofs_between(after, ends[0]), ROUND_CONFLICTS))
-    ends += [conflicts[-1][0]] if len(conflicts) == ROUND_CONFLICTS else []
     if page and store.entries.page_after(page[-1].arrival, 1):
         ends.append(page[-1].arrival)
+    if proofs and store.exports.proofs_after(proofs[-1].arrival, 1, 1):
+        ends.append(proofs[-1].arrival)
+    if len(tombstones) == ROUND_MARKS:
+        ends.append(tombstones[-1].arrival)
     through = min(ends)
 
-    name_of = cache(lambda log: store.logs.by_id(log).name)
-    is_native = cache(lambda log: isinstance(store.logs.name_of(log), LogName))
+    name_of = cache(store.logs.name_of)
+    path_of = cache(lambda log: LogPath.of(name_of(log)))
     batch = _Round(defaultdict(list), defaultdict(list), [s for s in page if s.arrival <= through], through)
-    for stored in (stored for stored in batch.stored if is_native(stored.log)):
-        name, entry = name_of(stored.log), bamboo.decode(stored.encoded)
-        batch.rows[name.topic].append(Row(name.generation, entry, stored.received_us, stored.payload))
+
+    def row_of(log: int, encoded: bytes, received_us: int, payload: bytes | Path | None) -> Row:
+        format = name_of(log).format
+        return Row(
+            path_of(log).number, format.decode(encoded), received_us, payload if format.has_payloads else b""
+        )
+
+    for stored in batch.stored:
+        row = row_of(stored.log, stored.encoded, stored.received_us, stored.payload)
+        batch.rows[path_of(stored.log).topic].append(row)
     for proof in (proof for proof in proofs if proof.arrival <= through):
-        name = name_of(proof.log)
-        for entry in _known_only_from(store, proof):
-            batch.rows[name.topic].append(Row(name.generation, entry, proof.received_us, None))
-    if messages := list(_feed_rows(store, batch.stored, [each for each in conflicts if each[0] <= through])):
-        batch.rows[feeds.TOPIC] = messages
+        for encoded, payload in proof.entries:
+            row = row_of(proof.log, encoded, proof.received_us, payload)
+            if store.entries.encoded(proof.log, row.entry.seq) != encoded:
+                batch.rows[path_of(proof.log).topic].append(row)
     for mark in (mark for mark in tombstones if mark.arrival <= through):
-        name = name_of(mark.log)
-        batch.tombstones[name.topic].append(Span(name.author.hex(), name.generation, mark.first, mark.last))
+        topic, author, number = path_of(mark.log)
+        batch.tombstones[topic].append(Span(author, number, mark.first, mark.last))
     return batch
-
-
-def _feed_rows(
-    store: Store, page: list[Stored], conflicts: list[tuple[int, int, Conflict[Message], int]]
-) -> Iterator[Row]:
-    """A message is all in its entry, so its payload is empty."""
-    is_feed = cache(lambda log: store.logs.name_of(log).format.name == Format.SSB)
-    for stored in page:
-        if is_feed(stored.log):
-            yield Row(0, feeds.decode(stored.encoded), stored.received_us, b"")
-    for _, log, proof, received_us in conflicts:
-        for message in (proof.first, proof.second):
-            if store.entries.encoded(log, message.seq) != message.encoded:
-                yield Row(0, feeds.entry_of(message), received_us, b"")
-
-
-def _known_only_from(store: Store, stored: StoredProof) -> list[Entry]:
-    """The entries of a proof that are exported neither as held entries nor with an earlier proof."""
-    earlier = [other.proof for other in store.logs.proofs_of(stored.log) if other.arrival < stored.arrival]
-    return [
-        entry
-        for entry in (stored.proof.first, stored.proof.second)
-        if store.entries.get(stored.log, entry.seq) != entry
-        and not any(entry in (proof.first, proof.second) for proof in earlier)
-    ]
 
 
 def _inlined(row: Row) -> Row:

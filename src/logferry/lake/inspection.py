@@ -1,28 +1,33 @@
-"""Reading a segment that anyone may have changed. Checks all that needs neither a signature nor a link."""
+"""Reading a segment that anyone may have changed. Finds all that needs neither a signature nor a link."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import IntEnum
+from functools import cache, partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logferry.errors import LakeError
-from logferry.formats import bamboo, ranges
-from logferry.formats.bamboo import Entry
-from logferry.formats.ssb.canonical import Invalid
-from logferry.formats.topics import log_id
+from logferry.formats import ranges
+from logferry.formats.bamboo import LogKey
+from logferry.formats.interface import SignedEntry
 from logferry.formats.varu64 import Malformed
-from logferry.lake import feeds, packs, segments
+from logferry.lake import packs, segments, version1
 from logferry.lake.erasures import Erasures
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder, Outage
-from logferry.lake.manifests import MAX_SEGMENT_ROWS, Segment
+from logferry.lake.logs import LogPath, format_of
+from logferry.lake.manifests import MAX_SEGMENT_ROWS, Segment, root_of
+from logferry.lake.segments import Cells
 
 LAST_MOMENT_US = 253_402_300_799_999_999  # the end of the year 9999
 
+_KEY = re.compile("[0-9a-f]{64}")
 _UNREADABLE = (OSError, ValueError, LookupError, OverflowError, pa.ArrowException, LakeError)
 
 
@@ -36,24 +41,14 @@ class State(IntEnum):
     INLINE = 4
 
 
-_INLINE = State.INLINE
+class Copy(NamedTuple):
+    """One hub's copy of an entry."""
 
-# The generation, the entry, when it arrived, its state, and its payload or the name of its payload's file.
-Copy = tuple[int, Entry, int, State, bytes | None]
-
-
-class Cells(NamedTuple):
-    format: str | None
-    topic: str | None
-    author: str | None
-    log_id: int | None
-    generation: int | None
-    seq: int | None
-    hash: bytes | None
-    received_at: int | None
-    presence: str | None
-    entry: bytes | None
-    payload: bytes | None
+    entry: SignedEntry
+    received_us: int
+    state: int  # a `State`
+    payload: bytes | None  # or the name of its file
+    hub: str | None  # None where no manifest vouches for it and the time
 
 
 class SegmentFile:
@@ -63,6 +58,7 @@ class SegmentFile:
         self.name = name
         self.rows: list[Cells] = []
         self.is_intact = False
+        self._old_rows: list[tuple[Any, ...]] = []
         try:
             file = pq.ParquetFile(pa.BufferReader(lake.read(name, segments.MAX_FILE_BYTES) or b""))
             groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
@@ -75,13 +71,18 @@ class SegmentFile:
         if sum(counts) > MAX_SEGMENT_ROWS or unpacked_bytes > segments.MAX_FILE_BYTES:
             return
         self.is_intact = True
+        schema = version1.SCHEMA if root_of(name) else segments.SCHEMA
+        rows: list[tuple[Any, ...]] = []
         for group, count in enumerate(counts):
-            columns = [self._column(file, group, count, field) for field in segments.SCHEMA]
-            self.rows += map(Cells._make, zip(*columns, strict=True))
+            rows += zip(*(self._column(file, group, count, field) for field in schema), strict=True)
+        if root_of(name):
+            self._old_rows, rows = rows, list(starmap(version1.cells_of, rows))
+        self.rows = list(map(Cells._make, rows))
 
-    @staticmethod
-    def digest(hub: str, rows: list[Cells]) -> str:
-        return segments.digest_of(hub, ((r.hash or b"", r.received_at or 0, r.presence or "") for r in rows))
+    def digest(self, hub: str, rows: list[Cells]) -> str:
+        if self._old_rows:  # which are never packed, so `rows` are all of them
+            return segments.digest_of(hub, starmap(version1.covered, self._old_rows))
+        return segments.digest_of(hub, map(segments.covered, rows))
 
     def _column(self, file: pq.ParquetFile, group: int, count: int, field: pa.Field) -> list[Any]:
         """One at a time, so that one broken page does not take the other columns with it."""
@@ -110,6 +111,8 @@ class Inspection:
         self._lake = lake
         self._hub = hub
         self._segment = segment
+        self._format = format_of(segment.topic)
+        self._log_of = cache(partial(_log_of, segment.topic))
         self._report = report
         self._erasures = erasures if erasures and segment.topic in erasures.topics else None
         file, start = within or (SegmentFile(lake, segment.file), 0)
@@ -119,35 +122,43 @@ class Inspection:
             len(self._rows) == segment.rows and file.digest(hub, self._rows) == segment.digest
         )
 
-    def is_erased(self, generation: int, entry: Entry) -> bool:
-        if self._erasures is None:
-            return False
-        log = (self._segment.topic, entry.author.hex(), generation)
-        return self._erasures.covers(self._hub, log, entry.seq)
+    def is_erased(self, log: LogPath, seq: int) -> bool:
+        return self._erasures is not None and self._erasures.covers(self._hub, log, seq)
 
-    def copies(self) -> Iterator[Copy]:
+    def copies(self) -> Iterator[tuple[LogPath, Copy]]:
         """Damaged rows too, if their entry can be read, since it may still link others."""
-        topic, may_be_erased = self._segment.topic, self._erasures is not None
-        if topic == feeds.TOPIC:
-            yield from filter(None, map(self._message_copy, self._rows))
-            return
+        hub, decode = self._hub if self.is_as_published else None, self._format.decode
         for cells in self._rows:
-            entry = _decoded(cells)
-            if entry and not may_be_erased and _is_plainly_sound(cells, entry, topic):
-                yield cells.generation, entry, cells.received_at, _INLINE, cells.payload  # type: ignore[misc]
-            elif copy := self._copy(cells, entry):
-                yield copy
+            try:
+                entry = decode(cells.entry or b"")
+            except Malformed as error:
+                self._find_damage(f"its {self._format.noun} cannot be read: {error}", cells)
+                continue
+            log, name = self._log_of(entry.log, cells.generation)
+            received_us, state, payload = cells.received_at, State.DAMAGED, None
+            if log is None:
+                self._find_damage("its log id is not that of its topic", cells)
+                continue
+            if received_us is None or not 0 <= received_us <= LAST_MOMENT_US:
+                self._find_damage("its time of arrival is impossible", cells)
+                received_us = LAST_MOMENT_US
+            elif cells[:5] != name or cells.seq != entry.seq or cells.hash != entry.fingerprint:
+                self._find_damage("its columns and its signed bytes disagree", cells)
+            elif self._erasures and self.is_erased(log, entry.seq):
+                state = State.ABSENT
+            elif cells.payload is not None and entry.matches(cells.payload):
+                state, payload = State.INLINE, cells.payload
+            else:
+                state, payload = self._payload(cells, entry)
+            yield log, Copy(entry, received_us, state, payload, hub)
 
-    def entries(self) -> Iterator[tuple[int, Entry]]:
-        """The generation and entry of each of `copies`, without a look at any payload."""
-        if self._segment.topic == feeds.TOPIC:
-            for cells in self._rows:
-                with suppress(Invalid):
-                    yield 0, feeds.decode(cells.entry or b"")
-            return
+    def positions(self) -> Iterator[tuple[LogPath, int]]:
+        """The log and number of each of `copies`, without a look at any payload."""
         for cells in self._rows:
-            if (entry := _decoded(cells)) and (generation := self._generation(cells, entry)) is not None:
-                yield generation, entry
+            with suppress(Malformed):
+                entry = self._format.decode(cells.entry or b"")
+                if log := self._log_of(entry.log, cells.generation)[0]:
+                    yield log, entry.seq
 
     def report_losses(self, published: Segment) -> None:
         """For a segment that is not as published. `published` has the spans from its manifest."""
@@ -157,124 +168,70 @@ class Inspection:
             self._find(Kind.ALTERED, "the segment does not hold the rows that its hub published")
         found = defaultdict(list)
         for cells in self._rows:
-            author, seq = position_of(cells)
-            found[author, cells.generation].append(seq or 0)
+            log, seq = position_of(published.topic, cells)
+            found[log].append(seq)
         held = {log: ranges.of(numbers) for log, numbers in found.items()}
-        for author, generation, *span in published.spans:
-            for lost in ranges.without([(span[0], span[1])], held.get((author, generation), [])):
-                self._find(Kind.MISSING, "published, but not in its segment", author, generation, *lost)
+        for author, number, first, last in published.spans:
+            log = LogPath(published.topic, author, number)
+            for lost in ranges.without([(first, last)], held.get(log, [])):
+                self._find(Kind.MISSING, "published, but not in its segment", log, *lost)
 
-    def _copy(self, cells: Cells, entry: Entry | None) -> Copy | None:
-        generation = entry and self._generation(cells, entry)
-        if entry is None or generation is None:
-            flaw = "its log id is not that of its topic" if entry else "its entry cannot be read"
-            self._find_damage(flaw, cells, entry)
-            return None
-        received_us = cells.received_at
-        if received_us is None or not 0 <= received_us <= LAST_MOMENT_US:
-            self._find_damage("its time of arrival is impossible", cells, entry)
-            return generation, entry, LAST_MOMENT_US, State.DAMAGED, None
-        signed = ("bamboo", self._segment.topic, entry.author.hex(), entry.log_id, generation, entry.seq)
-        if cells[:6] != signed or cells.hash != entry.hash:
-            self._find_damage("its columns and its signed bytes disagree", cells, entry)
-            return generation, entry, received_us, State.DAMAGED, None
-        if self._erasures and self.is_erased(generation, entry):
-            return generation, entry, received_us, State.ABSENT, None
-        return generation, entry, received_us, *self._payload(cells, entry)
-
-    def _message_copy(self, cells: Cells) -> Copy | None:
-        """An SSB message is its own payload."""
-        try:
-            entry = feeds.decode(cells.entry or b"")
-        except Invalid as error:
-            self._find_damage(f"its message is not valid: {error}", cells, None)
-            return None
-        received_us = cells.received_at
-        if received_us is None or not 0 <= received_us <= LAST_MOMENT_US:
-            self._find_damage("its time of arrival is impossible", cells, entry)
-            return 0, entry, LAST_MOMENT_US, State.DAMAGED, None
-        signed = ("ssb", feeds.TOPIC, entry.author.hex(), 0, 0, entry.seq, entry.hash)
-        if cells[:7] != signed or cells.payload != b"":
-            self._find_damage("its columns and its signed bytes disagree", cells, entry)
-            return 0, entry, received_us, State.DAMAGED, None
-        return 0, entry, received_us, _INLINE, entry.encoded
-
-    def _generation(self, cells: Cells, entry: Entry) -> int | None:
-        for generation in (cells.generation or 0, 0):
-            if generation >= 0 and log_id(self._segment.topic, generation) == entry.log_id:
-                return generation
-        return None
-
-    def _payload(self, cells: Cells, entry: Entry) -> tuple[State, bytes | None]:
-        measured, state, payload = None, State.INLINE, cells.payload
-        if payload is not None:
-            measured = bamboo.digest(payload), len(payload)
-        elif cells.presence == segments.ABSENT:
+    def _payload(self, cells: Cells, entry: SignedEntry) -> tuple[State, bytes | None]:
+        """Of a row that does not plainly hold its payload."""
+        name = segments.payload_file(self._segment, entry)
+        if cells.payload is not None:
+            size, pieces = len(cells.payload), iter([cells.payload])
+        elif cells.presence == segments.ABSENT and self._format.is_sparse:
             return State.ABSENT, None
-        elif cells.presence == segments.FILE and self._segment.payload_files:
-            name = segments.payload_file(self._segment, entry)
-            measured, state, payload = self._measure(name), State.FILE, name.encode()
-        if measured == (entry.payload_hash, entry.size):
-            return state, payload
-        if measured and measured[0] == entry.payload_hash:
-            self._find_damage("its payload is not of the size that it states", cells, entry)
-            return State.WRONG_SIZE, None
-        flaw = "its payload does not match its hash" if measured else "its payload is gone or unreadable"
-        self._find_damage(flaw, cells, entry)
-        return State.DAMAGED, None
-
-    def _measure(self, name: str) -> tuple[bytes, int] | None:
-        hasher, size = bamboo.hasher(), 0
+        elif (
+            cells.presence == segments.FILE
+            and self._segment.payload_files
+            and (file := self._lake.file(name))
+        ):
+            size, pieces = file.size, self._lake.pieces(name)
+        else:
+            self._find_damage("its payload is gone or unreadable", cells)
+            return State.DAMAGED, None
         try:
-            if self._lake.file(name) is None:
-                return None
-            for piece in self._lake.pieces(name):
-                hasher.update(piece)
-                size += len(piece)
+            is_its_own = self._format.is_hash_of(entry, pieces)
         except Outage:
             raise
         except LakeError:
-            return None
-        return hasher.digest(), size
+            is_its_own = False
+        if is_its_own and size == entry.size:
+            return State.FILE, name.encode()
+        flaw = "is not of the size that it states" if is_its_own else "does not match its hash"
+        self._find_damage(f"its payload {flaw}", cells)
+        return State.WRONG_SIZE if is_its_own else State.DAMAGED, None
 
-    def _find_damage(self, flaw: str, cells: Cells, entry: Entry | None) -> None:
-        author, seq = _position(cells, entry)
-        self._find(Kind.DAMAGED, flaw, author, cells.generation, seq, seq)
+    def _find_damage(self, flaw: str, cells: Cells) -> None:
+        log, seq = position_of(self._segment.topic, cells)
+        self._find(Kind.DAMAGED, flaw, log, seq, seq)
 
-    def _find(self, kind: Kind, detail: str, *position: Any) -> None:
-        finding = Finding(kind, detail, self._segment.topic, *position)
+    def _find(
+        self, kind: Kind, detail: str, log: LogPath | None = None, first: int = 0, last: int = 0
+    ) -> None:
+        finding = (
+            log.finding(kind, detail, first, last) if log else Finding(kind, detail, self._segment.topic)
+        )
         self._report(finding._replace(hub=self._hub, file=self._file))
 
 
-def _is_plainly_sound(cells: Cells, entry: Entry, topic: str) -> bool:
-    """A short way to the verdict on most rows. Where it says no, the long way finds out what is the matter."""
-    form, their_topic, author, their_log_id, generation, seq, entry_hash, received_us, _, _, payload = cells
-    return (
-        (form, their_topic, author, their_log_id, seq, entry_hash)
-        == ("bamboo", topic, entry.author.hex(), entry.log_id, entry.seq, entry.hash)
-        and generation is not None
-        and generation >= 0
-        and log_id(topic, generation) == their_log_id
-        and received_us is not None
-        and 0 <= received_us <= LAST_MOMENT_US
-        and payload is not None
-        and entry.matches(payload)
-    )
+def _log_of(topic: str, key: LogKey, generation: int | None) -> tuple[LogPath | None, tuple[object, ...]]:
+    """The log of an entry that lies in this topic, and the cells that name it."""
+    for tried in (max(0, generation or 0), 0):
+        if (log := LogPath.of_row(topic, key.author.hex(), key.log_id, tried)).log_id == key.log_id:
+            return log, segments.name_cells(log)
+    return None, ()
 
 
-def position_of(cells: Cells) -> tuple[str | None, int | None]:
-    return _position(cells, _decoded(cells))
-
-
-def _decoded(cells: Cells) -> Entry | None:
-    try:
-        return bamboo.decode(cells.entry or b"")
-    except Malformed:
-        return None
-
-
-def _position(cells: Cells, entry: Entry | None) -> tuple[str | None, int | None]:
-    """The author and number of a row: from its entry, unless that is the part that was changed."""
-    if entry and (entry.hash == cells.hash or cells.author is None):
-        return entry.author.hex(), entry.seq
-    return cells.author and cells.author[:64], cells.seq
+def position_of(topic: str, cells: Cells) -> tuple[LogPath | None, int]:
+    """The log and number of a row: from its entry, unless that is the part that was changed."""
+    author, log_id, seq = cells.author or "", cells.log_id, cells.seq
+    is_named = _KEY.fullmatch(author) is not None
+    with suppress(Malformed):
+        entry = format_of(topic).decode(cells.entry or b"")
+        if entry.fingerprint == cells.hash or not is_named:
+            author, log_id, seq, is_named = entry.log.author.hex(), entry.log.log_id, entry.seq, True
+    log = LogPath.of_row(topic, author, log_id or 0, max(0, cells.generation or 0))
+    return log if is_named else None, seq or 0

@@ -10,17 +10,20 @@ from logferry.errors import LakeError
 from logferry.formats.keys import KeyPair, is_signed_by
 from logferry.formats.topics import MAX_GENERATION, is_topic
 from logferry.formats.varu64 import MAX
-from logferry.lake import feeds
 from logferry.lake.folder import File, Folder, Outage
+from logferry.lake.logs import format_of
 
-VERSION = 1
+VERSION = 2
 FOLDER = "manifests"
-DOCUMENTS = "documents"  # in place of a topic, for p2panda's segments; no native topic has this name
+OLD_ROOT = "p2panda/"  # of more manifests and segments, in version 1
 MAX_BYTES = 64 << 20
 MAX_SEGMENT_ROWS = 1 << 18
 
+_SEGMENT_KEYS = ("format", "topic", "digest", "rows", "payload_files", "spans")
 _CONTEXT = b"logferry lake manifest\0"  # so that no other signature of the hub's can pass for this one
-_NAME = re.compile(rf"{FOLDER}/([0-9a-f]{{64}})/([0-9a-f]{{16}})/([0-9]{{10}})-[0-9a-f]{{40}}\.jsonl")
+_NAME = re.compile(
+    rf"(?:{OLD_ROOT})?{FOLDER}/([0-9a-f]{{64}})/([0-9a-f]{{16}})/([0-9]{{10}})-[0-9a-f]{{40}}\.jsonl"
+)
 
 
 class BadManifest(LakeError):
@@ -37,7 +40,7 @@ class Span(NamedTuple):
     """Consecutive entries of one log, in a topic that the context gives."""
 
     author: str
-    generation: int
+    number: int  # as in `LogPath`
     first: int
     last: int
 
@@ -48,10 +51,11 @@ class Segment(NamedTuple):
     rows: int
     payload_files: int
     spans: list[Span]
+    root: str = ""
 
     @property
     def file(self) -> str:
-        return f"segments/{self.topic}/{self.digest}.parquet"
+        return f"{self.root}segments/{self.topic}/{self.digest}.parquet"
 
     @property
     def payload_folder(self) -> str:
@@ -65,6 +69,7 @@ class Manifest(NamedTuple):
     previous: list[str]  # the hub's last manifest in each of its epochs
     segments: list[Segment]
     tombstones: dict[str, list[Span]]  # by topic
+    version: int = VERSION
 
 
 def parse_name(name: str) -> Name | None:
@@ -72,21 +77,27 @@ def parse_name(name: str) -> Name | None:
     return Name(match[1], match[2], int(match[3])) if match else None
 
 
+def hub_of(name: str) -> str:
+    return name.split("/")[-3]
+
+
+def root_of(name: str) -> str:
+    return OLD_ROOT if name.startswith(OLD_ROOT) else ""
+
+
 def listed(lake: Folder, hub: str = "") -> dict[str, File]:
-    files = lake.files(f"{FOLDER}/{hub}" if hub else FOLDER)
+    under = f"{FOLDER}/{hub}" if hub else FOLDER
+    files = lake.files(under) | lake.files(OLD_ROOT + under)
     return {name: files[name] for name in sorted(files) if parse_name(name)}
 
 
 def sign(manifest: Manifest, key: KeyPair) -> tuple[str, bytes]:
     """The file's name and its bytes. The name holds their hash, so no manifest can replace another."""
-    body = orjson.dumps(
-        {
-            "version": VERSION,
-            **manifest._asdict(),
-            "segments": [{"format": _format_of(each.topic), **each._asdict()} for each in manifest.segments],
-        },
-        default=list,
-    )
+    segments = [
+        dict(zip(_SEGMENT_KEYS, (format_of(each.topic).name, *each), strict=False))
+        for each in manifest.segments
+    ]
+    body = orjson.dumps(manifest._asdict() | {"segments": segments}, default=list)
     data = b"%s\n%s\n" % (body, orjson.dumps({"signature": key.sign(_CONTEXT + body).hex()}))
     return _name_of(manifest, data), data
 
@@ -96,15 +107,15 @@ def load(lake: Folder, name: str) -> Manifest:
     try:
         data = lake.read(name, MAX_BYTES) or b""
         body, seal = data.splitlines()
-        hub, signature = name.split("/")[1], orjson.loads(seal)["signature"]
+        hub, signature = hub_of(name), orjson.loads(seal)["signature"]
         if not is_signed_by(bytes.fromhex(hub), _CONTEXT + body, bytes.fromhex(signature)):
             raise BadManifest("its signature is wrong")
-        manifest = _parse(orjson.loads(body))
+        manifest = _parse(orjson.loads(body), root_of(name))
     except (BadManifest, Outage):
         raise
     except (LakeError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise BadManifest("it cannot be read as a manifest") from error
-    if _name_of(manifest, data) != name:
+    if root_of(name) + _name_of(manifest, data) != name:
         raise BadManifest("it is not the manifest that its name promises")
     return manifest
 
@@ -114,9 +125,9 @@ def _name_of(manifest: Manifest, data: bytes) -> str:
     return f"{FOLDER}/{manifest.hub}/{manifest.epoch}/{manifest.number:010d}-{digest}.jsonl"
 
 
-def _parse(body: Any) -> Manifest:
-    if body["version"] != VERSION or any(
-        each["format"] != _format_of(each["topic"]) for each in body["segments"]
+def _parse(body: Any, root: str) -> Manifest:
+    if body["version"] not in (1, VERSION) or any(
+        each["format"] != format_of(each["topic"]).name for each in body["segments"]
     ):
         raise BadManifest("it comes from a newer logferry; upgrade to read it")
     if not all((name := parse_name(text)) and name.hub == body["hub"] for text in body["previous"]):
@@ -125,33 +136,30 @@ def _parse(body: Any) -> Manifest:
         _hex(body["hub"], 64),
         _hex(body["epoch"], 16),
         _number(body["number"], 1, MAX),
-        list(body["previous"]),
-        [_segment(segment) for segment in body["segments"]],
-        {_topic(topic): [_span(*span) for span in spans] for topic, spans in body["tombstones"].items()},
+        [root + name for name in body["previous"]],
+        [_segment(segment, root) for segment in body["segments"]],
+        {_topic(topic): _spans(spans, MAX_GENERATION) for topic, spans in body["tombstones"].items()},
+        body["version"],
     )
 
 
-def _format_of(topic: str) -> str:
-    return "p2panda" if topic == DOCUMENTS else feeds.format_of(topic)
-
-
-def _segment(fields: Any) -> Segment:
+def _segment(fields: Any, root: str) -> Segment:
+    reserved = format_of(fields["topic"]).lake_topic
     return Segment(
-        fields["topic"] if fields["topic"] in (DOCUMENTS, feeds.TOPIC) else _topic(fields["topic"]),
+        reserved or _topic(fields["topic"]),
         _hex(fields["digest"], 64),
         _number(fields["rows"], 1, MAX_SEGMENT_ROWS),
         _number(fields["payload_files"], 0, MAX_SEGMENT_ROWS),
-        [_span(*span) for span in fields["spans"]],
+        _spans(fields["spans"], MAX if reserved else MAX_GENERATION),
+        root,
     )
 
 
-def _span(author: str, generation: int, first: int, last: int) -> Span:
-    return Span(
-        _hex(author, 64),
-        _number(generation, 0, MAX_GENERATION),
-        _number(first, 1, MAX),
-        _number(last, first, MAX),
-    )
+def _spans(spans: Any, highest: int) -> list[Span]:
+    return [
+        Span(_hex(author, 64), _number(number, 0, highest), _number(first, 1, MAX), _number(last, first, MAX))
+        for author, number, first, last in spans
+    ]
 
 
 def _topic(text: str) -> str:

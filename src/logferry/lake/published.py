@@ -16,7 +16,7 @@ from pathlib import Path
 from logferry.errors import HomeError
 from logferry.formats.bamboo import digest
 from logferry.formats.keys import KeyPair
-from logferry.lake import erasures, manifests
+from logferry.lake import erasures, manifests, version1
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import Inspection, SegmentFile, State
 from logferry.lake.manifests import BadManifest, Manifest, Segment, Span
@@ -29,7 +29,7 @@ def last_exported(store: Store, lake: Folder) -> int | None:
     """The arrival that this home's last export to this place reached, if its manifest is still there."""
     name = store.exports.last_manifest(str(lake))
     note = store.exports.get(_hash_in(name)) if name and lake.file(name) else None
-    return note.through if note else None
+    return note.through if name and note and not version1.may_leave_out(store, lake, name) else None
 
 
 class Writer:
@@ -40,14 +40,15 @@ class Writer:
         self._key = key
         self._lake = lake
         self.hub = key.public.hex()
-        notes = {name: store.exports.get(_hash_in(name)) for name in manifests.listed(lake, self.hub)}
+        every = {name: store.exports.get(_hash_in(name)) for name in manifests.listed(lake, self.hub)}
+        notes = {name: note for name, note in every.items() if not manifests.root_of(name)}
         self._count = len(notes)
         self._heads = {name.split("/")[2]: name for name in notes}
         note, name = max(((note, name) for name, note in notes.items() if note), default=(None, ""))
-        if note and note.manifests > len(notes):
-            note = None  # the lake has lost some, so nothing can be taken for granted
+        if note and (note.manifests > len(notes) or version1.may_leave_out(store, lake, name)):
+            note = None  # the lake has lost some, or may lack some, so nothing can be taken for granted
         self.through = note.through if note else 0
-        self.foreign = {name for name, note in notes.items() if not note or note.through > self.through}
+        self.foreign = {name for name, note in every.items() if not note or note.through > self.through}
         head = manifests.parse_name(name) if note and name in self._heads.values() else None
         self._epoch, self._number = (head.epoch, head.number) if head else (secrets.token_hex(8), 0)
 
@@ -73,7 +74,7 @@ class ForeignRows:
         if self._db is None:
             return False
         query = "SELECT 1 FROM rows WHERE hash = ? AND has_payload >= ?"
-        return bool(self._db.execute(query, (row.entry.hash[:32], row.payload is not None)).fetchall())
+        return bool(self._db.execute(query, (row.entry.fingerprint[:32], row.payload is not None)).fetchall())
 
 
 @contextmanager
@@ -131,9 +132,9 @@ class _SoundRows:
             if place := self._locator.place(segment):
                 within = (self._open(place.file.name), place.start)
                 found = Inspection(self._lake, manifest.hub, segment, lambda _: None, self._erasures, within)
-                for generation, entry, _, state, _ in found.copies():
+                for log, (entry, _, state, *_) in found.copies():
                     if state >= State.ABSENT:
-                        yield entry.hash[:32], state > State.ABSENT or found.is_erased(generation, entry)
+                        yield entry.fingerprint[:32], state > State.ABSENT or found.is_erased(log, entry.seq)
 
 
 def _hash_in(manifest: str) -> str:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from logferry.lake import packs, segments
 from logferry.lake.erasures import EVERYONE, Erasures
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import Cells, SegmentFile, position_of
+from logferry.lake.inspection import SegmentFile, position_of
 from logferry.lake.manifests import Segment
 from logferry.lake.packs import Member
+from logferry.lake.segments import Cells
 
 
 class Stray(NamedTuple):
@@ -68,14 +69,14 @@ class Rewriter:
 
     def _doomed(self, topic: str, member: Member, rows: list[Cells]) -> Iterator[int]:
         if topic in self.erasures.topics:
-            for index, cells in enumerate(rows):
-                author, seq = position_of(cells)
-                if self.erasures.covers(member.hub, (topic, author or "", cells.generation or 0), seq or 0):
-                    yield index
+            yield from (index for index, cells in enumerate(rows) if self._covers(member.hub, topic, cells))
+
+    def _covers(self, hub: str, topic: str, cells: Cells) -> bool:
+        log, seq = position_of(topic, cells)
+        return log is not None and self.erasures.covers(hub, log, seq)
 
     def _remove_files(self, topic: str, member: Member, cells: Cells) -> int:
-        entry_hash, (author, seq) = (cells.hash or b"").hex(), position_of(cells)
-        everywhere = self.erasures.covers(EVERYONE, (topic, author or "", cells.generation or 0), seq or 0)
+        entry_hash, everywhere = (cells.hash or b"").hex(), self._covers(EVERYONE, topic, cells)
         names = {stray.file for stray in self.strays.get(entry_hash, ()) if everywhere or stray.is_abandoned}
         if cells.presence == segments.FILE and member.digest.isalnum():
             names.add(f"{Segment(topic, member.digest, 0, 0, []).payload_folder}/{entry_hash}")

@@ -1,8 +1,8 @@
 """Segments: Parquet files that hold one hub's rows of one topic."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
-from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logferry.formats import ranges
-from logferry.formats.bamboo import Entry
-from logferry.lake import feeds
+from logferry.formats.interface import SignedEntry
 from logferry.lake.folder import Folder
+from logferry.lake.logs import LogPath
 from logferry.lake.manifests import Segment, Span
 from logferry.store.files import pieces_of
 
@@ -41,9 +41,25 @@ SCHEMA = pa.schema(
 )
 
 
+class Cells(NamedTuple):
+    """A row as a file has it. Any cell may be wrong."""
+
+    format: str | None
+    topic: str | None
+    author: str | None
+    log_id: int | None
+    generation: int | None
+    seq: int | None
+    hash: bytes | None
+    received_at: int | None
+    presence: str | None
+    entry: bytes | None
+    payload: bytes | None
+
+
 class Row(NamedTuple):
-    generation: int
-    entry: Entry
+    number: int  # as in `LogPath`
+    entry: SignedEntry
     received_us: int
     payload: bytes | Path | None
 
@@ -73,37 +89,49 @@ def to_parquet(table: pa.Table, **options: Any) -> bytes:
     return bytes(sink.getvalue())
 
 
+def covered(cells: Cells) -> tuple[bytes, int, str]:
+    """What a segment's digest covers of a row: no payload, so that one can be erased."""
+    return cells.hash or b"", cells.received_at or 0, cells.presence or ""
+
+
 def digest_of(hub: str, rows: Iterable[tuple[bytes, int, str]]) -> str:
-    """Covers each row's entry hash, time and presence, but no payload, so that one can be erased."""
     digest = blake2b(bytes.fromhex(hub), digest_size=32)
     for entry_hash, received_us, presence in rows:
         digest.update(b"%b%d %b\n" % (entry_hash, received_us, presence.encode()))
     return digest.hexdigest()
 
 
-def payload_file(segment: Segment, entry: Entry) -> str:
-    return f"{segment.payload_folder}/{entry.hash.hex()}"
+def payload_file(segment: Segment, entry: SignedEntry) -> str:
+    return f"{segment.payload_folder}/{entry.fingerprint.hex()}"
+
+
+def name_cells(log: LogPath) -> tuple[str, str, str, int, int]:
+    """The cells with which each of a log's rows begins."""
+    return log.format.name, log.topic, log.author, log.log_id, log.generation
 
 
 def write(lake: Folder, hub: str, topic: str, rows: Iterable[Row]) -> Segment:
     """The segment is no part of the lake until a manifest names it."""
-    rows = sorted(rows, key=lambda row: (row.entry.author, row.generation, row.entry.seq, row.entry.hash))
-    segment = Segment(
-        topic,
-        digest_of(hub, ((row.entry.hash, row.received_us, row.presence) for row in rows)),
-        len(rows),
-        sum(row.presence == FILE for row in rows),
-        [
-            Span(author.hex(), generation, *span)
-            for (author, generation), group in groupby(rows, lambda row: (row.entry.author, row.generation))
-            for span in ranges.of(row.entry.seq for row in group)
-        ],
-    )
+    by_log: dict[tuple[bytes, int], list[Row]] = defaultdict(list)
     for row in rows:
-        if isinstance(row.payload, Path):
-            lake.write(payload_file(segment, row.entry), pieces_of(row.payload))
-    table = to_arrow(zip(*(_cells(topic, row) for row in rows), strict=True), SCHEMA)
-    lake.write(segment.file, encode(table))
+        by_log[row.entry.log.author, row.number].append(row)
+    cells: list[Cells] = []
+    spans, files = [], []
+    for (author, number), group in sorted(by_log.items()):
+        name = name_cells(LogPath(topic, author.hex(), number))
+        spans += [Span(author.hex(), number, *span) for span in ranges.of(row.entry.seq for row in group)]
+        for row in sorted(group, key=lambda row: (row.entry.seq, row.entry.hash)):
+            _, entry, received_us, payload = row
+            if isinstance(payload, Path):
+                files.append((entry, payload))
+                payload = None
+            cells.append(
+                Cells(*name, entry.seq, entry.fingerprint, received_us, row.presence, entry.encoded, payload)
+            )
+    segment = Segment(topic, digest_of(hub, map(covered, cells)), len(cells), len(files), spans)
+    for entry, path in files:
+        lake.write(payload_file(segment, entry), pieces_of(path))
+    lake.write(segment.file, encode(to_arrow(zip(*cells, strict=True), SCHEMA)))
     return segment
 
 
@@ -117,9 +145,3 @@ def encode(table: pa.Table, metadata: dict[bytes, bytes] | None = None) -> bytes
         writer.write_table(table, ROW_GROUP_ROWS)
         writer.add_key_value_metadata(metadata or {})
     return bytes(sink.getvalue())
-
-
-def _cells(topic: str, row: Row) -> tuple[Any, ...]:
-    entry, payload = row.entry, row.payload if isinstance(row.payload, bytes) else None
-    position = (feeds.format_of(topic), topic, entry.author.hex(), entry.log_id, row.generation, entry.seq)
-    return (*position, entry.hash, row.received_us, row.presence, entry.encoded, payload)

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from logferry.formats import statements
-from logferry.formats.bamboo import Entry
-from logferry.formats.foreign import Format
+from logferry.formats.interface import SignedEntry
+from logferry.formats.native import NATIVE
 from logferry.formats.statements import Block, Head
 from logferry.formats.topics import log_id
 
@@ -73,7 +73,7 @@ class Lineage:
         self.pinned_at = head.seq if head else 0
         self._named = {(head.seq, head.hash)} if head else set()
 
-    def admits(self, entry: Entry, *, was_admitted: bool = False) -> bool:
+    def admits(self, entry: SignedEntry, *, was_admitted: bool = False) -> bool:
         if not was_admitted and (entry.seq, entry.hash) not in self._named:
             return False
         self._named.discard((entry.seq, entry.hash))
@@ -94,7 +94,7 @@ def in_force(orders: Iterable[Order], trusted: Set[str] | None) -> list[Order]:
 def _is_heard(order: Order, silenced: Pins) -> bool:
     if order.hub not in silenced:
         return True
-    head = silenced.head(order.hub, Format.BAMBOO, log_id(statements.TOPIC, order.generation))
+    head = silenced.head(order.hub, NATIVE.name, log_id(statements.TOPIC, order.generation))
     return order.is_own_copy and head is not None and order.seq <= head.seq
 
 

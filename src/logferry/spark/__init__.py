@@ -1,4 +1,7 @@
-"""Verify a lake with Apache Spark, and query its verified rows."""
+"""Verify a lake with Apache Spark, and query its verified rows.
+
+Start at `audits/driver.py` for an audit, and at `query/views.py` for a query.
+"""
 
 from importlib.util import find_spec
 

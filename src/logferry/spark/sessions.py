@@ -19,8 +19,10 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from logferry.errors import SetupError, UsageError
+from logferry.formats.ssb.ids import bare_key
 from logferry.spark.failures import gist
 
+SIGNING_KEY = "spark.logferry.ssb.signingKey"
 MIN_JAVA = 17
 BATCH_BYTES = 2 << 20  # each larger batch would get fresh pages from the kernel, which is slow
 CONNECT_PORT, STANDALONE_PORT = 15002, 7077
@@ -71,9 +73,18 @@ def session(
         raise SetupError(f"Spark did not start: {gist(error)}") from error
 
 
+def network_key(spark: SparkSession) -> bytes | None:
+    """For a network whose authors sign an HMAC of each message."""
+    if not (text := spark.conf.get(SIGNING_KEY, None)):
+        return None
+    if (key := bare_key(text.strip())) is None:
+        raise UsageError(f"{SIGNING_KEY} must be 44 characters of base64")
+    return key
+
+
 @contextmanager
 def _without_jvm_banner() -> Iterator[None]:
-    """Java has no option that turns it off, so a JVM started in this block writes its errors through us."""
+    """Java has no option that turns it off, so a JVM started meanwhile writes its errors through us."""
     (reading, writing), terminal = os.pipe(), os.dup(2)
 
     def relay() -> None:

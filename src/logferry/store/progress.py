@@ -1,6 +1,7 @@
 """How far work outside the home has come. It is saved in the same transaction as what that work stored."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,15 @@ class Export(NamedTuple):
     manifests: int  # and this many of the hub's manifests
 
 
+class ProofEntries(NamedTuple):
+    """Those entries of a fork proof that no earlier proof has, each with its payload if that was kept."""
+
+    arrival: int
+    log: int
+    received_us: int
+    entries: list[tuple[bytes, bytes | None]]
+
+
 class Exports:
     """The manifests that this home has made, by their hashes."""
 
@@ -48,6 +58,21 @@ class Exports:
         query = "SELECT serial, through, manifests FROM exports WHERE manifest_hash = ?"
         row = self._db.execute(query, (manifest_hash,)).fetchone()
         return Export(*row) if row else None
+
+    def proofs_after(self, arrival: int, limit: int, max_bytes: int) -> list[ProofEntries]:
+        """In any format, in the order of arrival, until they pass `max_bytes`."""
+        is_new = """NOT EXISTS (SELECT 1 FROM forks AS earlier
+            WHERE log = forks.log AND arrival < forks.arrival AND forks.{} IN (first, second))"""
+        query = f"""SELECT arrival, log, received_us, first, first_payload, {is_new.format("first")},
+            second, second_payload, {is_new.format("second")} FROM forks WHERE arrival > ? ORDER BY arrival LIMIT ?"""
+        proofs = []
+        with closing(self._db.execute(query, (arrival, limit))) as rows:
+            for row in rows:
+                entries = [(entry, payload) for entry, payload, is_new in (row[3:6], row[6:]) if is_new]
+                proofs.append(ProofEntries._make((*row[:3], entries)))
+                if (max_bytes := max_bytes - sum(len(e) + len(p or b"") for e, p in entries)) <= 0:
+                    break
+        return proofs
 
     def last_manifest(self, lake: str) -> str | None:
         """The name of the last one that was made for that place."""

@@ -18,5 +18,8 @@ class P2pandaFormat(LogFormat[Entry]):
     def topic_of(self, entry: Entry, payload: bytes) -> str:
         return operations.decode(payload).schema_id
 
+    def show_hash(self, hash: bytes) -> str:
+        return entries.id_of(hash).hex()
+
 
 FORMAT = P2PANDA = P2pandaFormat()

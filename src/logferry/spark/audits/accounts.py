@@ -1,22 +1,23 @@
 """Whether a device's checkpoints show that the lake has all of its data through a given time."""
 
 from bisect import insort
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from logferry.formats import ranges, statements
-from logferry.formats.foreign import Format
 from logferry.formats.ranges import Ranges
+from logferry.formats.registry import format_named
 from logferry.formats.statements import Checkpoint, Head
-from logferry.lake import feeds
+from logferry.formats.topics import is_topic, log_id
 from logferry.lake.findings import Finding, Kind
-from logferry.lake.manifests import DOCUMENTS
+from logferry.lake.logs import LogPath
 from logferry.records.moments import as_text
 from logferry.records.roster import Roster
-from logferry.spark.tables.blocks import generation_of
 
 MAX_AHEAD_US = 3600 * 10**6  # of a device's clock; a checkpoint from further in the future counts for nothing
+
+_MAX_GENERATIONS_TRIED = 64
 
 Place = tuple[str, str, int]  # of a log: author, format and log id
 Position = tuple[str, str, int, int]  # and an entry's number
@@ -91,8 +92,10 @@ class Account:
     def positions(self) -> Iterable[Position]:
         return (self._position(head) for claim in self.candidates for head in claim.heads)
 
-    def verdict(self, held: Mapping[Place, Holding], hashes: Mapping[Position, bytes]) -> Finding | None:
-        """None if it is accounted for. `hashes` has what the lake serves at `positions`."""
+    def verdict(
+        self, held: Mapping[Place, Holding], hashes: Container[tuple[Position, str]]
+    ) -> Finding | None:
+        """None if it is accounted for. `hashes` has what the tables show at `positions`."""
         disputes = [self._dispute(claim, hashes) for claim in self.candidates]
         if disputes:
             return disputes[0] if all(disputes) else None
@@ -115,9 +118,9 @@ class Account:
                     return self._finding(claim, problem, head, *lacking[0])
         return None
 
-    def _dispute(self, claim: Claim, hashes: Mapping[Position, bytes]) -> Finding | None:
+    def _dispute(self, claim: Claim, hashes: Container[tuple[Position, str]]) -> Finding | None:
         for head in claim.heads:
-            if hashes.get(self._position(head)) != head.hash:
+            if (self._position(head), format_named(head.format).show_hash(head.hash)) not in hashes:
                 return self._finding(claim, "names another entry than the lake has", head, head.seq, head.seq)
         return None
 
@@ -126,18 +129,10 @@ class Account:
 
     def _finding(self, claim: Claim, problem: str, head: Head, first: int, last: int) -> Finding:
         detail = f"its checkpoint of {as_text(claim.through_us)} {problem}"
-        if head.format == Format.BAMBOO:
-            return Finding(
-                Kind.UNACCOUNTED, detail, head.topic, self.author, generation_of(head), first, last
-            )
-        if head.format == Format.SSB:
-            return Finding(Kind.UNACCOUNTED, detail, feeds.TOPIC, self.author, 0, first, last)
-        return Finding(
-            Kind.UNACCOUNTED,
-            f"p2panda log {head.log_id}: {detail}",
-            DOCUMENTS,
-            self.author,
-            None,
-            first,
-            last,
-        )
+        if topic := format_named(head.format).lake_topic:
+            finding = LogPath(topic, self.author, head.log_id).finding(Kind.UNACCOUNTED, detail, first, last)
+            return finding._replace(author=self.author)
+        # A head gives only its log's id, which is a hash.
+        tried = range(_MAX_GENERATIONS_TRIED) if is_topic(head.topic) else ()
+        generation = next((each for each in tried if log_id(head.topic, each) == head.log_id), None)
+        return Finding(Kind.UNACCOUNTED, detail, head.topic, self.author, generation, first, last)

@@ -15,6 +15,8 @@ from logferry.lake import erasures, marker, packs
 from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder, Location, is_draft
 from logferry.lake.inspection import SegmentFile
+from logferry.lake.logs import LogPath
+from logferry.lake.manifests import hub_of
 from logferry.lake.rewriter import Outcome, Rewriter, Stray
 from logferry.replica.blocks import Pins
 from logferry.replica.erasure import Reach, reach_of
@@ -59,7 +61,7 @@ def compact(
     A hub's tombstones erase its own copies. Those of the hubs in `trust` erase everyone's, even later ones.
     A blocked hub's erase nothing, unless they were in force before.
     """
-    arguments.check_session(spark)
+    arguments.require_session(spark)
     return run(lambda: spark, lake, trust=trust, tables=tables, progress=progress)
 
 
@@ -104,7 +106,7 @@ def _enforce(lake: Folder, manifests: Iterable[str], trusted: set[str], blocked:
     """Before anything is erased, so that no audit takes it for damage. Returns the hubs left untrusted."""
     in_force, untrusted = erasures.listed(lake), set()
     for manifest in manifests:
-        hub, is_wide = manifest.split("/")[1], erasures.name_of(manifest, Reach.EVERYONE) in in_force
+        hub, is_wide = hub_of(manifest), erasures.name_of(manifest, Reach.EVERYONE) in in_force
         reach = reach_of(
             is_blocked=hub in blocked, is_trusted=hub in trusted, in_force=Reach.EVERYONE if is_wide else None
         )
@@ -198,7 +200,7 @@ def _holders(folder: Folder, erasing: Erasures, hand: Hand) -> Iterator[pa.Recor
     spans = erasing.anywhere()
 
     def holds_one(name: str) -> bool:
-        topic = name.split("/")[1].removeprefix("topic=")
+        topic = parquet.topic_of(name)
         try:
             rows = parquet.rows_of(
                 parquet.read_table(folder, name, ["author", "generation", "seq", "content"])
@@ -206,7 +208,8 @@ def _holders(folder: Folder, erasing: Erasures, hand: Hand) -> Iterator[pa.Recor
         except LakeError:
             return True
         return any(
-            content != parquet.NO_PAYLOAD and ranges.holds(spans.get((topic, author, generation), []), seq)
+            content != parquet.NO_PAYLOAD
+            and ranges.holds(spans.get(LogPath(topic, author, generation), []), seq)
             for author, generation, seq, content in rows
         )
 

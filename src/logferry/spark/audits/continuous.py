@@ -12,7 +12,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.types import StructType
 
 from logferry.errors import LakeError, UsageError
-from logferry.lake import erasures, manifests, p2panda, packs
+from logferry.lake import erasures, manifests, packs
 from logferry.lake.folder import Folder, Location
 from logferry.spark import arguments
 from logferry.spark.audits import driver
@@ -21,7 +21,14 @@ from logferry.spark.failures import explained
 EVERY_SECONDS = 5.0
 
 _MAX_EVERY_SECONDS = 86_400
-_WATCHED = (manifests.FOLDER, "segments", packs.FOLDER, "payloads", erasures.FOLDER, p2panda.FOLDER)
+_WATCHED = (
+    manifests.FOLDER,
+    "segments",
+    packs.FOLDER,
+    "payloads",
+    erasures.FOLDER,
+    manifests.OLD_ROOT.rstrip("/"),
+)
 
 
 def follow(
@@ -34,14 +41,14 @@ def follow(
 ) -> StreamingQuery:
     """Start a query that audits the lake whenever it has changed, and looks `every` so many seconds.
 
-    `checkpoint` is a folder for Spark, by default beside the tables.
+    `checkpoint` is the folder in which Spark keeps the query's progress, by default beside the tables.
     """
-    arguments.check_session(spark)
-    arguments.check(every, Real, "`every` is a number of seconds")
+    arguments.require_session(spark)
+    arguments.require(every, Real, "`every` is a number of seconds")
     if not 0 <= every <= _MAX_EVERY_SECONDS:
         raise UsageError(f"`every` is from 0 to {_MAX_EVERY_SECONDS} seconds, not {every}")
     root, folder = driver.places(lake, tables)
-    place = checkpoint_of(folder, checkpoint)
+    place = progress_folder(folder, checkpoint)
     with explained(LakeError, "cannot follow the lake"):
         spark.dataSource.register(_Lake)
         changes = spark.readStream.format(_Lake.name()).option("lake", root.url).load()
@@ -55,11 +62,13 @@ def follow(
         )
 
 
-def checkpoint_of(tables: Folder, checkpoint: Location | None) -> str:
+def progress_folder(tables: Folder, checkpoint: Location | None) -> str:
     if checkpoint is not None:
         return str(checkpoint) if "://" in str(checkpoint) else f"file:{Folder(checkpoint)}"
     if not tables.is_local:
-        raise UsageError("Spark keeps no checkpoint in an object store; name a folder with --checkpoint DIR")
+        raise UsageError(
+            "Spark cannot keep a query's progress in an object store; name a folder with --checkpoint DIR"
+        )
     return f"file:{tables}/checkpoint"
 
 

@@ -10,6 +10,7 @@ from hashlib import blake2b
 from logferry.errors import UsageError
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
+from logferry.lake.manifests import hub_of
 from logferry.spark.tables.inventory import Inventory
 
 _HEADER = "logferry digest 1"
@@ -35,7 +36,7 @@ def parse(text: str) -> str:
     return digest
 
 
-def check(digest: str, inventory: Inventory, places: Iterable[Folder]) -> list[Finding]:
+def rollbacks(digest: str, inventory: Inventory, places: Iterable[Folder]) -> list[Finding]:
     receipts = [_receipt(inventory), *(place.read(_name(digest), _MAX_BYTES) or b"" for place in places)]
     receipt = next((receipt for receipt in receipts if _digest(receipt) == digest), None)
     if receipt is None:
@@ -43,7 +44,7 @@ def check(digest: str, inventory: Inventory, places: Iterable[Folder]) -> list[F
         return [Finding(Kind.ROLLBACK, detail, file=_name(digest))]
     gone = [name for name in receipt.decode().splitlines()[1:] if name not in inventory.stamps]
     detail = f"a manifest that the audit {digest} saw is gone"
-    return [Finding(Kind.ROLLBACK, detail, hub=name.split("/")[-3], file=name) for name in gone]
+    return [Finding(Kind.ROLLBACK, detail, hub=hub_of(name), file=name) for name in gone]
 
 
 def _receipt(inventory: Inventory) -> bytes:

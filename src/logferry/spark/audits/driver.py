@@ -18,7 +18,6 @@ from logferry.spark.audits.plan import Plan, Planner
 from logferry.spark.audits.reports import Questions, Report, RosterFile, report_on
 from logferry.spark.failures import explained
 from logferry.spark.jobs import meter
-from logferry.spark.p2panda import driver as p2panda
 from logferry.spark.tables import duckdb, versions
 from logferry.spark.tables.inventory import Inventory, restamped
 from logferry.spark.tables.parquet import LAKE_FINDINGS, OUTLINES, ROW_FINDINGS, TableWriter, Written
@@ -56,8 +55,8 @@ def audit(
     file of devices, each of which must show that all its data `through` that time or day is in. `tables` is
     where the tables are kept, by default inside the lake. `progress` hears the rows done and their total.
     """
-    if spark is not None:  # an audit with nothing new to check needs none
-        arguments.check_session(spark)
+    if spark is not None:  # an audit with nothing new to verify needs none
+        arguments.require_session(spark)
     asked = Questions.parse(expect, trust, roster, through)
     return run(
         lambda: spark, lake, asked, full=full, keep_trust=False, tables=tables, progress=progress
@@ -74,11 +73,11 @@ def run(
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Audited:
-    """Asks for Spark only if there is much to read, or rows to check.
+    """Asks for Spark only if there is much to read, or rows to verify.
 
     With `keep_trust`, unless other hubs are named, blocks count as they did in the last audit.
     """
-    arguments.check(progress, Callable | None, "`progress` is a function")
+    arguments.require(progress, Callable | None, "`progress` is a function")
     lake, folder = places(location, tables)
     receipts = lake if tables is None else folder
     for attempts_left in reversed(range(_ATTEMPTS)):
@@ -87,12 +86,11 @@ def run(
                 version, plan = _Attempt(spark, lake, folder, receipts, progress).run(
                     full, asked.trust, keep_trust
                 )
-                operations = p2panda.audit(spark, lake, folder, full, version.inventory.blocks)
             break
         except Disturbed:
             if not attempts_left:
                 raise
-    checked = operations + sum(source.rows for source in plan.sources)
+    checked = sum(source.rows for source in plan.sources)
     try:
         _mend_companions(receipts, folder, version)
     except LakeError:
@@ -143,7 +141,7 @@ class _Attempt:
                     f"files of {self._lake} keep changing during the audit; run it again"
                 ) from error
             raise
-        self._check_undisturbed(plan, [file for name, file in files.items() if name not in last.files])
+        self._require_undisturbed(plan, [file for name, file in files.items() if name not in last.files])
         version = Version(last.number + 1, plan.inventory, files, {} if plan.is_from_scratch else last.stamps)
         _switch_to(folder, version)
         return version, plan
@@ -161,7 +159,7 @@ class _Attempt:
             pipeline = Pipeline(spark, self._lake, folder, meters, sizes, plan.erasures, plan.forgotten, pins)
             return pipeline.run(Version(files=files), plan.sources, heights, plan.inventory.hubs_by_topic())
 
-    def _check_undisturbed(self, plan: Plan, written: list[Written]) -> None:
+    def _require_undisturbed(self, plan: Plan, written: list[Written]) -> None:
         """A segment that was merged away under us looks lost, and a payload that was erased looks damaged."""
         is_alarmed = any(file.table == ROW_FINDINGS for file in written)
         has_moved = is_alarmed and restamped(self._lake, plan.sources) != plan.sources
@@ -199,7 +197,6 @@ def _switch_to(folder: Folder, version: Version) -> None:
 
 def _mend_companions(receipts: Folder, folder: Folder, version: Version) -> None:
     """After every audit, since the one that switched the tables may have been killed before this."""
-    other_folder, other = p2panda.latest(folder)
-    digests.mend_receipt(receipts, p2panda.joined(version.inventory, other.inventory))
+    digests.mend_receipt(receipts, version.inventory)
     if not versions.is_superseded(folder, version):
-        duckdb.mend_script(folder, [(folder, version), (other_folder, other)])
+        duckdb.mend_script(folder, version)

@@ -7,18 +7,17 @@ from pyspark.sql import SparkSession
 
 from logferry.errors import LakeError
 from logferry.formats import ranges, statements
-from logferry.formats.bamboo import Entry
+from logferry.formats.interface import SignedEntry
 from logferry.formats.ranges import Ranges
 from logferry.formats.statements import Block, Unblock
-from logferry.lake.erasures import Log
 from logferry.lake.folder import Folder, Outage
 from logferry.lake.inspection import State
+from logferry.lake.logs import LogPath
 from logferry.replica.blocks import Order, Pins
 from logferry.spark.audits import pipeline, segments
 from logferry.spark.audits.outline import Outline
 from logferry.spark.jobs.tasks import Hand, Item, gather
 from logferry.spark.tables import parquet
-from logferry.spark.tables.blocks import place_of
 from logferry.spark.tables.inventory import Source
 from logferry.spark.tables.versions import Version
 
@@ -28,25 +27,26 @@ def published(
 ) -> set[Order]:
     """Each stands on its own signature, so a gap or fork in a hub's log lifts no block."""
     items = pipeline.segment_items([source for source in sources if source.topic == statements.TOPIC])
-    work = partial(_orders, lake, {bytes.fromhex(hub) for hub in hubs})
+    work = partial(_orders, lake, hubs)
     return set().union(*gather(spark, lake, items, work))
 
 
-def _orders(lake: Folder, hubs: Set[bytes], hand: Hand) -> set[Order]:
+def _orders(lake: Folder, hubs: Set[str], hand: Hand) -> set[Order]:
     found = set()
     for _, sources in hand:
         for source, inspection in segments.inspections(lake, sources, lambda _: None, None):
-            for generation, entry, _, state, payload in inspection.copies():
-                if entry.author not in hubs or payload is None:
+            for log, (entry, _, state, payload, *_) in inspection.copies():
+                if log.author not in hubs or payload is None:
                     continue
                 text = large_statement(lake, payload.decode(), entry) if state == State.FILE else payload
                 if isinstance(statements.decode(text), Block | Unblock) and entry.is_signed():
-                    hub = entry.author.hex()
-                    found.add(Order(hub, generation, entry.seq, text.decode(), hub == source.hub))
+                    found.add(
+                        Order(log.author, log.number, entry.seq, text.decode(), log.author == source.hub)
+                    )
     return found
 
 
-def large_statement(lake: Folder, name: str, entry: Entry) -> bytes:
+def large_statement(lake: Folder, name: str, entry: SignedEntry) -> bytes:
     """A payload that lies in a file of its own. Empty unless it is as it was signed."""
     try:
         text = lake.read(name, statements.MAX_STATEMENT_BYTES) or b""
@@ -59,7 +59,7 @@ def large_statement(lake: Folder, name: str, entry: Entry) -> bytes:
 
 def holes(
     spark: Callable[[], SparkSession], lake: Folder, folder: Folder, version: Version, pins: Pins
-) -> dict[Log, Ranges]:
+) -> dict[LogPath, Ranges]:
     """The numbers up to each pinned head at which the tables have no entry that leads to it."""
     sizes = version.sizes()
     items = [Item("", [file.name], sizes[file.name]) for file in version.of(parquet.OUTLINES)]
@@ -67,10 +67,10 @@ def holes(
     return {log: spans for part in parts for log, spans in part.items() if spans}
 
 
-def _holes(folder: Folder, pins: Pins, hand: Hand) -> dict[Log, Ranges]:
+def _holes(folder: Folder, pins: Pins, hand: Hand) -> dict[LogPath, Ranges]:
     return {
         log: ranges.without([(1, head.seq)], Outline.decode(note).held)
         for _, (file,) in hand
         for name, note in parquet.rows_of(parquet.read_table(folder, file))
-        if (head := pins.head(*place_of(log := parquet.parse_log(name))))
+        if (head := pins.head(*(log := LogPath.parse(name)).place))
     }

@@ -1,7 +1,7 @@
 """All that an audit must remember of a log, in space that follows its gaps and not its length.
 
 Bamboo's links nest and never cross. So of a run of consecutive entries, only the lower pool of the last
-can be linked to from outside, and the hashes of the others may be dropped once the run has been checked.
+can be linked to from outside, and the hashes of the others may be dropped once the run has been verified.
 Outlines can be merged in any order and any number of times, which is why an incremental audit equals a
 full one. Two versions of one entry must meet in one outline through `add`.
 """
@@ -14,7 +14,7 @@ from typing import Any
 import cbor2
 
 from logferry.formats import ranges
-from logferry.formats.bamboo import Entry
+from logferry.formats.interface import SignedEntry
 from logferry.formats.lipmaa import lipmaa, lower_pool, path_from_infinity
 from logferry.formats.ranges import Ranges
 from logferry.lake.findings import Kind
@@ -39,7 +39,7 @@ class Outline:
     invalid: int | None = None  # the first entry that misstates its payload's size
     heard: tuple[int, int] = (0, 0)  # the top entry, and minus the time at which it first arrived
     highest: int = 0  # the top that earlier audits saw
-    is_chain: bool = False  # each entry links to the one before it alone, as in an SSB feed
+    is_chain: bool = False  # an entry counts only with all before it
     pinned_at: int | None = None  # where a block ends the log; 0 if the block does not name it
     aside: Ranges = field(
         default_factory=list
@@ -55,7 +55,7 @@ class Outline:
         fields["hubs"] = {hub: _ranges(held) for hub, held in fields["hubs"].items()}
         return cls(**fields | {"heard": tuple(fields["heard"])})
 
-    def add(self, entries: list[Entry]) -> None:
+    def add(self, entries: list[SignedEntry]) -> None:
         """Take well-signed entries. Call `settle` before the result is used."""
         self.held += ranges.of([entry.seq for entry in entries])
         self._claim([(entry.seq, entry.hash) for entry in entries])

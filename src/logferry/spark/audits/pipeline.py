@@ -1,6 +1,6 @@
 """The Spark jobs of an audit. Only the names of files ever reach the driver.
 
-    segments -> read -> (shuffle by block) -> check -> (shuffle outlines by log) -> resolve
+    segments -> read -> (shuffle by chunk) -> verify -> (shuffle outlines by log) -> resolve
 
 An incremental audit first looks for table files that hold the same positions as its new rows. After a fork
 or a filled gap, one more job moves rows between the verified and the withheld files.
@@ -14,19 +14,19 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from logferry.formats.ranges import Ranges
-from logferry.lake.erasures import Erasures, Log
+from logferry.lake.erasures import Erasures
 from logferry.lake.folder import Folder
+from logferry.lake.logs import LogPath
 from logferry.replica.blocks import Pins
-from logferry.spark import feeds
+from logferry.spark.audits import documents
 from logferry.spark.audits.resolve import Mover, Resolver
 from logferry.spark.audits.segments import (
+    CARRIED,
     FILES,
     HEIGHTS,
     OUTLINES,
-    RECORDS,
     SEGMENTS,
     TABLE,
     LightReader,
@@ -34,9 +34,10 @@ from logferry.spark.audits.segments import (
     Routing,
     Screen,
 )
-from logferry.spark.audits.verify import Checker
+from logferry.spark.audits.verify import Verifier
 from logferry.spark.jobs import wire
-from logferry.spark.jobs.tasks import TASK_BYTES, Item, deal, task_count
+from logferry.spark.jobs.tasks import TASK_BYTES, Item, deal, mapped, task_count
+from logferry.spark.sessions import network_key
 from logferry.spark.tables import parquet
 from logferry.spark.tables.inventory import Source
 from logferry.spark.tables.parquet import Written
@@ -49,6 +50,9 @@ MAX_SMALL_FILES = 32  # of one topic and day, before they are merged
 SMALL_FILE_BYTES = 4 << 20
 
 _MIN_ROW_BYTES = 128
+# By topic: the job that makes a format's own table of all its verified entries, whenever those have changed.
+_DERIVATIONS = {documents.TOPIC: documents.derive}
+_DERIVED = (parquet.DERIVED, parquet.DERIVED_FINDINGS)
 _REPLACED_EACH_TIME = (parquet.LOGS, parquet.LACKING, parquet.OUTLINES, parquet.LOG_FINDINGS)
 
 
@@ -60,7 +64,7 @@ class Pipeline:
     meters: Folder | None
     sizes: dict[str, int]  # of the table files
     erasures: Erasures
-    forgotten: dict[Log, Ranges]  # what the tables may still hold of them; its segments are read again
+    forgotten: dict[LogPath, Ranges]  # what the tables may still hold of them; its segments are read again
     pins: Pins
 
     def run(
@@ -74,34 +78,42 @@ class Pipeline:
         reopened = [file for file in earlier if file.name in names]
 
         outlines = base.of(parquet.OUTLINES)
-        items = segments + self._items(RECORDS, reopened)
+        items = segments + self._items(CARRIED, reopened)
         items += self._items(OUTLINES, outlines) + self._items(HEIGHTS, heights)
         routing = self._routing(sources, reopened)
-        forgotten = {"/".join(map(str, log)): spans for log, spans in self.forgotten.items()}
         reader = Reader(
-            self.lake, self.folder, routing, self.meters, self.erasures, forgotten, set(self.pins.blocks)
+            self.lake, self.folder, routing, self.meters, self.erasures, self.forgotten, set(self.pins.blocks)
         )
         expected = sum(file.rows for file in outlines + heights)
-        expected += sum(source.span_count + (source.rows >> parquet.BLOCK_BITS) for source in sources)
-        signing_key = feeds.signing_key(self.spark) if feeds.MESSAGES in topics else None
+        expected += sum(source.span_count + (source.rows >> parquet.CHUNK_BITS) for source in sources)
         resolvers = 1 + expected // TASK_OUTLINES
-        notes = (
+        pieces = (
             deal(self.spark, self.lake, items, reader, wire.PIECES)
-            .repartitionById(reader.routing.tasks, "task")
-            .sortWithinPartitions("log", "block", "offset")
-            .mapInArrow(
-                Checker(self.folder, self.meters, self.pins, signing_key), from_arrow_schema(wire.NOTES)
-            )
-            .repartition(resolvers, "log")
-            .sortWithinPartitions("log", "block")
-            .mapInArrow(Resolver(self.folder, hubs), from_arrow_schema(wire.NOTES))
+            .repartitionById(routing.tasks, "task")
+            .sortWithinPartitions("log", "chunk", "offset")
         )
+        notes = mapped(
+            pieces, Verifier(self.folder, self.meters, self.pins, network_key(self.spark)), wire.NOTES
+        )
+        by_log = notes.repartition(resolvers, "log").sortWithinPartitions("log", "chunk")
+        notes = mapped(by_log, Resolver(self.folder, hubs), wire.NOTES)
         if resolvers > 1:
             # A task that is run again names other files. Spark then repeats all that follows it, but gives up
             # if the last stage is partly done. One task never is.
             notes = notes.repartition(1)
         kept = {name: file for name, file in base.files.items() if file.table not in _REPLACED_EACH_TIME}
-        return self._moved(_updated(kept, names, notes.collect()))
+        return self._derived(base.files, self._moved(_updated(kept, names, notes.collect())))
+
+    def _derived(self, before: dict[str, Written], files: dict[str, Written]) -> dict[str, Written]:
+        for topic, derive in _DERIVATIONS.items():
+            old, new = (
+                [file for file in each.values() if (file.table, file.topic) == (parquet.ENTRIES, topic)]
+                for each in (before, files)
+            )
+            if old != new:
+                stale = {n for n, file in files.items() if file.topic == topic and file.table in _DERIVED}
+                files = _updated(files, stale, derive(self.spark, self.lake, self.folder, new) if new else [])
+        return files
 
     def _overlapped(self, earlier: list[Written], segments: list[Item]) -> set[str]:
         if not earlier:
@@ -109,11 +121,11 @@ class Pipeline:
         spans = self._light(segments + _spans_items(earlier), parquet.SPANS)
         extent = F.struct("first", "last", "file")
         is_new = F.col("file") == ""
-        blocks = spans.groupBy("log", "block").agg(
+        chunks = spans.groupBy("log", "chunk").agg(
             F.collect_list(F.when(is_new, extent)).alias("new"),
             F.collect_list(F.when(~is_new, extent)).alias("earlier"),
         )
-        candidates = blocks.select("new", F.inline("earlier"))
+        candidates = chunks.select("new", F.inline("earlier"))
         overlaps = F.exists(
             "new", lambda new: (new["first"] <= F.col("last")) & (F.col("first") <= new["last"])
         )
@@ -135,15 +147,14 @@ class Pipeline:
         moves = self._light([Item(TABLE, [file.name], 0) for file in lists], parquet.MOVES).alias("move")
         overlaps = (F.col("move.first") <= F.col("span.last")) & (F.col("span.first") <= F.col("move.last"))
         is_elsewhere = ~F.col("file").startswith(F.col("to"))
-        notes = (
+        by_file = (
             spans.join(moves, "log", "inner")
             .where(overlaps & is_elsewhere)
             .select("file", "log", "move.first", "move.last", "to")
             .repartition(task_count(self.spark, sum(file.rows for file in holders) // MAX_TASK_ROWS), "file")
             .sortWithinPartitions("file")
-            .mapInArrow(Mover(self.folder), from_arrow_schema(wire.NOTES))
-            .collect()
         )
+        notes = mapped(by_file, Mover(self.folder), wire.NOTES).collect()
         for file in lists:
             self.folder.remove(file.name)
         return _updated(files, {row.log for row in notes if row.log}, [row for row in notes if not row.log])
@@ -172,7 +183,7 @@ class Pipeline:
 
 
 def first_flawed(spark: SparkSession, lake: Folder, erasures: Erasures, sources: list[Source]) -> str | None:
-    """A file in which one of these segments is not as published. No signature is checked."""
+    """A file in which one of these segments is not as published. No signature is verified."""
     screen = Screen(lake, erasures)
     rows = deal(spark, lake, segment_items(sources), screen, FILES).collect()
     return min((row.file for row in rows), default=None)

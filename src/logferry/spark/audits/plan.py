@@ -7,13 +7,14 @@ from pyspark.sql import SparkSession
 
 from logferry.formats.ranges import Ranges
 from logferry.lake import erasures, manifests
-from logferry.lake.erasures import Erasures, Log
+from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder
+from logferry.lake.logs import LogPath
 from logferry.replica import blocks
 from logferry.replica.blocks import Pins
 from logferry.spark.audits import orders, pipeline
 from logferry.spark.tables.inventory import Inventory, Source, restamped
-from logferry.spark.tables.versions import Version
+from logferry.spark.tables.versions import FORMAT, Version
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Plan:
     sources: list[Source]  # to be read
     is_from_scratch: bool
     because: str | None = None
-    forgotten: dict[Log, Ranges] = field(default_factory=dict)  # newly
+    forgotten: dict[LogPath, Ranges] = field(default_factory=dict)  # newly
 
 
 @dataclass
@@ -87,6 +88,8 @@ class Planner:
 
     def _upheaval(self, listed: dict[str, File]) -> str | None:
         known, present = self.last.inventory, self.present
+        if self.last.format != FORMAT:
+            return "the tables are those of an earlier logferry"
         if name := known.changed_manifest(listed) or min(
             set(known.erasures) - self.erasures.names, default=""
         ):
@@ -96,16 +99,16 @@ class Planner:
         return _changed(self.folder, name) if name else None
 
     def _doubt(
-        self, moved: dict[Source, Source], erasing: Erasures, forgotten: dict[Log, Ranges]
+        self, moved: dict[Source, Source], erasing: Erasures, forgotten: dict[LogPath, Ranges]
     ) -> str | None:
         """A segment that was sound, and is sound after a rewrite, holds the same rows: its digest says so."""
         if not moved and not forgotten:
             return None
-        flawed, topics = self.last.flawed(self.folder), {topic for topic, _, _ in forgotten}
+        flawed, topics = self.last.flawed(self.folder), {log.topic for log in forgotten}
         for old, new in moved.items():
             if old.file in flawed or not new.size:
                 return _changed(self.lake, old.file)
-        if name := min((name for name in flawed if name.split("/")[1] in topics), default=None):
+        if name := min((name for name in flawed if name.split("/")[-2] in topics), default=None):
             return f"payloads were erased, and {self.lake}/{name} has findings"
         name = pipeline.first_flawed(self.spark(), self.lake, erasing, [*moved.values()]) if moved else None
         return name and _changed(self.lake, name)

@@ -12,9 +12,10 @@ from pyspark.sql import SparkSession
 
 from logferry.errors import LakeError, UsageError
 from logferry.formats.keys import parse_public_key
-from logferry.lake import erasures, feeds
+from logferry.lake import erasures
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
+from logferry.lake.logs import key_of
 from logferry.records import moments
 from logferry.records.roster import Roster, read_roster
 from logferry.replica.blocks import Pins
@@ -22,7 +23,6 @@ from logferry.spark import arguments
 from logferry.spark.audits import accounts, digests
 from logferry.spark.audits.roll_call import RollCall
 from logferry.spark.failures import explained
-from logferry.spark.p2panda import driver as p2panda
 from logferry.spark.tables.parquet import ENTRIES, FINDINGS, LOG_FINDINGS, LOGS, read_table, rows_of
 from logferry.spark.tables.versions import Version
 
@@ -68,7 +68,7 @@ class Questions(NamedTuple):
         roster: RosterFile | None = None,
         through: str | date | None = None,
     ) -> Self:
-        arguments.check(expect, str | None, "`expect` is a digest as text")
+        arguments.require(expect, str | None, "`expect` is a digest as text")
         if through is not None and roster is None:
             raise UsageError("--through needs --roster FILE, which says whose data must be in")
         return cls(
@@ -80,42 +80,37 @@ class Questions(NamedTuple):
 
 
 def roster_in(file: RosterFile | None) -> Roster | None:
-    arguments.check(file, str | os.PathLike | None, "`roster` is the path of a CSV file")
+    arguments.require(file, str | os.PathLike | None, "`roster` is the path of a CSV file")
     return None if file is None else read_roster(file)
 
 
 def parse_keys(keys: Iterable[str]) -> set[str]:
     listed = [keys] if isinstance(keys, str | bytes) or not isinstance(keys, Iterable) else list(keys)
     for key in listed:
-        arguments.check(key, str, "a key in `trust` is text")
+        arguments.require(key, str, "a key in `trust` is text")
     return {parse_public_key(key).hex() for key in listed}
 
 
 def report_on(
     spark: Callable[[], SparkSession], lake: Folder, folder: Folder, version: Version, asked: Questions
 ) -> Report:
-    p2panda_folder, other = p2panda.latest(folder)
-    inventory = p2panda.joined(version.inventory, other.inventory)
+    inventory = version.inventory
     erased_by, pins = erasures.trusted_in(inventory.erasures), Pins(inventory.blocks)
-    found = digests.check(asked.expect, inventory, (lake, folder)) if asked.expect else []
+    found = digests.rollbacks(asked.expect, inventory, (lake, folder)) if asked.expect else []
     if asked.trust is not None:
         detail = "other hubs' payloads were erased on the word of a hub that you did not name"
         found += [Finding(Kind.UNTRUSTED, detail, hub=hub) for hub in erased_by if hub not in asked.trust]
 
     fleet = _Fleet(asked, pins)
     with explained(LakeError, "the audit failed"):
-        absent, unlisted = fleet.call_roll(RollCall(spark, lake, folder, version, other))
-    stored = [
-        finding
-        for place, tables in ((folder, version), (p2panda_folder, other))
-        for finding in _some_findings(place, tables, fleet)
-    ]
+        absent, unlisted = fleet.call_roll(RollCall(spark, lake, folder, version))
+    stored = list(_some_findings(folder, version, fleet))
     trusted = inventory.hubs if inventory.trusted is None else inventory.trusted
     return Report(
-        entries=version.rows(ENTRIES) + other.rows(ENTRIES),
-        logs=version.rows(LOGS) + other.rows(LOGS),
+        entries=version.rows(ENTRIES),
+        logs=version.rows(LOGS),
         findings=absent + (found + sorted(stored, key=_order))[:MAX_FINDINGS],
-        total_findings=len(absent + found) + version.rows(*FINDINGS) + other.rows(*FINDINGS) - fleet.excused,
+        total_findings=len(absent + found) + version.rows(*FINDINGS) - fleet.excused,
         checked=0,
         digest=digests.digest_of(inventory),
         rebuilt_because=None,
@@ -162,11 +157,11 @@ class _Fleet:
         return sorted(absent, key=lambda finding: (finding.name, finding.author)), unlisted
 
     def named(self, finding: Finding) -> Finding:
-        return finding._replace(name=self._names.get(feeds.hex_author(finding.author or "")))
+        return finding._replace(name=self._names.get(key_of(finding.author or "")))
 
     def sift(self, findings: Iterable[Finding]) -> Iterator[Finding]:
         for finding in map(self.named, findings):
-            if finding.kind != Kind.BLOCKED or feeds.hex_author(finding.author or "") not in self.lost:
+            if finding.kind != Kind.BLOCKED or key_of(finding.author or "") not in self.lost:
                 yield finding
                 continue
             self.excused += 1

@@ -13,14 +13,12 @@ import pyarrow as pa
 from logferry.errors import LakeError
 from logferry.formats import ranges
 from logferry.formats.ranges import Ranges
-from logferry.formats.topics import log_id
-from logferry.lake import feeds
-from logferry.lake.findings import Finding
 from logferry.lake.folder import Folder
+from logferry.lake.logs import LogPath
 from logferry.spark.audits.outline import Outline
 from logferry.spark.jobs import wire
 from logferry.spark.tables import parquet
-from logferry.spark.tables.parquet import TableWriter, Written
+from logferry.spark.tables.parquet import TableWriter
 
 _SETTLE_EVERY = 1024
 
@@ -44,8 +42,8 @@ class Resolver:
 
     def _resolve(self, log: str, notes: Iterable[tuple[Any, ...]], writer: TableWriter) -> None:
         outline, new = Outline(), Outline()
-        for count, (_, block, note) in enumerate(notes, 1):
-            if block == wire.OUTLINE_NOTE:
+        for count, (_, chunk, note) in enumerate(notes, 1):
+            if chunk == wire.OUTLINE_NOTE:
                 outline = Outline.decode(note)
             else:
                 new.merge(Outline.decode(note))
@@ -55,17 +53,15 @@ class Resolver:
         if new.held or new.aside:
             served = _advance(log, outline, new, served, writer)
         writer.add(parquet.OUTLINES, (log, outline.encode()))
-        self._describe(log, outline, served, writer)
+        self._describe(LogPath.parse(log), outline, served, writer)
 
-    def _describe(self, log: str, outline: Outline, served: Ranges, writer: TableWriter) -> None:
-        topic, author, generation = parquet.parse_log(log)
-        number = 0 if topic == feeds.TOPIC else log_id(topic, generation)
-        name = (topic, feeds.shown_author(topic, author), number, generation)
-        for kind, detail, *span in outline.flaws():
-            writer.add(parquet.LOG_FINDINGS, Finding(kind, detail, topic, author, generation, *span))  # type: ignore[arg-type]
+    def _describe(self, log: LogPath, outline: Outline, served: Ranges, writer: TableWriter) -> None:
+        name = (log.topic, log.shown_author, log.log_id, log.generation)
+        for flaw in outline.flaws():
+            writer.add(parquet.LOG_FINDINGS, log.finding(*flaw))
         if outline.aside and not outline.held:
             return
-        for hub in self.hubs_by_topic.get(topic, ()):
+        for hub in self.hubs_by_topic.get(log.topic, ()):
             for lacked in ranges.without(served, outline.hubs.get(hub, [])):
                 writer.add(parquet.LACKING, (hub, *name, *lacked))
         counts = (ranges.size(served), ranges.size(ranges.common(served, outline.filled)))
@@ -78,9 +74,7 @@ class Resolver:
             ended,
             outline.fork,
         )
-        writer.add(
-            parquet.LOGS, (feeds.format_of(topic), *name, *counts, *standing, -outline.heard[1] or None)
-        )
+        writer.add(parquet.LOGS, (log.format.name, *name, *counts, *standing, -outline.heard[1] or None))
 
 
 def _advance(log: str, outline: Outline, new: Outline, was_served: Ranges, writer: TableWriter) -> Ranges:
@@ -111,15 +105,15 @@ class Mover:
     def _notes(self, moves: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
         writer = TableWriter(self.folder)
         for name, group in groupby(moves, itemgetter(0)):
-            table, topic = name.split("/")[0], name.split("/")[1].removeprefix("topic=")
+            table = name.split("/")[0]
             other = parquet.WITHHELD if table == parquet.ENTRIES else parquet.ENTRIES
             spans: dict[str, Ranges] = defaultdict(list)
             for _, log, first, last, _ in group:
                 spans[log].append((first, last))
             leaving = {log: ranges.union(pieces) for log, pieces in spans.items()}
-            for log, records in parquet.read_records(self.folder, Written(name, table, 0, topic)).items():
-                leaves = partial(ranges.holds, leaving.get(log, []))
-                writer.add_records(other, log, [r for r in records if leaves(r[0].seq)])
-                writer.add_records(table, log, [r for r in records if not leaves(r[0].seq)])
+            for path, copies in parquet.read_copies(self.folder, name).items():
+                leaves = partial(ranges.holds, leaving.get(str(path), []))
+                writer.add_copies(other, path, [copy for copy in copies if leaves(copy.entry.seq)])
+                writer.add_copies(table, path, [copy for copy in copies if not leaves(copy.entry.seq)])
             yield name, wire.FILE_NOTE, None
         yield from wire.file_notes(writer.close())

@@ -2,29 +2,25 @@
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from heapq import nsmallest
 from typing import TypeVar
 
 from pyspark.sql import SparkSession
 
-from logferry.formats import bamboo, ranges, statements
-from logferry.formats.foreign import Format
-from logferry.formats.p2panda import entries as p2panda_entries
+from logferry.formats import ranges, statements
 from logferry.formats.ranges import Ranges
-from logferry.formats.ssb import ids
-from logferry.lake import erasures, feeds, p2panda
-from logferry.lake.erasures import Log
+from logferry.lake import erasures
 from logferry.lake.findings import Finding
 from logferry.lake.folder import Folder
-from logferry.lake.manifests import DOCUMENTS
+from logferry.lake.logs import LogPath, format_of, key_of
+from logferry.lake.manifests import hub_of
 from logferry.spark.audits.accounts import Account, Holding, Place, Position
 from logferry.spark.audits.orders import large_statement
 from logferry.spark.audits.outline import Outline
 from logferry.spark.jobs.tasks import Hand, Item, gather
 from logferry.spark.tables import parquet
-from logferry.spark.tables.blocks import place_of
-from logferry.spark.tables.parquet import ENTRIES, LOGS, OUTLINES, read_table, rows_of
+from logferry.spark.tables.parquet import ENTRIES, OUTLINES, read_table, rows_of
 from logferry.spark.tables.versions import Version
 
 MAX_UNLISTED = 1000
@@ -32,7 +28,6 @@ MAX_UNLISTED = 1000
 Summary = TypeVar("Summary")
 
 _WIDENING = 32  # of the number of a device's checkpoints to try, after all so far named other entries
-_P2PANDA = f"{p2panda.FOLDER}/"
 
 
 @dataclass
@@ -40,19 +35,17 @@ class RollCall:
     spark: Callable[[], SparkSession]
     lake: Folder
     folder: Folder
-    native: Version
-    documents: Version
+    version: Version
 
     def holdings(self, listed: Set[str]) -> tuple[dict[Place, Holding], list[str]]:
         """Of the listed authors' logs. And the first of the other authors, but for the hubs."""
-        inventory = self.native.inventory
+        inventory = self.version.inventory
         counted = inventory.hubs if inventory.trusted is None else inventory.trusted
         heeded = set(inventory.with_tombstones) - inventory.set_aside()
-        signed = (name for name in heeded if name.split("/")[1] in counted)
+        signed = (name for name in heeded if hub_of(name) in counted)
         forgotten = erasures.load(self.lake, (erasures.name_of(name, erasures.OWN) for name in signed))
-        hubs = inventory.hubs | self.documents.inventory.hubs
-        work = partial(_holdings, self.folder, listed, hubs, forgotten.anywhere())
-        parts = self._gather(self._items(OUTLINES, LOGS), work)
+        work = partial(_holdings, self.folder, listed, inventory.hubs, forgotten.anywhere())
+        parts = self._gather(self._items(OUTLINES), work)
         held = {place: holding for part, _ in parts for place, holding in part.items()}
         return held, nsmallest(MAX_UNLISTED, {author for _, others in parts for author in others})
 
@@ -71,40 +64,30 @@ class RollCall:
             room *= _WIDENING
         return list(filter(None, verdicts.values()))
 
-    def _hashes(self, wanted: set[Position]) -> dict[Position, bytes]:
-        items = self._items(ENTRIES, ENTRIES) if wanted else []
-        parts = self._gather(items, partial(_hashes, self.folder, wanted))
-        return {position: found for part in parts for position, found in part.items()}
+    def _hashes(self, wanted: set[Position]) -> set[tuple[Position, str]]:
+        items = self._items(ENTRIES) if wanted else []
+        return set().union(*self._gather(items, partial(_hashes, self.folder, wanted)))
 
-    def _items(self, native: str, documents: str = "") -> list[Item]:
-        """The files of one table of each. An item's kind is its topic, if it has one."""
-        items = []
-        for version, table, prefix in ((self.native, native, ""), (self.documents, documents, _P2PANDA)):
-            sizes = version.sizes()
-            items += [Item(file.topic, [prefix + file.name], sizes[file.name]) for file in version.of(table)]
-        return items
+    def _items(self, table: str) -> list[Item]:
+        """An item's kind is its topic, if it has one."""
+        sizes = self.version.sizes()
+        return [Item(file.topic, [file.name], sizes[file.name]) for file in self.version.of(table)]
 
     def _gather(self, items: list[Item], work: Callable[[Hand], Summary]) -> list[Summary]:
         return gather(self.spark, self.lake, items, work)
 
 
 def _holdings(
-    folder: Folder, listed: Set[str], hubs: Set[str], forgotten: dict[Log, Ranges], hand: Hand
+    folder: Folder, listed: Set[str], hubs: Set[str], forgotten: dict[LogPath, Ranges], hand: Hand
 ) -> tuple[dict[Place, Holding], list[str]]:
     held, authors = {}, set()
-    for topic, (file,) in hand:
-        if topic == DOCUMENTS:
-            for author, number, height in rows_of(read_table(folder, file, ["author", "log_id", "height"])):
-                authors.add(author)
-                if author in listed and height:
-                    held[author, str(Format.P2PANDA), number] = Holding([(1, height)], [(1, height)])
-            continue
+    for _, (file,) in hand:
         for name, note in rows_of(read_table(folder, file)):
-            log = parquet.parse_log(name)
+            log = LogPath.parse(name)
             if (outline := Outline.decode(note)).held:
-                authors.add(log[1])
-            if log[1] in listed:
-                held[place_of(log)] = Holding(
+                authors.add(log.author)
+            if log.author in listed:
+                held[log.place] = Holding(
                     outline.served(), ranges.union(outline.filled + forgotten.get(log, []))
                 )
     return held, nsmallest(MAX_UNLISTED, authors.difference(listed, hubs))
@@ -127,23 +110,26 @@ def _accounts(
             author, generation, seq, received_us, payload, payload_file = rows[index]
             if (account := accounts.get(author)) and account.may_care(received_us):
                 if payload_file:
-                    payload = large_statement(lake, payload_file, bamboo.decode(encoded[index].as_py()))
+                    entry = format_of(statements.TOPIC).decode(encoded[index].as_py())
+                    payload = large_statement(lake, payload_file, entry)
                 account.hear(generation, seq, received_us, payload or b"", held)
     return accounts
 
 
-def _hashes(folder: Folder, wanted: set[Position], hand: Hand) -> dict[Position, bytes]:
+def _hashes(folder: Folder, wanted: set[Position], hand: Hand) -> set[tuple[Position, str]]:
     numbers: dict[Place, list[int]] = {}
     for author, format, log_id, seq in wanted:
         numbers.setdefault((author, format, log_id), []).append(seq)
-    has_documents = any(format == Format.P2PANDA for _, format, _ in numbers)
-    found = {}
-    for topic, (file,) in hand:
-        if has_documents if topic == DOCUMENTS else _holds_any(folder, file, numbers):
-            columns = read_table(folder, file, ["author", "format", "log_id", "seq", "hash"])
+    found = set()
+    for _, (file,) in hand:
+        if _holds_any(folder, file, numbers):
+            columns, hex_of = (
+                read_table(folder, file, ["author", "format", "log_id", "seq", "hash"]),
+                cache(key_of),
+            )
             for author, format, log_id, seq, shown in rows_of(columns):
-                if (position := (feeds.hex_author(author), format, log_id, seq)) in wanted:
-                    found[position] = _bare_hash(format, shown)
+                if (position := (hex_of(author), format, log_id, seq)) in wanted:
+                    found.add((position, shown))
     return found
 
 
@@ -152,11 +138,5 @@ def _holds_any(folder: Folder, file: str, numbers: dict[Place, list[int]]) -> bo
     return any(
         first <= seq <= last
         for log, first, last in spans
-        for seq in numbers.get(place_of(parquet.parse_log(log)), ())
+        for seq in numbers.get(LogPath.parse(log).place, ())
     )
-
-
-def _bare_hash(format: str, shown: str) -> bytes:
-    if format == Format.SSB:
-        return ids.message_hash(shown) or b""
-    return bytes.fromhex(shown)[-p2panda_entries.HASH_BYTES if format == Format.P2PANDA else 0 :]

@@ -1,4 +1,4 @@
-"""The first stage, on executors: read segments, and send each copy of an entry to the task for its block."""
+"""The first stage, on executors: read segments, and send each copy of an entry to the task for its chunk."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -18,18 +18,19 @@ from logferry.lake import manifests
 from logferry.lake.erasures import Erasures
 from logferry.lake.findings import Finding
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import Inspection, SegmentFile, State
+from logferry.lake.inspection import Copy, Inspection, SegmentFile, State
+from logferry.lake.logs import LogPath
 from logferry.spark.audits.outline import Outline
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.meter import Meter
 from logferry.spark.jobs.wire import Piece
 from logferry.spark.tables import parquet
 from logferry.spark.tables.inventory import Source
-from logferry.spark.tables.parquet import BLOCK_BITS, Record, TableWriter, Written
+from logferry.spark.tables.parquet import CHUNK_BITS, TableWriter, Written
 
 # What a task is given to read.
 SEGMENTS = "segments"  # that lie in one file
-RECORDS = "records"  # a table file whose rows must meet new copies
+CARRIED = "carried"  # a table file whose rows must meet new copies
 OUTLINES = "outlines"
 HEIGHTS = "heights"  # outlines, of which an audit from scratch keeps only how long each log was
 TABLE = "table"
@@ -45,11 +46,11 @@ class Routing:
     tasks: int
     stretches: dict[str, tuple[float, float]]  # start and length, as parts of one
 
-    def task(self, log: str, block: int) -> int:
+    def task(self, log: str, chunk: int) -> int:
         start, length = self.stretches.get(log.partition("/")[0], (0.0, 1.0))
-        # Steps of the golden ratio spread one log's blocks more evenly than a hash would.
+        # Steps of the golden ratio spread one log's chunks more evenly than a hash would.
         origin = int.from_bytes(blake2b(log.encode(), digest_size=4).digest())
-        point = (origin + block * 0x9E3779B9) % 2**32 / 2**32
+        point = (origin + chunk * 0x9E3779B9) % 2**32 / 2**32
         return min(self.tasks - 1, int((start + point * length) * self.tasks))
 
 
@@ -60,7 +61,7 @@ class Reader:
     routing: Routing
     meters: Folder | None
     erasures: Erasures
-    forgotten: dict[str, Ranges]  # by log: what earlier audits knew of these payloads no longer counts
+    forgotten: dict[LogPath, Ranges]  # what earlier audits knew of these payloads no longer counts
     blocked: set[str]  # authors
 
     def __call__(self, items: Iterable[tuple[str, list[Any]]]) -> Iterator[pa.RecordBatch]:
@@ -74,13 +75,13 @@ class Reader:
                 for source, inspection in inspections(self.lake, fields, report, self.erasures):
                     yield from self._segment(source, inspection)
                     meter.add(source.rows)
-            elif kind == RECORDS:
-                yield from self._records(Written(*fields))
+            elif kind == CARRIED:
+                yield from self._carried(Written(*fields))
             else:
                 for log, note in self._outlines(Written(*fields), kind):
                     yield Piece(self.routing.task(log, 0), log, wire.OUTLINE_NOTE, 0, None, note)
-        for log, block, note in wire.file_notes(writer.close()):
-            yield Piece(0, log, block, 0, None, note)
+        for log, chunk, note in wire.file_notes(writer.close()):
+            yield Piece(0, log, chunk, 0, None, note)
         meter.post()
 
     def _segment(self, source: Source, inspection: Inspection) -> Iterator[tuple[Any, ...]]:
@@ -88,32 +89,32 @@ class Reader:
         if not inspection.is_as_published:
             published = manifests.load(self.lake, source.manifest).segments
             inspection.report_losses(next(other for other in published if other[:4] == segment[:4]))
-        hub = source.hub if inspection.is_as_published else None
-        by_log: dict[tuple[bytes, int], list[Record]] = defaultdict(list)
-        for generation, entry, received_us, state, payload in inspection.copies():
-            by_log[entry.author, generation].append((entry, received_us, state, payload, hub))
-        for (author, generation), records in by_log.items():
-            yield from self._pieces(parquet.log_name(source.topic, author, generation), records, source.file)
+        by_log: dict[LogPath, list[Copy]] = defaultdict(list)
+        for log, copy in inspection.copies():
+            by_log[log].append(copy)
+        for log, copies in by_log.items():
+            yield from self._pieces(log, copies, source.file)
 
-    def _records(self, file: Written) -> Iterator[Piece]:
-        for log, records in parquet.read_records(self.folder, file).items():
+    def _carried(self, file: Written) -> Iterator[Piece]:
+        for log, copies in parquet.read_copies(self.folder, file.name).items():
             spans = self.forgotten.get(log)
-            kept = [_without_payload(record, spans) for record in records] if spans else records
+            kept = [_without_payload(copy, spans) for copy in copies] if spans else copies
             yield from self._pieces(log, kept, None)
 
-    def _pieces(self, log: str, records: list[Record], segment: str | None) -> Iterator[Piece]:
-        flip = wire.DESCENDING if parquet.parse_log(log)[1] in self.blocked else 0
-        records.sort(key=lambda record: record[0].seq ^ flip)
-        for block, group in groupby(records, lambda record: (record[0].seq ^ flip) >> BLOCK_BITS):
-            task = self.routing.task(log, 0 if flip else block)
+    def _pieces(self, log: LogPath, copies: list[Copy], segment: str | None) -> Iterator[Piece]:
+        flip = wire.DESCENDING if log.author in self.blocked else 0
+        copies.sort(key=lambda copy: copy.entry.seq ^ flip)
+        for chunk, group in groupby(copies, lambda copy: (copy.entry.seq ^ flip) >> CHUNK_BITS):
+            task = self.routing.task(str(log), 0 if flip else chunk)
             for part in _halved(list(group)):
-                offset = (part[0][0].seq ^ flip) % (1 << BLOCK_BITS)
-                yield Piece(task, log, block, offset, segment, wire.pack(part))
+                offset = (part[0].entry.seq ^ flip) % (1 << CHUNK_BITS)
+                yield Piece(task, str(log), chunk, offset, segment, wire.pack(part))
 
     def _outlines(self, file: Written, kind: str) -> Iterator[tuple[str, bytes]]:
         if kind == OUTLINES:
             for log, note in parquet.rows_of(parquet.read_table(self.folder, file.name)):
-                yield log, _emptied(note, self.forgotten[log]) if log in self.forgotten else note
+                spans = self.forgotten.get(LogPath.parse(log))
+                yield log, _emptied(note, spans) if spans else note
             return
         with suppress(LakeError, ValueError, LookupError, TypeError):  # the tables may be what was damaged
             for log, note in parquet.rows_of(parquet.read_table(self.folder, file.name)):
@@ -134,10 +135,10 @@ class LightReader:
 
     def _spans(self, sources: list[list[Any]]) -> pa.Table:
         numbers = defaultdict(list)
-        for source, inspection in inspections(self.lake, sources, lambda _: None, None):
-            for generation, entry in inspection.entries():
-                numbers[parquet.log_name(source.topic, entry.author, generation)].append(entry.seq)
-        return parquet.spans_of(numbers, "")
+        for _, inspection in inspections(self.lake, sources, lambda _: None, None):
+            for log, seq in inspection.positions():
+                numbers[log].append(seq)
+        return parquet.spans_of({str(log): each for log, each in numbers.items()}, "")
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ class Screen:
     def _is_sound(self, sources: list[list[Any]]) -> bool:
         return all(
             found.is_as_published
-            and sum(state >= State.ABSENT for *_, state, _ in found.copies()) == source.rows
+            and sum(copy.state >= State.ABSENT for _, copy in found.copies()) == source.rows
             for source, found in inspections(self.lake, sources, lambda _: None, self.erasures)
         )
 
@@ -174,16 +175,15 @@ def _emptied(note: bytes, spans: Ranges) -> bytes:
     return outline.encode()
 
 
-def _without_payload(record: Record, spans: Ranges) -> Record:
-    entry, received_us, state, _, hub = record
-    is_forgotten = state > State.ABSENT and ranges.holds(spans, entry.seq)
-    return (entry, received_us, State.ABSENT, None, hub) if is_forgotten else record
+def _without_payload(copy: Copy, spans: Ranges) -> Copy:
+    is_forgotten = copy.state > State.ABSENT and ranges.holds(spans, copy.entry.seq)
+    return copy._replace(state=State.ABSENT, payload=None) if is_forgotten else copy
 
 
-def _halved(records: list[Record]) -> Iterator[list[Record]]:
-    """Until each part is small, or one record."""
-    if len(records) > 1 and sum([len(record[3] or b"") for record in records]) > PIECE_BYTES:
-        yield from _halved(records[: len(records) // 2])
-        yield from _halved(records[len(records) // 2 :])
+def _halved(copies: list[Copy]) -> Iterator[list[Copy]]:
+    """Until each part is small, or one copy."""
+    if len(copies) > 1 and sum([len(copy.payload or b"") for copy in copies]) > PIECE_BYTES:
+        yield from _halved(copies[: len(copies) // 2])
+        yield from _halved(copies[len(copies) // 2 :])
     else:
-        yield records
+        yield copies

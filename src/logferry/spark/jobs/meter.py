@@ -12,7 +12,7 @@ from logferry.errors import LakeError
 from logferry.lake.folder import Folder
 
 _EVERY_SECONDS = 1.0
-_SHARES = {"read": 0.15, "check": 0.85}  # of the time that a row takes
+_SHARES = {"read": 0.15, "verify": 0.85}  # of the time that a row takes
 
 
 class Meter:

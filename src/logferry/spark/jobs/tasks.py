@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from logferry.errors import LakeError
+from logferry.formats import registry
 from logferry.lake import marker
 from logferry.lake.folder import Folder
 from logferry.spark.jobs import wire
@@ -64,7 +65,20 @@ def deal(
 
     frame = spark.createDataFrame(pa.table({"task": pa.array(hands, pa.int32()), "hand": encoded}))
     spread = frame.repartitionById(count, "task") if count > 1 else frame.coalesce(1)
-    return spread.mapInArrow(play, from_arrow_schema(schema))
+    return mapped(spread, play, schema)
+
+
+def mapped(
+    frame: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]], schema: pa.Schema
+) -> DataFrame:
+    """`work` runs on each partition, with the formats that the driver knows."""
+    formats = dict(registry.MODULES)
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        registry.MODULES.update(formats)
+        return work(batches)
+
+    return frame.mapInArrow(run, from_arrow_schema(schema))
 
 
 def gather(

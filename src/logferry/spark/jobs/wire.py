@@ -10,22 +10,23 @@ from typing import Any, NamedTuple
 import cbor2
 import pyarrow as pa
 
-from logferry.formats.bamboo import Entry
+from logferry.formats.interface import LogFormat
+from logferry.lake.inspection import Copy
 from logferry.lake.segments import to_arrow
 from logferry.spark.sessions import BATCH_BYTES
-from logferry.spark.tables.parquet import Record, Written, rows_of
+from logferry.spark.tables.parquet import Written, rows_of
 
-# A row with a negative block is no entry, but a note for a later stage.
+# A row with a negative chunk is no entry, but a note for a later stage.
 FILE_NOTE = -2  # a table file was written
 OUTLINE_NOTE = -1  # a log's outline from earlier audits
 
-# A piece is some copies of one block's entries. It travels as one value: a row for each would cost the JVM
+# A piece is some copies of one chunk's entries. It travels as one value: a row for each would cost the JVM
 # and Arrow far more.
 PIECES = pa.schema(
-    {"task": pa.int32(), "log": pa.string(), "block": pa.int64(), "offset": pa.int32()}
+    {"task": pa.int32(), "log": pa.string(), "chunk": pa.int64(), "offset": pa.int32()}
     | {"segment": pa.string(), "data": pa.binary()}
 )
-NOTES = pa.schema({"log": pa.string(), "block": pa.int64(), "note": pa.binary()})
+NOTES = pa.schema({"log": pa.string(), "chunk": pa.int64(), "note": pa.binary()})
 
 # A blocked key's log is walked down from its head. Its numbers are flipped by this mask, so that they sort so.
 DESCENDING = 2**64 - 1
@@ -37,26 +38,25 @@ _BATCH_ROWS = 8192
 class Piece(NamedTuple):
     task: int
     log: str
-    block: int
-    offset: int  # of its first entry, in the block
-    segment: str | None  # None for rows that an earlier audit has checked
-    data: bytes  # packed records, or the note
+    chunk: int
+    offset: int  # of its first entry, in the chunk
+    segment: str | None  # None for rows that an earlier audit has verified
+    data: bytes  # packed copies, or the note
 
 
-def pack(records: list[Record]) -> bytes:
-    """Records of one log. Spark's workers all run one version of Python, so `marshal` is safe between them."""
-    entries, times, states, payloads, hubs = zip(*records, strict=True)
-    authors, log_ids, *fields = zip(*entries, strict=True)
+def pack(copies: list[Copy]) -> bytes:
+    """Spark's workers all run one version of Python, so `marshal` is safe between them."""
+    entries, times, states, payloads, hubs, *_ = zip(*copies, strict=True)
     hub_runs = [(hub, len(list(run))) for hub, run in groupby(hubs)]
-    columns = authors[0], log_ids[0], fields, times, bytes(states), payloads, hub_runs
+    columns = [entry.encoded for entry in entries], times, bytes(states), payloads, hub_runs
     return marshal.dumps(columns, 2)  # later versions spend half their time looking for repeats
 
 
-def unpack(data: bytes) -> list[Record]:
-    author, log_id, fields, *others, hub_runs = marshal.loads(data)
-    entries = map(Entry, repeat(author), repeat(log_id), *fields)
-    hubs = chain.from_iterable(starmap(repeat, hub_runs))
-    return list(zip(entries, *others, hubs, strict=True))
+def unpack(data: bytes, format: LogFormat[Any]) -> list[Copy]:
+    encoded, *others, hub_runs = marshal.loads(data)
+    return list(
+        map(Copy, map(format.decode, encoded), *others, chain.from_iterable(starmap(repeat, hub_runs)))
+    )
 
 
 def file_notes(files: Iterable[Written]) -> list[tuple[str, int, bytes]]:

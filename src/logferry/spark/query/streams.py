@@ -1,7 +1,7 @@
 """Verified entries as a source for Structured Streaming.
 
 An offset lists, for each log, the numbers that have been delivered. It names no file and no audit, so a
-checkpoint outlives merged files, tables that were built anew, and audits that raced.
+query's progress outlives merged files, tables that were built anew, and audits that raced.
 """
 
 import time
@@ -9,6 +9,7 @@ import zlib
 from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import orjson
@@ -21,8 +22,8 @@ from pyspark.sql.types import StructType
 
 from logferry.formats import ranges
 from logferry.formats.ranges import Ranges
-from logferry.lake import feeds
 from logferry.lake.folder import Folder
+from logferry.lake.logs import LogPath
 from logferry.spark.audits.outline import Outline
 from logferry.spark.tables import parquet, versions
 from logferry.spark.tables.parquet import ENTRIES, Written
@@ -111,10 +112,11 @@ class EntryReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         for name, wanted in partition.value:
             table = parquet.read_entries(self._folder, name)
+            name_of = cache(lambda *cells: str(LogPath.of_row(*cells)))
             is_wanted = [
-                ranges.holds(wanted.get(f"{topic}/{feeds.hex_author(author)}/{generation}", []), seq)
-                for topic, author, generation, seq in parquet.rows_of(
-                    table.select(["topic", "author", "generation", "seq"])
+                ranges.holds(wanted.get(name_of(*cells), []), seq)
+                for *cells, seq in parquet.rows_of(
+                    table.select(["topic", "author", "log_id", "generation", "seq"])
                 )
             ]
             yield from table.filter(pa.array(is_wanted)).to_batches()

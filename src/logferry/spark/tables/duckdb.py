@@ -23,16 +23,15 @@ _LITERAL = str.maketrans({"*": "[*]", "?": "[?]", "[": "[[]", "'": "''"})  # Duc
 _PARTITIONED = "hive_partitioning = true, hive_types = {'topic': VARCHAR, 'received_on': DATE}"
 
 
-def mend_script(folder: Folder, current: list[tuple[Folder, Version]]) -> None:
-    """`current` has the tables of each format."""
-    script = "".join(_view(current, view) for view in parquet.VIEWS).encode()
+def mend_script(folder: Folder, version: Version) -> None:
+    script = "".join(_view(folder, version, view) for view in parquet.VIEWS).encode()
     if folder.read(NAME) != script:
         folder.write(NAME, script)
 
 
-def _view(current: list[tuple[Folder, Version]], view: str) -> str:
+def _view(folder: Folder, version: Version, view: str) -> str:
     schema, parts = parquet.VIEWS[view]
-    if files := [f"{place}/{file.name}" for place, version in current for file in version.of(*parts)]:
+    if files := [f"{folder}/{file.name}" for file in version.of(*parts)]:
         paths = ",\n".join(f"  '{file.translate(_LITERAL)}'" for file in files)
         options = _PARTITIONED if parquet.ENTRIES in parts else "hive_partitioning = false"
         columns = ", ".join(f'"{name}"' for name in schema.names)

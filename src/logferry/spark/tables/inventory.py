@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from logferry.formats import ranges
 from logferry.formats.ranges import Ranges
 from logferry.lake import erasures, manifests
-from logferry.lake.erasures import Log
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import File, Folder
-from logferry.lake.manifests import BadManifest, Segment
+from logferry.lake.logs import LogPath
+from logferry.lake.manifests import BadManifest, Segment, hub_of, root_of
 from logferry.lake.packs import Locator, Place, is_pack
 from logferry.replica.blocks import Order, Pins
 
@@ -39,7 +39,7 @@ class Source(NamedTuple):
 
     @property
     def segment(self) -> Segment:
-        return Segment(self.topic, self.digest, self.rows, self.payload_files, [])
+        return Segment(self.topic, self.digest, self.rows, self.payload_files, [], root_of(self.manifest))
 
 
 _ROWS = {"sources": Source, "orders": Order, "blocks": Order}
@@ -65,12 +65,12 @@ class Inventory:
 
     @property
     def hubs(self) -> set[str]:
-        return {name.split("/")[1] for name in self.stamps}
+        return {hub_of(name) for name in self.stamps}
 
     def set_aside(self) -> set[str]:
         """The manifests whose tombstones count for nothing, as their hub is blocked."""
         pins, in_force = Pins(self.blocks), set(map(erasures.manifest_of, self.erasures))
-        return {name for name in self.with_tombstones if name.split("/")[1] in pins and name not in in_force}
+        return {name for name in self.with_tombstones if hub_of(name) in pins and name not in in_force}
 
     def to_json(self) -> dict[str, Any]:
         sets = {name: sorted(getattr(self, name)) for name in ("heads", "awaited", "lost")}
@@ -87,19 +87,20 @@ class Inventory:
         changed = (n for n, stamp in self.stamps.items() if n not in listed or listed[n].stamp != stamp)
         return next(changed, None)
 
-    def touching(self, lake: Folder, spans: dict[Log, Ranges]) -> list[Source]:
+    def touching(self, lake: Folder, spans: dict[LogPath, Ranges]) -> list[Source]:
         """The segments whose manifests say that they hold some of these entries."""
-        topics = {topic for topic, _, _ in spans}
+        topics = {log.topic for log in spans}
         found: list[Source] = []
         candidates = sorted((s for s in self.sources if s.topic in topics), key=attrgetter("manifest"))
         for name, sources in groupby(candidates, attrgetter("manifest")):
             digests = {
                 segment.digest
                 for segment in manifests.load(lake, name).segments
-                for author, generation, first, last in segment.spans
-                if ranges.common([(first, last)], spans.get((segment.topic, author, generation), []))
+                for author, number, first, last in segment.spans
+                if ranges.common([(first, last)], spans.get(LogPath(segment.topic, author, number), []))
             }
-            found += (source for source in sources if source.digest in digests)
+            # p2panda's manifests of version 1 do not say.
+            found += (source for source in sources if source.digest in digests or not source.span_count)
         return found
 
     def emptied(self) -> "Inventory":
@@ -139,8 +140,8 @@ class Inventory:
         for name in sorted((self.awaited | self.lost) - self.flaws.keys()):
             witness = "a later manifest names" if name in self.awaited else "an earlier audit saw"
             found.append((Kind.MISSING, f"a manifest that {witness} is gone", name))
-        findings = [Finding(kind, detail, hub=name.split("/")[1], file=name) for kind, detail, name in found]
-        for hub, names in groupby(sorted(self.set_aside()), lambda name: name.split("/")[1]):
+        findings = [Finding(kind, detail, hub=hub_of(name), file=name) for kind, detail, name in found]
+        for hub, names in groupby(sorted(self.set_aside()), hub_of):
             detail = "this hub is blocked, so its tombstones that were not yet in force erase nothing"
             findings.append(Finding(Kind.BLOCKED, detail, author=hub, hub=hub, file=next(names)))
         return findings
@@ -153,7 +154,7 @@ class Inventory:
 
 
 def restamped(lake: Folder, sources: list[Source]) -> list[Source]:
-    """Each where it lies now. One that equals the old is as it was when it was checked."""
+    """Each where it lies now. One that equals the old is as it was when it was verified."""
     locator = Locator(lake)
     return [_stamped(lake, locator, source) for source in sources]
 

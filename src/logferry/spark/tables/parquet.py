@@ -11,22 +11,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logferry.errors import LakeError
-from logferry.formats import bamboo, ranges
-from logferry.formats.bamboo import Entry
-from logferry.lake import feeds
-from logferry.lake.erasures import Log
-from logferry.lake.findings import Finding
+from logferry.formats import ranges
+from logferry.formats.bamboo import MAX_ENTRY_BYTES
 from logferry.lake.folder import Folder
-from logferry.lake.inspection import State
+from logferry.lake.inspection import Copy, State
+from logferry.lake.logs import LogPath, format_of
 from logferry.lake.segments import MOMENT, U64, to_arrow, to_parquet, to_python
 from logferry.spark.tables import shapes
 
-BLOCK_BITS = 10  # a log is checked in blocks of 1,024 entries, so that a long one spreads over many tasks
+CHUNK_BITS = 10  # a log is verified in chunks of 1,024 entries, so that a long one spreads over many tasks
 
 ENTRIES, WITHHELD, SPANS = "entries", "withheld", "spans"
 LOGS, LACKING, OUTLINES, MOVES = "logs", "lacking", "outlines", "work/moves"
 LAKE_FINDINGS, LOG_FINDINGS, ROW_FINDINGS = "findings/lake", "findings/logs", "findings/rows"
-FINDINGS = (LAKE_FINDINGS, LOG_FINDINGS, ROW_FINDINGS)
+DERIVED, DERIVED_FINDINGS = "derived", "findings/derived"  # what a format makes of all its topic's entries
+FINDINGS = (LAKE_FINDINGS, LOG_FINDINGS, DERIVED_FINDINGS, ROW_FINDINGS)
 
 _TEXT, _COUNT = pa.string(), pa.int64()
 _LOG = {"topic": _TEXT, "author": _TEXT, "log_id": U64, "generation": pa.int32()}
@@ -42,7 +41,7 @@ _FINDING_SCHEMA = pa.schema(
 SCHEMAS = {
     ENTRIES: _ENTRY_SCHEMA,
     WITHHELD: _ENTRY_SCHEMA,
-    SPANS: pa.schema({"log": _TEXT, "block": _COUNT, "first": U64, "last": U64, "file": _TEXT}),
+    SPANS: pa.schema({"log": _TEXT, "chunk": _COUNT, "first": U64, "last": U64, "file": _TEXT}),
     LOGS: pa.schema(
         {"format": _TEXT, **_LOG, "entries": _COUNT, "payloads": _COUNT, "height": U64, "top": U64}
         | {"complete": pa.bool_(), "ended": pa.bool_(), "forked_at": U64, "last_heard_at": MOMENT}
@@ -86,20 +85,6 @@ class Written(NamedTuple):
     shape: str = ""  # of its payloads, in ENTRIES
 
 
-# An entry, when it arrived, its State, its payload, and its hub, or None if no manifest vouches for the time.
-# A plain tuple, as an audit makes two for every row.
-Record = tuple[Entry, int, int, bytes | None, str | None]
-
-
-def log_name(topic: str, author: bytes, generation: int) -> str:
-    return f"{topic}/{author.hex()}/{generation}"
-
-
-def parse_log(name: str) -> Log:
-    topic, author, generation = name.split("/")
-    return topic, author, int(generation)
-
-
 def spans_file(name: str) -> str:
     """Says which entries a file of ENTRIES or WITHHELD holds, so that others need not be opened."""
     return f"{SPANS}/{name.rpartition('/')[2]}"
@@ -108,10 +93,10 @@ def spans_file(name: str) -> str:
 def spans_of(numbers: dict[str, list[int]], file: str) -> pa.Table:
     """Takes the entries of each log."""
     rows = [
-        (log, block, max(first, block << BLOCK_BITS), min(last, ((block + 1) << BLOCK_BITS) - 1), file)
+        (log, chunk, max(first, chunk << CHUNK_BITS), min(last, ((chunk + 1) << CHUNK_BITS) - 1), file)
         for log in sorted(numbers)
         for first, last in ranges.of(numbers[log])
-        for block in range(first >> BLOCK_BITS, (last >> BLOCK_BITS) + 1)
+        for chunk in range(first >> CHUNK_BITS, (last >> CHUNK_BITS) + 1)
     ]
     return as_table(rows, SCHEMAS[SPANS])
 
@@ -142,18 +127,26 @@ def rows_of(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
     return zip(*map(to_python, table.columns), strict=True)
 
 
-def read_records(folder: Folder, file: Written) -> dict[str, list[Record]]:
-    """By log."""
+def read_copies(folder: Folder, name: str) -> dict[LogPath, list[Copy]]:
+    """One file of ENTRIES or WITHHELD, by log."""
     columns = ["generation", "entry", "received_at", "content", "payload", "payload_file", "hub"]
-    records: dict[str, list[Record]] = defaultdict(list)
-    decode = feeds.decode if file.topic == feeds.TOPIC else bamboo.decode
+    topic, copies = topic_of(name), defaultdict(list)
+    format = format_of(topic)
     for generation, encoded, received_us, content, payload, payload_file, hub in rows_of(
-        read_table(folder, file.name, columns)
+        read_table(folder, name, columns)
     ):
-        entry, state = decode(encoded or payload), _STATE.get(content, State.INLINE)
-        record = (entry, received_us, state, payload_file.encode() if payload_file else payload, hub)
-        records[log_name(file.topic, entry.author, generation)].append(record)
-    return records
+        entry, state = format.decode(encoded or payload), _STATE.get(content, State.INLINE)
+        payload = payload_file.encode() if payload_file else payload if encoded else b""
+        copies[entry.log, generation].append(Copy(entry, received_us, state, payload, hub))
+    return {
+        LogPath.of_row(topic, key.author.hex(), key.log_id, generation): each
+        for (key, generation), each in copies.items()
+    }
+
+
+def topic_of(name: str) -> str:
+    """Of a file of ENTRIES or WITHHELD."""
+    return name.split("/")[1].removeprefix("topic=")
 
 
 class _Part:
@@ -165,28 +158,24 @@ class _Part:
         self.survey = shapes.Survey()
         self.size = 0
 
-    def add(self, log: str, records: list[Record]) -> int:
+    def add(self, log: LogPath, copies: list[Copy]) -> int:
         """Returns about how many bytes they take."""
-        entries, times, states, payloads, hubs = zip(*records, strict=True)
-        topic, author, generation = parse_log(log)
-        numbers, count = [entry.seq for entry in entries], len(records)
+        entries, times, states, payloads, hubs = zip(*copies, strict=True)
+        format, numbers, count = log.format, [entry.seq for entry in entries], len(copies)
+        encoded = [entry.encoded for entry in entries]
         survey: Callable[[bytes], str] = self.survey.add
+        if not format.has_payloads:  # the entry stands in that column, and is kept once
+            payloads, survey = tuple(encoded), lambda _: shapes.OBJECT
+            encoded = [b"" if state == _INLINE else text for state, text in zip(states, encoded, strict=True)]
         pairs = list(zip(states, payloads, strict=True))
-        if topic == feeds.TOPIC:  # a message is its own payload, and is kept once
-            hashes, survey = list(map(feeds.id_of, entries)), lambda _: shapes.OBJECT
-            encoded = [
-                b"" if payload else entry.encoded for entry, payload in zip(entries, payloads, strict=True)
-            ]
-        else:
-            hashes, encoded = [entry.hash.hex() for entry in entries], [entry.encoded for entry in entries]
-        name = (feeds.format_of(topic), feeds.shown_author(topic, author), entries[0].log_id, generation)
+        name = (format.name, log.shown_author, log.log_id, log.generation)
         columns = (
             *([value] * count for value in name),
             numbers,
-            hashes,
+            [format.show_hash(entry.hash) for entry in entries],
             times,
             hubs,
-            [entry.size for entry in entries],
+            [entry.size for entry in entries] if format.has_payloads else list(map(len, payloads)),
             [survey(payload) if state == _INLINE else _CONTENT[state] for state, payload in pairs],
             [payload if state == _INLINE else None for state, payload in pairs],
             [payload.decode() if state == _FILE else None for state, payload in pairs],
@@ -194,8 +183,8 @@ class _Part:
         )
         for column, values in zip(self.columns, columns, strict=True):
             column += values
-        self.numbers[log] += numbers
-        size = count * bamboo.MAX_ENTRY_BYTES + sum(map(len, filter(None, payloads)))
+        self.numbers[str(log)] += numbers
+        size = count * MAX_ENTRY_BYTES + sum(map(len, filter(None, payloads)))
         self.size += size
         return size
 
@@ -203,50 +192,49 @@ class _Part:
 class TableWriter:
     """Takes rows of any tables in any number, and holds a bounded part of them."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, topic: str = "") -> None:
+        """`topic` is given where all the rows concern one."""
+        self._folder, self._topic = folder, topic
         self._rows: dict[str, list[Sequence[Any]]] = defaultdict(list)
         self._parts: dict[tuple[str, str, int], _Part] = defaultdict(_Part)  # by table, topic and day
         self._buffered_bytes = 0
         self._written: list[Written] = []
 
     def add(self, table: str, row: Sequence[Any]) -> None:
-        if isinstance(row, Finding) and row.author:
-            row = row._replace(author=feeds.shown_author(row.topic, row.author))
         self._rows[table].append(row)
         if len(self._rows[table]) >= _BUFFER_ROWS:
             self._write_rows(table)
 
-    def add_records(self, table: str, log: str, records: list[Record]) -> None:
+    def add_copies(self, table: str, log: LogPath, copies: list[Copy]) -> None:
         by_day = defaultdict(list)
-        for record in records:
-            by_day[record[1] // _DAY_US].append(record)
+        for copy in copies:
+            by_day[copy.received_us // _DAY_US].append(copy)
         for day, group in by_day.items():
-            self._buffered_bytes += self._parts[table, log.partition("/")[0], day].add(log, group)
+            self._buffered_bytes += self._parts[table, log.topic, day].add(log, group)
         while self._buffered_bytes > _BUFFER_BYTES:
-            self._write_records(max(self._parts, key=lambda key: self._parts[key].size))
+            self._write_part(max(self._parts, key=lambda key: self._parts[key].size))
 
     def close(self) -> list[Written]:
         for table in list(self._rows):
             self._write_rows(table)
         for key in list(self._parts):
-            self._write_records(key)
+            self._write_part(key)
         return self._written
 
     def _write_rows(self, table: str) -> None:
         rows = self._rows.pop(table)
-        self._write(Written(_new_name(table), table, len(rows)), as_table(rows, SCHEMAS[table]))
+        self.write(Written(new_name(table), table, len(rows), self._topic), as_table(rows, SCHEMAS[table]))
 
-    def _write_records(self, key: tuple[str, str, int]) -> None:
+    def _write_part(self, key: tuple[str, str, int]) -> None:
         (table, topic, day), part = key, self._parts.pop(key)
         self._buffered_bytes -= part.size
-        name = _new_name(f"{table}/topic={topic}/received_on={date(1970, 1, 1) + timedelta(day)}")
+        name = new_name(f"{table}/topic={topic}/received_on={date(1970, 1, 1) + timedelta(day)}")
         cells, spans = to_arrow(part.columns, _ENTRY_SCHEMA), spans_of(part.numbers, name)
         shape = shapes.encode(part.survey.shape()) if table == ENTRIES else ""
-        self._write(Written(name, table, len(cells), topic, shape), cells)
-        self._write(Written(spans_file(name), SPANS, len(spans), topic), spans)
+        self.write(Written(name, table, len(cells), topic, shape), cells)
+        self.write(Written(spans_file(name), SPANS, len(spans), topic), spans)
 
-    def _write(self, file: Written, table: pa.Table) -> None:
+    def write(self, file: Written, table: pa.Table) -> None:
         repetitive = [name for name in table.column_names if name not in ("hash", "payload", "entry", "seq")]
         data = to_parquet(
             table,
@@ -262,5 +250,5 @@ class TableWriter:
         self._written.append(file)
 
 
-def _new_name(folder: str) -> str:
+def new_name(folder: str) -> str:
     return f"{folder}/{secrets.token_hex(12)}.parquet"

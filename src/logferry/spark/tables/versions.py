@@ -11,19 +11,20 @@ import orjson
 
 from logferry.errors import LakeError
 from logferry.lake.folder import File, Folder
+from logferry.lake.manifests import OLD_ROOT
 from logferry.spark.tables.inventory import Inventory
-from logferry.spark.tables.parquet import ROW_FINDINGS, SCHEMAS, Written, read_table
+from logferry.spark.tables.parquet import DERIVED, ROW_FINDINGS, SCHEMAS, Written, read_table
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "versions"
 GRACE_SECONDS = 6 * 3600  # how long a query, or another audit, may go on using replaced files
 
 _NAME = re.compile(rf"{FOLDER}/[0-9]{{10}}-[0-9a-f]{{32}}\.json")
 # `--tables` may name a folder that has a `logs` or a `work` of its own, so nothing else is ever removed.
 _OURS = re.compile(
-    rf"{_NAME.pattern}|.*/([0-9a-f]{{24}}\.parquet|\.[0-9a-f]{{16}}\.draft)|work/[0-9a-f]{{16}}/[a-z]+-[0-9]+"
+    rf"({OLD_ROOT})?{_NAME.pattern}|.*/([0-9a-f]{{24}}\.parquet|\.[0-9a-f]{{16}}\.draft)|work/[0-9a-f]{{16}}/[a-z]+-[0-9]+"
 )
-_SWEPT = sorted({table.partition("/")[0] for table in SCHEMAS})
+_SWEPT = sorted({table.partition("/")[0] for table in (*SCHEMAS, DERIVED, OLD_ROOT)})
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Version:
     inventory: Inventory = field(default_factory=Inventory)
     files: dict[str, Written] = field(default_factory=dict)
     stamps: dict[str, str] = field(default_factory=dict)
+    format: int = FORMAT  # of an earlier one, only what it remembers counts
 
     def of(self, *tables: str) -> list[Written]:
         return [file for table in tables for file in self.files.values() if file.table == table]
@@ -61,6 +63,9 @@ def latest(folder: Folder) -> Version:
     names = _newest_first(folder)
     version = next(filter(None, (_load(folder, name) for name in names)), Version())
     version.number = _number(names[0]) if names else 0
+    if version.format == 1:  # which kept a second set of tables there
+        old = latest(folder.child(OLD_ROOT.rstrip("/"))).inventory.emptied()
+        version.inventory.lost |= {OLD_ROOT + name for name in old.lost}
     return version
 
 
@@ -128,7 +133,7 @@ def _load(folder: Folder, name: str) -> Version | None:
 def _parse(folder: Folder, body: Any) -> Version:
     if body["version"] > FORMAT:
         raise LakeError(f"{folder} has format {body['version']}, from a newer logferry; upgrade to use it")
-    version = Version(inventory=Inventory.from_json(body["lake"]))
+    version = Version(inventory=Inventory.from_json(body["lake"]), format=body["version"])
     for name, table, rows, topic, shape, stamp in body["files"]:
         version.files[name] = Written(name, table, rows, topic, body["shapes"][shape])
         version.stamps[name] = stamp

@@ -1,15 +1,21 @@
 """The `documents` view: its fields as a struct, typed by the schemas that the lake defines."""
 
 from collections import defaultdict
+from functools import partial
 
 import orjson
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from logferry.formats.p2panda.ids import looks_like_schema_id
+from logferry.spark.audits.documents import STORED, TOPIC
 from logferry.spark.query.data import parsed_as
-from logferry.spark.tables.parquet import Written
+from logferry.spark.query.frames import FormatView, Frames
+from logferry.spark.tables.parquet import DERIVED
 from logferry.spark.tables.shapes import MAX_PATHS
+
+NAMES = (TOPIC,)
 
 _TEXT, _IDS = T.StringType(), T.ArrayType(T.StringType())
 _TYPES: dict[str, T.DataType] = {
@@ -25,8 +31,17 @@ _TYPES: dict[str, T.DataType] = {
 }
 
 
-def typed(stored: DataFrame, files: list[Written], schema_id: str | None) -> DataFrame:
+def view_of(name: str) -> FormatView | None:
+    """All documents go by their topic's name, and those of one schema by its id."""
+    if name == TOPIC:
+        return FormatView(TOPIC, partial(_typed, None), lambda operations: operations)
+    return FormatView(TOPIC, partial(_typed, name)) if looks_like_schema_id(name) else None
+
+
+def _typed(schema_id: str | None, frames: Frames) -> DataFrame:
     """Of one schema, or of all. A name to which schemas give different types is text."""
+    files = frames.files(DERIVED, TOPIC)
+    stored = frames.read(files, STORED)
     types: dict[str, set[T.DataType]] = defaultdict(set)
     for shape in {file.shape for file in files}:
         for known_id, kinds in orjson.loads(shape).items():

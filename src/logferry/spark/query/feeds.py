@@ -4,21 +4,19 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from logferry.errors import UsageError
 from logferry.formats.ssb import canonical, ids
+from logferry.formats.ssb.format import SSB
 from logferry.formats.ssb.graph import Stance, contact_of
-from logferry.lake import feeds
 from logferry.lake.inspection import LAST_MOMENT_US
 from logferry.lake.segments import MOMENT
 from logferry.spark.jobs import wire
+from logferry.spark.query.frames import FormatView
 
-MESSAGES, FOLLOWS = feeds.TOPIC, "ssb_follows"
-VIEWS = (MESSAGES, FOLLOWS)
-SIGNING_KEY = "spark.logferry.ssb.signingKey"
+TOPIC = SSB.lake_topic
 
 # A payload is compact JSON with its fields in a fixed order, so parts can be cut out exactly as they were signed.
 _TIMESTAMP = '"timestamp":([^,]+),'
@@ -28,15 +26,6 @@ _STANCES = pa.schema(
     {"author": pa.string(), "contact": pa.string(), "state": pa.string()}
     | {"sequence": pa.int64(), "claimed_at": MOMENT}
 )
-
-
-def signing_key(spark: SparkSession) -> bytes | None:
-    """For a network whose authors sign an HMAC of each message."""
-    if not (text := spark.conf.get(SIGNING_KEY, None)):
-        return None
-    if (key := ids.bare_key(text.strip())) is None:
-        raise UsageError(f"{SIGNING_KEY} must be 44 characters of base64")
-    return key
 
 
 def messages(entries: DataFrame) -> DataFrame:
@@ -81,3 +70,9 @@ def _stances(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
                     yield author, ids.feed_id(contact[0]), contact[1].name.lower(), *rest
 
     return wire.batched(rows(), _STANCES, "contact")
+
+
+VIEWS = {
+    TOPIC: FormatView(TOPIC, lambda frames: messages(frames.entries(TOPIC)), messages),
+    "ssb_follows": FormatView(TOPIC, lambda frames: follows(messages(frames.entries(TOPIC)))),
+}

@@ -1,1 +1,0 @@
-"""Auditing p2panda's part of a lake, and reducing its documents."""

@@ -1,0 +1,73 @@
+"""The files of one audit's tables, as DataFrames."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from logferry.errors import LakeError
+from logferry.lake.folder import Folder
+from logferry.spark.audits.driver import Audited
+from logferry.spark.failures import explained
+from logferry.spark.jobs.tasks import Hand, Item, deal
+from logferry.spark.tables.parquet import ENTRIES, VIEWS, Written, read_entries, read_table
+
+_READER_OPTIONS = {
+    "parquet.page.verify-checksum.enabled": "true",
+    # Or else a session's own settings could leave verified rows out in silence.
+    "ignoreCorruptFiles": "false",
+    "ignoreMissingFiles": "false",
+    "__globPaths__": "false",  # escaping will not do: Hadoop cannot match a pattern that has a colon
+}
+
+
+@dataclass(frozen=True)
+class Frames:
+    spark: SparkSession
+    audited: Audited
+
+    def files(self, table: str, topic: str) -> list[Written]:
+        return [file for file in self.audited.version.of(table) if file.topic == topic]
+
+    def view(self, name: str) -> DataFrame:
+        columns, tables = VIEWS[name]
+        return self.read(self.audited.version.of(*tables), columns)
+
+    def entries(self, topic: str) -> DataFrame:
+        return self.read(self.files(ENTRIES, topic), VIEWS[ENTRIES][0])
+
+    def read(self, files: list[Written], columns: pa.Schema) -> DataFrame:
+        spark, folder, schema = self.spark, self.audited.folder, from_arrow_schema(columns)
+        if not files:
+            return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in schema.fields])
+        if folder.address.startswith(
+            "s3://"
+        ):  # Spark itself reads only s3a://, with jars that it does not ship
+            sizes = self.audited.version.sizes()
+            items = [Item(file.table, [file.name], sizes[file.name]) for file in files]
+            return deal(spark, self.audited.lake, items, partial(_read_files, folder, columns.names), columns)
+        root = f"file:{folder}" if folder.is_local else folder.address
+        reader = spark.read.schema(schema).options(**_READER_OPTIONS)
+        if files[0].table == ENTRIES:
+            reader = reader.option("basePath", f"{root}/{ENTRIES}")
+        with explained(LakeError, f"Spark cannot read {folder}"):
+            return reader.parquet(*(f"{root}/{file.name}" for file in files)).select(*schema.names)
+
+
+class FormatView(NamedTuple):
+    """A view with columns of its own, which a format makes of the entries in its topic."""
+
+    topic: str
+    read: Callable[[Frames], DataFrame]
+    of_stream: Callable[[DataFrame], DataFrame] | None = None  # from a stream of those entries
+
+
+def _read_files(folder: Folder, columns: list[str], hand: Hand) -> Iterator[pa.RecordBatch]:
+    for table, (name,) in hand:
+        rows = read_entries(folder, name) if table == ENTRIES else read_table(folder, name, columns)
+        yield from rows.to_batches()
