@@ -13,6 +13,8 @@ CONSTANTS = {
     "statements of an": "replica.quotas.MAX_STRANGER_BYTES MAX_ALL_STRANGERS_BYTES",
     "a payload; a": "replica.bamboo.MAX_PAYLOAD_BYTES store.logs.MAX_SEQ",
     "generations of a": "formats.topics.MAX_GENERATION",
+    "branches of a": "replica.bamboo.MAX_BRANCHES",
+    "a note about": "mesh.strands.notes.MAX_BYTES MAX_OFFERED",
     "a statement": "formats.statements.MAX_STATEMENT_BYTES",
     "a wait for": "store.locks.BUSY_SECONDS",
     "problems kept for": "store.problems.MAX_KEPT MAX_CAUSE_CHARS mesh.context.MAX_RECORDED",

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from logferry import Node
-from logferry.node.net.saved_peers import Known, save
+from logferry.store.own import Member
 
 from support.commands import COMMAND, eventually, json_lines
 from support.logs import numbered
@@ -132,7 +132,7 @@ def test_names_and_payloads_cannot_steer_a_terminal(tmp_path):
         node.log("readings").extend([ESCAPES, {"note": ESCAPES}, b"\x9b\xff"])
         roster = write_roster(tmp_path / "fleet.csv", [(node.id, f"a{ESCAPES}")])
         with node._home.writing() as store:
-            save([Known("00" * 32, ESCAPES, False, None, True)], store)
+            store.own.set_members([Member("00" * 32, ESCAPES, False, None, True)])
     for command in (["cat"], ["cat", "--raw"], ["cat", "--json"], ["peers"], ["status", "--roster", roster]):
         shown = on_a_terminal(*command, "--home", tmp_path)
         assert SHOWN in shown and shown.replace("\r\n", "").isprintable(), command

@@ -35,6 +35,8 @@ def test_the_home_opens_whole_and_goes_on(sample, expected, tmp_path):
     shutil.unpack_archive(sample / "home.tar.xz", tmp_path / "home")
     with Node(tmp_path / "home", create=False) as hub:
         assert hub.id == expected["id"] and holds_it_all(hub, expected)
+        withheld = [[record.author, record.seq] for record in hub.read() if record.disputed]
+        assert withheld and all(each in expected["forks"] for each in withheld)
         assert next(hub.read("photos")).payload == LARGE
         assert all(hub.access()[key] == expected["access"][key] for key in ("allowed", "blocked", "rotated"))
         assert not hub.check().damage

@@ -25,8 +25,8 @@ LARGE = b"a payload that is kept as a file. " * 10_000
 
 
 def contents(node):
-    """All that a reader gets from a node."""
-    records = [[r.author, r.topic, r.seq, r.hash, len(r.payload)] for r in node.read()]
+    """All that a reader gets from a node, but for what a fork disputes."""
+    records = [[r.author, r.topic, r.seq, r.hash, len(r.payload)] for r in node.read() if not r.disputed]
     schemas = {log["topic"] for log in node.status()["logs"] if log["topic"].startswith("job_")}
     documents = [[each.id, each.fields] for schema in sorted(schemas) for each in node.documents(schema)]
     forks = [[fork["author"], fork["seq"]] for fork in node.status()["forks"]]

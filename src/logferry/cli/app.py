@@ -15,6 +15,7 @@ _COMMANDS = {
     "id": "home_commands.print_id",
     "invite": "home_commands.invite",
     "join": "home_commands.join",
+    "prepare-image": "home_commands.prepare_image",
     "append": "append.append",
     "end": "home_commands.end",
     "cat": "cat.cat",

@@ -60,6 +60,21 @@ def init(join: tuple[str, ...], leaf: bool, key: Path | None, home: Path, as_jso
 @click.command()
 @home_option
 @json_option
+def prepare_image(home: Path, as_json: bool) -> None:
+    """Take the key out of a new home, so that each card flashed with it makes its own."""
+    with closing(Home(home)) as opened:
+        opened.prepare_image()
+    text = f"{opened.path} makes a key at its next boot; shut down, and copy the card"
+    report(
+        as_json,
+        {"home": str(opened.path)},
+        text,
+    )
+
+
+@click.command()
+@home_option
+@json_option
 def print_id(home: Path, as_json: bool) -> None:
     """Print this node's public key."""
     with Node(home, create=False) as node:

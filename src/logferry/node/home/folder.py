@@ -12,7 +12,7 @@ from typing import Self
 
 from logferry.errors import HomeError, UsageError
 from logferry.formats.keys import KeyPair
-from logferry.node.home import bell, keyfiles
+from logferry.node.home import bell, image, keyfiles
 from logferry.node.home.config import Config, with_peer
 from logferry.node.home.paths import typed_path
 from logferry.node.home.ticket import Ticket
@@ -31,6 +31,8 @@ class Home:
         self.path = typed_path(path).absolute()
         if not self.exists(self.path):
             raise HomeError(f"there is no home at {self.path}; make one with `logferry init`")
+        if (self.path / image.MARKER).exists():
+            _make_first_key(self.path)
         self.key = _read_key(self.path / _KEY_FILE)
         self.config = Config.load(self.path / CONFIG_FILE)
         database = self.path / DATABASE_NAME
@@ -67,7 +69,7 @@ class Home:
 
     @staticmethod
     def exists(path: Path) -> bool:
-        return (typed_path(path) / _KEY_FILE).exists()
+        return any((typed_path(path) / name).exists() for name in (_KEY_FILE, image.MARKER))
 
     @classmethod
     def create(
@@ -90,6 +92,17 @@ class Home:
         except OSError as error:
             raise HomeError(f"cannot make a home at {path}: {cause_of(error)}") from error
         return cls(path)
+
+    def prepare_image(self) -> None:
+        """Only a key that has signed nothing may go."""
+        with self.writing() as store, _locked(self.path):
+            if store.logs.knows(self.key.public):
+                raise UsageError(
+                    "this home has signed entries, so its key stays: make the image's home anew with `logferry init`"
+                )
+            _write_secret(self.path / image.MARKER, image.place_of(self.path))
+            (self.path / _KEY_FILE).unlink()
+            sync_to_disk(self.path)
 
     def copy_secrets(self, folder: Path) -> None:
         """The key comes last, and makes that folder a home."""
@@ -194,6 +207,19 @@ def _make_private(home: Path) -> None:
         with suppress(OSError):  # some file systems have no modes
             if not (mode := path.stat().st_mode) & stat.S_ISVTX:
                 path.chmod(stat.S_IMODE(mode) & ~0o077)
+
+
+def _make_first_key(home: Path) -> None:
+    """The marker goes last, and nothing is signed while it is there, so a crash at any point is harmless."""
+    try:
+        with _locked(home):
+            if (home / image.MARKER).exists():
+                image.refuse_original(home)
+                _write_secret(home / _KEY_FILE, keyfiles.encode(os.urandom(32)))
+                (home / image.MARKER).unlink()
+                sync_to_disk(home)
+    except OSError as error:
+        raise HomeError(f"cannot make a key in {home}: {cause_of(error)}") from error
 
 
 def _read_key(path: Path) -> KeyPair:
