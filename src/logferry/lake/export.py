@@ -118,7 +118,7 @@ def _read_round(store: Store, after: int) -> _Round:
     for proof in (proof for proof in proofs if proof.arrival <= through):
         for encoded, payload in proof.entries:
             row = row_of(proof.log, encoded, proof.received_us, payload)
-            if store.entries.encoded(proof.log, row.entry.seq) != encoded:
+            if not store.exports.holds(proof.log, row.entry.seq, encoded):
                 batch.rows[path_of(proof.log).topic].append(row)
     for mark in (mark for mark in tombstones if mark.arrival <= through):
         topic, author, number = path_of(mark.log)

@@ -96,20 +96,6 @@ class ForeignLogs(Generic[E]):
         ).fetchone()
         return Conflict(log.fork, self.decode(first), self.decode(second), *payloads)
 
-    def proofs_between(self, after: int, through: int) -> Iterator[tuple[int, int, Conflict[E], int]]:
-        """Each with its arrival number and log before it, and its time of arrival after."""
-        for arrival, log, position, first, second, received_us, *payloads in self._db.execute(
-            """SELECT * FROM forks WHERE arrival > ? AND arrival <= ?
-            AND (SELECT format FROM logs WHERE id = log) = ? ORDER BY arrival""",
-            (after, through, self.format.name),
-        ):
-            yield (
-                arrival,
-                log,
-                Conflict(position, self.decode(first), self.decode(second), *payloads),
-                received_us,
-            )
-
     def last_change(self) -> int:
         """An arrival number; 0 if it has no logs."""
         query = (

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from logferry.store.database import Database
+from logferry.store.logs import MAX_SEQ
 
 
 class FilePositions:
@@ -73,6 +74,12 @@ class Exports:
                 if (max_bytes := max_bytes - sum(len(e) + len(p or b"") for e, p in entries)) <= 0:
                     break
         return proofs
+
+    def holds(self, log: int, seq: int, encoded: bytes) -> bool:
+        """Whether some branch of the log holds this entry."""
+        query = """SELECT 1 FROM logs AS trunk CROSS JOIN logs USING (author, log_id, format) CROSS JOIN entries
+            WHERE trunk.id = ? AND log = logs.id AND seq = ? AND entry = ?"""
+        return seq <= MAX_SEQ and bool(self._db.execute(query, (log, seq, encoded)).fetchall())
 
     def last_manifest(self, lake: str) -> str | None:
         """The name of the last one that was made for that place."""
