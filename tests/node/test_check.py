@@ -185,7 +185,8 @@ def test_a_lost_position_is_never_signed_again(alone):
         assert found(alone.check()) == [(19, "remains")]
     assert found(alone.check(accept_loss=True)) == [(19, "lost")]
     assert alone.log("readings").append("anew") == 1
-    assert [(log["generation"], log["latest"]) for log in alone.status()["logs"]] == [(0, 18), (1, 1)]
+    logs = [(log["topic"], log["generation"], log["latest"]) for log in alone.status()["logs"]]
+    assert logs == [("checkpoints", 0, 1), ("readings", 0, 18), ("readings", 1, 1)]
     assert alone.check().damage == ()
 
 

@@ -6,9 +6,11 @@ from click.testing import CliRunner
 from logferry.cli.app import app
 from logferry.formats import keys
 from logferry.formats.bamboo import Entry
+from logferry.mesh import planner
 from logferry.mesh.announcer import Announcer
 from logferry.mesh.intake import Intake
 from logferry.mesh.topology import membership
+from logferry.replica.quotas import Allowance
 from logferry.sim.faults import ACTIONS
 from logferry.sim.scenario import Fault, scenario
 from logferry.sim.world import World
@@ -91,6 +93,34 @@ def test_taking_the_unsent_for_delivered(monkeypatch):
         ),
     )
     assert_caught("for delivered than", faults="none", nodes=2, seconds=3, appends=4)
+
+
+def test_keeping_only_one_branch_of_a_fork(monkeypatch):
+    monkeypatch.setattr("logferry.replica.strands.strands_of", lambda *_: ())
+    for fault in ("restore", "rollback", "clone"):
+        assert_caught("lacks entry", faults=fault, nodes=2, entry_bytes=9)
+
+
+def test_withholding_what_a_fork_disputes(monkeypatch):
+    monkeypatch.setattr("logferry.sim.custody.standing", lambda store, _, log: [(log, log.served(log.top))])
+    assert_caught("no longer serves", faults="rollback", nodes=2, entry_bytes=9)
+
+
+def test_ignoring_a_block(monkeypatch):
+    monkeypatch.setattr(
+        "logferry.replica.pinned.pinned_history", lambda _, checked: range(len(checked.batch.arrivals))
+    )
+    monkeypatch.setattr("logferry.mesh.planner._plan_pinned", plan_unblocked)
+    assert_caught("past its own block", faults="block", nodes=4, entry_bytes=9)
+
+
+def plan_unblocked(store, log, head, goal, options, so_far):
+    return planner.plan(store, b"nobody", options, head, so_far)
+
+
+def test_ignoring_a_quota(monkeypatch):
+    monkeypatch.setattr(Allowance, "spend", lambda *_: None)
+    assert_caught("past its quota", faults="quota", nodes=2, entry_bytes=5000)
 
 
 def test_a_queue_past_its_bound(monkeypatch):

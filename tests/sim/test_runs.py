@@ -74,8 +74,8 @@ def test_what_cannot_be_simulated_is_refused(flags, cause):
 
 def test_an_idle_leaf_uses_under_200_kb_a_day():
     fleet = Fleet(scenario(0, faults="none", loss=0))
-    leaf = Machine(1, Kind.LEAF, [fleet.add_host()], key_of("leaf"), 0.01)
-    fleet.start(leaf)
+    leaf = Machine(1, Kind.LEAF, [fleet.add_host()], key_of("leaf"), "readings", 0.01, fleet.clock)
+    fleet.plug_in(leaf)
     fleet.append(leaf, [b"one"])
     fleet.clock.run(86400)
     [socket] = fleet.running[leaf].sockets

@@ -2,12 +2,14 @@
 
 import asyncio
 import re
+import time
 
 import pytest
 
 from logferry import AsyncNode, InputError, Node, SyncError
 from logferry.node.web import pictures, watch
 from logferry.node.web.watch import Sample
+from logferry.store.peers import Holding
 
 from support.commands import eventually
 from support.homes import give
@@ -43,7 +45,7 @@ def test_only_what_is_wanted_is_missing(hub, follow, missing):
         give(store, signed_log(numbered(6)), [*numbered(4), None, None])
         with store.transaction():
             [log] = store.logs.by_author(key_of("alice").public)
-            store.peers.record(key_of("relay").public, [(log.id, 10, 10, 0, 0)], 1)
+            store.peers.record(key_of("relay").public, [Holding(log.id, 10, 10)], 1)
     hub.unfollow("readings") if follow is None else hub.follow("readings", **follow)
     assert metrics(hub.serve_http("127.0.0.1:0"))["missing_entries"] == missing
 
@@ -168,3 +170,14 @@ def test_an_async_node_serves_it_until_it_closes(tmp_path):
 
     with pytest.raises(ConnectionRefusedError):
         get(asyncio.run(run()))
+
+
+def test_times_from_a_clock_that_ran_ahead_hide_neither_silence_nor_recovery(hub):
+    key, now = key_of("alice").public, time.time()
+    with hub._home.borrow() as store:
+        give(store, signed_log(numbered(1)), numbered(1), now=now + 365 * DAY)
+        with store.transaction():
+            store.peers.record(key, [], round((now + 365 * DAY) * 1e6))
+            store.problems.record(key, "a stall", round((now + 365 * DAY) * 1e6))
+            store.peers.record(key, [], round((now - 2 * DAY) * 1e6))
+    assert states(hub.serve_http("127.0.0.1:0")) == {"quiet": 1}

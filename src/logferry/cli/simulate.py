@@ -54,7 +54,8 @@ if TYPE_CHECKING:
     default="all",
     show_default=True,
     metavar="LIST",
-    help="all, none, or some of partition,crash,restore,clock,churn,lie,stall,fork.",
+    help="all, none, or some of partition, crash, restore, rollback, clone, clock, churn, lie, stall, fork, "
+    "retain, fetch, forget, block, quota, stick, damage.",
 )
 @click.option("--plot", type=Path, metavar="FILE.svg", help="Draw the delivery times.")
 @json_option

@@ -88,7 +88,9 @@ def plan(
     if step is None:
         offered = goal._replace(first=max(goal.first, head.dropped + 1))
         lacking = store.entries.count_absent(log.id, *offered) if log.complete < log.top else 0
-        return Plan(None, so_far, log.top, lacking=lacking)
+        return Plan(
+            None, so_far, log.top, lacking=lacking and max(0, lacking - store.damage.count_given_up(log.id))
+        )
     return Plan(step, so_far, log.top, max(0, goal.last - max(goal.first - 1, log.height)))
 
 

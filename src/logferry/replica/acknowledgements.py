@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from logferry.formats import ranges
+from logferry.formats.ranges import Ranges
 from logferry.store import Store
 from logferry.store.logs import MAX_SEQ, StoredLog
 from logferry.store.peers import Holding, Spans
@@ -29,6 +30,10 @@ class Vouched(NamedTuple):
 
     def covers(self, seq: int) -> bool:
         return self.first <= seq <= self.last and not ranges.holds(self.missed, seq)
+
+    @property
+    def spans(self) -> Ranges:
+        return ranges.without([(self.first, self.last)] if self.last else [], ranges.union(self.missed))
 
 
 def missed_spans(store: Store, log: StoredLog, longest: int = MAX_SEQ) -> Spans:

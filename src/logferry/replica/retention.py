@@ -5,12 +5,15 @@
 
 import heapq
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice, takewhile
 from typing import NamedTuple
 
+from logferry.formats import ranges
+from logferry.formats.ranges import Ranges
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.replica import handovers
-from logferry.replica.acknowledgements import Vouched, vouched
+from logferry.replica.acknowledgements import vouched
 from logferry.replica.blocks import heeded
 from logferry.replica.handovers import Reliance
 from logferry.store import Store
@@ -29,17 +32,18 @@ class Facts(NamedTuple):
     reliance: Reliance
 
 
-def may_go(payload: Held, log: StoredLog, had_by_hub: Vouched, facts: Facts) -> bool:
-    """Whether another node or a lake answers for this payload."""
-    rule, (author, topic, _) = facts.rule, log.name
-    if topic == STATEMENTS or log.is_disputed(payload.seq):
-        return False
-    if rule.lake and payload.arrival > facts.exported:
+def may_go(payload: Held, trunk: StoredLog, had_by_hub: Ranges, facts: Facts) -> bool:
+    """Whether another node or a lake answers for this payload, which lies on any branch of `trunk`'s log."""
+    rule, (author, topic, _) = facts.rule, trunk.name
+    if topic == STATEMENTS or (rule.lake and payload.arrival > facts.exported):
         return False
     if rule.hub is None:
         return bool(rule.lake)
+    # A hub's tombstone keeps a rival branch out, unread. So beyond a fork, its word is no proof.
+    if trunk.is_disputed(payload.seq) or not ranges.holds(had_by_hub, payload.seq):
+        return False
     # What a blocked hub had may be in a thief's hands alone, and an author may have dropped its own on our word.
-    if facts.is_hub_blocked or author == rule.hub or not had_by_hub.covers(payload.seq):
+    if facts.is_hub_blocked or author == rule.hub:
         return False
     return bool(rule.lake) or author == facts.owner or facts.reliance.frees(topic)
 
@@ -57,7 +61,9 @@ def drop_oldest(store: Store, owner: bytes, joined: frozenset[bytes], rule: Rule
     is_blocked = is_hub_blocked(store, owner, joined, rule)
     facts = Facts(owner, rule, exported, is_blocked, handovers.reliance(store, owner, rule.hub or b""))
     holdings = store.peers.holdings(rule.hub or b"") or {}
-    queues = (_queue(store, log, holdings.get(log.id), facts) for log in store.logs.with_payloads())
+    queues = (
+        q for log in store.logs.with_payloads() for q in _queues(store, log, holdings.get(log.id), facts)
+    )
     chosen: dict[int, tuple[int, int]] = {}
     count = 0
     for held in islice(heapq.merge(*queues), _MAX_AT_ONCE):
@@ -70,8 +76,15 @@ def drop_oldest(store: Store, owner: bytes, joined: frozenset[bytes], rule: Rule
     return count
 
 
-def _queue(store: Store, log: StoredLog, holding: Holding | None, facts: Facts) -> Iterator[Held]:
-    """A log's payloads go in order, up to the first that must stay."""
-    had = vouched(store, log, holding)
-    held = store.retention.held(log.id, max(log.dropped + 1, had.first), log.top)
-    return takewhile(lambda payload: may_go(payload, log, had, facts), held)
+def _queues(
+    store: Store, trunk: StoredLog, holding: Holding | None, facts: Facts
+) -> Iterator[Iterator[Held]]:
+    """A branch's payloads go in order, up to the first that must stay."""
+    for branch in store.logs.branches(trunk):
+        said = vouched(store, branch, None if branch.branch else holding)
+        had = said.spans
+        if facts.rule.hub and (branch.branch or trunk.height < trunk.top):
+            had = ranges.union([*had, *store.branches.of_peer(facts.rule.hub, branch.id).payloads])
+        first = min([said.first, *(first for first, _ in had[:1])])
+        held = store.retention.held(branch.id, max(branch.dropped + 1, first), branch.top)
+        yield takewhile(partial(may_go, trunk=trunk, had_by_hub=had, facts=facts), held)

@@ -4,7 +4,7 @@ from logferry.errors import InputError
 from logferry.formats import statements
 from logferry.formats.keys import KeyPair
 from logferry.formats.scopes import Scope
-from logferry.formats.statements import Head, Statement
+from logferry.formats.statements import Block, Head, Statement, Unblock
 from logferry.replica.author import Author
 from logferry.store import Store
 
@@ -19,6 +19,20 @@ def heads_of(store: Store, author: bytes) -> tuple[Head, ...]:
                 Head(name.format.name, name.key.log_id, name.topic, log.top, name.format.hash_of(encoded))
             )
     return tuple(heads)
+
+
+def block(store: Store, key: KeyPair, blocked: bytes, now: float) -> Block | None:
+    """Pin a key's logs at what is held. None if it was blocked already, since a second block would move the pins."""
+    if store.access.is_blocked(key.public, blocked):
+        return None
+    sign(store, key, statement := Block(round(now * 1e6), blocked, heads_of(store, blocked)), now)
+    return statement
+
+
+def unblock(store: Store, key: KeyPair, blocked: bytes, now: float) -> bool:
+    if was_blocked := store.access.is_blocked(key.public, blocked):
+        sign(store, key, Unblock(round(now * 1e6), blocked), now)
+    return was_blocked
 
 
 def sign(store: Store, key: KeyPair, statement: Statement, now: float) -> int:

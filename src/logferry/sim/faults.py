@@ -2,18 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
-from logferry.formats import bamboo
-from logferry.formats.scopes import Scope
-from logferry.replica import Arrival, Batch, check, ingest
+from logferry.sim import chores
 from logferry.sim.fleet import Fleet
 from logferry.sim.machine import Machine
 from logferry.sim.scenario import Fault
-
-
-def _lasts(fleet: Fleet) -> float:
-    return fleet.random.choice([0.1, 2, 10, 100]) * fleet.random.random()
+from logferry.store import Store
 
 
 def partition(fleet: Fleet, _: Machine) -> None:
@@ -29,25 +25,49 @@ def partition(fleet: Fleet, _: Machine) -> None:
             with suppress(ValueError):
                 fleet.network.cuts.remove(cut)
 
-    fleet.clock.after(_lasts(fleet), heal)
+    fleet.clock.after(fleet.lasts(), heal)
 
 
 def crash(fleet: Fleet, host: Machine) -> None:
     fleet.crash(host, is_silent=fleet.random.random() < 0.3)
     if host.number and fleet.random.random() < 0.3:
         host.port += 1
-    fleet.clock.after(_lasts(fleet), partial(fleet.start, host))
+    fleet.clock.after(fleet.lasts(), partial(fleet.start, host))
 
 
 def restore(fleet: Fleet, host: Machine) -> None:
-    host.backup = host.store.image()
+    image = host.store.image()
 
     def go_back() -> None:
-        if fleet.has_faults:
-            fleet.restore(host)
-            fleet.start(host)
+        fleet.restore(host, image)
+        fleet.start(host)
 
-    fleet.clock.after(fleet.random.uniform(0, 10), go_back)
+    fleet.soon(10, go_back)
+
+
+def roll_back(fleet: Fleet, host: Machine) -> None:
+    """Its disk loses the last commits, which peers may have, and it writes on before it has heard from them."""
+    image = host.store.image()
+    fleet.append(host, fleet.payloads(fleet.random.randrange(1, 6)))
+
+    def lose_them() -> None:
+        fleet.crash(host, is_silent=True)
+        fleet.restore(host, image)
+        fleet.append(host, fleet.payloads(fleet.random.randrange(1, 4)))
+        fleet.start(host)
+
+    fleet.soon(1, lose_them)
+
+
+def clone(fleet: Fleet, host: Machine) -> None:
+    """Its image is put on a second machine, and both write on."""
+    if host.hubs and fleet.has_room:
+        host.restores += 1
+        store = Store(host.store.home, host.store.image())
+        twin = replace(host, number=len(fleet.hosts), store=store, hubs=[*host.hubs], known_addresses={})
+        fleet.watch.copied(twin)
+        for each in (host, fleet.plug_in(twin)) * 2:
+            fleet.soon(10, partial(fleet.append, each, fleet.payloads(2)))
 
 
 def jump_clock(fleet: Fleet, host: Machine) -> None:
@@ -60,25 +80,25 @@ def churn(fleet: Fleet, host: Machine) -> None:
     is_hub = fleet.has_hub and not host.number
     if (
         inviters
-        and not is_hub
+        and not (is_hub or host.has_blocked)
         and not any(host in other.hubs and not other.known_addresses for other in fleet.hosts)
     ):
         host.has_left = True
         fleet.crash(host, is_silent=True)
-    if inviters:
+    if inviters and fleet.has_room:
         fleet.add_host(fleet.random.choice(inviters))
 
 
 def stall(fleet: Fleet, host: Machine) -> None:
     if host in fleet.running and fleet.random.random() < 0.5:
-        fleet.running[host].paused_until = min(fleet.clock.now + _lasts(fleet), fleet.calm_at)
+        fleet.running[host].paused_until = min(fleet.clock.now + fleet.lasts(), fleet.calm_at)
     else:
-        host.disk_stalled_until = min(fleet.clock.now + _lasts(fleet), fleet.calm_at)
+        host.disk_stalled_until = min(fleet.clock.now + fleet.lasts(), fleet.calm_at)
 
 
 def lie(fleet: Fleet, _: Machine) -> None:
     """A new member takes everything, damages half, and invites a newcomer. It leaves when the faults stop."""
-    if not fleet.members():
+    if not (fleet.members() and fleet.has_room):
         return
     liar = fleet.add_host(fleet.random.choice(fleet.members()), is_honest=False)
     seen = 0
@@ -100,51 +120,43 @@ def lie(fleet: Fleet, _: Machine) -> None:
 
 
 def _overwrite(host: Machine, arrival: int, entry: bytes, payload: bytes) -> None:
-    database = host.store._db  # a store has no way to do this, and must not have
+    database = host.store.connection  # a store has no way to do this, and must not have
     database.execute("UPDATE entries SET entry = ? WHERE arrival = ?", (entry, arrival))
     database.execute("UPDATE payloads SET data = ? WHERE arrival = ?", (payload, arrival))
 
 
 def fork(fleet: Fleet, host: Machine) -> None:
     """An author tells one history, goes back, and tells another, which is also carried by hand to someone."""
-    host.backup = host.store.image()
+    image = host.store.image()
     fleet.append(host, fleet.payloads(fleet.random.randrange(1, 4)))
 
     def tell_another() -> None:
-        if fleet.has_faults:
-            fleet.restore(host)
-            fleet.append(host, fleet.payloads(fleet.random.randrange(1, 6)))
-            _carry(fleet, host, fleet.random.choice(fleet.hosts))
-            fleet.start(host)
+        fleet.restore(host, image)
+        fleet.append(host, fleet.payloads(fleet.random.randrange(1, 6)))
+        other = fleet.random.choice(fleet.hosts)
+        for log in host.store.logs.by_author(host.key.public):
+            fleet.carry(host, other, log, max(1, log.top - fleet.random.randrange(3)))
+        fleet.start(host)
 
-    fleet.clock.after(fleet.random.uniform(0, 3), tell_another)
-
-
-def _carry(fleet: Fleet, source: Machine, destination: Machine) -> None:
-    for log in source.store.logs.within(Scope(None, source.key.public)):
-        rows = source.store.entries.page(
-            log.id, max(1, log.top - fleet.random.randrange(3)), log.top, 1 << 40
-        )
-        arrivals = [
-            Arrival(bamboo.decode(r.encoded), r.payload) for r in rows if isinstance(r.payload, bytes)
-        ]
-        with destination.store.transaction():
-            ingest(
-                destination.store,
-                destination.key.public,
-                check(Batch(log.name, arrivals)),
-                destination.wall_time(fleet.clock.now),
-            )
-    fleet.changed(destination)
+    fleet.soon(3, tell_another)
 
 
 ACTIONS: dict[Fault, Callable[[Fleet, Machine], None]] = {
     Fault.PARTITION: partition,
     Fault.CRASH: crash,
     Fault.RESTORE: restore,
+    Fault.ROLLBACK: roll_back,
+    Fault.CLONE: clone,
     Fault.CLOCK: jump_clock,
     Fault.CHURN: churn,
     Fault.LIE: lie,
     Fault.STALL: stall,
     Fault.FORK: fork,
+    Fault.RETAIN: chores.retain,
+    Fault.FETCH: chores.fetch,
+    Fault.FORGET: chores.forget,
+    Fault.BLOCK: chores.block,
+    Fault.QUOTA: chores.quota,
+    Fault.STICK: chores.stick,
+    Fault.DAMAGE: chores.damage,
 }

@@ -1,17 +1,23 @@
 """The machines of a run, and all that can be done to them."""
 
+from collections.abc import Callable
+from functools import partial
 from random import Random
 
+from logferry.formats import bamboo
 from logferry.formats.keys import KeyPair
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
+from logferry.replica import Arrival, Batch, check, ingest
 from logferry.replica.author import Author
 from logferry.sim.clock import Clock
+from logferry.sim.custody import Cause
 from logferry.sim.machine import Machine
 from logferry.sim.network import Network
 from logferry.sim.process import Process
 from logferry.sim.scenario import Kind, Scenario
 from logferry.sim.watch import Watch
 from logferry.store import Store
+from logferry.store.logs import StoredLog
 
 _TOPICS = ("readings", "alarms")
 
@@ -33,27 +39,37 @@ class Fleet:
     def has_faults(self) -> bool:
         return self.clock.now < self.calm_at
 
-    def add_host(self, *inviters: Machine, is_honest: bool = True) -> Machine:
+    @property
+    def has_room(self) -> bool:
+        """For a newcomer. A run's cost grows with the square of its nodes."""
+        return sum(not host.has_left for host in self.hosts) < self.scenario.nodes * 5 // 4 + 1
+
+    def add_host(
+        self, *inviters: Machine, is_honest: bool = True, follows: list[Follow] | None = None
+    ) -> Machine:
         is_varied = bool(self.scenario.faults)
-        may_be_device = is_varied and self.has_hub and self.hosts and is_honest
+        may_be_device = is_varied and self.has_hub and self.hosts and is_honest and not follows
         kind = self.random.choice([Kind.MEMBER] * 3 + list(Kind)) if may_be_device else Kind.MEMBER
         takes_all = not is_honest or (self.has_hub and not self.hosts) or not is_varied
-        follows = [Follow(EVERYTHING)] if takes_all else self._follows()
+        follows = follows or ([Follow(EVERYTHING)] if takes_all else self._follows())
         hubs = list(inviters) if kind is Kind.MEMBER else self.hosts[:1]
         key = KeyPair(self.random.randbytes(32))
         commit_seconds = self.random.choice([0.002, 0.02, 0.2]) if is_varied else 0.005
-        host = Machine(len(self.hosts), kind, hubs, key, commit_seconds, is_honest)
+        topic = _TOPICS[len(self.hosts) % len(_TOPICS)]
+        host = Machine(len(self.hosts), kind, hubs, key, topic, commit_seconds, self.clock, is_honest)
         for follow in follows:
             host.store.interests.follow(follow)
+        return self.plug_in(host)
+
+    def plug_in(self, host: Machine) -> Machine:
+        host.on_act = partial(self._acted, host)
         self.hosts.append(host)
         self.start(host)
         return host
 
     def start(self, host: Machine) -> None:
         if host not in self.running and not host.has_left:
-            self.running[host] = Process(
-                host, self.network, self.watch, self._listeners, self.scenario.gossip_seconds
-            )
+            self.running[host] = Process(host, self.network, self.watch, self._listeners, self.scenario)
             if host.kind is Kind.MEMBER:
                 self._listeners[host.address] = self.running[host]
 
@@ -64,18 +80,45 @@ class Fleet:
             for socket in process.sockets:
                 socket.sever(is_silent)
 
-    def restore(self, host: Machine) -> None:
+    def restore(self, host: Machine, image: bytes) -> None:
         self.crash(host)
-        host.store.close()
-        host.store = Store(host.store.home, host.backup or b"")
-        host.restores += 1
-        self.watch.restored(host)
+        with self.watch.destroying(host, Cause.FAULT):
+            host.store.close()
+            host.store = Store(host.store.home, image)
+            host.restores += 1
 
     def append(self, host: Machine, payloads: list[bytes]) -> None:
-        topic = _TOPICS[host.number % len(_TOPICS)]
-        with host.store.transaction():
-            author = Author(host.store, host.key, topic, host.wall_time(self.clock.now))
-            self.watch.signed(host, author.name, author.extend(payloads))
+        host.act(lambda store, now: Author(store, host.key, host.topic, now).extend(payloads))
+
+    def carry(self, source: Machine, destination: Machine, log: StoredLog, first: int) -> None:
+        """By hand, from entry `first` on. Only what the destination follows is taken."""
+        rows = source.store.entries.page(log.id, first, log.top, 1 << 62)
+        arrivals = [
+            Arrival(bamboo.decode(row.encoded), None if row.payload is None else row.inline) for row in rows
+        ]
+        with destination.store.transaction():
+            ingest(
+                destination.store,
+                destination.key.public,
+                check(Batch(log.name, arrivals)),
+                destination.wall_time,
+            )
+        self.changed(destination)
+
+    def soon(self, seconds: float, action: Callable[[], None]) -> None:
+        """Within so many seconds, unless the faults have stopped by then."""
+        self.clock.after(self.random.uniform(0, seconds), lambda: action() if self.has_faults else None)
+
+    def lasts(self) -> float:
+        return self.random.choice([0.1, 2, 10, 100]) * self.random.random()
+
+    def peers_of(self, host: Machine) -> list[Machine]:
+        """Those that it has joined or heard from."""
+        known = host.joined | {lag.key for lag in host.store.peers.lags()}
+        return [other for other in self.staying() if other.key.public in known - {host.key.public}]
+
+    def _acted(self, host: Machine, before: int) -> None:
+        self.watch.signed(host, before)
         self.changed(host)
 
     def changed(self, host: Machine) -> None:

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from logferry.errors import HomeError
 from logferry.formats.keys import KeyPair
+from logferry.replica.quotas import Quotas
+from logferry.sim.clock import Clock
 from logferry.sim.scenario import Kind
 from logferry.store import Store
 
@@ -18,16 +21,20 @@ class Machine:
     kind: Kind
     hubs: list["Machine"]
     key: KeyPair
+    topic: str  # that it writes in
     commit_seconds: float
+    clock: Clock
     is_honest: bool = True
     store: Store = field(default_factory=lambda: Store(Path("simulated"), b""))
     port: int = 7654
     clock_error: float = 0.0
     disk_stalled_until: float = 0.0
-    backup: bytes | None = None
     restores: int = 0
     has_left: bool = False
+    has_blocked: bool = False
+    quotas: Quotas = field(default_factory=Quotas)
     known_addresses: dict[str, None] = field(default_factory=dict)
+    on_act: Callable[[int], None] = lambda _: None  # hears the last arrival before it
     on_change: Callable[[], None] = lambda: None
 
     def __str__(self) -> str:
@@ -37,8 +44,24 @@ class Machine:
     def address(self) -> str:
         return f"10.0.{self.number // 250}.{self.number % 250 + 1}:{self.port}"
 
-    def wall_time(self, now: float) -> float:
-        return _EPOCH + now + self.clock_error
+    @property
+    def joined(self) -> frozenset[bytes]:
+        return frozenset(hub.key.public for hub in self.hubs)
+
+    @property
+    def wall_time(self) -> float:
+        return _EPOCH + self.clock.now + self.clock_error
+
+    def act(self, work: Callable[[Store, float], object]) -> None:
+        """One command, in a transaction. A damaged home may refuse to sign."""
+        before = self.store.last_arrival()
+        try:
+            with self.store.transaction():
+                work(self.store, self.wall_time)
+        except HomeError:
+            if self.is_honest and not self.store.damage.page(None, 1):
+                raise
+        self.on_act(before)
 
     def remember(self, address: str) -> None:
         self.known_addresses.pop(address, None)

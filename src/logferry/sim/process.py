@@ -7,24 +7,29 @@ from typing import Any
 
 from logferry.errors import HomeError
 from logferry.formats.topics import LogName
+from logferry.mesh.access import Rules
+from logferry.mesh.budget import Budget
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import current_position, read_changes
-from logferry.mesh.context import LinkOptions
+from logferry.mesh.context import Fetch, LinkOptions
 from logferry.mesh.jobs import Commit, Compute, Job, Read
 from logferry.mesh.link import Link
 from logferry.mesh.topology import Membership, Target, read_role
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.gossip import Gossiper, Settings, next_generation
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
+from logferry.replica import Outcome
 from logferry.sim.machine import Machine
 from logferry.sim.network import Network
-from logferry.sim.scenario import Kind
+from logferry.sim.scenario import Kind, Scenario
 from logferry.sim.sockets import Socket
+from logferry.sim.upkeep import export, make_room
 from logferry.sim.watch import Watch
 
 NETWORK = bytes(32)
 
 _STEER_SECONDS = 1.0
+_UPKEEP_SECONDS = 2.0
 _SYNC_SECONDS = 10.0
 _CONNECT_SECONDS = 10.0
 
@@ -36,7 +41,7 @@ class Process:
         network: Network,
         watch: Watch,
         listeners: Mapping[str, "Process"],
-        gossip_seconds: float,
+        scenario: Scenario,
     ) -> None:
         self.host, self.network, self.watch = host, network, watch
         self._listeners = listeners
@@ -50,14 +55,24 @@ class Process:
         self._commits: list[tuple[Socket, Commit]] = []
         self._held_back: list[Callable[[], None]] = []
         self._dialled: dict[bytes, Socket] = {}
-        self._hubs = [Target(hub.key.public, NETWORK, (hub.address,)) for hub in host.hubs]
+        self._hubs = [
+            Target(hub.key.public, NETWORK, (hub.address,))
+            for hub in host.hubs
+            if hub.key.public != host.key.public
+        ]
         self.seeds = [*(hub.address for hub in host.hubs), *host.known_addresses]
         self._membership = Membership(
             host.key.public, NETWORK, self._own_random(), self._hubs, host.kind is Kind.LEAF
         )
         self._membership.set_role(read_role(host.key.public, host.store))
+        self._membership.admits = lambda key: key not in self._rules.blocked
+        self._rules = Rules.read(host.store, host.key.public, NETWORK, host.joined)
+        self._budget = Budget()
+        self._budget.quotas = host.quotas
         if host.kind is Kind.MEMBER:
-            self._start_gossip(gossip_seconds)
+            self._start_gossip(scenario.gossip_seconds)
+        if scenario.faults:
+            self.later(self._random.random(), self._keep_up)
         self.later(self._random.random(), self._sync if host.kind is Kind.CRON else self._steer)
 
     def run(self, action: Callable[[], None]) -> None:
@@ -87,8 +102,30 @@ class Process:
         self.host.on_change()
         self.later(0.001, self._pass_on_changes)
 
+    def quotas_changed(self) -> None:
+        self._budget.quotas = self.host.quotas
+        for socket in [each for each in self.sockets if each.link.report.is_over_quota and each.link.is_live]:
+            socket.drive(partial(_hang_up, socket))
+
+    def fetch(self, peer: Machine, part: Fetch) -> None:
+        target = Target(peer.key.public, NETWORK, (peer.address,))
+        self._dial(
+            target, LinkOptions(is_live=False, fetch=part), lambda _: make_room(self.host, self.watch.custody)
+        )
+
+    def _keep_up(self) -> None:
+        if (rule := self.host.store.retention.rule()) and rule.lake and self._random.random() < 0.5:
+            export(self.host, self.watch.custody)
+        make_room(self.host, self.watch.custody)
+        self.later(_UPKEEP_SECONDS, self._keep_up)
+
     def _pass_on_changes(self) -> None:
         store, has_more = self.host.store, True
+        if store.access.revision() != self._rules.revision:
+            self._rules = Rules.read(store, self.host.key.public, NETWORK, self.host.joined)
+            self._membership.revision += 1
+            for socket in list(self.sockets):
+                socket.drive(socket.link.apply_rules)
         while has_more:
             changes = read_changes(self._position, store)
             self._position, has_more = changes.position, changes.has_more
@@ -122,10 +159,14 @@ class Process:
             self.later(self.host.disk_stalled_until - self._clock.now + 0.001, self._commit)
             return
         group, self._commits, host = self._commits, [], self.host
-        with host.store.transaction():
-            results = [job.work(host.store, host.wall_time(self._clock.now)) for _, job in group]
+        with (
+            self.watch.admitting(host, self._budget.quotas, any(s.is_fetch for s, _ in group)),
+            host.store.transaction(),
+        ):
+            results = [job.work(host.store, host.wall_time) for _, job in group]
         for (socket, job), result in zip(group, results, strict=True):
-            outcomes = getattr(result, "outcomes", ())
+            listed = result if isinstance(result, list) else getattr(result, "outcomes", ())
+            outcomes = [each for each in listed if isinstance(each, Outcome)]
             socket.committed += len(outcomes)
             self.watch.committed(outcomes)
             self.later(0, partial(socket.job_done, job, result))
@@ -138,7 +179,7 @@ class Process:
         host = self.host
         gossiper = Gossiper(
             host.address,
-            next_generation(host.store.own.gossip_generation.get(), host.wall_time(self._clock.now)),
+            next_generation(host.store.own.gossip_generation.get(), host.wall_time),
             self._own_random(),
             self._clock.now,
             seeds=self.seeds,
@@ -208,7 +249,9 @@ class Process:
             return
         client = ClientHandshake(NETWORK, self.host.key, target.key, self._random.randbytes(32))
         server = ServerHandshake(NETWORK, far.host.key, self._random.randbytes(32))
-        self._dialled[target.key] = near = self._open(client, options, on_end)
+        near = self._open(client, options, on_end)
+        if options.is_live:
+            self._dialled[target.key] = near
         near.join(far._open(server, LinkOptions(), lambda _: None))
 
     def _open(
@@ -221,9 +264,14 @@ class Process:
             del self.sockets[socket]
             on_end(socket)
 
-        socket = Socket(
-            self, Link(self._catalog, self._suppliers, handshake, options, self._clock.now), finished
+        def rules() -> tuple[Rules, int]:
+            return self._rules, round(self.host.wall_time * 1e6)
+
+        link = Link(
+            self._catalog, self._suppliers, handshake, options, self._clock.now, rules, budget=self._budget
         )
+        socket = Socket(self, link, finished)
+        socket.is_fetch = options.fetch is not None
         self.sockets[socket] = isinstance(handshake, ServerHandshake)
         return socket
 

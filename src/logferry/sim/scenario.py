@@ -17,11 +17,20 @@ class Fault(StrEnum):
     PARTITION = "partition"  # one-way or full
     CRASH = "crash"
     RESTORE = "restore"
+    ROLLBACK = "rollback"
+    CLONE = "clone"
     CLOCK = "clock"
     CHURN = "churn"
     LIE = "lie"
     STALL = "stall"
     FORK = "fork"
+    RETAIN = "retain"
+    FETCH = "fetch"
+    FORGET = "forget"
+    BLOCK = "block"
+    QUOTA = "quota"
+    STICK = "stick"
+    DAMAGE = "damage"
 
 
 class Kind(Enum):

@@ -29,6 +29,7 @@ class Socket:
 
     def __init__(self, process: Owner, link: Link, on_finished: Callable[["Socket"], None]) -> None:
         self.process, self.link = process, link
+        self.is_fetch = False
         self.committed = 0  # entries that came on this link, and have been through a commit
         self._on_finished = on_finished
         self._clock = process.network.clock

@@ -1,14 +1,19 @@
 """The checks. They trust none of the code that they watch: the truth is what the simulated authors signed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from logferry.formats import bamboo
-from logferry.formats.scopes import EVERYTHING, Scope
+from logferry.formats.scopes import Scope
+from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 from logferry.mesh.link import Link
 from logferry.replica import Outcome, Verdict
+from logferry.replica.delivery import shortfalls
+from logferry.replica.quotas import Quotas
 from logferry.sim.clock import Clock
+from logferry.sim.custody import Cause, Custody, rows_of
 from logferry.sim.machine import Machine
 from logferry.store.entries import Stored
 from logferry.store.logs import StoredLog
@@ -24,45 +29,69 @@ class Watch:
         self.delivery_seconds: list[float] = []
         self.stored = self.repeated = 0  # arrivals on links
         self._clock = clock
-        self._signed: dict[
-            bytes, tuple[float, bytes | None]
-        ] = {}  # by the entry's bytes: when, and its payload
+        self._signed: dict[bytes, tuple[float, bytes]] = {}  # by the entry's bytes: when, and its payload
         self._versions: dict[tuple[LogName, int], set[bytes]] = defaultdict(set)
-        self._inspected: dict[int, int] = defaultdict(int)  # each host's arrival number
-        self._held: dict[tuple[int, LogName], int] = defaultdict(
-            int
-        )  # the most that a host has ever held whole
-        self._kept: dict[tuple[int, LogName], int] = defaultdict(int)  # the same, since its last restore
+        self._inspected: dict[Machine, int] = defaultdict(int)  # an arrival number
+        self._held: dict[tuple[bytes, LogName], int] = defaultdict(int)  # the most that a key ever held whole
+        self._kept: dict[tuple[Machine, LogName], int] = defaultdict(int)  # since its disk last failed
+        self.custody = Custody(self.violate)
 
     def violate(self, text: str) -> None:
         if len(self.violations) < _MAX_VIOLATIONS:
             self.violations.append(f"at {self._clock.now:.3f} s, {text}")
 
-    def signed(self, host: Machine, name: LogName, seqs: range) -> None:
-        log = host.store.logs.get(name.key)
-        for row in host.store.entries.page(log.id, seqs[0], seqs[-1], 1 << 40) if log else ():
-            self._signed[row.encoded] = (
-                self._clock.now,
-                row.payload if isinstance(row.payload, bytes) else None,
-            )
+    def signed(self, host: Machine, after: int) -> None:
+        """All that a command has stored since that arrival is the host's own."""
+        for row in host.store.entries.page_after(after, 1 << 62):
+            name = host.store.logs.by_id(row.log).name
+            self._signed[row.encoded] = self._clock.now, row.inline
             self._versions[name, row.seq].add(row.encoded)
             if len(self._versions[name, row.seq]) > 1 and not host.restores:
                 self.violate(f"{host} forked {name} at {row.seq}, though it was never restored")
 
-    def restored(self, host: Machine) -> None:
-        self._inspected[host.number] = host.store.last_arrival()
-        for key in [key for key in self._kept if key[0] == host.number]:
-            del self._kept[key]
+    def copied(self, twin: Machine) -> None:
+        self._inspected[twin] = twin.store.last_arrival()
+        self.custody.recount(twin)
+
+    @contextmanager
+    def destroying(self, host: Machine, cause: Cause) -> Iterator[None]:
+        self.custody.recount(host)
+        yield
+        self.custody.recount(host, cause)
+        if cause is Cause.FAULT:
+            self._inspected[host] = host.store.last_arrival()
+            for key in [key for key in self._kept if key[0] is host]:
+                del self._kept[key]
+
+    @contextmanager
+    def admitting(self, host: Machine, quotas: Quotas, is_asked_for: bool) -> Iterator[None]:
+        """Around a commit of what links have brought: nothing comes past a block or an author's quota."""
+        store, before = host.store, host.store.last_arrival()
+        blocked = [key for signer, key in store.access.blocks() if signer == host.key.public]
+        pins = {log.name: log.top for key in blocked for log in store.logs.by_author(key)}
+        yield
+        for row in store.entries.page_after(before, 1 << 62) if blocked or quotas.author else ():
+            author, topic, _ = name = store.logs.by_id(row.log).name
+            if (
+                author in blocked
+                and store.access.is_blocked(host.key.public, author)
+                and row.seq > pins.get(name, 0)
+            ):
+                self.violate(f"{host} stored entry {row.seq} of {name}, past its own block")
+            if quotas.author and not is_asked_for and author != host.key.public and topic != STATEMENTS:
+                rows = (each for log in store.logs.by_author(author) for each in rows_of(host, log))
+                if sum(r.size for r in rows if r.payload) > quotas.author:
+                    self.violate(f"{host} stored entry {row.seq} of {name}, past its quota")
 
     def inspect(self, host: Machine) -> None:
         """After every commit: nothing invalid has been stored, and no log has shrunk."""
-        store, after = host.store, self._inspected[host.number]
-        self._inspected[host.number] = store.last_arrival()
+        store, after = host.store, self._inspected[host]
+        self._inspected[host] = store.last_arrival()
         for log in store.logs.changed_after(after, -1):
-            key = (host.number, log.name)
-            if host.is_honest and log.complete < self._kept[key]:
+            if host.is_honest and log.complete < self._kept[host, log.name]:
                 self.violate(f"{host} lost entries of {log.name}")
-            self._kept[key], self._held[key] = log.complete, max(log.complete, self._held[key])
+            self._kept[host, log.name], key = log.complete, (host.key.public, log.name)
+            self._held[key] = max(log.complete, self._held[key])
             if host.is_honest and log.fork is not None and len(self._versions[log.name, log.fork]) < 2:
                 self.violate(f"{host} holds a false fork of {log.name} at {log.fork}")
         for row in store.entries.page_after(after, 1 << 40) if host.is_honest else ():
@@ -83,10 +112,19 @@ class Watch:
         own = host.store.logs.within(Scope(None, host.key.public))
 
         def check(hub: Machine) -> None:
+            lacking = {each.topic for each in shortfalls(host.store, host.key.public, hub.key.public, own)}
+            is_whole = True
             for log in own:
-                is_forked = any(len(self._versions[log.name, seq]) > 1 for seq in range(1, log.top + 1))
-                if not is_forked and self._held[hub.number, log.name] < log.complete:
+                rows = host.store.entries.page(log.id, 1, log.top, 1 << 62)
+                is_forked = any(len(self._versions[log.name, seq]) > 1 for seq in range(1, log.top + 2))
+                whole = next(
+                    (n for n, row in enumerate(rows) if row.payload is None or row.seq > n + 1), len(rows)
+                )
+                is_whole &= whole == log.top and not is_forked
+                if not is_forked and self._held[hub.key.public, log.name] < min(whole, log.complete):
                     self.violate(f"{host} completed a sync, and {hub} lacks some of {log.name}")
+            if lacking and is_whole:
+                self.violate(f"{host} completed a sync, and takes {min(lacking)} for undelivered")
 
         return check
 
@@ -97,7 +135,7 @@ class Watch:
             for peer in (by_key[lag.key] for lag in host.store.peers.lags()):
                 for holding in (host.store.peers.holdings(peer.key.public) or {}).values():
                     name = host.store.logs.by_id(holding.log).name
-                    if peer.is_honest and holding.complete > self._held[peer.number, name]:
+                    if peer.is_honest and holding.complete > self._held[peer.key.public, name]:
                         self.violate(f"{host} takes more of {name} for delivered than {peer} ever held")
 
     def _inspect_entry(self, host: Machine, log: StoredLog, row: Stored) -> None:
@@ -109,51 +147,13 @@ class Watch:
             if (
                 (target := host.store.entries.get(log.id, seq))
                 and target.hash != claimed
-                and log.served(seq) == seq
+                and (log.branch or log.served(seq) == seq)
+                and not (log.branch and seq < row.seq - 1)
             ):
                 self.violate(
                     f"{host} serves entries {seq} and {row.seq} of {log.name} from different histories"
                 )
-        if row.payload is not None and log.name.author != host.key.public:
+        if row.payload is not None:
+            self.custody.gained(host, row.encoded)
+        if row.payload is not None and log.name.author != host.key.public and log.name.topic != STATEMENTS:
             self.delivery_seconds.append(self._clock.now - signed_at)
-
-
-def disagreement(hosts: list[Machine]) -> str | None:
-    """None once every follower of each log is level with the best copy, below any fork, and holds the proof."""
-    held = [{log.name: log for log in host.store.logs.within(EVERYTHING)} for host in hosts]
-    for name in dict.fromkeys(name for logs in held for name in logs):
-        follows = [host.store.interests.follow_of(name) for host in hosts]
-        copies = [logs.get(name) or StoredLog(0, name) for logs in held]
-        is_whole = [
-            follow is not None and (follow.tail, follow.max_payload) == (None, None) for follow in follows
-        ]
-        sources = [
-            log
-            for host, log, whole in zip(hosts, copies, is_whole, strict=True)
-            if whole or host.key.public == name.author
-        ]
-        best = max(sources, key=lambda log: (-(log.fork or 2**63), log.served(log.complete)), default=None)
-        for host, log, follow, whole in zip(hosts, copies, follows, is_whole, strict=True):
-            if best is None or follow is None:
-                continue
-            if whole and _state(log) != _state(best):
-                return f"{host} has {_describe(log)} of {name}, and another node {_describe(best)}"
-            if (
-                not whole
-                and best.fork is None
-                and log.fork is None
-                and log.top < best.complete
-                and any(is_whole)
-            ):
-                return f"{host} lacks the newest entries of {name}"
-    return None
-
-
-def _state(log: StoredLog) -> tuple[int, bytes, int | None]:
-    return log.served(log.complete), log.head, log.fork
-
-
-def _describe(log: StoredLog) -> str:
-    return f"{log.served(log.complete)} entries, to {log.head[:4].hex()}," + (
-        f" and a fork at {log.fork}" if log.fork else ""
-    )

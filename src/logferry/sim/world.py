@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from logferry.replica.quotas import Quotas
+from logferry.sim import chores
+from logferry.sim.agreement import disagreement
 from logferry.sim.faults import ACTIONS
 from logferry.sim.fleet import Fleet
-from logferry.sim.scenario import Scenario
-from logferry.sim.watch import disagreement
+from logferry.sim.machine import Machine
+from logferry.sim.scenario import Fault, Scenario
 
 SETTLE_SECONDS = 1500  # a leaf takes 600 to notice that its hub has lost power
 
-_FAULT_EVERY_SECONDS = 3
+_FAULT_EVERY_SECONDS = 2.5
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class World:
         fleet, scenario = self._fleet, self._fleet.scenario
         for _ in range(scenario.nodes):
             fleet.add_host(*fleet.hosts[:1])
+        for host in fleet.hosts if Fault.RETAIN in scenario.faults else ():
+            fleet.clock.at(
+                fleet.random.uniform(0, 2 * scenario.seconds / 3), partial(self._begin_retaining, host)
+            )
         for _ in range(scenario.appends):
             fleet.clock.at(fleet.random.uniform(0, scenario.seconds), self._write)
         for _ in range(round(scenario.seconds / _FAULT_EVERY_SECONDS) if scenario.faults else 0):
@@ -44,6 +52,8 @@ class World:
             fleet.calm_at = fleet.clock.now
             unsettled = self._settle(on_progress)
             fleet.watch.check_ledgers(fleet.hosts)
+            for host in fleet.hosts:
+                fleet.watch.custody.recount(host)
         except Exception as error:
             unsettled = "the run ended early"
             fleet.watch.violate(f"logferry raised {error!r}")
@@ -67,6 +77,10 @@ class World:
         staying = fleet.staying()
         host = fleet.random.choice(staying[: max(2, len(staying) // 2)] if fleet.scenario.faults else staying)
         fleet.append(host, fleet.payloads(fleet.random.choice([1, 1, 3]) if fleet.scenario.faults else 1))
+
+    def _begin_retaining(self, host: Machine) -> None:
+        if self._fleet.random.random() < 0.5:
+            chores.retain(self._fleet, host)
 
     def _break_something(self) -> None:
         fleet = self._fleet
@@ -96,10 +110,17 @@ class World:
             if not host.is_honest:
                 host.has_left = True
                 fleet.crash(host)
+            chores.set_quotas(fleet, host, Quotas())
+            chores.give_up(host)
             fleet.start(host)
         self._invite_the_lost()
+        hub = fleet.hosts[0] if fleet.has_hub else None
         step, limit = 1.0, fleet.calm_at + SETTLE_SECONDS
-        while (unsettled := disagreement(fleet.staying())) and fleet.clock.now < limit:
+        while (
+            unsettled := disagreement(fleet.staying(), hub, fleet.watch.custody)
+        ) and fleet.clock.now < limit:
+            for host in fleet.staying():
+                chores.unblock(host)  # again, since a restored one may get its block back from a peer
             fleet.clock.run(step)
             on_progress(fleet.clock.now)
             step = min(1.2 * step, 20)

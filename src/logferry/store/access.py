@@ -36,11 +36,14 @@ class Access:
         return self._counter("access")
 
     def note_statement(self, signer: bytes, key: bytes, place: tuple[int, int], is_block: bool) -> None:
-        """`place` is the statement's generation and number. Each signer's last word on a key counts."""
+        """`place` is the statement's generation and number. Each signer's last word on a key counts.
+
+        Where a fork has put two words in one place, the block does, so that every node agrees.
+        """
         self._change(
             """INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (signer, key) DO UPDATE
             SET generation = excluded.generation, seq = excluded.seq, is_block = excluded.is_block
-            WHERE (excluded.generation, excluded.seq) > (generation, seq)""",
+            WHERE (excluded.generation, excluded.seq, excluded.is_block) > (generation, seq, is_block)""",
             [(signer, key, *place, is_block)],
         )
 

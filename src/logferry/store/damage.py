@@ -28,8 +28,8 @@ class Marks:
     def add(self, mark: Mark, payload: bytes | None = None) -> None:
         """`payload` is kept meanwhile, since it may be sound, or the only copy."""
         self._db.execute(
-            """INSERT INTO damage VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (log, first) DO UPDATE SET
-            last = max(last, excluded.last), problem = excluded.problem, is_given_up = 0,
+            """INSERT INTO damage VALUES (?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT (log, first) DO UPDATE SET
+            last = max(last, excluded.last), problem = excluded.problem, is_given_up = 0, is_stated = 0,
             presence = min(presence, excluded.presence), payload = coalesce(excluded.payload, payload)""",
             (*mark, payload),
         )
@@ -68,6 +68,17 @@ class Marks:
 
     def give_up(self) -> None:
         self._db.execute("UPDATE damage SET is_given_up = 1")
+
+    def count_given_up(self, log: int) -> int:
+        """Payloads that are still absent."""
+        query = f"SELECT total({_LACKS_PAYLOADS}) FROM damage WHERE log = ? AND is_given_up"
+        return int(self._db.execute(query, (log,)).fetchone()[0])
+
+    def take_unstated(self) -> list[Mark]:
+        """Those that were given up since the last call."""
+        marks = self._where("is_given_up AND NOT is_stated ORDER BY log, first", -1)
+        self._db.execute("UPDATE damage SET is_stated = 1 WHERE is_given_up AND NOT is_stated")
+        return marks
 
     def _where(self, condition: str, limit: int, *values: int) -> list[Mark]:
         query = f"SELECT {_COLUMNS} FROM damage WHERE {condition} LIMIT {limit:d}"

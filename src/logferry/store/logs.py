@@ -185,7 +185,7 @@ class Logs:
 
     def with_payloads(self) -> list[StoredLog]:
         """Those of which retention may have left some, but for statements."""
-        return list(self._where("topic != ? AND dropped < top", STATEMENTS))
+        return list(self._where("topic != ? AND (dropped < top OR branches)", STATEMENTS))
 
     def by_author(self, author: bytes) -> list[StoredLog]:
         return list(self._where("author = ?", author))

@@ -285,6 +285,7 @@ _VERSION_2: list[Step] = [
     )""",
     "CREATE TABLE lakes (place TEXT PRIMARY KEY, manifest TEXT NOT NULL) WITHOUT ROWID",
     "CREATE TABLE ssb_imports (job TEXT PRIMARY KEY, account BLOB NOT NULL) WITHOUT ROWID",
+    "ALTER TABLE damage ADD COLUMN is_stated INTEGER NOT NULL DEFAULT 0",  # as a loss, by a statement
     _move_bookmarks,
     "DROP TABLE bookmarks",
     _add_branches,

@@ -10,14 +10,13 @@ from typing import Any
 from logferry.errors import UsageError
 from logferry.formats.keys import parse_public_key
 from logferry.formats.ssb.ids import looks_like_feed_id, parse_feed_id
-from logferry.formats.statements import Block, Unblock
 from logferry.mesh import secrets
 from logferry.mesh.messages import MAX_BARRED, MAX_GRACE_SECONDS
 from logferry.node.home.arguments import as_float, as_text
 from logferry.node.home.folder import Home
 from logferry.node.home.ticket import Ticket
 from logferry.node.net.access_rules import read_rules
-from logferry.replica.statements import heads_of, sign
+from logferry.replica import statements
 from logferry.store.access import Allowance
 
 _DAY_SECONDS = 86400
@@ -58,20 +57,16 @@ def block(home: Home, text: str) -> bool:
     if key == owner:
         raise UsageError("that is this node's own key; block it on the hubs instead")
     with home.writing() as store:
-        if store.access.is_blocked(owner, key):
-            return False
-        heads = heads_of(store, key)
-        sign(store, home.key, Block(round(now * 1e6), key, heads), now)
-    if not heads:
+        statement = statements.block(store, home.key, key, now)
+    if statement and not statement.heads:
         logger.warning("this node holds nothing by that key, so none of what it has signed will stand")
-    return True
+    return statement is not None
 
 
 def unblock(home: Home, text: str) -> bool:
-    key, owner, now = _key(text), home.key.public, time.time()
+    key = _key(text)
     with home.writing() as store:
-        if was_blocked := store.access.is_blocked(owner, key):
-            sign(store, home.key, Unblock(round(now * 1e6), key), now)
+        was_blocked = statements.unblock(store, home.key, key, time.time())
         was_barred = store.access.unbar(key)
         hub = read_rules(home, store).blocked.get(key)
     if hub:

@@ -12,6 +12,7 @@ from logferry.formats.native import NATIVE
 from logferry.formats.scopes import Scope
 from logferry.node.home.folder import Home
 from logferry.replica.author import Author
+from logferry.replica.losses import state_losses
 from logferry.replica.statements import heads_of, sign
 from logferry.store import Store
 from logferry.store.failures import RUN_CHECK
@@ -66,6 +67,7 @@ def _sign(store: Store, key: KeyPair, now: float) -> CheckpointResult:
             f"no checkpoint was signed: entry {seq} of {log} is damaged or missing in this home, "
             f"and an audit would not miss it; {RUN_CHECK}"
         )
+    state_losses(store, key, now)
     heads = tuple(head for head in heads_of(store, key.public) if (head.format, head.log_id) != own)
     seq = sign(store, key, statements.Checkpoint(round(now * 1e6), heads), now)
     store.own.checkpoint_time.set(now)

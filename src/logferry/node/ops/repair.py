@@ -1,6 +1,7 @@
 """Checking a whole home, and fetching again what is damaged."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from logferry.node.ops.recover import known_peers
 from logferry.node.ssb.addresses import SsbAddress
 from logferry.node.ssb.side import SsbSide
 from logferry.replica.log_check import LogCheck, name_of, refuse_to_sign
+from logferry.replica.losses import accept_losses
 from logferry.replica.provisional import check_pages
 from logferry.store import failures
 from logferry.store.damage import Mark
@@ -179,7 +181,7 @@ class Check:
         with self._home.writing() as store:
             store.damage.remove_closed()
             if accept_loss:
-                store.damage.give_up()
+                accept_losses(store, self._home.key, time.time())
 
     def _found(self, name: AnyName | None, seq: int | None, problem: str, is_repaired: bool) -> None:
         self._note(name, seq, problem, "repaired" if is_repaired else "remains", seq)

@@ -22,6 +22,7 @@ from logferry.store import Store
 from logferry.store.overview import LogGlance, log_states
 
 QUIET_SECONDS = 24 * 3600
+_CLOCK_STEP_SECONDS = 60
 MAX_HEADS = 1000  # of one checkpoint, that are compared with what is held
 _STATEMENTS_SEARCHED = 16  # from a log's end, for a checkpoint; the others are blocks
 
@@ -83,8 +84,10 @@ class Device:
     def label(self) -> str:
         return self.name or self.id[:12]
 
-    def heard_at(self, time: float | None) -> None:
-        self.contact = max(self.contact or 0, time or 0) or None
+    def heard_at(self, time: float | None, now: float) -> None:
+        """A time in the future is from a clock that has since been put right, and would hide all later ones."""
+        if time and time <= now + _CLOCK_STEP_SECONDS:
+            self.contact = max(self.contact or 0, time)
 
 
 class Fleet:
@@ -104,11 +107,11 @@ class Fleet:
     ) -> list[Device]:
         """Worst first, with this node among them. `peers` are those of `status`."""
         devices = _Devices()
-        self._add_logs(store, devices)
+        self._add_logs(store, devices, now)
         _add_peers(store, devices, peers, traffic, now)
         in_service = _add_roster(devices, roster or _copied_roster(store), now)
         blocked = read_rules(self._home, store).blocked
-        devices[self._owner].heard_at(now)
+        devices[self._owner].heard_at(now, now)
         for key, device in devices.items():
             if in_service is None:
                 device.is_expected = any(log.format == NATIVE.name for log in device.logs)
@@ -123,7 +126,7 @@ class Fleet:
                 device.state = _state(device, now)
         return sorted(devices.values(), key=lambda d: (RANK[d.state], -d.missing, d.contact or 0, d.label))
 
-    def _add_logs(self, store: Store, devices: "_Devices") -> None:
+    def _add_logs(self, store: Store, devices: "_Devices", now: float) -> None:
         by_author: defaultdict[bytes, list[LogGlance]] = defaultdict(list)
         for log in log_states(store):
             by_author[log.author].append(log)
@@ -139,7 +142,8 @@ class Fleet:
             device.logs = _judge_logs(store, wants, author, logs, checkpoint)
             device.entries = sum(log.entries for log in device.logs)
             device.missing = sum(log.missing for log in device.logs)
-            device.heard_at(max(log.received or 0 for log in device.logs))
+            for each in device.logs:
+                device.heard_at(each.received, now)
 
 
 class _Devices(dict[bytes, Device]):
@@ -211,15 +215,15 @@ def _add_peers(
     for peer in peers:
         device = devices[bytes.fromhex(peer["id"])]
         device.is_peer, device.awaits = True, peer["behind"]
-        device.heard_at(datetime.fromisoformat(peer["last_contact"]).timestamp())
+        device.heard_at(datetime.fromisoformat(peer["last_contact"]).timestamp(), now)
     for member in store.own.members():
         device = devices[bytes.fromhex(member.id)]
         device.is_peer, device.is_up, device.address = True, member.is_up, member.address
-        device.heard_at(member.last_contact)
+        device.heard_at(member.last_contact, now)
     for key in traffic.linked:
         devices[key].is_peer = devices[key].is_linked = True
         devices[key].is_stalled = key in traffic.refused
-        devices[key].heard_at(now)
+        devices[key].heard_at(now, now)
     for key, (count, problem) in store.problems.by_peer().items():
         device = devices[key]
         device.stalls, device.problem = count, problem.cause

@@ -1,0 +1,65 @@
+"""Whether a fleet has converged: every follower holds each record once, on whichever branch it was signed."""
+
+from collections import defaultdict
+
+from logferry.formats.scopes import EVERYTHING
+from logferry.formats.topics import LogName
+from logferry.sim.custody import Custody, rows_of
+from logferry.sim.machine import Machine
+from logferry.store.logs import StoredLog
+from logferry.store.presence import Presence
+
+Copies = dict[Machine, StoredLog]
+
+
+def disagreement(hosts: list[Machine], hub: Machine | None, custody: Custody) -> str | None:
+    """None once they agree. The hub is owed what any node holds; others, what authors and whole followers do."""
+    copies: dict[LogName, Copies] = defaultdict(dict)
+    for host in hosts:
+        for log in host.store.logs.within(EVERYTHING):
+            copies[log.name][host] = log
+    for name, logs in copies.items():
+        follows = {host: follow for host in hosts if (follow := host.store.interests.follow_of(name))}
+        whole = [
+            host for host, follow in follows.items() if (follow.tail, follow.max_payload) == (None, None)
+        ]
+        sources = {host: log for host, log in logs.items() if host in whole or host.key.public == name.author}
+        fork = min((log.fork for log in sources.values() if log.fork), default=None)
+        due = _due(sources, custody)
+        for host in follows:
+            lack: object
+            log = logs.get(host) or StoredLog(0, name)
+            if host in whole:
+                lack = _lack(host, log, _due(logs, custody) if host is hub else due)
+                lack = lack or (log.fork != fork and f"does not know the fork at {fork}")
+            else:
+                newest = max((each.height for each in sources.values()), default=0)
+                lack = (
+                    bool(whole) and not (fork or log.fork) and log.top < newest and "lacks the newest entries"
+                )
+            if lack:
+                return f"{host} {lack} of {name}"
+    return None
+
+
+def _due(sources: Copies, custody: Custody) -> dict[bytes, tuple[int, bool]]:
+    """Each entry's number, and whether its payload can still reach everyone."""
+    due: dict[bytes, tuple[int, bool]] = {}
+    for row in (row for host, log in sources.items() for row in rows_of(host, log)):
+        if row.payload is not None or row.encoded not in due:
+            due[row.encoded] = row.seq, row.payload is not None and not custody.was_removed(row.encoded)
+    return due
+
+
+def _lack(host: Machine, log: StoredLog, due: dict[bytes, tuple[int, bool]]) -> str | None:
+    presences: dict[bytes, int] = {}
+    for row in rows_of(host, log):
+        if row.encoded in presences:
+            return f"has two copies of entry {row.seq}"
+        presences[row.encoded] = row.presence
+    for entry, (seq, has_payload) in due.items():
+        if entry not in presences:
+            return f"lacks entry {seq}"
+        if has_payload and presences[entry] == Presence.ABSENT:
+            return f"lacks payload {seq}"
+    return None
