@@ -286,7 +286,7 @@ def test_a_log_that_has_lost_its_name_stops_all_signing(alone, statement):
         alone.log("readings").append("again")
 
 
-def test_the_command_names_damage_and_says_what_to_do_about_sqlite(tmp_path):
+def test_the_command_names_damage_and_salvages_sqlites_own(tmp_path):
     cli = Cli(tmp_path / "home")
     with Node(cli.home) as node:
         node.log("readings").extend(RECORDS)
@@ -297,5 +297,5 @@ def test_the_command_names_damage_and_says_what_to_do_about_sqlite(tmp_path):
         file.seek((page - 1) * 4096)
         file.write(b"\xff" * 4096)
     done = cli("check", "--json", expect=1)
-    assert "SQLite finds it corrupt" in json.loads(done.stdout)["damage"][0]["description"]
-    assert "logferry init --key" in done.stderr
+    assert "SQLite found it corrupt" in json.loads(done.stdout)["damage"][0]["description"]
+    assert "salvaged; nothing was lost" in done.stderr

@@ -3,17 +3,14 @@
 What is damaged is taken out and marked. That leaves a hole, which any sync or import can fill.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from logferry.formats import bamboo, registry
+from logferry.formats.bamboo import Entry
 from logferry.formats.foreign import AnyName
 from logferry.formats.keys import KeyPair
-from logferry.formats.topics import LogName
-from logferry.replica.batch import Arrival, Batch, check
-from logferry.replica.ingest import ingest
 from logferry.replica.provisional import Opening
 from logferry.replica.repairs import as_held, decode
 from logferry.store import Store
@@ -140,6 +137,8 @@ class LogCheck:
                     with self._writing() as store:
                         Mending(store).set_size(row, entry.size)
                     self._found(self._name, row.seq, "its recorded size was wrong", True)
+        if self._is_own and self._format.is_sparse:
+            bad_entries = self._rebuild_all(bad_entries)
         if bad_entries or bad_payloads:
             with self._writing() as store:
                 self._take_out(store, bad_entries, bad_payloads)
@@ -177,7 +176,7 @@ class LogCheck:
     def _take_out(
         self, store: Store, entries: list[tuple[EntryRow, str]], payloads: list[tuple[EntryRow, str]]
     ) -> None:
-        mending, removed = Mending(store), []
+        mending = Mending(store)
         for found, remove in ((entries, mending.remove_entry), (payloads, mending.remove_payload)):
             for row, problem in found:
                 if mending.page(self._id, row.seq, row.seq) != [row]:
@@ -186,32 +185,56 @@ class LogCheck:
                 kept = row.payload if isinstance(row.payload, bytes) and self._format.is_sparse else None
                 store.damage.add(Mark(self._id, row.seq, row.seq, problem, presence), kept)
                 remove(self._id, row)
-                removed += [row] if found is entries else []
         self._record(store)
-        if self._is_own and isinstance(self._name, LogName):
-            for row in removed:
-                self._rebuild(store, self._name, row)
 
-    def _rebuild(self, store: Store, name: LogName, row: EntryRow) -> None:
-        """Ed25519 signs alike each time. The result is kept only if it is, by its hash, the very same entry."""
-        following = decode(self._format, store.entries.encoded(self._id, row.seq + 1))
-        vouched = [following.backlink if following else None, self._before.head]
+    def _rebuild(self, store: Store, first: int) -> range:
+        """Sign a run of damaged own entries again, as Ed25519 signs alike each time.
+
+        The result is kept only if the next sound entry, or the log's head, shows it to be the very same.
+        """
+        mending, rebuilt = Mending(store), dict[int, tuple[EntryRow, Entry]]()
 
         def hash_of(seq: int) -> bytes:
+            if seq in rebuilt:
+                return rebuilt[seq][1].hash
             return bamboo.digest(store.entries.encoded(self._id, seq) or b"")
 
+        rows = mending.page(self._id, first, first)
+        while rows and (facts := self._size_and_hash(row := rows[0])):
+            rows = mending.page(self._id, row.seq + 1, row.seq + 1)
+            following = decode(self._format, rows[0].encoded) if rows else None
+            for is_end in (True, False):
+                entry = bamboo.assemble(self._name.key, row.seq, hash_of, *facts, is_end, self._key.sign)
+                rebuilt[row.seq] = row, entry
+                if entry.hash in (following and following.backlink, self._before.head):
+                    for row, entry in rebuilt.values():
+                        mending.rewrite_entry(self._id, row, entry.encoded, entry.size)
+                    self._record(store)
+                    return range(first, row.seq + 1)
+            if following and following.is_signed():
+                break
+        return range(0)
+
+    def _size_and_hash(self, row: EntryRow) -> tuple[int, bytes] | None:
         if isinstance(row.payload, bytes):
-            size, digest = len(row.payload), bamboo.digest(row.payload)
-        elif row.payload and row.payload.is_file():
-            size, digest = _measure(row.payload)
-        elif damaged := decode(self._format, row.encoded):
-            size, digest = damaged.size, damaged.payload_hash
-        else:
-            return
-        for is_end in (False, True):
-            entry = bamboo.assemble(name.key, row.seq, hash_of, size, digest, is_end, self._key.sign)
-            if entry.hash in vouched:
-                ingest(store, name.author, check(Batch(name, [Arrival(entry)], asked_for=True)), time.time())
+            return len(row.payload), bamboo.digest(row.payload)
+        if row.payload and row.payload.is_file():
+            return _measure(row.payload)
+        damaged = decode(self._format, row.encoded)
+        return (damaged.size, damaged.payload_hash) if damaged else None
+
+    def _rebuild_all(self, bad: list[tuple[EntryRow, str]]) -> list[tuple[EntryRow, str]]:
+        """Returns those that are still damaged."""
+        left: list[tuple[EntryRow, str]] = []
+        done = range(0)
+        for row, problem in bad:
+            if row.seq not in done and not (left and left[-1][0].seq == row.seq - 1):
+                with self._writing() as store:
+                    done = self._rebuild(store, row.seq)
+                for seq in done:
+                    self._found(self._name, seq, problem, True)
+            left += [] if row.seq in done else [(row, problem)]
+        return left
 
     def _check_links(self, sound: dict[int, Any]) -> None:
         with self._reading() as store:

@@ -130,8 +130,6 @@ class _Intake:
     def _add(self, log: ForeignLog, record: SignedOperation, document_id: bytes) -> None:
         self._logs.extend(log, [(record.entry, record.payload)], self._now_us)
         self._store.documents.add(log, record, document_id)
-        if record.id == document_id:
-            self._store.documents.note_created(record)
         self._note_held(record.operation.schema_id)
         if record.operation.schema_id in DEFINITIONS:
             self.schema.cache_clear()

@@ -63,6 +63,9 @@ class Marks:
         query = "UPDATE damage SET payload = NULL WHERE log = ? AND first BETWEEN ? AND ?"
         self._db.execute(query, (log, first, last))
 
+    def give_up_one(self, mark: Mark) -> None:
+        self._db.execute("UPDATE damage SET is_given_up = 1 WHERE log = ? AND first = ?", mark[:2])
+
     def remove_closed(self) -> None:
         self._db.execute(f"DELETE FROM damage WHERE NOT {_IS_OPEN}")
 

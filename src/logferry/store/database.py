@@ -14,6 +14,7 @@ from logferry.store import failures
 from logferry.store.locks import Cover, Turn, pause
 
 DATABASE_NAME = "logferry.db"
+SALVAGE_FOLDER = "logferry.db.salvage"  # while it exists, the database is known to be damaged
 
 
 class Rows(Protocol):

@@ -28,8 +28,13 @@ class Documents:
 
     def add(self, log: ForeignLog, record: SignedOperation, document_id: bytes) -> None:
         self._db.execute(
-            "INSERT INTO operations VALUES (?, ?, ?, ?)", (record.id, document_id, log.id, record.entry.seq)
+            "INSERT OR IGNORE INTO operations VALUES (?, ?, ?, ?)",
+            (record.id, document_id, log.id, record.entry.seq),
         )
+        if record.id == document_id:
+            self._db.execute(
+                "INSERT OR IGNORE INTO documents VALUES (?, ?)", (record.operation.schema_id, record.id)
+            )
 
     def entry(self, log: LogKey, seq: int) -> Entry | None:
         held = self._logs.get(log)
@@ -73,9 +78,6 @@ class Documents:
         query = "SELECT id FROM documents WHERE schema = ? AND id > ? ORDER BY id LIMIT ?"
         for (document_id,) in self._db.execute(query, (schema, after, limit)).fetchall():
             yield document_id, next(iter(reduce(self._operations(document_id), lambda _: known)), None)
-
-    def note_created(self, record: SignedOperation) -> None:
-        self._db.execute("INSERT INTO documents VALUES (?, ?)", (record.operation.schema_id, record.id))
 
     def _extended(self, kept: KeptView, logs: list[ForeignLog]) -> Document | None:
         if not all(map(self.place_of, kept.document.view_id)):  # it was rolled back

@@ -2,7 +2,8 @@
 
 import errno
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import apsw
@@ -20,6 +21,10 @@ _MAY_BE_FULL = (apsw.SQLITE_IOERR, apsw.SQLITE_CANTOPEN)
 
 class StorageFailure(HomeError):
     """The disk or the database failed, whatever was being stored."""
+
+
+class Corruption(StorageFailure):
+    """SQLite has met a damaged page."""
 
 
 def cause_of(error: OSError) -> str:
@@ -54,20 +59,20 @@ def is_the_homes(error: BaseException) -> bool:
 
 
 def explain(error: BaseException, home: Path) -> HomeError:
-    cause = str(error)
+    cause = cause_of(error) if isinstance(error, OSError) else str(error)
     if is_full(error, home) or (is_read_only(error) and _free_bytes(home) < _NO_ROOM_BYTES):
         cause = DISK_FULL
-    elif is_corrupt(error):
-        cause += f"; {way_out(home)}"
-    return StorageFailure(f"cannot use the home {home}: {cause}")
+    return (Corruption if is_corrupt(error) else StorageFailure)(f"cannot use the home {home}: {cause}")
 
 
-def way_out(home: Path) -> str:
-    """Of a database that cannot be mended in place."""
-    return (
-        f"keep this home, and go on in a backup or in a new one (`logferry init --key {home / 'key'}`), "
-        "after `logferry recover`"
-    )
+@contextmanager
+def explained(home: Path) -> Iterator[None]:
+    try:
+        yield
+    except (apsw.Error, OSError) as error:
+        if isinstance(error, apsw.Error) and not is_the_homes(error):
+            raise
+        raise explain(error, home) from error
 
 
 class Trouble:

@@ -39,10 +39,13 @@ class Feeds(ForeignLogs[Message]):
     def add_proof(self, log: ForeignLog, proof: Conflict[Message], received_us: int) -> bool:
         """What the withheld messages said of other feeds no longer counts."""
         if is_new := super().add_proof(log, proof, received_us):
-            self._db.execute("DELETE FROM ssb_contacts WHERE author = ?", (log.name.author,))
-            self._note_contacts(log, self.messages(log))
-            self._count_change()
+            self.index_contacts(log)
         return is_new
+
+    def index_contacts(self, log: ForeignLog) -> None:
+        self._db.execute("DELETE FROM ssb_contacts WHERE author = ?", (log.name.author,))
+        self._note_contacts(log, self.messages(log))
+        self._count_change()
 
     def follow(self, author: bytes, hops: int = 0) -> None:
         """Replicate this feed, and those within `hops` follows of it."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from logferry.store.entries import PAGE_BYTES
 from logferry.store.presence import Presence
 from logferry.store.store import Store
+from logferry.store.usage import charge
 
 KEPT = b"kept"  # the source of a payload file whose entry was damaged
 _SPOILED = b"damaged"  # and of one that is damaged itself; none of its bytes count
@@ -60,11 +61,6 @@ class Mending:
 
     def __init__(self, store: Store) -> None:
         self._store, self._db = store, store.connection
-
-    def corruption(self) -> list[str]:
-        """What SQLite finds wrong with its own pages and indexes; at most ten things."""
-        found = [text for (text,) in self._db.execute("PRAGMA integrity_check(10)")]
-        return [] if found == ["ok"] else [" ".join(text.split()) for text in found]
 
     def count_orphans(self) -> int:
         return int(self._one("SELECT count(*) FROM entries WHERE log NOT IN (SELECT id FROM logs)"))
@@ -152,6 +148,14 @@ class Mending:
         self._db.execute(
             "UPDATE entries SET presence = ? WHERE log = ? AND seq = ?", (int(presence), log, seq)
         )
+
+    def rewrite_entry(self, log: int, row: EntryRow, encoded: bytes, size: int) -> None:
+        """It arrives again, since a lake may have got the damaged copy."""
+        self._db.execute(
+            "UPDATE entries SET entry = ?, size = ? WHERE arrival = ?", (encoded, size, row.arrival)
+        )
+        self._db.execute(charge("?", "?"), (len(encoded) - len(row.encoded), log))
+        self.arrive_again(row.arrival)
 
     def set_size(self, row: EntryRow, size: int) -> None:
         self._db.execute("UPDATE entries SET size = ? WHERE arrival = ?", (size, row.arrival))

@@ -302,14 +302,27 @@ _VERSION_2: list[Step] = [
     "CREATE TABLE own_generations (topic TEXT PRIMARY KEY, generation INTEGER NOT NULL) WITHOUT ROWID",
 ]
 
+# Small tables that nothing else could restore. Each gets an index of all its columns, which `salvage` reads.
+_PRECIOUS = """allowed barred blocks damage effective_handovers file_positions handed_topics handovers hub_secrets own
+    own_generations retention_rule retired_secrets scopes ssb_pubs ssb_roots tombstones unrecovered"""
+
+
+def _add_spares(db: Database) -> None:
+    for table in _PRECIOUS.split():
+        columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+        db.execute(f"CREATE INDEX spare_{table} ON {table} ({', '.join(columns)})")
+    db.execute("CREATE INDEX spare_counters ON counters (name, value) WHERE name = 'restricted'")
+
+
+_VERSION_2.append(_add_spares)
 _STEPS = (_VERSION_1, _VERSION_2)
 VERSION = len(_STEPS)
 
 
-def upgrade(db: Database) -> None:
+def upgrade(db: Database, to: int = VERSION) -> None:
     """Inside the caller's transaction. The version is read again, since another process may have been quicker."""
     [(found,)] = db.execute("PRAGMA user_version")
-    for version, steps in enumerate(_STEPS[found:], found + 1):
+    for version, steps in enumerate(_STEPS[found:to], found + 1):
         for step in steps:
             db.execute(step) if isinstance(step, str) else step(db)
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 class Store:
     """Use it from one thread at a time. Any number of stores, in any processes, may share a home."""
 
-    def __init__(self, home: Path, image: bytes | None = None) -> None:
+    def __init__(self, home: Path, image: bytes | None = None, files_in: Path | None = None) -> None:
         """With an `image`, even an empty one, the database lives in memory. The simulator's do."""
         self._home, self._was_refused = home, False
         with self._explained():
@@ -54,7 +54,7 @@ class Store:
             if image:
                 self._db.deserialize("main", image)
         self.logs = Logs(self._db)
-        self.files = PayloadFiles(self._db, home / "payloads")
+        self.files = PayloadFiles(self._db, (files_in or home) / "payloads")
         self.entries = Entries(self._db, self.files)
         self.interests = Interests(self._db, NATIVE.name)
         self.peers = Peers(self._db)
@@ -182,6 +182,7 @@ class Store:
         """Rewrite the database, since SQLite leaves copies of deleted rows in pages and in its log."""
         with self.transaction():
             self.files.sweep()
+        (self._home / f"{DATABASE_NAME}.damaged").unlink(missing_ok=True)  # which a salvage may have kept
         with self._explained(), self._db.turn():
             self._db.execute("VACUUM")
             # SQLite waits for readers here, but fails at once while another program's checkpoint runs.

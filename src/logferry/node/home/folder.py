@@ -1,14 +1,16 @@
 """A home on disk: its key, its settings, and connections to its store for any number of threads."""
 
 import fcntl
+import logging
 import os
 import stat
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from logferry.errors import HomeError, UsageError
 from logferry.formats.keys import KeyPair
@@ -17,13 +19,21 @@ from logferry.node.home.config import Config, with_peer
 from logferry.node.home.paths import typed_path
 from logferry.node.home.ticket import Ticket
 from logferry.store import Store
-from logferry.store.database import DATABASE_NAME
-from logferry.store.failures import StorageFailure, Trouble, cause_of
+from logferry.store.database import DATABASE_NAME, SALVAGE_FOLDER
+from logferry.store.failures import Corruption, StorageFailure, Trouble, cause_of
 from logferry.store.files import sync_to_disk
+from logferry.store.flaws import first_flaw
 from logferry.store.own import Side
+
+if TYPE_CHECKING:
+    from logferry.replica.salvage import Salvaged
 
 _KEY_FILE = "key"
 CONFIG_FILE = "config.toml"
+_PATROL_SECONDS = 3600
+_PATROL_BYTES, _MAX_PATROLLED_BYTES = 8 << 20, 256 << 20
+
+logger = logging.getLogger("logferry")
 
 
 class Home:
@@ -40,11 +50,18 @@ class Home:
             raise HomeError(f"{self.path} has lost its database; to go on with its key would fork its logs")
         if database.stat().st_mode & 0o077:
             _make_private(self.path)
-        self._writer: Store | None = Store(self.path)
+        self._writer: Store | None = None
         self._write_lock = threading.RLock()
         self._is_writing = self._is_closed = False
         self._idle_readers: deque[Store] = deque()
         self._failure: Trouble | None = None
+        self.salvaged: Salvaged | None = None  # the last time that this object had to
+        self._next_patrol = 0.0
+        try:
+            self._patrol()
+        except BaseException:
+            self.close()
+            raise
         self._drop_read_only()
 
     @property
@@ -128,27 +145,29 @@ class Home:
     def borrow(self) -> Iterator[Store]:
         """A connection for long work that opens its own snapshots and transactions."""
         self.check_open()
-        try:
-            store = self._idle_readers.pop()
-        except IndexError:
-            store = Store(self.path)
-        try:
-            yield store
-        finally:
-            if self._is_closed or store.is_read_only:
-                store.close()
-            else:
-                self._idle_readers.append(store)
+        with self._salvaging():
+            try:
+                store = self._idle_readers.pop()
+            except IndexError:
+                store = Store(self.path)
+            try:
+                yield store
+            finally:
+                if self._is_closed or store.is_read_only:
+                    store.close()
+                else:
+                    self._idle_readers.append(store)
 
     @contextmanager
     def writing(self) -> Iterator[Store]:
         """One durable transaction. Whoever watches the home hears of it afterwards."""
-        with self._write_lock:
+        with self._write_lock, self._salvaging():
             self.check_open()
             if self._is_writing:
                 raise UsageError("records that are being appended cannot themselves write to the node")
             self._is_writing = True
             try:
+                self._patrol()
                 store = self._writer = self._writer or Store(self.path)
                 with store.transaction():
                     before = (failure := self._failure) and store.last_arrival()
@@ -168,6 +187,53 @@ class Home:
         with self._write_lock:
             self._is_closed = True
             self._close_stores()
+
+    def salvage(self) -> "Salvaged | None":
+        """Make a damaged database sound, and say what that cost. None if it is sound."""
+        from logferry.replica.salvage import salvage
+
+        with self._write_lock:
+            try:
+                result = salvage(self.path, self.key)
+            except StorageFailure as error:
+                raise StorageFailure(f"{error} (its database is damaged, and was not salvaged)") from error
+            self._close_stores()
+        if result:
+            self.salvaged = result
+            logger.warning("%s: %s", self.path, result)
+            bell.ring(self.path)
+        return result
+
+    def _patrol(self) -> None:
+        """An append reads few pages, and would not notice damage to the others. So now and then all are looked at.
+
+        A larger home is looked at less often, by lot, so that a command costs the same on average.
+        """
+        is_damaged = (self.path / SALVAGE_FOLDER).exists()
+        if not is_damaged and time.monotonic() >= self._next_patrol:
+            self._next_patrol = time.monotonic() + _PATROL_SECONDS
+            size = (self.path / DATABASE_NAME).stat().st_size
+            is_due = size <= _MAX_PATROLLED_BYTES and int.from_bytes(os.urandom(8)) % size < _PATROL_BYTES
+            try:
+                store = self._writer = self._writer or Store(self.path)
+                with store.snapshot():
+                    is_damaged = is_due and bool(first_flaw(store.connection, is_thorough=False))
+            except Corruption:
+                is_damaged = True
+        if is_damaged:
+            self.salvage()
+
+    @contextmanager
+    def _salvaging(self) -> Iterator[None]:
+        """What met the damage fails. The next attempt finds a sound home."""
+        try:
+            yield
+        except Corruption as error:
+            with self._write_lock:
+                if self._is_writing or self._is_closed:  # this thread's transaction must end first
+                    raise
+                self.salvage()
+            raise StorageFailure(f"{error}; it has been salvaged since, so try again") from error
 
     def _drop_read_only(self) -> None:
         """A process's connections share SQLite's index, so none can write while such a one is open."""

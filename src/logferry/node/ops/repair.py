@@ -3,11 +3,10 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from logferry.errors import HomeError, PeerError
+from logferry.errors import PeerError
 from logferry.formats.foreign import AnyName
 from logferry.formats.scopes import Scope
 from logferry.mesh.context import Fetch, Report
@@ -21,7 +20,6 @@ from logferry.node.ssb.side import SsbSide
 from logferry.replica.log_check import LogCheck, name_of, refuse_to_sign
 from logferry.replica.losses import accept_losses
 from logferry.replica.provisional import check_pages
-from logferry.store import failures
 from logferry.store.damage import Mark
 from logferry.store.own import Side
 from logferry.store.repairs import Mending
@@ -66,16 +64,17 @@ class Check:
         self._entries = self._logs = 0
         self._counts = {"repaired": 0, "remains": 0, "lost": 0}
         self._listed: list[Damage] = []
+        self._given_up: list[Mark] = []  # by a salvage
 
     def run(self, given: str | None, accept_loss: bool, progress: Progress | None) -> CheckResult:
-        if self._is_database_sound():
-            tickets, addresses = known_peers(self._home, given)
-            self._check_logs(progress)
-            for ticket in tickets:
-                self._ask_native(ticket)
-            for address in addresses:
-                self._ask_ssb(address)
-            self._conclude(accept_loss)
+        self._check_database()
+        tickets, addresses = known_peers(self._home, given)
+        self._check_logs(progress)
+        for ticket in tickets:
+            self._ask_native(ticket)
+        for address in addresses:
+            self._ask_ssb(address)
+        self._conclude(accept_loss)
         return CheckResult(
             entries=self._entries,
             logs=self._logs,
@@ -85,26 +84,22 @@ class Check:
             damage=tuple(self._listed),
         )
 
-    def _is_database_sound(self) -> bool:
-        try:
-            with self._home.reading() as store:
-                problems = [f"SQLite finds it corrupt: {text}" for text in Mending(store).corruption()]
-                if not problems and (count := Mending(store).count_orphans()):
-                    problems = [f"{count:,} entries have lost their log"]
-        except HomeError as error:
-            if not failures.is_corrupt(error.__cause__):
-                raise
-            problems = [f"SQLite finds it corrupt: {error.__cause__}"]
-        if problems:
-            self._beyond_repair(problems)
-        return not problems
+    def _check_database(self) -> None:
+        """The home may have salvaged itself as it was opened, and that is reported too, once."""
+        home = self._home
+        salvaged, home.salvaged = home.salvage() or home.salvaged, None
+        if salvaged:
+            self._given_up = salvaged.given_up
+            self._found(None, None, f"SQLite found it corrupt ({salvaged.flaw}), so it was salvaged", True)
+        with home.reading() as store:
+            count = Mending(store).count_orphans()
+        if count:
+            self._beyond_repair(f"{count:,} entries have lost their log")
 
-    def _beyond_repair(self, problems: list[str]) -> None:
+    def _beyond_repair(self, problem: str) -> None:
         """The node's own logs may be among what is hidden."""
-        for problem in problems:
-            self._found(None, None, problem, False)
-        logger.warning("the database cannot be mended in place: %s", failures.way_out(self._home.path))
-        with suppress(HomeError), self._home.writing() as store:
+        self._found(None, None, problem, False)
+        with self._home.writing() as store:
             refuse_to_sign(store, *Side)
 
     def _check_logs(self, progress: Progress | None) -> None:
@@ -129,20 +124,21 @@ class Check:
                 if progress:
                     progress(self._entries, max(self._entries, total))
             if not check or check.is_misnamed:
-                self._beyond_repair([f"the log in row {row.id} has a damaged name"])
+                self._beyond_repair(f"the log in row {row.id} has a damaged name")
         for _ in check_pages(home.reading, home.writing):
             pass
 
     def _marks(self) -> Iterator[tuple[Mark, AnyName, bool]]:
         """Each with whether it is still open."""
-        last = None
+        marks, last = self._given_up, None
         while True:
             with self._home.reading() as store:
-                marks = store.damage.page(last, 256)
+                if not marks and (marks := store.damage.page(last, 256)):
+                    last = marks[-1]
                 page = [(mark, store.logs.name_of(mark.log), store.damage.is_open(mark)) for mark in marks]
             if not marks:
                 return
-            last = marks[-1]
+            marks = []
             yield from page
 
     def _holes(self, side: Side) -> Iterator[tuple[Mark, AnyName]]:
@@ -176,7 +172,7 @@ class Check:
 
     def _conclude(self, accept_loss: bool) -> None:
         for mark, name, is_open in self._marks():
-            state = "repaired" if not is_open else "lost" if accept_loss else "remains"
+            state = "repaired" if not is_open else "lost" if accept_loss or mark.is_given_up else "remains"
             self._note(name, mark.first, mark.problem, state, mark.last)
         with self._home.writing() as store:
             store.damage.remove_closed()
