@@ -133,7 +133,7 @@ def test_every_vector_has_its_verdict_and_id(spark, tmp_path, cases):
 
     report = logferry.spark.audit(spark, lake)
     plain = [(row, case) for row, case in zip(rows, cases, strict=True) if "hmac_key" not in case]
-    verified = logferry.spark.read(spark, lake, "ssb_messages").collect()
+    verified = logferry.spark.read(spark, lake, "ssb_messages", partial=True).collect()
     assert sorted(row.hash for row in verified) == sorted(case["id"] for _, case in plain if case["valid"])
     assert all(row.type or row.content.startswith('"') for row in verified)
     assert {f.author for f in report.findings} == {ids.feed_id(r.author) for r, c in plain if not c["valid"]}

@@ -83,7 +83,7 @@ def audited(spark, tmp_path_factory):
     clean = logferry.spark.audit(spark, lake)
     tamper(lake, files, north, south)
     report = logferry.spark.audit(spark, lake)
-    rows = logferry.spark.read(spark, lake).orderBy("seq").collect()
+    rows = logferry.spark.read(spark, lake, partial=True).orderBy("seq").collect()
     logs = {row.author: row for row in logferry.spark.sql(spark, lake, "select * from logs").collect()}
     return SimpleNamespace(lake=lake, clean=clean, report=report, rows=rows, logs=logs, hubs=(north, south))
 
@@ -105,8 +105,8 @@ EXPECTED = {
     "bare": ([], ALL),
     "ended": ([], ALL),
     "reborn": ([], [1]),
-    "forked": ([("fork", 8, None)], ALL[:7]),
-    "overrun": ([("fork", 5, None)], ALL[:4]),
+    "forked": ([("fork", 8, None)], sorted([*ALL, 8])),
+    "overrun": ([("fork", 5, None)], ALL[:6]),
     "framed": ([("forged", 8, 8)], ALL),
     "liar": ([("invalid", 3, None), ("damaged", 3, 3)], [1, 2]),
     "cut": ([("missing", 20, 20), ("shrunk", 20, 20)], ALL[:19]),
@@ -165,7 +165,7 @@ def test_logs_say_how_complete_they_are(audited):
         "ended": (20, 20, 20, 20, True, True, None),
         "bare": (20, 0, 20, 20, True, False, None),
         "tail": (7, 7, 1, 20, False, False, None),
-        "forked": (7, 7, 7, 20, False, False, 8),
+        "forked": (21, 21, 20, 20, True, False, 8),
         "shrunk": (10, 10, 10, 10, False, False, None),
     }.items():
         assert tuple(audited.logs[id_of(author)][column] for column in columns) == expected

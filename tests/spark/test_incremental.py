@@ -35,6 +35,9 @@ def deliveries(chance, author, topic):
             span = slice(first, last + chance.choice([0, 0, 5]))
             yield topic, trunk[span], payloads[span] if chance.random() < 0.8 else None
     at = chance.randrange(split, len(branch))
+    if chance.random() < 0.3:
+        for span in (slice(split, at), slice(at, None)):
+            yield topic, branch[span] or branch[:1], others[span] or others[:1]
     yield topic, [branch[at] if chance.random() < 0.4 else badly_signed(branch[at])], [others[at]]
 
 
@@ -45,7 +48,7 @@ def modelled(copies):
             by_log.setdefault(entry.log, []).append(entry)
             first_seen[entry] = min(first_seen.get(entry, (at, hub)), (at, hub))
             payloads[entry] = payloads.get(entry) or payload
-    verdicts = {log: judge(entries) for log, entries in by_log.items()}
+    verdicts = {log: judge(entries, keeps_branches=True) for log, entries in by_log.items()}
     rows = [(e.hash.hex(), payloads[e], first_seen[e][1]) for _, served in verdicts.values() for e in served]
     return sorted(rows), {(log.author.hex(), fork) for log, (fork, _) in verdicts.items() if fork}
 
@@ -77,7 +80,12 @@ def test_incremental_streaming_full_and_model_agree(spark, tmp_path, monkeypatch
             (row["hash"], row["payload"], row["hub"]) for row in rows_in(lake / "tables", "entries")
         )
         assert (rows, {(f.author, f.seq) for f in report.findings if f.kind == "fork"}) == modelled(copies)
-        ever_served.update(row[0] for row in rows)
+        now = rows_in(lake / "tables", "entries")
+        forks = dict(modelled(copies)[1])
+        assert all(row["disputed"] == (row["seq"] >= forks.get(row["author"], 999)) for row in now)
+        assert len({(row["author"], row["branch"], row["seq"]) for row in now}) == len(now)
+        assert ever_served <= {row[0] for row in rows}
+        ever_served.update(row["hash"] for row in now if row["payload"] or not row["disputed"])
 
         drain(follow(spark, lake, every=0.1, tables=followed))
         assert all_tables(followed) == all_tables(lake / "tables")
@@ -86,7 +94,7 @@ def test_incremental_streaming_full_and_model_agree(spark, tmp_path, monkeypatch
         if turn == 2:
             assert compact(spark, lake).merged > 10
 
-    assert len(ever_served) > len(rows), "some fork must come after its rows were served"
+    assert sum(row["branch"] for row in now) > 20
     assert {f.kind for f in report.findings} == {"fork", "forged", "gap", "unlinked"}
     full = audit(spark, lake, full=True, tables=tmp_path / "full")
     assert (full.findings, full.digest) == (report.findings, report.digest)

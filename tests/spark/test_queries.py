@@ -244,7 +244,7 @@ def test_json_past_the_limits_of_sparks_parser_is_text_and_not_nulls(spark, tmp_
 def test_a_table_file_that_rots_fails_the_query_and_no_topic_hides_a_table(spark, tmp_path):
     payloads = [random.Random(1).randbytes(3000)]  # stored as they are, since they do not compress
     Hub(tmp_path, "hub").publish(signed_log(payloads, topic="documents"), payloads, topic="documents")
-    assert sql(spark, tmp_path, "select document_id from documents").collect() == []
+    assert sql(spark, tmp_path, "select document_id from documents", partial=True).collect() == []
     Hub(tmp_path := tmp_path / "other", "hub").publish(signed_log(payloads), payloads)
     entries = read(spark, tmp_path)
     flip(*tmp_path.glob("tables/entries/*/*/*"), payloads[0][100:130])

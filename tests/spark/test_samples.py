@@ -17,9 +17,12 @@ def test_the_lake_is_served_whole(spark, sample, tmp_path):
     expected = json.loads((sample / "expected.json").read_text())
     shutil.unpack_archive(sample / "lake.tar.xz", tmp_path)
     assert [[found.author, found.seq] for found in audit(spark, tmp_path).findings] == expected["forks"]
-    query = "SELECT hash FROM entries WHERE format = 'bamboo' AND length(payload) > 0 OR topic = 'photos' AND seq = 1"
+    query = "SELECT hash FROM entries WHERE format = 'bamboo' AND NOT disputed"
+    query += " AND (length(payload) > 0 OR topic = 'photos' AND seq = 1)"
     native = {hash for author, _, _, hash, _ in expected["records"] if not author.startswith("@")}
     assert {row.hash for row in sql(spark, tmp_path, query).collect()} == native
+    withheld_then = sql(spark, tmp_path, "SELECT * FROM readings WHERE disputed")
+    assert withheld_then.count() == 2
     counts = "SELECT (SELECT count(*) FROM ssb_messages), (SELECT count(*) FROM documents WHERE schema_id LIKE 'job%')"
     assert tuple(sql(spark, tmp_path, counts).first()) == (1, 1)
     printed = json.loads(in_process("audit", tmp_path, "--json", expect=1))

@@ -46,7 +46,7 @@ def test_a_running_stream_gets_what_audits_verify_and_can_see_a_later_fork(spark
         assert after_an_audit() == list(range(1, 9))
         hub.publish(signed_log([*PAYLOADS[:6], b"other"])[-1:])
         hub.publish(LOG[8:], PAYLOADS[8:])
-        assert after_an_audit() == list(range(1, 9))
+        assert after_an_audit() == list(range(1, 13))
     finally:
         query.stop()
     forks = sql(spark, tmp_path, "SELECT author, log_id, forked_at FROM logs WHERE forked_at > 0")

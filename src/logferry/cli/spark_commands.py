@@ -60,6 +60,11 @@ audit_trust_option = click.option(
     metavar="TIME",
     help="Name each device of the roster whose data is not all in: through a day (UTC), a time or yesterday.",
 )
+@click.option(
+    "--accept-forks",
+    is_flag=True,
+    help="Mark the branches known so far as seen. A new one is a finding again.",
+)
 @audit_trust_option
 @tables_option
 @master_option
@@ -75,6 +80,7 @@ def audit(
     every: float | None,
     roster: Path | None,
     through: str | None,
+    accept_forks: bool,
     trust: tuple[str, ...],
     tables: str | None,
     master: str | None,
@@ -96,7 +102,14 @@ def audit(
         continuous.progress_folder(driver.places(lake, tables)[1], checkpoint)  # refuse before the long part
     with output.progress("checking rows") as progress:
         audited = driver.run(
-            spark, lake, asked, full=full, keep_trust=False, tables=tables, progress=progress
+            spark,
+            lake,
+            asked,
+            full=full,
+            keep_trust=False,
+            accept_forks=accept_forks,
+            tables=tables,
+            progress=progress,
         )
     report = audited.report
     spark_report.print_report(report, as_json)
@@ -159,6 +172,7 @@ def compact(
     metavar="TOPIC=FIELDS",
     help="The type of `data`, as in 'readings=celsius double'.",
 )
+@click.option("--partial", is_flag=True, help="Query what there is, though rows are missing or damaged.")
 @roster_option
 @audit_trust_option
 @tables_option
@@ -172,6 +186,7 @@ def sql(
     form: Output | None,
     out: Path | None,
     schema: tuple[str, ...],
+    partial: bool,
     roster: Path | None,
     trust: tuple[str, ...],
     tables: str | None,
@@ -189,7 +204,7 @@ def sql(
     with output.progress("checking rows") as progress:
         audited = driver.run(spark, lake, asked, tables=tables, progress=progress)
     spark_report.warn_of_findings(audited.report)
-    result = views.run_query(spark(), audited, query, schemas, asked.roster)
+    result = views.run_query(spark(), audited, query, schemas, asked.roster, partial)
     if out is not None:
         rows = spark_output.as_parquet(*results.batches_of(result), out)
         output.warn(f"wrote {output.plural(rows, 'row')} to {out}")

@@ -23,12 +23,12 @@ def warn_of_findings(report: "Report") -> None:
     if report.total_findings:
         findings = output.plural(report.total_findings, "finding")
         output.warn(
-            f"the lake has {findings}, so rows may be missing or withheld; `logferry audit` lists them"
+            f"the lake has {findings}, so rows may be missing, withheld or disputed; `logferry audit` lists them"
         )
 
 
 def as_json(report: "Report") -> dict[str, object]:
-    lists = {"findings": report.findings, "written_off": report.written_off}
+    lists = {"findings": report.findings, "written_off": report.written_off, "accepted": report.accepted}
     return vars(report) | {name: [finding._asdict() for finding in each] for name, each in lists.items()}
 
 
@@ -72,6 +72,12 @@ def _summary(report: "Report", absent: int) -> Iterator[str]:
         yield f"payloads are erased lake-wide on the word of the hub {hub}"
     for key, hub in report.blocked.items():
         yield f"the key {key} is blocked on the word of the hub {hub[:12]}"
+    for finding in report.accepted[:MAX_FINDINGS_SHOWN]:
+        kind, name, topic, author, seq, detail = _row(finding)
+        what = f"a fork at entry {seq}" if kind == Kind.FORK else f"{detail}: {seq}"
+        yield f"accepted, in {topic} by {name or author}: {what}"
+    if len(report.accepted) > MAX_FINDINGS_SHOWN:
+        yield "and more that was accepted, which the table `findings` holds"
     lost = [finding for finding in report.written_off if finding.kind == Kind.UNACCOUNTED]
     for finding in lost:
         yield f"written off, as blocked and retired: {finding.name}: {finding.detail}"

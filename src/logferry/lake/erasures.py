@@ -30,6 +30,12 @@ class Erasures:
     def covers(self, hub: str, log: LogPath, seq: int) -> bool:
         return any(ranges.holds(self.spans.get(scope, {}).get(log, []), seq) for scope in (EVERYONE, hub))
 
+    def of(self, hub: str, log: LogPath) -> Ranges:
+        """What is erased from this hub's copies."""
+        return ranges.union(
+            span for scope in (EVERYONE, hub) for span in self.spans.get(scope, {}).get(log, [])
+        )
+
     def anywhere(self) -> dict[LogPath, Ranges]:
         """What is erased from at least one hub's copies."""
         pieces: dict[LogPath, Ranges] = defaultdict(list)

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     GAP = "gap"
     UNLINKED = "unlinked"
     BLOCKED = "blocked"
+    LOST = "lost"
 
 
 class Finding(NamedTuple):

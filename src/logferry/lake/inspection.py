@@ -16,6 +16,7 @@ from logferry.errors import LakeError
 from logferry.formats import ranges
 from logferry.formats.bamboo import LogKey
 from logferry.formats.interface import SignedEntry
+from logferry.formats.ranges import Ranges
 from logferry.formats.varu64 import Malformed
 from logferry.lake import packs, segments, version1
 from logferry.lake.erasures import Erasures
@@ -49,6 +50,7 @@ class Copy(NamedTuple):
     state: int  # a `State`
     payload: bytes | None  # or the name of its file
     hub: str | None  # None where no manifest vouches for it and the time
+    branch: int | None = None  # in the tables, at or beyond a fork
 
 
 class SegmentFile:
@@ -117,6 +119,7 @@ class Inspection:
         self._erasures = erasures if erasures and segment.topic in erasures.topics else None
         file, start = within or (SegmentFile(lake, segment.file), 0)
         self._file = file.name
+        self.spoiled: dict[LogPath, Ranges] = defaultdict(list)  # the rows found to be damaged or gone
         self._rows = file.rows[start : start + segment.rows] if packs.is_pack(file.name) else file.rows
         self.is_as_published = (
             len(self._rows) == segment.rows and file.digest(hub, self._rows) == segment.digest
@@ -166,6 +169,8 @@ class Inspection:
             self._find(Kind.MISSING, "a published segment is gone")
         else:
             self._find(Kind.ALTERED, "the segment does not hold the rows that its hub published")
+        if not published.spans:
+            self._spoil(None, 0, 0)
         found = defaultdict(list)
         for cells in self._rows:
             log, seq = position_of(published.topic, cells)
@@ -175,6 +180,7 @@ class Inspection:
             log = LogPath(published.topic, author, number)
             for lost in ranges.without([(first, last)], held.get(log, [])):
                 self._find(Kind.MISSING, "published, but not in its segment", log, *lost)
+                self._spoil(log, *lost)
 
     def _payload(self, cells: Cells, entry: SignedEntry) -> tuple[State, bytes | None]:
         """Of a row that does not plainly hold its payload."""
@@ -207,6 +213,11 @@ class Inspection:
     def _find_damage(self, flaw: str, cells: Cells) -> None:
         log, seq = position_of(self._segment.topic, cells)
         self._find(Kind.DAMAGED, flaw, log, seq, seq)
+        self._spoil(log, seq, seq)
+
+    def _spoil(self, log: LogPath | None, first: int, last: int) -> None:
+        """Rows of no known log go under a key that signs nothing, so that no other copy can stand in."""
+        self.spoiled[log or LogPath(self._segment.topic, "0" * 64, 0)].append((max(first, 1), max(last, 1)))
 
     def _find(
         self, kind: Kind, detail: str, log: LogPath | None = None, first: int = 0, last: int = 0

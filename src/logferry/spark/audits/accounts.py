@@ -27,7 +27,7 @@ class Holding(NamedTuple):
     """What the lake serves of one log."""
 
     entries: Ranges
-    payloads: Ranges  # with those that were forgotten on purpose
+    payloads: Ranges  # with those that were forgotten on purpose, or accepted as lost
 
 
 class Claim(NamedTuple):

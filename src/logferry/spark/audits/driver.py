@@ -12,10 +12,11 @@ from logferry.lake import erasures, marker
 from logferry.lake.folder import Folder, Location
 from logferry.replica.blocks import Pins
 from logferry.spark import arguments
-from logferry.spark.audits import digests
+from logferry.spark.audits import digests, forks, orders
 from logferry.spark.audits.pipeline import Pipeline
 from logferry.spark.audits.plan import Plan, Planner
 from logferry.spark.audits.reports import Questions, Report, RosterFile, report_on
+from logferry.spark.audits.resolve import Resolver
 from logferry.spark.failures import explained
 from logferry.spark.jobs import meter
 from logferry.spark.tables import duckdb, versions
@@ -45,6 +46,7 @@ def audit(
     trust: Iterable[str] | None = None,
     roster: RosterFile | None = None,
     through: str | date | None = None,
+    accept_forks: bool = False,
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Report:
@@ -54,12 +56,20 @@ def audit(
     only hubs whose blocks count, and whose tombstones may have erased other hubs' copies. `roster` is a CSV
     file of devices, each of which must show that all its data `through` that time or day is in. `tables` is
     where the tables are kept, by default inside the lake. `progress` hears the rows done and their total.
+    `accept_forks` marks the branches known so far as seen, so that from now on only a new one is a finding.
     """
     if spark is not None:  # an audit with nothing new to verify needs none
         arguments.require_session(spark)
     asked = Questions.parse(expect, trust, roster, through)
     return run(
-        lambda: spark, lake, asked, full=full, keep_trust=False, tables=tables, progress=progress
+        lambda: spark,
+        lake,
+        asked,
+        full=full,
+        keep_trust=False,
+        accept_forks=accept_forks,
+        tables=tables,
+        progress=progress,
     ).report
 
 
@@ -70,6 +80,7 @@ def run(
     *,
     full: bool = False,
     keep_trust: bool = True,
+    accept_forks: bool = False,
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Audited:
@@ -96,6 +107,8 @@ def run(
     except LakeError:
         if checked:  # or else this may be a reader who has no right to write
             raise
+    if accept_forks:
+        forks.accept(folder, version)
     report = report_on(spark, lake, folder, version, asked)
     return Audited(lake, folder, version, replace(report, checked=checked, rebuilt_because=plan.because))
 
@@ -156,8 +169,11 @@ class _Attempt:
         spark, sizes = self._spark(), last.sizes()
         with meter.watched(folder, self._progress, sum(source.rows for source in plan.sources)) as meters:
             pins = Pins(plan.inventory.blocks)
-            pipeline = Pipeline(spark, self._lake, folder, meters, sizes, plan.erasures, plan.forgotten, pins)
-            return pipeline.run(Version(files=files), plan.sources, heights, plan.inventory.hubs_by_topic())
+            resolver = Resolver(folder, plan.inventory.hubs_by_topic(), orders.losses_in(plan.inventory))
+            pipeline = Pipeline(
+                spark, self._lake, folder, meters, sizes, plan.erasures, plan.forgotten, pins, resolver
+            )
+            return pipeline.run(Version(files=files), plan.sources, heights)
 
     def _require_undisturbed(self, plan: Plan, written: list[Written]) -> None:
         """A segment that was merged away under us looks lost, and a payload that was erased looks damaged."""

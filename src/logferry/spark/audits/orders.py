@@ -1,4 +1,4 @@
-"""Finding the hubs' blocks in the segments, before any table is built on them."""
+"""Finding the hubs' blocks and the authors' losses in the segments, before any table is built on them."""
 
 from collections.abc import Callable, Set
 from functools import partial
@@ -9,41 +9,66 @@ from logferry.errors import LakeError
 from logferry.formats import ranges, statements
 from logferry.formats.interface import SignedEntry
 from logferry.formats.ranges import Ranges
-from logferry.formats.statements import Block, Unblock
+from logferry.formats.statements import Block, Loss, Unblock
+from logferry.formats.topics import is_topic
 from logferry.lake.folder import Folder, Outage
 from logferry.lake.inspection import State
 from logferry.lake.logs import LogPath
 from logferry.replica.blocks import Order, Pins
 from logferry.spark.audits import pipeline, segments
 from logferry.spark.audits.outline import Outline
+from logferry.spark.audits.resolve import Lost
 from logferry.spark.jobs.tasks import Hand, Item, gather
 from logferry.spark.tables import parquet
-from logferry.spark.tables.inventory import Source
+from logferry.spark.tables.inventory import Inventory, Source
 from logferry.spark.tables.versions import Version
 
 
 def published(
     spark: Callable[[], SparkSession], lake: Folder, sources: list[Source], hubs: Set[str]
-) -> set[Order]:
-    """Each stands on its own signature, so a gap or fork in a hub's log lifts no block."""
+) -> tuple[set[Order], set[Order]]:
+    """The hubs' orders, and anyone's losses. Each stands on its own signature, so a gap or fork lifts no block."""
     items = pipeline.segment_items([source for source in sources if source.topic == statements.TOPIC])
-    work = partial(_orders, lake, hubs)
-    return set().union(*gather(spark, lake, items, work))
+    parts = gather(spark, lake, items, partial(_orders, lake, hubs))
+    return {order for found, _ in parts for order in found}, {loss for _, found in parts for loss in found}
 
 
-def _orders(lake: Folder, hubs: Set[str], hand: Hand) -> set[Order]:
-    found = set()
+def _orders(lake: Folder, hubs: Set[str], hand: Hand) -> tuple[set[Order], set[Order]]:
+    orders: set[Order] = set()
+    losses: set[Order] = set()
     for _, sources in hand:
         for source, inspection in segments.inspections(lake, sources, lambda _: None, None):
             for log, (entry, _, state, payload, *_) in inspection.copies():
-                if log.author not in hubs or payload is None:
+                if payload is None or not (log.author in hubs or b'"loss"' in payload):
                     continue
                 text = large_statement(lake, payload.decode(), entry) if state == State.FILE else payload
-                if isinstance(statements.decode(text), Block | Unblock) and entry.is_signed():
-                    found.add(
-                        Order(log.author, log.number, entry.seq, text.decode(), log.author == source.hub)
+                statement = statements.decode(text)
+                is_order = log.author in hubs and isinstance(statement, Block | Unblock)
+                if (is_order or isinstance(statement, Loss)) and entry.is_signed():
+                    order = Order(
+                        log.author,
+                        log.number,
+                        entry.seq,
+                        text.decode(),
+                        is_order and log.author == source.hub,
                     )
-    return found
+                    (orders if is_order else losses).add(order)
+    return orders, losses
+
+
+def losses_in(inventory: Inventory) -> dict[LogPath, Lost]:
+    """A blocked key's word counts for nothing."""
+    pins = Pins(inventory.blocks)
+    found: dict[LogPath, Lost] = {}
+    for order in inventory.losses:
+        loss = statements.decode(order.text.encode())
+        if isinstance(loss, Loss) and order.hub not in pins:
+            log = LogPath(loss.topic, order.hub, loss.generation)
+            entries, payloads = found.get(log, Lost([], []))
+            found[log] = Lost(
+                ranges.union([*entries, *loss.entries]), ranges.union([*payloads, *loss.payloads])
+            )
+    return {log: lost for log, lost in found.items() if is_topic(log.topic) and not log.format.lake_topic}
 
 
 def large_statement(lake: Folder, name: str, entry: SignedEntry) -> bytes:

@@ -3,12 +3,13 @@
     segments -> read -> (shuffle by chunk) -> verify -> (shuffle outlines by log) -> resolve
 
 An incremental audit first looks for table files that hold the same positions as its new rows. After a fork
-or a filled gap, one more job moves rows between the verified and the withheld files.
+or a filled gap, `placement.py` has one more job. Last, a format may derive a table of its own.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -20,8 +21,8 @@ from logferry.lake.erasures import Erasures
 from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath
 from logferry.replica.blocks import Pins
-from logferry.spark.audits import documents
-from logferry.spark.audits.resolve import Mover, Resolver
+from logferry.spark.audits import documents, placement
+from logferry.spark.audits.resolve import Resolver
 from logferry.spark.audits.segments import (
     CARRIED,
     FILES,
@@ -53,7 +54,15 @@ _MIN_ROW_BYTES = 128
 # By topic: the job that makes a format's own table of all its verified entries, whenever those have changed.
 _DERIVATIONS = {documents.TOPIC: documents.derive}
 _DERIVED = (parquet.DERIVED, parquet.DERIVED_FINDINGS)
-_REPLACED_EACH_TIME = (parquet.LOGS, parquet.LACKING, parquet.OUTLINES, parquet.LOG_FINDINGS)
+_REPLACED_EACH_TIME = (
+    parquet.LOGS,
+    parquet.LACKING,
+    parquet.OUTLINES,
+    parquet.INCOMPLETE,
+    parquet.LOG_FINDINGS,
+    parquet.FORKS,
+    parquet.LOSSES,
+)
 
 
 @dataclass
@@ -66,10 +75,9 @@ class Pipeline:
     erasures: Erasures
     forgotten: dict[LogPath, Ranges]  # what the tables may still hold of them; its segments are read again
     pins: Pins
+    resolver: Resolver
 
-    def run(
-        self, base: Version, sources: list[Source], heights: list[Written], hubs: dict[str, set[str]]
-    ) -> dict[str, Written]:
+    def run(self, base: Version, sources: list[Source], heights: list[Written]) -> dict[str, Written]:
         """The files of the version that `base` becomes with these segments."""
         segments = segment_items(sources)
         topics = {source.topic for source in sources}
@@ -95,14 +103,9 @@ class Pipeline:
         notes = mapped(
             pieces, Verifier(self.folder, self.meters, self.pins, network_key(self.spark)), wire.NOTES
         )
-        by_log = notes.repartition(resolvers, "log").sortWithinPartitions("log", "chunk")
-        notes = mapped(by_log, Resolver(self.folder, hubs), wire.NOTES)
-        if resolvers > 1:
-            # A task that is run again names other files. Spark then repeats all that follows it, but gives up
-            # if the last stage is partly done. One task never is.
-            notes = notes.repartition(1)
+        notes = mapped(_sorted_into(resolvers, notes), self.resolver, wire.NOTES)
         kept = {name: file for name, file in base.files.items() if file.table not in _REPLACED_EACH_TIME}
-        return self._derived(base.files, self._moved(_updated(kept, names, notes.collect())))
+        return self._derived(base.files, self._placed(_updated(kept, names, _collected(resolvers, notes))))
 
     def _derived(self, before: dict[str, Written], files: dict[str, Written]) -> dict[str, Written]:
         for topic, derive in _DERIVATIONS.items():
@@ -138,26 +141,23 @@ class Pipeline:
                 by_day[file.name.rpartition("/")[0]].append(file.name)
         return {name for names in by_day.values() if len(names) >= MAX_SMALL_FILES for name in names}
 
-    def _moved(self, files: dict[str, Written]) -> dict[str, Written]:
-        lists = [files.pop(name) for name, file in list(files.items()) if file.table == parquet.MOVES]
+    def _placed(self, files: dict[str, Written]) -> dict[str, Written]:
+        lists = [file for file in files.values() if file.table == parquet.UNSETTLED]
         if not lists:
             return files
         holders = [file for file in files.values() if file.table in (parquet.ENTRIES, parquet.WITHHELD)]
-        spans = self._light(_spans_items(holders), parquet.SPANS).alias("span")
-        moves = self._light([Item(TABLE, [file.name], 0) for file in lists], parquet.MOVES).alias("move")
-        overlaps = (F.col("move.first") <= F.col("span.last")) & (F.col("span.first") <= F.col("move.last"))
-        is_elsewhere = ~F.col("file").startswith(F.col("to"))
-        by_file = (
-            spans.join(moves, "log", "inner")
-            .where(overlaps & is_elsewhere)
-            .select("file", "log", "move.first", "move.last", "to")
-            .repartition(task_count(self.spark, sum(file.rows for file in holders) // MAX_TASK_ROWS), "file")
-            .sortWithinPartitions("file")
+        items = [Item(file.table, [file.name], 0) for file in lists + holders]
+        names = [file.name for file in lists]
+        tasks = task_count(self.spark, sum(file.rows for file in holders) // MAX_TASK_ROWS)
+        notes = deal(self.spark, self.lake, items, partial(placement.scout, self.folder, names), wire.NOTES)
+        notes = mapped(_sorted_into(tasks, notes), placement.Placer(self.resolver), wire.NOTES)
+        notes = mapped(_sorted_into(tasks, notes), partial(placement.move, self.folder), wire.NOTES)
+        rows = _collected(tasks, notes)
+        for name in names:
+            self.folder.remove(name)
+        return _updated(
+            files, {*names, *(row.log for row in rows if row.log)}, [row for row in rows if not row.log]
         )
-        notes = mapped(by_file, Mover(self.folder), wire.NOTES).collect()
-        for file in lists:
-            self.folder.remove(file.name)
-        return _updated(files, {row.log for row in notes if row.log}, [row for row in notes if not row.log])
 
     def _routing(self, sources: list[Source], reopened: list[Written]) -> Routing:
         rows: Counter[str] = Counter()
@@ -197,6 +197,16 @@ def segment_items(sources: list[Source]) -> list[Item]:
         Item(SEGMENTS, group, sum(source.size + source.payload_bytes for source in group))
         for group in by_file.values()
     ]
+
+
+def _sorted_into(tasks: int, notes: DataFrame) -> DataFrame:
+    return notes.repartition(tasks, "log").sortWithinPartitions("log", "chunk")
+
+
+def _collected(tasks: int, notes: DataFrame) -> list[Any]:
+    # A task that is run again names other files. Spark then repeats all that follows it, but gives up
+    # if the last stage is partly done. One task never is.
+    return (notes.repartition(1) if tasks > 1 else notes).collect()
 
 
 def _spans_items(files: list[Written]) -> list[Item]:

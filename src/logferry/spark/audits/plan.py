@@ -68,9 +68,11 @@ class Planner:
         return self.erasures if names == self.erasures.names else erasures.load(self.lake, names)
 
     def _with_blocks(self, inventory: Inventory, new: list[Source] | None) -> Inventory:
-        """Adds the orders in `new` to those of the last audit, or with None looks for them all."""
-        sources, known = (inventory.sources, []) if new is None else (new, self.last.inventory.orders)
-        found = orders.published(self.spark, self.lake, sources, inventory.hubs).union(known)
+        """Adds the orders and losses in `new` to those of the last audit, or with None looks for them all."""
+        sources, known = (inventory.sources, Inventory()) if new is None else (new, self.last.inventory)
+        found, losses = orders.published(self.spark, self.lake, sources, inventory.hubs)
+        found.update(known.orders)
+        inventory = replace(inventory, losses=sorted(losses.union(known.losses)))
         in_force = blocks.in_force(found, None if self.trusted is None else set(self.trusted))
         return replace(inventory, orders=sorted(found), trusted=self.trusted, blocks=in_force)
 

@@ -20,10 +20,19 @@ from logferry.records import moments
 from logferry.records.roster import Roster, read_roster
 from logferry.replica.blocks import Pins
 from logferry.spark import arguments
-from logferry.spark.audits import accounts, digests
+from logferry.spark.audits import accounts, digests, forks
 from logferry.spark.audits.roll_call import RollCall
 from logferry.spark.failures import explained
-from logferry.spark.tables.parquet import ENTRIES, FINDINGS, LOG_FINDINGS, LOGS, read_table, rows_of
+from logferry.spark.tables.parquet import (
+    ENTRIES,
+    FINDINGS,
+    FORKS,
+    LOG_FINDINGS,
+    LOGS,
+    LOSSES,
+    read_table,
+    rows_of,
+)
 from logferry.spark.tables.versions import Version
 
 MAX_FINDINGS = 1000  # in a report; the `findings` table has them all
@@ -52,6 +61,9 @@ class Report:
     devices: int = 0  # keys that had to answer for it
     written_off: list[Finding] = field(default_factory=list)  # of keys that are both blocked and retired
     unlisted: list[str] = field(default_factory=list)  # authors that are neither hubs nor on the roster
+    accepted: list[Finding] = field(
+        default_factory=list
+    )  # forks that were marked as seen, and authors' losses
 
 
 class Questions(NamedTuple):
@@ -104,13 +116,17 @@ def report_on(
     fleet = _Fleet(asked, pins)
     with explained(LakeError, "the audit failed"):
         absent, unlisted = fleet.call_roll(RollCall(spark, lake, folder, version))
-    stored = list(_some_findings(folder, version, fleet))
+    forked = [(fleet.named(finding), is_seen) for finding, is_seen in forks.found(folder, version)]
+    stored = [*_some_findings(folder, version, fleet), *(fork for fork, is_seen in forked if not is_seen)]
+    seen = [fork for fork, is_seen in forked if is_seen]
+    losses = islice(map(fleet.named, _stored(folder, version, LOSSES)), MAX_FINDINGS)
+    excused = fleet.excused + len(seen) + version.rows(LOSSES)
     trusted = inventory.hubs if inventory.trusted is None else inventory.trusted
     return Report(
         entries=version.rows(ENTRIES),
         logs=version.rows(LOGS),
         findings=absent + (found + sorted(stored, key=_order))[:MAX_FINDINGS],
-        total_findings=len(absent + found) + version.rows(*FINDINGS) - fleet.excused,
+        total_findings=len(absent + found) + version.rows(*FINDINGS) - excused,
         checked=0,
         digest=digests.digest_of(inventory),
         rebuilt_because=None,
@@ -121,6 +137,7 @@ def report_on(
         devices=len(fleet.due),
         written_off=sorted(fleet.written_off, key=_order),
         unlisted=unlisted,
+        accepted=sorted([*seen, *losses], key=_order)[:MAX_FINDINGS],
     )
 
 
@@ -171,13 +188,16 @@ class _Fleet:
 
 def _some_findings(folder: Folder, version: Version, fleet: _Fleet) -> Iterator[Finding]:
     """A share from each kind of table, so that a flood of damaged rows cannot push out a fork."""
-    for table in FINDINGS:
-        rows = (row for file in version.of(table) for row in rows_of(read_table(folder, file.name)))
-        findings = fleet.sift(Finding(*row) for row in rows)
+    for table in (table for table in FINDINGS if table not in (FORKS, LOSSES)):
+        findings = fleet.sift(_stored(folder, version, table))
         yield from islice(findings, MAX_FINDINGS)
         if fleet.lost and table == LOG_FINDINGS:
             for _ in findings:  # the rest that are written off must be counted
                 pass
+
+
+def _stored(folder: Folder, version: Version, table: str) -> Iterator[Finding]:
+    return (Finding(*row) for file in version.of(table) for row in rows_of(read_table(folder, file.name)))
 
 
 def _order(finding: Finding) -> tuple[object, ...]:

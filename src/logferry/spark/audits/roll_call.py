@@ -16,8 +16,9 @@ from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath, format_of, key_of
 from logferry.lake.manifests import hub_of
 from logferry.spark.audits.accounts import Account, Holding, Place, Position
-from logferry.spark.audits.orders import large_statement
+from logferry.spark.audits.orders import large_statement, losses_in
 from logferry.spark.audits.outline import Outline
+from logferry.spark.audits.resolve import NOTHING_LOST, Lost
 from logferry.spark.jobs.tasks import Hand, Item, gather
 from logferry.spark.tables import parquet
 from logferry.spark.tables.parquet import ENTRIES, OUTLINES, read_table, rows_of
@@ -44,7 +45,9 @@ class RollCall:
         heeded = set(inventory.with_tombstones) - inventory.set_aside()
         signed = (name for name in heeded if hub_of(name) in counted)
         forgotten = erasures.load(self.lake, (erasures.name_of(name, erasures.OWN) for name in signed))
-        work = partial(_holdings, self.folder, listed, inventory.hubs, forgotten.anywhere())
+        work = partial(
+            _holdings, self.folder, listed, inventory.hubs, forgotten.anywhere(), losses_in(inventory)
+        )
         parts = self._gather(self._items(OUTLINES), work)
         held = {place: holding for part, _ in parts for place, holding in part.items()}
         return held, nsmallest(MAX_UNLISTED, {author for _, others in parts for author in others})
@@ -78,7 +81,12 @@ class RollCall:
 
 
 def _holdings(
-    folder: Folder, listed: Set[str], hubs: Set[str], forgotten: dict[LogPath, Ranges], hand: Hand
+    folder: Folder,
+    listed: Set[str],
+    hubs: Set[str],
+    forgotten: dict[LogPath, Ranges],
+    losses: dict[LogPath, Lost],
+    hand: Hand,
 ) -> tuple[dict[Place, Holding], list[str]]:
     held, authors = {}, set()
     for _, (file,) in hand:
@@ -87,9 +95,9 @@ def _holdings(
             if (outline := Outline.decode(note)).held:
                 authors.add(log.author)
             if log.author in listed:
-                held[log.place] = Holding(
-                    outline.served(), ranges.union(outline.filled + forgotten.get(log, []))
-                )
+                (entries, payloads), lost = outline.whole(), losses.get(log, NOTHING_LOST)
+                payloads += forgotten.get(log, []) + lost.entries + lost.payloads
+                held[log.place] = Holding(ranges.union(entries + lost.entries), ranges.union(payloads))
     return held, nsmallest(MAX_UNLISTED, authors.difference(listed, hubs))
 
 
@@ -134,9 +142,7 @@ def _hashes(folder: Folder, wanted: set[Position], hand: Hand) -> set[tuple[Posi
 
 
 def _holds_any(folder: Folder, file: str, numbers: dict[Place, list[int]]) -> bool:
-    spans = rows_of(read_table(folder, parquet.spans_file(file), ["log", "first", "last"]))
+    held = parquet.spans_in(folder, file).items()
     return any(
-        first <= seq <= last
-        for log, first, last in spans
-        for seq in numbers.get(LogPath.parse(log).place, ())
+        ranges.holds(spans, seq) for log, spans in held for seq in numbers.get(LogPath.parse(log).place, ())
     )

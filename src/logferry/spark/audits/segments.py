@@ -94,6 +94,10 @@ class Reader:
             by_log[log].append(copy)
         for log, copies in by_log.items():
             yield from self._pieces(log, copies, source.file)
+        for log, spans in inspection.spoiled.items():
+            spoiled = ranges.without(ranges.union(spans), self.erasures.of(source.hub, log))
+            note = Outline(spoiled=spoiled).encode()
+            yield Piece(self.routing.task(str(log), 0), str(log), wire.SPOILED_NOTE, 0, None, note)
 
     def _carried(self, file: Written) -> Iterator[Piece]:
         for log, copies in parquet.read_copies(self.folder, file.name).items():
@@ -118,7 +122,8 @@ class Reader:
             return
         with suppress(LakeError, ValueError, LookupError, TypeError):  # the tables may be what was damaged
             for log, note in parquet.rows_of(parquet.read_table(self.folder, file.name)):
-                yield log, Outline(highest=int(Outline.decode(note).highest)).encode()
+                was = Outline.decode(note)
+                yield log, Outline(highest=int(was.highest), most_rivals=int(was.most_rivals)).encode()
 
 
 @dataclass(frozen=True)

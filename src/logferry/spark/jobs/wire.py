@@ -19,6 +19,7 @@ from logferry.spark.tables.parquet import Written, rows_of
 # A row with a negative chunk is no entry, but a note for a later stage.
 FILE_NOTE = -2  # a table file was written
 OUTLINE_NOTE = -1  # a log's outline from earlier audits
+SPOILED_NOTE = -3  # an outline that says only which copies were damaged or gone
 
 # A piece is some copies of one chunk's entries. It travels as one value: a row for each would cost the JVM
 # and Arrow far more.

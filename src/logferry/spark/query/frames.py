@@ -1,5 +1,6 @@
 """The files of one audit's tables, as DataFrames."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,15 @@ from logferry.lake.folder import Folder
 from logferry.spark.audits.driver import Audited
 from logferry.spark.failures import explained
 from logferry.spark.jobs.tasks import Hand, Item, deal
-from logferry.spark.tables.parquet import ENTRIES, VIEWS, Written, read_entries, read_table
+from logferry.spark.tables.parquet import (
+    ENTRIES,
+    INCOMPLETE,
+    VIEWS,
+    Written,
+    read_entries,
+    read_table,
+    rows_of,
+)
 
 _READER_OPTIONS = {
     "parquet.page.verify-checksum.enabled": "true",
@@ -33,6 +42,26 @@ class Frames:
 
     def files(self, table: str, topic: str) -> list[Written]:
         return [file for file in self.audited.version.of(table) if file.topic == topic]
+
+    def refusal(self, topic: str | None) -> LakeError | None:
+        """If rows of this topic, or with None of any, are known to be missing or damaged."""
+        version, folder = self.audited.version, self.audited.folder
+        rows = (row for file in version.of(INCOMPLETE) for row in rows_of(read_table(folder, file.name)))
+        counts: Counter[str] = Counter()
+        for their_topic, _, first, last in rows:
+            counts[their_topic] += last - first + 1 if topic in (None, their_topic) else 0
+        inventory = version.inventory
+        if counts.total():
+            worst, count = counts.most_common(1)[0]
+            cause = f"rows of {worst} are missing or damaged ({count:,} or more)"
+        elif gone := inventory.awaited | inventory.lost | inventory.flaws.keys():
+            cause = f"the manifest {min(gone)} is missing or damaged, and with it rows of any topic"
+        else:
+            return None
+        return LakeError(
+            f"{cause}; `logferry audit` says more. Restore the files, or query what there is with --partial "
+            "(in Python, partial=True)"
+        )
 
     def view(self, name: str) -> DataFrame:
         columns, tables = VIEWS[name]

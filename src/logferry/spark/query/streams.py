@@ -1,18 +1,10 @@
-"""Verified entries as a source for Structured Streaming.
-
-An offset lists, for each log, the numbers that have been delivered. It names no file and no audit, so a
-query's progress outlives merged files, tables that were built anew, and audits that raced.
-"""
+"""Verified entries as a source for Structured Streaming."""
 
 import time
-import zlib
-from base64 import b64decode, b64encode
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
-import orjson
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.datasource import DataSource, DataSourceStreamReader, InputPartition
@@ -21,20 +13,16 @@ from pyspark.sql.streaming.datasource import SupportsTriggerAvailableNow
 from pyspark.sql.types import StructType
 
 from logferry.formats import ranges
-from logferry.formats.ranges import Ranges
 from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath
-from logferry.spark.audits.outline import Outline
+from logferry.spark.query import offsets
+from logferry.spark.query.offsets import Branches, Offer, Offset
 from logferry.spark.tables import parquet, versions
-from logferry.spark.tables.parquet import ENTRIES, Written
-from logferry.spark.tables.versions import Version
+from logferry.spark.tables.parquet import ENTRIES
 
 TASK_ROWS = 1 << 17
 
 _IDLE_SECONDS = 0.25  # Spark would otherwise ask a hundred times a second
-
-Logs = dict[str, Ranges]
-Offset = dict[str, Any]
 
 
 def entries(spark: SparkSession, folder: Folder, topic: str | None, await_payloads: bool) -> DataFrame:
@@ -61,7 +49,7 @@ class EntryReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._folder = folder
         self._topic = topic
         self._await_payloads = await_payloads
-        self._version: Version | None = None
+        self._offer: Offer | None = None
         self._version_name = ""
         self._is_pinned = False
         self._last: Offset | None = None  # has all that the version offers
@@ -71,38 +59,43 @@ class EntryReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         return EntryReader, (self._folder, self._topic, self._await_payloads)  # executors need no more
 
     def initialOffset(self) -> Offset:
-        return _encoded({})
+        return offsets.encode({})
 
     def prepareForTriggerAvailableNow(self) -> None:
         self._refreshed()
         self._is_pinned = True
 
     def latestOffset(self, start: Offset, limit: Any) -> Offset:
-        version = self._refreshed()
+        offer = self._refreshed()
         if start == self._last:
             time.sleep(0 if self._is_pinned else _IDLE_SECONDS)
             return start
-        delivered, is_longer = _decoded(start), False
-        for log, offered in self._offered(version):
-            if ranges.without(offered, delivered.get(log, [])):
-                delivered[log], is_longer = ranges.union(delivered.get(log, []) + offered), True
-        self._last = _encoded(delivered) if is_longer else start
+        grown = offer.added_to(offsets.decode(start))
+        self._last = offsets.encode(grown) if grown else start
         return self._last
 
     def partitions(self, start: Offset, end: Offset) -> Sequence[InputPartition]:
-        before, after = _decoded(start), _decoded(end)
-        version = self._version or self._refreshed()
-        self._spent &= version.files.keys()
-        hands: list[list[tuple[str, Logs]]] = [[]]
+        offer = self._offer or self._refreshed()
+        before, after = (
+            {log: offer.located(log, pieces) for log, pieces in offsets.decode(offset).items()}
+            for offset in (start, end)
+        )
+        self._spent &= offer.version.files.keys()
+        hands: list[list[tuple[str, dict[str, Branches]]]] = [[]]
         rows = 0
-        for file in version.of(ENTRIES):
+        for file in offer.version.of(ENTRIES):
             if file.name in self._spent or self._topic not in ("", file.topic):
                 continue
-            undelivered = self._undelivered(file, before)
+            undelivered, wanted = False, {}
+            for log, held in parquet.spans_in(self._folder, file.name).items():
+                branches = {0} | {strand.branch for strand in offer.forked.get(log, ())}
+                left = offsets.without(dict.fromkeys(branches, held), before.get(log, {}))
+                undelivered |= any(offer.serves(log, branch, spans) for branch, spans in left.items())
+                if due := offsets.without(left, offsets.without(left, after.get(log, {}))):
+                    wanted[log] = due
             if not undelivered:
                 self._spent.add(file.name)
-            wanted = {log: ranges.common(spans, after.get(log, [])) for log, spans in undelivered.items()}
-            if any(wanted.values()):
+            if wanted:
                 if rows >= TASK_ROWS:
                     hands, rows = [*hands, []], 0
                 hands[-1].append((file.name, wanted))
@@ -110,45 +103,21 @@ class EntryReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         return [InputPartition(hand) for hand in hands]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        name_of = cache(lambda *cells: str(LogPath.of_row(*cells)))
         for name, wanted in partition.value:
             table = parquet.read_entries(self._folder, name)
-            name_of = cache(lambda *cells: str(LogPath.of_row(*cells)))
+            positions = table.select(["topic", "author", "log_id", "generation", "branch", "seq"])
             is_wanted = [
-                ranges.holds(wanted.get(name_of(*cells), []), seq)
-                for *cells, seq in parquet.rows_of(
-                    table.select(["topic", "author", "log_id", "generation", "seq"])
-                )
+                ranges.holds(wanted.get(name_of(*log), {}).get(branch, []), seq)
+                for *log, branch, seq in parquet.rows_of(positions)
             ]
             yield from table.filter(pa.array(is_wanted)).to_batches()
 
-    def _refreshed(self) -> Version:
+    def _refreshed(self) -> Offer:
         name = self._version_name if self._is_pinned else versions.newest_name(self._folder)
-        if self._version is None or name != self._version_name:
-            self._version, self._version_name, self._last = versions.latest(self._folder), name, None
-        return self._version
-
-    def _offered(self, version: Version) -> Iterator[tuple[str, Ranges]]:
-        for file in version.of(parquet.OUTLINES):
-            for log, note in parquet.rows_of(parquet.read_table(self._folder, file.name)):
-                if self._topic in ("", log.partition("/")[0]):
-                    outline = Outline.decode(note)
-                    served = outline.served()
-                    yield log, ranges.common(served, outline.filled) if self._await_payloads else served
-
-    def _undelivered(self, file: Written, delivered: Logs) -> Logs:
-        held: Logs = defaultdict(list)
-        spans = parquet.read_table(self._folder, parquet.spans_file(file.name), ["log", "first", "last"])
-        for log, first, last in parquet.rows_of(spans):
-            held[log].append((first, last))
-        left = {log: ranges.without(ranges.union(held[log]), delivered.get(log, [])) for log in held}
-        return {log: spans for log, spans in left.items() if spans}
-
-
-def _encoded(logs: Logs) -> Offset:
-    packed = zlib.compress(orjson.dumps(logs, option=orjson.OPT_SORT_KEYS))
-    return {"version": 1, "delivered": b64encode(packed).decode()}
-
-
-def _decoded(offset: Offset) -> Logs:
-    logs = orjson.loads(zlib.decompress(b64decode(offset["delivered"])))
-    return {log: [(first, last) for first, last in spans] for log, spans in logs.items()}
+        if self._offer is None or name != self._version_name:
+            self._offer = Offer(
+                self._folder, versions.latest(self._folder), self._topic, self._await_payloads
+            )
+            self._version_name, self._last = name, None
+        return self._offer

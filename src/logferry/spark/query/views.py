@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StructType
 
-from logferry.errors import InputError, UsageError
+from logferry.errors import InputError, LakeError, LogferryError, UsageError
 from logferry.formats.topics import check_topic
 from logferry.lake.folder import Location
 from logferry.lake.logs import format_of
@@ -41,6 +41,7 @@ def read(
     topic: str | None = None,
     *,
     schema: StructType | str | None = None,
+    partial: bool = False,
     roster: RosterFile | None = None,
     tables: Location | None = None,
 ) -> DataFrame:
@@ -49,6 +50,7 @@ def read(
     `schema` is the type of `data`, in place of the one that is worked out from the records. With
     "documents" or a p2panda schema id in place of a topic, the rows are documents. "ssb_messages" and
     "ssb_follows" give those views. With a `roster` file, rows that have an author get `author_name`.
+    If rows are known to be missing or damaged it raises `LakeError`, unless `partial` asks for what there is.
     """
     own, names = _format_view(spark, topic, schema), roster_in(roster)
     frames = Frames(spark, driver.run(lambda: spark, lake, tables=tables))
@@ -56,6 +58,8 @@ def read(
     if topic and not own and schema is None and topic not in topics:
         known = _listed(sorted(topics)) or "none yet"
         raise InputError(f"the lake has no topic {topic}; it has {known}. To read it as empty, pass a schema")
+    if not partial and (refusal := _refusal(frames, topic or ENTRIES)):
+        raise refusal
     return device_names.named(_view(frames, topic or ENTRIES, schema), names)
 
 
@@ -94,12 +98,14 @@ def sql(
     query: str,
     *,
     schemas: Schemas | None = None,
+    partial: bool = False,
     roster: RosterFile | None = None,
     tables: Location | None = None,
 ) -> DataFrame:
     """Run a query, after auditing whatever is new. The tables that it names become temporary views.
 
     A `roster` file adds the table `roster`, and the column `author_name` to each that has an author.
+    A table whose rows are known to be missing or damaged raises `LakeError`, unless `partial` is set.
     """
     arguments.require_session(spark)
     arguments.require(query, str, "a query is text")
@@ -107,11 +113,13 @@ def sql(
     for topic, schema in (schemas or {}).items():
         _require_kinds(spark, topic, schema)
     names = roster_in(roster)
-    return run_query(spark, driver.run(lambda: spark, lake, tables=tables), query, schemas or {}, names)
+    return run_query(
+        spark, driver.run(lambda: spark, lake, tables=tables), query, schemas or {}, names, partial
+    )
 
 
 def run_query(
-    spark: SparkSession, audited: Audited, query: str, schemas: Schemas, roster: Roster | None = None
+    spark: SparkSession, audited: Audited, query: str, schemas: Schemas, roster: Roster | None, partial: bool
 ) -> DataFrame:
     if re.search("[\ud800-\udfff]", query + "".join(map(str, schemas.values()))):
         raise InputError("the query or a schema is not UTF-8 text")
@@ -121,29 +129,44 @@ def run_query(
     names = [*VIEWS, *_FORMAT_VIEWS, *([device_names.VIEW] if roster else []), *sorted(topics)]
     words = {*re.findall(r"[\w-]+", query.lower()), *re.findall(r"\w+", query.lower())}
     wanted = {name for name in names if name in words or "show" in words}
+    # A word of the query may be a column. These stay unknown to Spark, which then says if the query reads one.
+    frames = Frames(spark, audited)
+    refusals = (
+        {} if partial else {name: error for name in sorted(wanted) if (error := _refusal(frames, name))}
+    )
+    wanted -= refusals.keys()
     for name in _registered.get(spark, set()) - wanted:  # they may be of another lake
         spark.catalog.dropTempView(name)
     _registered[spark] = wanted
+    for name, refusal in refusals.items():
+        if spark.catalog.tableExists(f"`{name}`"):  # the user's own would stand in for it
+            raise refusal
     views = {}
     for name in wanted:
         if roster and name == device_names.VIEW:
             view = device_names.table(spark, roster)
         else:
-            view = device_names.named(_view(Frames(spark, audited), name, schemas.get(name)), roster)
+            view = device_names.named(_view(frames, name, schemas.get(name)), roster)
         view.createOrReplaceTempView(f"`{name}`")
         views[name] = view
     try:
         with explained(InputError, "the query was refused"):
             return _bound(spark, query, views)
     except InputError as error:
-        if not roster and any(
-            f"`{name}` cannot be" in str(error) for name in (device_names.VIEW, "author_name")
-        ):
-            raise InputError("the table roster and the column author_name need --roster FILE") from error
-        if "TABLE_OR_VIEW_NOT_FOUND" not in str(error) and "INVALID_IDENTIFIER" not in str(error):
-            raise
-        cause = str(error).partition(". ")[0]
-        raise InputError(f"{cause}. The lake has {_listed(names)}") from error.__cause__
+        raise _clarified(error, names, refusals) from error.__cause__
+
+
+def _clarified(error: InputError, names: list[str], refusals: Mapping[str, LakeError]) -> LogferryError:
+    text = str(error)
+    if device_names.VIEW not in names and any(
+        f"`{n}` cannot be" in text for n in (device_names.VIEW, "author_name")
+    ):
+        return InputError("the table roster and the column author_name need --roster FILE")
+    if "TABLE_OR_VIEW_NOT_FOUND" not in text and "INVALID_IDENTIFIER" not in text:
+        return error
+    cause = text.partition(". ")[0]
+    refused = (refusal for name, refusal in refusals.items() if f"`{name}`" in cause.lower())
+    return next(refused, None) or InputError(f"{cause}. The lake has {_listed(names)}")
 
 
 def _listed(names: list[str]) -> str:
@@ -168,6 +191,14 @@ def _view(frames: Frames, name: str, schema: StructType | str | None) -> DataFra
     if own := _view_of(name):
         return own.read(frames)
     return frames.view(name) if name in VIEWS else _with_data(frames.entries(name), frames, name, schema)
+
+
+def _refusal(frames: Frames, name: str) -> LakeError | None:
+    if own := _view_of(name):
+        return frames.refusal(own.topic)
+    if name == ENTRIES:
+        return frames.refusal(None)
+    return None if name in (*VIEWS, device_names.VIEW) else frames.refusal(name)
 
 
 def _view_of(name: str) -> FormatView | None:

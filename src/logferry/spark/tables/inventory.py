@@ -42,7 +42,7 @@ class Source(NamedTuple):
         return Segment(self.topic, self.digest, self.rows, self.payload_files, [], root_of(self.manifest))
 
 
-_ROWS = {"sources": Source, "orders": Order, "blocks": Order}
+_ROWS = {"sources": Source, "orders": Order, "blocks": Order, "losses": Order}
 
 
 @dataclass
@@ -58,6 +58,7 @@ class Inventory:
     orders: list[Order] = field(default_factory=list)  # all that the hubs have signed
     trusted: list[str] | None = None  # the hubs whose orders count, if not all
     blocks: list[Order] = field(default_factory=list)  # those that the tables reflect
+    losses: list[Order] = field(default_factory=list)  # that authors have accepted, each in place of a hub
 
     @property
     def rows(self) -> int:
@@ -79,7 +80,7 @@ class Inventory:
     @classmethod
     def from_json(cls, body: dict[str, Any]) -> "Inventory":
         sets = {name: set(body[name]) for name in ("heads", "awaited", "lost")}
-        rows = {name: [make(*row) for row in body[name]] for name, make in _ROWS.items()}
+        rows = {name: [make(*row) for row in body.get(name, ())] for name, make in _ROWS.items()}
         fields: dict[str, Any] = body | sets | rows
         return cls(**fields)
 

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from logferry.errors import LakeError
 from logferry.formats import ranges
 from logferry.formats.bamboo import MAX_ENTRY_BYTES
+from logferry.formats.ranges import Ranges
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import Copy, State
 from logferry.lake.logs import LogPath, format_of
@@ -22,17 +23,20 @@ from logferry.spark.tables import shapes
 CHUNK_BITS = 10  # a log is verified in chunks of 1,024 entries, so that a long one spreads over many tasks
 
 ENTRIES, WITHHELD, SPANS = "entries", "withheld", "spans"
-LOGS, LACKING, OUTLINES, MOVES = "logs", "lacking", "outlines", "work/moves"
+LOGS, LACKING, OUTLINES = "logs", "lacking", "outlines"
+UNSETTLED = "work/unsettled"  # logs whose rows have yet to be placed
+INCOMPLETE = "incomplete"  # entries that were published, and whose rows or payloads are gone or damaged
+DERIVED = "derived"  # what a format makes of all its topic's entries
 LAKE_FINDINGS, LOG_FINDINGS, ROW_FINDINGS = "findings/lake", "findings/logs", "findings/rows"
-DERIVED, DERIVED_FINDINGS = "derived", "findings/derived"  # what a format makes of all its topic's entries
-FINDINGS = (LAKE_FINDINGS, LOG_FINDINGS, DERIVED_FINDINGS, ROW_FINDINGS)
+FORKS, LOSSES, DERIVED_FINDINGS = "findings/forks", "findings/losses", "findings/derived"
+FINDINGS = (LAKE_FINDINGS, FORKS, LOG_FINDINGS, DERIVED_FINDINGS, ROW_FINDINGS, LOSSES)
 
 _TEXT, _COUNT = pa.string(), pa.int64()
 _LOG = {"topic": _TEXT, "author": _TEXT, "log_id": U64, "generation": pa.int32()}
 _ENTRY_SCHEMA = pa.schema(
     {"format": _TEXT, "author": _TEXT, "log_id": U64, "generation": pa.int32(), "seq": U64, "hash": _TEXT}
     | {"received_at": MOMENT, "hub": _TEXT, "size": U64, "content": _TEXT, "payload": pa.binary()}
-    | {"payload_file": _TEXT, "entry": pa.binary()}
+    | {"payload_file": _TEXT, "disputed": pa.bool_(), "branch": pa.int32(), "entry": pa.binary()}
 )
 _FINDING_SCHEMA = pa.schema(
     {"kind": _TEXT, "detail": _TEXT, "topic": _TEXT, "author": _TEXT, "generation": pa.int32()}
@@ -48,8 +52,10 @@ SCHEMAS = {
     ),
     LACKING: pa.schema({"hub": _TEXT, **_LOG, "seq": U64, "last_seq": U64}),
     OUTLINES: pa.schema({"log": _TEXT, "outline": pa.binary()}),
-    MOVES: pa.schema({"log": _TEXT, "first": U64, "last": U64, "to": _TEXT}),
+    UNSETTLED: pa.schema({"log": _TEXT, "outline": pa.binary(), "spans": pa.binary()}),
+    INCOMPLETE: pa.schema({"topic": _TEXT, "author": _TEXT, "seq": U64, "last_seq": U64}),
     **dict.fromkeys(FINDINGS, _FINDING_SCHEMA),
+    FORKS: _FINDING_SCHEMA.append(pa.field("mark", _TEXT)),  # which changes with the log's branches
 }
 _COLUMNS = [field for field in _ENTRY_SCHEMA if field.name != "entry"]
 _PARTITIONS = [pa.field("topic", _TEXT), pa.field("received_on", pa.date32())]
@@ -129,19 +135,39 @@ def rows_of(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
 
 def read_copies(folder: Folder, name: str) -> dict[LogPath, list[Copy]]:
     """One file of ENTRIES or WITHHELD, by log."""
-    columns = ["generation", "entry", "received_at", "content", "payload", "payload_file", "hub"]
+    columns = [
+        "generation",
+        "entry",
+        "received_at",
+        "content",
+        "payload",
+        "payload_file",
+        "hub",
+        "disputed",
+        "branch",
+    ]
     topic, copies = topic_of(name), defaultdict(list)
     format = format_of(topic)
-    for generation, encoded, received_us, content, payload, payload_file, hub in rows_of(
+    for generation, encoded, received_us, content, payload, payload_file, hub, disputed, branch in rows_of(
         read_table(folder, name, columns)
     ):
         entry, state = format.decode(encoded or payload), _STATE.get(content, State.INLINE)
         payload = payload_file.encode() if payload_file else payload if encoded else b""
-        copies[entry.log, generation].append(Copy(entry, received_us, state, payload, hub))
+        copies[entry.log, generation].append(
+            Copy(entry, received_us, state, payload, hub, branch if disputed else None)
+        )
     return {
         LogPath.of_row(topic, key.author.hex(), key.log_id, generation): each
         for (key, generation), each in copies.items()
     }
+
+
+def spans_in(folder: Folder, name: str) -> dict[str, Ranges]:
+    """By log, the numbers that a file of ENTRIES or WITHHELD holds."""
+    held = defaultdict(list)
+    for log, first, last in rows_of(read_table(folder, spans_file(name), ["log", "first", "last"])):
+        held[log].append((first, last))
+    return {log: ranges.union(spans) for log, spans in held.items()}
 
 
 def topic_of(name: str) -> str:
@@ -160,7 +186,7 @@ class _Part:
 
     def add(self, log: LogPath, copies: list[Copy]) -> int:
         """Returns about how many bytes they take."""
-        entries, times, states, payloads, hubs = zip(*copies, strict=True)
+        entries, times, states, payloads, hubs, branches = zip(*copies, strict=True)
         format, numbers, count = log.format, [entry.seq for entry in entries], len(copies)
         encoded = [entry.encoded for entry in entries]
         survey: Callable[[bytes], str] = self.survey.add
@@ -179,6 +205,8 @@ class _Part:
             [survey(payload) if state == _INLINE else _CONTENT[state] for state, payload in pairs],
             [payload if state == _INLINE else None for state, payload in pairs],
             [payload.decode() if state == _FILE else None for state, payload in pairs],
+            [branch is not None for branch in branches],
+            [branch or 0 for branch in branches],
             encoded,
         )
         for column, values in zip(self.columns, columns, strict=True):
