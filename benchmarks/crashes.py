@@ -1,6 +1,7 @@
 """Kill append, both ends of sync, and export at random moments, or cut their power. Nothing may be lost or doubled."""
 
 import argparse
+import logging
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +19,7 @@ def main():
     parser.add_argument("--cuts", type=int, default=500, help="of the power, for each kind of disk")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
+    logging.getLogger("logferry").setLevel(logging.ERROR)  # each cut breaks a link
     for is_lying in (False, True) if options.cuts else ():
         cut_power(options, is_lying)
     if options.kills:

@@ -468,7 +468,7 @@ def test_forget_counts_the_dropped_payloads_that_it_erases_from_the_lake(hub, tm
     hub.export(tmp_path / "lake")
     assert hub.retain(lake=tmp_path / "lake") == 3
     write(hub, 1)
-    assert "Erase 4 payloads" in Cli(hub._home.path)("forget", "readings", input="n\n", expect=1).stderr
+    assert "Erase 4 records" in Cli(hub._home.path)("forget", "readings", input="n\n", expect=1).stderr
     assert (hub.forget("readings"), hub.forget("readings")) == (4, 0)
 
 

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from logferry.bundles import files, frames, names, payloads
 from logferry.errors import HomeError, InputError
-from logferry.formats import bamboo, varu64
+from logferry.formats import bamboo, batches, varu64
 from logferry.formats.bamboo import HASH_BYTES, Entry
 from logferry.formats.keys import KEY_BYTES, SIGNATURE_BYTES
 from logferry.formats.lipmaa import lower_pool
@@ -40,6 +40,8 @@ class Proof:
     hash: str | None = None
     size: int | None = None
     has_payload: bool = False
+    records: int | None = None
+    """How many its payload holds, which for a batch is all of them."""
     payload: bytes | None = field(default=None, repr=False)
     """Up to 16 MiB. Whatever its size, a payload is the last `size` bytes of the file."""
 
@@ -126,6 +128,7 @@ def _verify(file: BinaryIO, author: bytes | None) -> Proof:
         if has_payload > 1 or not (has_payload or (entry.size and at == len(head))):
             raise Malformed("it is damaged after its last entry")
         payload = _read_payload(entry, head[at:], file) if has_payload else None
+        batch = batches.head_of(entry.log, entry.seq, head[at:])
     except Malformed as error:
         return Proof(valid=False, problem=str(error))
     return Proof(
@@ -137,6 +140,7 @@ def _verify(file: BinaryIO, author: bytes | None) -> Proof:
         hash=entry.hash.hex(),
         size=entry.size,
         has_payload=bool(has_payload),
+        records=batch.records if batch else 1 if has_payload else None,
         payload=payload,
     )
 

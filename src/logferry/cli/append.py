@@ -24,6 +24,7 @@ from logferry.node.ops.log import Log, append_payloads, preview_file
 @click.argument("file", type=Path, required=False, help="Without it, standard input.")
 @click.option("--format", "file_format", metavar="jsonl|csv|lines|raw", help="[default: by the extension]")
 @click.option("--new", is_flag=True, help="Take only what the file has gained since last time.")
+@click.option("--batch", is_flag=True, help="Sign many records in each entry, compressed.")
 @click.option("--dry-run", is_flag=True, help="Show the records, and append nothing.")
 @click.option(
     "--encoding", default="utf-8-sig", show_default=True, metavar="NAME", help="The text's encoding."
@@ -40,6 +41,7 @@ def append(
     file: Path | None,
     file_format: str | None,
     new: bool,
+    batch: bool,
     dry_run: bool,
     encoding: str,
     delimiter: str | None,
@@ -70,37 +72,50 @@ def append(
                 _preview(opened, topic, file, options, new, as_json)
             return
         if file is None and _is_redirected():
-            count = _append_redirected(opened, topic, options)
+            count = _append_redirected(opened, topic, options, batch)
         elif file is None:
-            count = _append_pipe(opened, topic, options)
+            count = _append_pipe(opened, topic, options, batch)
         else:
-            with progress("appending") as update:
-                count = len(log.append_file(file, new=new, progress=update, **asdict(options)))
+            count = _append_file(log, file, options, new, batch)
     with dispensable(sys.stdout, OSError):  # exit code 1 would invite a retry, which doubles the records
         report(as_json, {"appended": count}, f"appended {plural(count, 'record')} to {topic}")
+
+
+def _append_file(log: Log, file: Path, options: records.Options, new: bool, batch: bool) -> int:
+    count = 0
+
+    def note(done: int, total: int) -> None:
+        nonlocal count
+        count = done
+        update(done, total)
+
+    with progress("appending") as update:
+        log.append_file(file, new=new, batch=batch, progress=note, **asdict(options))
+    return count
 
 
 def _is_redirected() -> bool:
     return stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
 
 
-def _append_redirected(home: Home, topic: str, options: records.Options) -> int:
+def _append_redirected(home: Home, topic: str, options: records.Options, batch: bool) -> int:
     with records.read_redirected(sys.stdin.buffer, options) as source:
-        count = len(append_payloads(home, topic, source))
+        append_payloads(home, topic, source, batch)
     for note in source.notes:
         warn(note)
-    return count
+    return source.total
 
 
-def _append_pipe(home: Home, topic: str, options: records.Options) -> int:
+def _append_pipe(home: Home, topic: str, options: records.Options, batch: bool) -> int:
     from logferry.cli import signals  # a file needs none of it: a kill leaves all or none
 
     count = 0
     with signals.deferred() as stop:
         pipe = signals.StoppablePipe(sys.stdin.fileno(), stop)
         try:
-            for batch in records.read_pipe(cast(BinaryIO, pipe), options, warn):
-                count += len(append_payloads(home, topic, batch))
+            for arrived in records.read_pipe(cast(BinaryIO, pipe), options, warn):
+                append_payloads(home, topic, arrived, batch)
+                count += len(arrived)
         except (InputError, HomeError) as error:
             raise type(error)(f"{error} ({plural(count, 'record')} before it went in)") from error
         except signals.Stopped:

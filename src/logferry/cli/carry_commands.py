@@ -134,4 +134,5 @@ def _fields(proof: "Proof") -> dict[str, object]:
 def _described(proof: "Proof") -> str:
     generation = f" (generation {proof.generation})" if proof.generation else ""
     payload = f"{'with' if proof.has_payload else 'without'} its payload of {plural(proof.size or 0, 'byte')}"
+    payload += f" ({proof.records:,} records)" if (proof.records or 0) > 1 else ""
     return f"entry {proof.seq} of {proof.topic}{generation} by {proof.author}, {payload}"

@@ -18,7 +18,7 @@ from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
 from logferry.node.ops import documents
 from logferry.node.ops.read import read_pages
-from logferry.node.ops.selection import selection_of, span_of
+from logferry.node.ops.selection import count_of, selection_of, span_of
 
 _MAX_SHOWN_BYTES = 16 << 20  # of one payload, in JSON or on a terminal
 
@@ -28,24 +28,26 @@ _MAX_SHOWN_BYTES = 16 << 20  # of one payload, in JSON or on a terminal
 @author_option
 @from_option
 @to_option
+@click.option("--last", "newest", type=int, metavar="N", help="Only each log's newest N records.")
 @click.option("--follow", "-f", is_flag=True, help="Then wait for new entries.")
 @click.option("--raw", is_flag=True, help="Add no line ends: to get a file back.")
 @home_option
-@click.option("--json", "as_json", is_flag=True, help="Print an entry a line, as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print a record a line, as JSON.")
 def cat(
     topic: str | None,
     author: str | None,
     first: int,
     last: int | None,
+    newest: int | None,
     follow: bool,
     raw: bool,
     home: Path,
     as_json: bool,
 ) -> None:
-    """Print payloads, one a line, in log order. For a p2panda schema, print its documents as JSON."""
+    """Print records, one a line, in log order. For a p2panda schema, print its documents as JSON."""
     if topic and looks_like_schema_id(topic):
-        if author or first > 1 or last or follow or raw:
-            raise UsageError("a schema's documents have no --author, --from, --to, --follow or --raw")
+        if author or first > 1 or last or newest is not None or follow or raw:
+            raise UsageError("a schema's documents have no --author, --from, --to, --last, --follow or --raw")
         with closing(Home(home)) as opened, dispensable(sys.stdout):
             _print_documents(opened, documents.check_schema_id(topic))
         return
@@ -56,7 +58,7 @@ def cat(
                 warn("p2panda's logs are left out; `cat SCHEMA_ID` prints a schema's documents")
             if topic and not follow and not store.logs.within(selection.scope):
                 warn(f"this node holds no log of {selection.scope}; `logferry status` lists what it has")
-        for page in read_pages(opened, selection, *span_of(first, last), follow):
+        for page in read_pages(opened, selection, *span_of(first, last), follow, count_of(newest)):
             for record in page:
                 if as_json:
                     write_line(_as_json(record))
@@ -80,7 +82,7 @@ def _print_documents(home: Home, schema_id: str) -> None:
 
 
 def _as_json(record: Record) -> bytes:
-    names = ("author", "topic", "generation", "seq", "hash", "size", "disputed", "branch")
+    names = ("author", "topic", "generation", "seq", "item", "hash", "size", "disputed", "branch")
     fields = {name: getattr(record, name) for name in names}
     return orjson.dumps(
         fields | (content_fields(record.payload) if record.size <= _MAX_SHOWN_BYTES else {"data": None})

@@ -190,10 +190,10 @@ def forget(
         scope = scope_of(topic, author)
         with closing(Home(home)) as opened, opened.reading() as store:
             count = count_forgettable(store, scope, *span_of(first, last))
-        _confirm(f"Erase {plural(count, 'payload')} of {scope} for good, even those that no peer holds?")
+        _confirm(f"Erase {plural(count, 'record')} of {scope} for good, even those that no peer holds?")
     with Node(home, create=False) as node:
         count = node.forget(topic, author=author, first=first, last=last)
-    report(as_json, {"forgotten": count}, f"forgot {plural(count, 'payload')}")
+    report(as_json, {"forgotten": count}, f"forgot {plural(count, 'record')}")
 
 
 @click.command()

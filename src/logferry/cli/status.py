@@ -26,9 +26,11 @@ def status(roster: Path | None, home: Path, as_json: bool) -> None:
         print_json(state)
         return
     print(f"node {state['id']}")
+    if state["records"] != state["entries"]:
+        print(f"{plural(state['records'], 'record')} in ", end="")
     print(f"{plural(state['entries'], 'entry', 'entries')} in {plural(len(state['logs']), 'log')}")
     if state["undelivered"]:
-        print(f"no peer is known to hold {state['undelivered']:,} of this node's own entries")
+        print(f"no peer is known to hold {state['undelivered']:,} of this node's own records")
     if state["retention"]:
         print(printable(_retention(state["retention"])))
     if (quotas := state["quotas"]) and quotas["home"]:
@@ -118,6 +120,8 @@ def _topic(log: dict[str, Any]) -> str:
 def _note(log: dict[str, Any], state: dict[str, Any]) -> str:
     notes = {
         "own": log["author"] in (state["id"], state["ssb_id"]),
+        plural(log["records"], "record"): log["records"] != log["entries"],
+        plural(log["rejects"], "rejected line"): log["rejects"],
         f"part of {log['latest']:,}": log["entries"] < log["latest"],
         f"{plural(log['absent_payloads'], 'payload')} absent": log["absent_payloads"],
         f"payloads dropped through {log['dropped_through']:,}": log["dropped_through"],

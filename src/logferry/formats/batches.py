@@ -17,6 +17,7 @@ MAX_OPENED_BYTES = 16 << 20  # of all its records
 MAX_PAYLOAD_BYTES = 20 << 20  # and of what its frame holds
 MAX_CELLS = 1 << 20  # when it is laid out by column
 HEAD_BYTES = 16  # enough for `head_of`
+SPAN_BYTES = 48  # and for `span_of`
 FINGERPRINT_BYTES = 12
 
 FULL_RECORDS, FULL_BYTES = 8192, 1 << 20  # at which we close one
@@ -25,7 +26,7 @@ MAGIC = b"\xf5B"
 _MARK_BYTES = 10
 _BY_COLUMN, _HAS_ORIGIN, _IS_REJECTS = 1, 2, 4
 _FIRST_SHAPE, _MAX_SHAPES = ord("0"), 200  # so that no shape's byte is a comma
-_LEVEL = 9
+_LEVEL, _SMALL_LEVEL = 7, 16
 
 
 class Origin(NamedTuple):
@@ -65,7 +66,13 @@ def head_of(log: LogKey, seq: int, start: bytes) -> Head | None:
     return Head(count, bool(flags & _IS_REJECTS))
 
 
-def in_batches(records: Iterable[bytes]) -> Iterator[list[bytes]]:
+def span_of(start: bytes) -> tuple[bytes, int, int] | None:
+    """A batch's fingerprint and its first and last offset, if it has an origin. Raises `Malformed`."""
+    flags, _, at = _read_head(start)
+    return _read_span(start, at)[0] if flags & _HAS_ORIGIN else None
+
+
+def in_batches(records: Iterable[bytes], overhead: int = 0) -> Iterator[list[bytes]]:
     """Only a record that is too large for any batch makes a list that is not `fits`."""
     run: list[bytes] = []
     size = 0
@@ -74,7 +81,7 @@ def in_batches(records: Iterable[bytes]) -> Iterator[list[bytes]]:
             yield run
             run, size = [], 0
         run.append(record)
-        size += len(record)
+        size += len(record) + overhead
     if run:
         yield run
 
@@ -90,10 +97,15 @@ def pack(batch: Batch) -> bytes:
     records, origin, is_rejects = batch
     if not fits(records):
         raise ValueError("these records fit no batch")
-    parts = [origin.fingerprint + _numbers(_steps(origin.offsets))] if origin else []
+    parts, span = [], b""
+    if origin:
+        first, last = origin.offsets[0], origin.offsets[-1]
+        parts.append(_numbers(later - earlier for earlier, later in pairwise([first, *origin.offsets])))
+        span = origin.fingerprint + varu64.encode(first) + varu64.encode(last - first)
     columns = _by_column(records)
     parts += columns or [_numbers(map(len, records)), b"".join(records)]
-    compressor = zstandard.ZstdCompressor(_LEVEL).compressobj(sum(map(len, parts)))
+    level = _SMALL_LEVEL if len(records) <= 256 else _LEVEL
+    compressor = zstandard.ZstdCompressor(level).compressobj(sum(map(len, parts)))
     frame, unflushed = [], 0
     for part in parts:
         frame.append(compressor.compress(part))
@@ -101,7 +113,7 @@ def pack(batch: Batch) -> bytes:
             frame.append(compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
             unflushed = 0
     flags = _BY_COLUMN * bool(columns) + _HAS_ORIGIN * bool(origin) + _IS_REJECTS * is_rejects
-    return b"".join([bytes([flags]), varu64.encode(len(records)), *frame, compressor.flush()])
+    return b"".join([bytes([flags]), varu64.encode(len(records)), span, *frame, compressor.flush()])
 
 
 def open_batch(log: LogKey, seq: int, payload: bytes) -> Batch | None:
@@ -111,6 +123,7 @@ def open_batch(log: LogKey, seq: int, payload: bytes) -> Batch | None:
     import zstandard
 
     flags, count, at = _read_head(payload)
+    span, at = _read_span(payload, at) if flags & _HAS_ORIGIN else (None, at)
     try:
         size = zstandard.frame_content_size(payload[at : at + 18])
         if size < 1 or max(len(payload), size) > MAX_PAYLOAD_BYTES:
@@ -119,11 +132,11 @@ def open_batch(log: LogKey, seq: int, payload: bytes) -> Batch | None:
     except zstandard.ZstdError as error:
         raise Malformed(f"a batch cannot be decompressed: {error}") from None
     origin = None
-    if flags & _HAS_ORIGIN:
-        steps, rest = _read_numbers(body[FINGERPRINT_BYTES:], count)
-        origin, body = Origin(body[:FINGERPRINT_BYTES], list(accumulate(steps))), rest
-        if origin.offsets[-1] >= 2**63:
-            raise Malformed("a batch has an offset beyond 2**63")
+    if span:
+        steps, body = _read_numbers(body, count)
+        origin = Origin(span[0], list(accumulate(steps, initial=span[1]))[1:])
+        if (origin.offsets[0], origin.offsets[-1]) != span[1:]:
+            raise Malformed("a batch's offsets are not as it says")
     records = _from_columns(body, count) if flags & _BY_COLUMN else _from_rows(body, count)
     return Batch(records, origin, bool(flags & _IS_REJECTS))
 
@@ -136,6 +149,14 @@ def _read_head(payload: bytes) -> tuple[int, int, int]:
     if not 0 < count <= MAX_RECORDS:
         raise Malformed(f"a batch has {count:,} records; it may have 1 to {MAX_RECORDS:,}")
     return flags, count, at
+
+
+def _read_span(payload: bytes, at: int) -> tuple[tuple[bytes, int, int], int]:
+    first, end = varu64.decode(payload, at + FINGERPRINT_BYTES, canonical=True)
+    length, end = varu64.decode(payload, end, canonical=True)
+    if first + length >= 2**63:
+        raise Malformed("a batch has an offset beyond 2**63")
+    return (payload[at : at + FINGERPRINT_BYTES], first, first + length), end
 
 
 def _by_column(records: Sequence[bytes]) -> list[bytes] | None:
@@ -201,10 +222,6 @@ def _from_rows(body: bytes, count: int) -> list[bytes]:
 def _check_size(size: int) -> None:
     if size > MAX_OPENED_BYTES:
         raise Malformed(f"a batch's records take more than {MAX_OPENED_BYTES >> 20} MiB")
-
-
-def _steps(offsets: Sequence[int]) -> Iterator[int]:
-    return (later - earlier for earlier, later in pairwise([0, *offsets]))
 
 
 def _numbers(numbers: Iterable[int]) -> bytes:

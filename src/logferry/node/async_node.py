@@ -15,7 +15,7 @@ from logferry.node.ops import documents
 from logferry.node.ops.documents import Document
 from logferry.node.ops.log import Log
 from logferry.node.ops.read import read_pages
-from logferry.node.ops.selection import part_of, selection_of, span_of
+from logferry.node.ops.selection import count_of, part_of, selection_of, span_of
 
 _TICKET_SECONDS = 1.0
 
@@ -176,9 +176,12 @@ class AsyncNode:
         author: str | None = None,
         first: int = 1,
         last: int | None = None,
+        newest: int | None = None,
         follow: bool = False,
     ) -> AsyncIterator[Record]:
-        pages = read_pages(self._plain._home, selection_of(topic, author), *span_of(first, last), follow)
+        pages = read_pages(
+            self._plain._home, selection_of(topic, author), *span_of(first, last), follow, count_of(newest)
+        )
         with _own_thread() as thread:  # a few live readers would keep all of the loop's threads waiting
             while (page := await asyncio.wrap_future(thread.submit(next, pages, None))) is not None:
                 for record in page:

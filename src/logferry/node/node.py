@@ -32,7 +32,7 @@ from logferry.node.ops.follow import follow, unfollow
 from logferry.node.ops.log import Log
 from logferry.node.ops.read import read_pages
 from logferry.node.ops.retain import make_room, retain
-from logferry.node.ops.selection import part_of, scope_of, selection_of, span_of
+from logferry.node.ops.selection import count_of, part_of, scope_of, selection_of, span_of
 from logferry.node.ops.status import read_status
 from logferry.node.ops.upkeep import Upkeep
 from logferry.node.ssb import feeds
@@ -182,11 +182,14 @@ class Node:
         author: str | None = None,
         first: int = 1,
         last: int | None = None,
+        newest: int | None = None,
         follow: bool = False,
     ) -> Iterator[Record]:
-        """The records held, log by log and in order. With `follow`, it then waits for new ones."""
+        """The records held, log by log and in order, or each log's `newest`. With `follow`, it then waits for more."""
         return chain.from_iterable(
-            read_pages(self._home, selection_of(topic, author), *span_of(first, last), follow)
+            read_pages(
+                self._home, selection_of(topic, author), *span_of(first, last), follow, count_of(newest)
+            )
         )
 
     def follow(
@@ -323,7 +326,7 @@ class Node:
     def forget(
         self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
     ) -> int:
-        """Erase payloads from this home for good, and return how many. Without `author`, every author's."""
+        """Erase whole entries' payloads for good, and return how many records. Without `author`, every author's."""
         with self._home.writing() as store:
             count = forget(store, scope_of(as_text(topic, "a topic"), author), *span_of(first, last))
         with self._home.borrow() as store:

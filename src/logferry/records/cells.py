@@ -40,6 +40,7 @@ _NUMBER = {
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 _DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})([-/. ])(\d\d?|[a-z]{3,9})(?:\2|, )(\d{1,4})(.*)", re.A | re.I)
+_USUAL_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?Z?", re.A)
 _TIME = re.compile(
     r"(?:T|,? +)(\d\d?):([0-5]\d)(?::([0-5]\d|60)([.,]\d+)?)?"
     r"[ \u202f]?([ap]m)? ?(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?",
@@ -59,6 +60,8 @@ def readings(cell: str) -> Readings:
 
 @lru_cache(maxsize=8192)
 def _readings(cell: str) -> Readings:
+    if _USUAL_MOMENT.fullmatch(cell) and _readings(cell[:10]):  # each is new, so the cache is no help
+        return dict.fromkeys(DATES, f'"{cell[:10]}T{cell[11:]}"')
     if cell.lower() in ("true", "false"):
         return {"boolean": cell.lower()}
     cell = cell.translate(_TYPOGRAPHY)

@@ -14,6 +14,8 @@ _DATE_NAME = re.compile(r"(^|[ _])(date|time|datetime|timestamp|datum|day|when)(
 _SERIAL_DATE = re.compile(r"[345]\d{4}([.,]\d+)?")  # 1982 to 2064
 _PADDED = re.compile(r"[+-]?0\d+[.,]\d+")
 
+_MAX_REMEMBERED = 512  # cells of one column
+
 _Cell = tuple[int, str]  # with its line
 
 
@@ -40,6 +42,8 @@ class Column:
         self.comma: _Cell | None = None  # the first with a decimal comma
         self._report = report
         self._values = self._words = 0
+        self._fitting: set[str] = set()  # cells that would teach nothing more, while `kinds` stays as it is
+        self.pairs = _Pairs(self)
         self._stray: _Cell | None = None
         self._missing: _Cell | None = None
         self._failed: _Cell | None = None
@@ -47,8 +51,12 @@ class Column:
         self._late_value: _Cell | None = None  # the first since the column was fixed as text
 
     def learn(self, line: int, cell: str) -> None:
-        if not cell or self._is_named_text:
-            return
+        if cell in self._fitting:
+            self._values += 1
+        elif cell and not self._is_named_text:
+            self._learn(line, cell)
+
+    def _learn(self, line: int, cell: str) -> None:
         found = readings(cell)
         if not found and cell.lower() in _NO_VALUE:
             self._missing = self._missing or (line, cell)
@@ -69,7 +77,10 @@ class Column:
         if self.kinds.isdisjoint(found):
             self._stray = self._stray or (line, cell)
             return
-        self.kinds = self.kinds.intersection(found)
+        if len(self._fitting) >= _MAX_REMEMBERED or not self.kinds.issubset(found):
+            self.kinds = self.kinds.intersection(found)
+            self._fitting.clear()
+        self._fitting.add(cell)
         if not self.comma and "," in cell and self.kinds == {","}:
             self.comma = (line, cell)
         if len(self.kinds) > 1 and not self.doubt and len({found[kind] for kind in self.kinds}) > 1:
@@ -83,6 +94,8 @@ class Column:
         return self._values > 0 and bool(self.kinds) and not self._stray
 
     def settle(self) -> None:
+        self._fitting.clear()
+        self.pairs.clear()
         flag = f"--text {show(self.name)}"
         if self._stray and self.fixed and self.kinds:
             self._note(self._stray, "does not fit the rows before it; it is kept as text, as is any like it")
@@ -118,6 +131,21 @@ class Column:
             if cell.lower() in _NO_VALUE:
                 return "null"
         return orjson.dumps(cell).decode()
+
+
+class _Pairs(dict[str, str]):
+    """A column's key with each cell's JSON. Readings repeat, so most are looked up."""
+
+    def __init__(self, column: Column) -> None:
+        self._column = column
+
+    def __missing__(self, cell: str) -> str:
+        pair = self._column.key + self._column.encode(cell)
+        if len(self) >= _MAX_REMEMBERED:
+            self.clear()
+        if len(pair) <= 100:
+            self[cell] = pair
+        return pair
 
 
 def resolve(columns: list[Column], delimiter: str) -> None:

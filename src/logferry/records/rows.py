@@ -45,10 +45,13 @@ class Rows:
             text, self._held, self.opened = self._held.decode(), bytearray(), None
         if self._delimiter == " ":
             text = text.strip()
-        cells = next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))
+        if '"' in text or self._delimiter == " " or not text:
+            cells = next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))
+        else:
+            cells = text.split(self._delimiter)
         # Spreadsheets can pad a row far past the limit. One filled cell there is enough to refuse it.
         cells[MAX_COLUMNS:] = islice(filter(str.strip, cells[MAX_COLUMNS:]), 1)
-        return Row(number, [cell.strip() for cell in cells])
+        return Row(number, list(map(str.strip, cells)))
 
 
 def is_blank(row: Row) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import chain
+from operator import getitem
 from typing import Any
 
 from logferry.errors import InputError
@@ -127,7 +128,7 @@ class Table(Reader):
         same_dialect = self._memory and self._memory["delimiter"] == layout.delimiter
         kinds = self._memory["kinds"] if self._memory and same_dialect else {}
         self._columns = [Column(name, kinds.get(name), self._options, self.report) for name in names]
-        self._layout = layout
+        self._layout, self._pairs = layout, [column.pairs for column in self._columns]
         self._named = extent(layout.header)
         self._folded = {cell.casefold() for cell in layout.header if cell}
         for cell, name in zip(layout.header, names, strict=True):
@@ -218,8 +219,10 @@ class Table(Reader):
 
     def encode(self, record: Row) -> bytes:
         assert self._layout
+        if all(self._layout.header):
+            return ("{" + ",".join(map(getitem, self._pairs, record.fields)) + "}").encode()
         pairs = [
-            column.key + column.encode(cell)
+            column.pairs[cell]
             for column, name, cell in zip(self._columns, self._layout.header, record.fields, strict=False)
             if name or cell or not self._named  # a trailing separator makes no column
         ]

@@ -1,10 +1,12 @@
 """Signing new entries onto the node's own logs."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from logferry.errors import InputError
-from logferry.formats import bamboo
+from logferry.formats import bamboo, batches
 from logferry.formats.bamboo import Entry, LinkTargets
 from logferry.formats.keys import KeyPair
 from logferry.replica.batch import Arrival, Batch, Checked, Piece, Verdict
@@ -16,7 +18,7 @@ from logferry.store.entries import MAX_INLINE_BYTES
 from logferry.store.files import pieces_of
 from logferry.store.own import Side
 
-_BATCH_BYTES = 1 << 20
+_FLUSH_BYTES = 1 << 20
 
 
 class Author:
@@ -40,19 +42,37 @@ class Author:
         self._unstored_bytes = 0
 
     def extend(
-        self, payloads: Iterable[bytes | Path], on_stored: Callable[[int], None] | None = None
+        self,
+        payloads: Iterable[bytes | Path],
+        on_stored: Callable[[int], None] | None = None,
+        batch: bool = False,
     ) -> range:
-        """Return the new sequence numbers. `on_stored` hears how many are done so far."""
-        first = self.seq + 1
-        for run in _in_runs(payloads):
+        """Return the new sequence numbers. `on_stored` hears how many records are done so far."""
+        first, done = self.seq + 1, 0
+        for run in _in_runs(payloads, 0 if batch else bamboo.MAX_ENTRY_BYTES):
             if isinstance(run, Path):
                 self._append_file(run)
+            elif batch and batches.fits(run):
+                self.add_batch(batches.Batch(run))
             else:
-                self._append_run(run)
+                self._append_run([self._plain(seq, payload) for seq, payload in enumerate(run, self.seq + 1)])
             self._flush()
+            done += 1 if isinstance(run, Path) else len(run)
             if on_stored:
-                on_stored(self.seq + 1 - first)
+                on_stored(done)
         return range(first, self.seq + 1)
+
+    def add_batch(self, batch: batches.Batch) -> None:
+        self._append_run([batches.mark(self._log, self.seq + 1) + batches.pack(batch)])
+        self._flush()
+
+    def _plain(self, seq: int, payload: bytes) -> bytes:
+        """A record that would pass for a batch goes inside one."""
+        if not batches.is_batch(self._log, seq, payload):
+            return payload
+        if not batches.fits([payload]):
+            raise _like_a_batch()
+        return batches.mark(self._log, seq) + batches.pack(batches.Batch([payload]))
 
     def end(self) -> int:
         """Close the log for good with an empty entry, and return that entry's number."""
@@ -71,6 +91,11 @@ class Author:
         self.seq += len(payloads)
 
     def _append_file(self, path: Path) -> None:
+        if batches.is_batch(self._log, self.seq + 1, next(pieces_of(path), b"")):
+            if path.stat().st_size > batches.MAX_OPENED_BYTES:
+                raise _like_a_batch()
+            self.add_batch(batches.Batch([path.read_bytes()]))
+            return
         running, size = bamboo.hasher(), 0
         for data in pieces_of(path):
             running.update(data)
@@ -108,7 +133,7 @@ class Author:
     def _queue(self, arrival: Arrival, size: int) -> None:
         self._unstored.append(arrival)
         self._unstored_bytes += size + bamboo.MAX_ENTRY_BYTES
-        if self._unstored_bytes >= _BATCH_BYTES:
+        if self._unstored_bytes >= _FLUSH_BYTES:
             self._flush()
 
     def _flush(self) -> None:
@@ -120,19 +145,11 @@ class Author:
                 raise InputError(f"nothing was appended: entry {entry.seq} was refused, as {outcome.reason}")
 
 
-def _in_runs(payloads: Iterable[bytes | Path]) -> Iterator[list[bytes] | Path]:
-    run: list[bytes] = []
-    size = 0
-    for payload in payloads:
-        if isinstance(payload, Path):
-            if run:
-                yield run
-            yield payload
-            run, size = [], 0
-        else:
-            run.append(payload)
-            if (size := size + len(payload) + bamboo.MAX_ENTRY_BYTES) >= _BATCH_BYTES:
-                yield run
-                run, size = [], 0
-    if run:
-        yield run
+def _like_a_batch() -> InputError:
+    return InputError("nothing was appended: a large payload begins with the mark of a batch, and is none")
+
+
+def _in_runs(payloads: Iterable[bytes | Path], overhead: int) -> Iterator[list[bytes] | Path]:
+    for is_file, group in groupby(payloads, lambda payload: isinstance(payload, Path)):
+        run: Any = group
+        yield from run if is_file else batches.in_batches(run, overhead)

@@ -21,7 +21,9 @@ class Shortfall(NamedTuple):
 def count_unheld(store: Store, owner: bytes) -> int:
     best = _best_delivered(store, owner)
     return sum(
-        max(0, _unstranded_top(store, log) - best.get(log.id, 0)) + count_undelivered(store, owner, log)
+        max(0, (top := _unstranded_top(store, log)) - best.get(log.id, 0))
+        + max(0, store.batches.extra(log.id, best.get(log.id, 0) + 1, top))
+        + count_undelivered(store, owner, log)
         for log in store.logs.by_author(owner)
     )
 

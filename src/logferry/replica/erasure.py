@@ -39,6 +39,7 @@ def count_forgettable(store: Store, scope: Scope, first: int, last: int) -> int:
         store.entries.count_payloads(branch.id, first, last)
         + store.retention.count_dropped(branch.id, first, last)
         + store.entries.count_absent(branch.id, first, last)
+        + store.batches.extra(branch.id, first, last, unless_forgotten=True)
         for log in store.logs.within(scope)
         for branch in store.logs.branches(log)
     )

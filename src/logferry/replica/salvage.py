@@ -3,16 +3,17 @@
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from logferry.formats import statements
+from logferry.formats import batches, statements
 from logferry.formats.foreign import AnyName
 from logferry.formats.keys import KeyPair
 from logferry.formats.p2panda import records
 from logferry.formats.scopes import EVERYTHING, Scope
+from logferry.formats.varu64 import Malformed
 from logferry.replica.author import Author
 from logferry.replica.log_check import LogCheck, name_of, refuse_to_sign
 from logferry.replica.losses import state_losses
@@ -26,7 +27,17 @@ from logferry.store.repairs import KEPT, Mending
 from logferry.store.salvage import KEPT_NAME, Salvage
 
 # Nothing that a user would miss is lost with these: it is worked out again, or named entry by entry.
-_MADE_GOOD = {"counters", "logs", "entries", "payloads", "files", "operations", "documents", "ssb_contacts"}
+_MADE_GOOD = {
+    "counters",
+    "logs",
+    "entries",
+    "payloads",
+    "files",
+    "batches",
+    "operations",
+    "documents",
+    "ssb_contacts",
+}
 
 
 class Salvaged(NamedTuple):
@@ -92,7 +103,7 @@ def _mend(store: Store, key: KeyPair, copy: Salvage, flaw: str) -> Salvaged:
         state_losses(store, key, time.time())
         moved = _sign_anew(store, key, own)
         losses = [
-            *_spelled([pair for pair in marks if pair[0] not in moved], key.public),
+            *_spelled(store, [pair for pair in marks if pair[0] not in moved], key.public),
             *_others(store, copy),
         ]
         if moved:
@@ -151,20 +162,31 @@ def _sign_anew(store: Store, key: KeyPair, own: list[Mark]) -> set[Mark]:
         if topic != statements.TOPIC and not is_held and store.entries.encoded(mark.log, mark.first) is None:
             files = (part.path for part in store.files.parts(mark.log, mark.first) if part.source == KEPT)
             if (payload := store.damage.take_payload(mark) or next(files, None)) is not None:
-                Author(store, key, topic, time.time()).extend([payload])
+                _append(
+                    Author(store, key, topic, time.time()), store.logs.name_of(mark.log), mark.first, payload
+                )
                 moved.add(mark)
     return moved
 
 
-def _spelled(marks: list[tuple[Mark, AnyName]], owner: bytes) -> Iterator[str]:
+def _append(author: Author, name: AnyName, seq: int, payload: bytes | Path) -> None:
+    """A batch is one only in its own place, so it is opened, and signed as a new one."""
+    is_small = isinstance(payload, bytes) or payload.stat().st_size <= batches.MAX_PAYLOAD_BYTES
+    data = payload if isinstance(payload, bytes) else payload.read_bytes() if is_small else b""
+    with suppress(Malformed):
+        batch = batches.open_batch(name.key, seq, data)
+        author.add_batch(batch) if batch else author.extend([payload])
+
+
+def _spelled(store: Store, marks: list[tuple[Mark, AnyName]], owner: bytes) -> Iterator[str]:
     by_name: dict[AnyName, list[Mark]] = {}
     for mark, name in marks:
         by_name.setdefault(name, []).append(mark)
     for name, found in by_name.items():
-        count = sum(mark.last + 1 - mark.first for mark in found)
+        count = sum(mark.last + 1 - mark.first + store.batches.extra(*mark[:3]) for mark in found)
         is_lost = name.author == owner and any(mark.presence in WHOLE for mark in found)
         fate = "are lost, unless a peer has them" if is_lost else "must come again from a peer"
-        yield f"{count:,} records of {name}, from {found[0].first} to {found[-1].last}, {fate}"
+        yield f"{count:,} records of {name}, in entries {found[0].first} to {found[-1].last}, {fate}"
 
 
 def _others(store: Store, copy: Salvage) -> Iterator[str]:

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from logferry.formats import bamboo, ranges
 from logferry.formats.bamboo import Entry
+from logferry.formats.batches import MAGIC
 from logferry.formats.interface import SignedEntry
 from logferry.formats.ranges import Ranges
+from logferry.store.batches import Batches
 from logferry.store.database import Database
 from logferry.store.files import PayloadFiles
 from logferry.store.logs import MAX_SEQ
@@ -39,6 +41,7 @@ class Entries:
     def __init__(self, db: Database, files: PayloadFiles) -> None:
         self._db = db
         self._files = files
+        self._batches = Batches(db)
 
     def get(self, log: int, seq: int) -> Entry | None:
         """Of a native log."""
@@ -127,6 +130,9 @@ class Entries:
             ],
         )
         self._insert("payloads", [(n, data) for n, (_, _, data) in numbered if data is not None])
+        for entry, _, data in rows:
+            if data and data.startswith(MAGIC):
+                self._batches.note(log, entry.seq, data)
         self._db.execute(_CHARGE, (sum(len(e.encoded) + len(data or b"") for e, _, data in rows), log))
 
     def fill(self, log: int, seq: int, data: bytes | None, arrival: int, received_us: int) -> None:
@@ -138,6 +144,7 @@ class Entries:
         )
         if data is not None:
             self._insert("payloads", [(arrival, data)])
+        self._batches.note(log, seq, self._files.whole(log, seq) if data is None else data)
 
     def count_payloads(self, log: int, first: int, last: int) -> int:
         return self._number(

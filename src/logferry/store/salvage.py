@@ -15,6 +15,7 @@ from typing import Any
 import apsw
 
 from logferry.store import failures, schema
+from logferry.store.batches import Batches
 from logferry.store.database import DATABASE_NAME, Database, HomeDatabase
 from logferry.store.files import sync_to_disk
 from logferry.store.flaws import logs_with_blank_pages
@@ -24,7 +25,7 @@ from logferry.store.presence import Presence, among
 
 KEPT_NAME = f"{DATABASE_NAME}.damaged"
 
-_COUNTED = {"usage", "sqlite_sequence"}  # as the other tables are filled
+_COUNTED = {"usage", "batch_totals", "sqlite_sequence"}  # as the other tables are filled
 # What an index does not hold of a row. `check` works these out, or marks the row as damaged.
 _BLANKS: dict[str, dict[str, Any]] = {
     "entries": {"size": 0, "presence": Presence.ABSENT, "received_us": 0, "entry": b""},
@@ -81,6 +82,8 @@ class Salvage:
             WHERE log IN (SELECT id FROM logs WHERE author = usage.author)) + bytes""")
         if "logs" in self.lost:
             db.execute(_RECOUNT_LOGS)
+        if self.lost & {"batches", "entries"} or self.version == 1:
+            Batches(db).note_all(self._damaged.home / "payloads")
         last = max(arrival or 0 for (arrival,) in db.execute(_LAST_ARRIVAL))
         db.execute("UPDATE counters SET value = max(value, ?) WHERE name = 'arrival'", (last,))
         for revision in ("interests", "access", "ssb_graph") if "counters" in self.lost else ():

@@ -5,8 +5,9 @@ The steps of a version that has been released never change.
 """
 
 from collections.abc import Callable
+from pathlib import Path
 
-from logferry.store import usage
+from logferry.store import batches, usage
 from logferry.store.database import Database
 from logferry.store.presence import Presence, among
 
@@ -307,6 +308,10 @@ _PRECIOUS = """allowed barred blocks damage effective_handovers file_positions h
     own_generations retention_rule retired_secrets scopes ssb_pubs ssb_roots tombstones unrecovered"""
 
 
+def _note_batches(db: Database) -> None:
+    batches.Batches(db).note_all(Path(db.filename).with_name("payloads") if db.filename else None)
+
+
 def _add_spares(db: Database) -> None:
     for table in _PRECIOUS.split():
         columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", (table,))]
@@ -314,7 +319,7 @@ def _add_spares(db: Database) -> None:
     db.execute("CREATE INDEX spare_counters ON counters (name, value) WHERE name = 'restricted'")
 
 
-_VERSION_2.append(_add_spares)
+_VERSION_2 += [*batches.SCHEMA, _note_batches, _add_spares]
 _STEPS = (_VERSION_1, _VERSION_2)
 VERSION = len(_STEPS)
 

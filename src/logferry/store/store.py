@@ -18,6 +18,7 @@ from logferry.formats.scopes import Scope
 from logferry.formats.varu64 import Malformed
 from logferry.store import failures, schema
 from logferry.store.access import Access
+from logferry.store.batches import Batches
 from logferry.store.branches import Branches
 from logferry.store.damage import Marks
 from logferry.store.database import DATABASE_NAME, Database, HomeDatabase, refuse_inherited
@@ -56,6 +57,7 @@ class Store:
         self.logs = Logs(self._db)
         self.files = PayloadFiles(self._db, (files_in or home) / "payloads")
         self.entries = Entries(self._db, self.files)
+        self.batches = Batches(self._db)
         self.interests = Interests(self._db, NATIVE.name)
         self.peers = Peers(self._db)
         self.branches = Branches(self._db)

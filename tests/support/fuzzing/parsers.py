@@ -10,9 +10,13 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+import zstandard
+
 from logferry import InputError, LogferryError, Node, PeerError, records, verify
 from logferry.bundles import frames
-from logferry.formats import bamboo, statements, varu64
+from logferry.formats import bamboo, batches, statements, varu64
+from logferry.formats.bamboo import LogKey
+from logferry.formats.batches import Batch, Origin
 from logferry.formats.p2panda import entries as p2panda_entries
 from logferry.formats.p2panda import ids as p2panda_ids
 from logferry.formats.p2panda import operations
@@ -226,6 +230,25 @@ def _bundles():
         whole,
         CUT + CUT.join(bytes([frame.kind]) + frame.body for frame in frames.read(io.BytesIO(whole))),
     ]
+
+
+def _batches():
+    alike = [b'{"n":%d,"word":"w"}' % n for n in range(6)]
+    made = [Batch(alike), Batch([*alike, b"", b"x"]), Batch([b"a,b", b"c"], Origin(bytes(12), [5, 9]), True)]
+    packed = list(map(batches.pack, made))
+    return packed + [CUT + each[:2] + zstandard.decompress(each[2:]) for each in packed[:2]]
+
+
+@target(_batches)
+def batch(data):
+    if data.startswith(CUT):  # compressed here, or few mutations would get past that
+        data = data[len(CUT) :][:2] + zstandard.compress(data[len(CUT) + 2 :])
+    log = LogKey(bytes(32), 0)
+    with suppress(Malformed):
+        opened = batches.open_batch(log, 1, payload := batches.mark(log, 1) + data)
+        assert (
+            batches.fits(opened.records) and len(opened.records) == batches.head_of(log, 1, payload).records
+        )
 
 
 @target(_bundles)

@@ -19,7 +19,7 @@ Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """One verified entry, with its whole payload."""
+    """One verified record: the whole payload of an entry, or one of those in a batch."""
 
     author: str
     topic: str
@@ -27,6 +27,8 @@ class Record:
     seq: int
     hash: str
     size: int
+    item: int = 0
+    """Its place in its entry, whose `seq` and `hash` it shares with the rest of its batch."""
     disputed: bool = False
     """It lies at or beyond a fork of its log."""
     branch: int = 0

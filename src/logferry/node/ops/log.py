@@ -39,19 +39,23 @@ class Log:
         """Append a dict or list (as JSON), text or bytes, and return its sequence number."""
         return self.extend([record])[0]
 
-    def extend(self, records: Iterable[object]) -> range:
-        """Append all of these or, on any error, none. One commit makes it far quicker than many `append`s."""
+    def extend(self, records: Iterable[object], *, batch: bool = False) -> range:
+        """Append all of these or, on any error, none. One commit makes it far quicker than many `append`s.
+
+        With `batch`, many records share one compressed entry. The result is the numbers of the entries.
+        """
         if isinstance(records, str | bytes | Mapping) or not _can_iterate(records):
             raise UsageError("`extend` takes many records; use `append` for one")
         if hasattr(records, "columns"):  # a table would yield its columns, or their names
             raise UsageError('`extend` takes rows, not a table; from pandas, pass `to_dict("records")`')
-        return append_payloads(self._home, self.topic, map(encode_record, records))
+        return append_payloads(self._home, self.topic, map(encode_record, records), batch)
 
     def append_file(
         self,
         path: str | os.PathLike[str],
         *,
         new: bool = False,
+        batch: bool = False,
         progress: "Progress | None" = None,
         **options: Any,
     ) -> range:
@@ -73,7 +77,9 @@ class Log:
                         source.notes.insert(0, f"{path} was {former}; going on after the rows taken there")
                 total = source.total
                 author = Author(store, self._home.key, self.topic, time.time())
-                appended = author.extend(source, (lambda done: progress(done, total)) if progress else None)
+                appended = author.extend(
+                    source, (lambda done: progress(done, total)) if progress else None, batch
+                )
                 # A whole file leaves a position too, but never over one that may still wait for a rotated file.
                 if source.position is not None and (new or not store.positions.get(self.topic, place)):
                     store.positions.save(self.topic, place, source.position)
@@ -95,9 +101,9 @@ def _can_iterate(records: object) -> bool:
     return isinstance(records, Iterable) or hasattr(records, "__getitem__")
 
 
-def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path]) -> range:
+def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path], batch: bool = False) -> range:
     with home.writing() as store:
-        appended = Author(store, home.key, topic, time.time()).extend(payloads)
+        appended = Author(store, home.key, topic, time.time()).extend(payloads, batch=batch)
     make_room(home)
     return appended
 

@@ -2,14 +2,18 @@
 
 import heapq
 import logging
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain
+from functools import partial
+from itertools import chain, groupby
 from operator import attrgetter
 
+from logferry.formats.varu64 import Malformed
 from logferry.node.home.bell import Bell
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
+from logferry.node.ops.items import batch_in, new_items
 from logferry.node.ops.selection import Selection
 from logferry.replica.branches import describe_fork, standing
 from logferry.store.entries import PAGE_BYTES, Stored
@@ -23,16 +27,24 @@ logger = logging.getLogger("logferry")
 
 
 def read_pages(
-    home: Home, selection: Selection, first: int, last: int, follow: bool
+    home: Home, selection: Selection, first: int, last: int, follow: bool, newest: int | None = None
 ) -> Iterator[list[Record]]:
     """What is held, in log order. Then with `follow`, what arrives; an empty page means nothing yet."""
     with home.reading() as store:
         logs = [log for log in store.logs_within(selection.scope) if selection.covers(log.name)]
         arrival = store.last_arrival()
     for log in logs:
-        yield from _held(home, log, first, last, arrival if follow else None)
+        start = first if newest is None else max(first, _start_of_newest(home, log, last, newest))
+        pages = _held(home, log, start, last, arrival if follow else None)
+        yield from pages if newest is None else [list(deque(chain.from_iterable(pages), newest))]
     if follow:
         yield from _arriving(home, selection, range(first, last + 1), arrival)
+
+
+def _start_of_newest(home: Home, log: LogState, last: int, count: int) -> int:
+    with home.reading() as store:
+        branches = standing(store, home.key.public, log)
+        return min(store.batches.start_of_newest(each.id, min(last, top), count) for each, top in branches)
 
 
 def _held(home: Home, log: LogState, first: int, last: int, through: int | None) -> Iterator[list[Record]]:
@@ -51,7 +63,9 @@ def _held(home: Home, log: LogState, first: int, last: int, through: int | None)
     for rows in _in_pages(chain.from_iterable(parts)):
         unseen -= sum((row.seq <= agreed) - (row.presence == Presence.ABSENT) for row in rows)
         dropped += sum(row.presence == Presence.DROPPED for row in rows)
-        yield _records(log, by_id, [row for row in rows if through is None or row.arrival <= through])
+        yield from _records(
+            home, log, by_id, [row for row in rows if through is None or row.arrival <= through]
+        )
     if unseen:
         logger.warning("%s: %d of the records in this range are not here, or not whole yet", log.name, unseen)
     if dropped:
@@ -103,33 +117,49 @@ def _arriving(home: Home, selection: Selection, span: range, arrival: int) -> It
                     "%d new records were dropped after delivery, before they could be read", dropped
                 )
             by_id = {branch.id: branch for _, branch, _ in places.values()}
-            yield [record for row in wanted for record in _records(places[row.log][0], by_id, [row])]
+            for row_id, run in groupby(wanted, attrgetter("log")):
+                yield from _records(home, places[row_id][0], by_id, list(run))
+            yield []
             if rows:
                 arrival = rows[-1].arrival
             else:
                 bell.wait(_WAIT_SECONDS)
 
 
-def _records(log: LogState, branches: dict[int, LogState], rows: list[Stored]) -> list[Record]:
-    name, format = log.name, log.name.format
-    author, topic, generation = format.show_author(name.author), name.topic, name.generation
-    if not format.has_payloads:
-        rows = [row._replace(payload=row.encoded, size=len(row.encoded)) for row in rows]
-    return [
-        Record(
+def _records(
+    home: Home, log: LogState, branches: dict[int, LogState], rows: list[Stored]
+) -> Iterator[list[Record]]:
+    """A page ends with each batch, since one may open to a thousand times its size."""
+    name, format, page = log.name, log.name.format, []
+    author, key = format.show_author(name.author), name.key
+    for row in rows:
+        content = row.payload if format.has_payloads else row.encoded
+        if content is None or _only_ends(branches[row.log], row):
+            continue
+        record = partial(
+            Record,
             author=author,
-            topic=topic,
-            generation=generation,
+            topic=name.topic,
+            generation=name.generation,
             seq=row.seq,
             hash=format.show_hash(format.hash_of(row.encoded)),
-            size=row.size,
             disputed=(disputed := log.is_disputed(row.seq)),
             branch=branches[row.log].branch if disputed else 0,
-            _content=row.payload,
         )
-        for row in rows
-        if row.payload is not None and not _only_ends(branches[row.log], row)
-    ]
+        try:
+            batch = batch_in(key, row) if format.is_sparse else None
+        except Malformed as error:
+            logger.warning("%s: entry %d gives no records, as %s", name, row.seq, error)
+            continue
+        if batch is None:
+            page.append(
+                record(size=len(content) if isinstance(content, bytes) else row.size, _content=content)
+            )
+        elif not batch.is_rejects:
+            items = new_items(home, row, batch)
+            yield page + [record(size=len(data), item=item, _content=data) for item, data in items]
+            page = []
+    yield page
 
 
 def _only_ends(log: LogState, row: Stored) -> bool:

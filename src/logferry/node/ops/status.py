@@ -23,6 +23,8 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
         "id": owner.hex(),
         "ssb_id": feed_id(owner),
         "entries": sum(log["entries"] for log in logs),
+        "records": sum(log["records"] for log in logs),
+        "rejects": sum(log["rejects"] for log in logs),
         "undelivered": count_unheld(store, owner),
         "retention": retain.describe(store),
         "logs": logs,
@@ -82,12 +84,15 @@ def _fork(store: Store, owner: bytes, log: LogState) -> dict[str, Any]:
 def _log(store: Store, owner: bytes, log: LogState) -> dict[str, Any]:
     branches = standing(store, owner, log)
     top = max(last for _, last in branches)
+    entries = sum(
+        each.held if last == each.top else store.entries.count(each.id, 1, last) for each, last in branches
+    )
+    extra, rejects = map(sum, zip(*(store.batches.totals(each.id) for each, _ in branches), strict=True))
     return _name(log) | {
         "format": log.name.format.name,
-        "entries": sum(
-            each.held if last == each.top else store.entries.count(each.id, 1, last)
-            for each, last in branches
-        ),
+        "entries": entries,
+        "records": entries + extra,
+        "rejects": rejects,
         "height": log.served(log.height),
         "latest": top,
         "absent_payloads": sum(
