@@ -5,7 +5,7 @@ import re
 
 def without_secrets(text: str) -> str:
     """An error may quote a ticket or a key that was pasted in the wrong place, and errors get mailed and logged."""
-    return re.sub(r"(logferry\d+:|logferry-secret-key-\d+ )[\w-]{16,}", r"\1...", text)
+    return re.sub(r"(logferry\d+:|logferry-secret-key-\d+ )[\w=-]{16,}", r"\1...", text)
 
 
 class LogferryError(Exception):

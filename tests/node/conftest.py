@@ -9,15 +9,15 @@ class Nodes:
     """Opens nodes by name, and closes them after the test."""
 
     def __init__(self, folder, stack):
-        self._folder, self._stack = folder, stack
+        self.folder, self._stack = folder, stack
 
     def __call__(self, name, **options):
-        return self._stack.enter_context(Node(self._folder / name, **options))
+        return self._stack.enter_context(Node(self.folder / name, **options))
 
     def serving(self, name, join=None, **options):
         """It follows everything and does not gossip, so its only links are those that the test makes."""
-        Node(self._folder / name, join=join).close()
-        settings = self._folder / name / "config.toml"
+        Node(self.folder / name, join=join).close()
+        settings = self.folder / name / "config.toml"
         settings.write_text(settings.read_text().replace("gossip = true", "gossip = false"))
         node = self(name, listen="127.0.0.1:0", **options)
         node.follow(everything=True)
@@ -25,8 +25,8 @@ class Nodes:
 
     def member(self, name, network):
         """A serving node that has a ticket's secret, and has joined nobody."""
-        Node(self._folder / name, join=network).close()
-        settings = self._folder / name / "config.toml"
+        Node(self.folder / name, join=network).close()
+        settings = self.folder / name / "config.toml"
         settings.write_text(settings.read_text().replace(f'"{network}"', ""))
         return self.serving(name)
 

@@ -85,6 +85,8 @@ append readings one.jsonl
 cat readings
 checkpoint
 sync
+share readings --with {{hub}}
+unshare readings --with {{hub}}
 fetch readings --author {{hub}}
 recover --accept-risk
 retain --hub {{hub}} --max-size 1GB
@@ -107,6 +109,9 @@ backup copy
 check
 forget readings --yes
 end readings --yes
+found
+appoint {_OTHER}
+share config
 unfollow readings
 simulate --nodes 2 --seconds 1 --appends 1 --faults none
 """
@@ -122,7 +127,7 @@ def _json_keys():
         hub.log("readings").append({})
         with open("one.jsonl", "w") as file:
             file.write("{}\n")
-        for line in _STORY.format(ticket=hub.ticket, hub=hub.id).strip().splitlines():
+        for line in _STORY.format(ticket=hub.invite(reader=True), hub=hub.id).strip().splitlines():
             yield from _keys_of(f"{line} --home device", must_succeed=True)
 
 
@@ -131,7 +136,7 @@ def _troubled():
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         with (
             logferry.Node("hub", listen="127.0.0.1:0") as hub,
-            logferry.Node("device", join=hub.ticket) as device,
+            logferry.Node("device", join=hub.invite(reader=True)) as device,
         ):
             hub.follow("readings")
             device.follow("readings")

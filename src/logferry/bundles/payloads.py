@@ -8,11 +8,11 @@ from logferry.store.entries import Stored
 from logferry.store.files import read_piece
 
 
-def pieces(row: Stored) -> Iterator[tuple[int, bytes]]:
+def pieces(row: Stored, start: int = 0) -> Iterator[tuple[int, bytes]]:
     """Offsets and bytes: nothing for a payload that is not held whole, and one piece for an empty one."""
     if row.payload is None:
         return
-    for offset in range(0, max(1, row.size), PIECE_BYTES):
+    for offset in range(start, max(1, row.size), PIECE_BYTES):
         if isinstance(row.payload, bytes):
             yield offset, row.payload[offset : offset + PIECE_BYTES]
         elif piece := read_piece(row.payload, offset, min(PIECE_BYTES, row.size - offset)):

@@ -1,6 +1,7 @@
 """Turning a bundle's frames, sound or not, into what may be offered to `ingest`."""
 
 from collections.abc import Callable, Iterator
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,9 +12,11 @@ from logferry.bundles.records import (
     End,
     Foreign,
     Forked,
+    Keyed,
     Listed,
     Payload,
     ReceiptPart,
+    Sealed,
     Spare,
     Start,
     Unknown,
@@ -21,11 +24,14 @@ from logferry.bundles.records import (
 from logferry.bundles.tally import Tally
 from logferry.errors import InputError
 from logferry.formats.bamboo import Entry
+from logferry.formats.envelopes import Opened
 from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
 from logferry.replica import Arrival, Piece
 
 _MAX_SPARES = 256  # two lower pools are fewer
+
+Other = ReceiptPart | Sealed | Keyed | Opened
 
 
 def unpack(
@@ -33,16 +39,49 @@ def unpack(
     file: BinaryIO,
     tally: Tally,
     on_read: Callable[[int], None],
-    on_receipt: Callable[[ReceiptPart], None],
+    on_other: Callable[[Other], bytes | None],
 ) -> Iterator[Cargo | ForeignCargo]:
+    """`on_other` returns the content of an envelope that it can open."""
+
+    def opened() -> Iterator[records.Known]:
+        for record in _records(path, file, tally, on_read):
+            if not isinstance(record, Other):
+                yield record
+            elif content := on_other(record):
+                yield from _inside(content, tally, on_other)
+
+    return _cargo(opened(), tally)
+
+
+def unpack_content(
+    content: bytes, tally: Tally, on_receipt: Callable[[ReceiptPart], object]
+) -> Iterator[Cargo | ForeignCargo]:
+    return _cargo(_inside(content, tally, on_receipt), tally)
+
+
+def _cargo(found: Iterator[records.Known], tally: Tally) -> Iterator[Cargo | ForeignCargo]:
     unpacker, assembler = _Unpacker(tally), _Assembler(tally)
-    for record in _records(path, file, tally, on_read):
-        if isinstance(record, ReceiptPart):
-            on_receipt(record)
-        else:
-            yield from assembler.take(record) if isinstance(record, Foreign) else unpacker.take(record)
+    for record in found:
+        yield from assembler.take(record) if isinstance(record, Foreign) else unpacker.take(record)
     assembler.give_up()
     yield from unpacker.give_up_payload()
+
+
+def _inside(
+    content: bytes, tally: Tally, on_receipt: Callable[[ReceiptPart], object]
+) -> Iterator[records.Known]:
+    """Envelopes never nest."""
+    for frame in frames.read(BytesIO(content)):
+        try:
+            record = records.decode(frame.kind, frame.body) if isinstance(frame, frames.Frame) else None
+        except Malformed:
+            record = None
+        if isinstance(record, ReceiptPart):
+            on_receipt(record)
+        elif record is None or isinstance(record, Other) or record == Unknown(is_optional=False):
+            tally.flaw("an envelope holds what its sealer has spoilt, or what needs a newer logferry")
+        elif not isinstance(record, Unknown):
+            yield record
 
 
 def _records(
@@ -107,13 +146,15 @@ class _Unpacker:
         if isinstance(record, Payload):
             yield from self._take_payload(record)
             return
+        if self._waiting and record == self._waiting._replace(offset=self._offset):
+            return  # the payload goes on in another envelope
         yield from self.give_up_payload()
         match record:
-            case Carried(name, entry, has_payload, is_stranded):
+            case Carried(name, entry, has_payload, is_stranded, offset):
                 if self._spares and not is_stranded:
                     yield from self._spares_before(name, entry)
                 if has_payload:
-                    self._waiting, self._offset = record, 0
+                    self._waiting, self._offset = record, offset
                 else:
                     yield Cargo(name, Arrival(entry), is_stranded=is_stranded)
             case Spare():
@@ -133,7 +174,7 @@ class _Unpacker:
     def _take_payload(self, piece: Payload) -> Iterator[Cargo]:
         if self._waiting is None:
             return
-        name, entry, _, is_stranded = self._waiting
+        name, entry, _, is_stranded, _ = self._waiting
         due = (
             entry.hash[: records.TAG_BYTES],
             self._offset,

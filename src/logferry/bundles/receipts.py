@@ -24,6 +24,7 @@ from logferry.store.logs import MAX_SEQ
 
 _CONTEXT = b"logferry receipt 1\n"  # no entry or message that a key signs begins so
 _LINES_PER_PART = 512
+MAX_LINES_SEALED = 256  # in a receipt that carriers take back
 _MAX_TIME_US = 250_000_000_000_000_000  # within the year 9999
 _ALL_TOPICS, _NO_ENTRIES = 1, 2
 

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 from logferry.bundles import frames, names
 from logferry.formats import bamboo, varu64
 from logferry.formats.bamboo import Entry
+from logferry.formats.envelopes import Envelope, Opened
 from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.interface import LogFormat
 from logferry.formats.keys import KEY_BYTES, SIGNATURE_BYTES
+from logferry.formats.reading_keys import ReadingKey
 from logferry.formats.registry import foreign_formats
 from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
@@ -29,7 +31,11 @@ class _Kind(IntEnum):
     PAYLOAD = 5
     SPARE = 6
     FORK = 7
-    RECEIPT = 128  # those between are each format's `bundle_kind`
+    SEALED = 126  # those between are each format's `bundle_kind`
+    ENVELOPE = 127
+    RECEIPT = 128
+    READING_KEY = 129
+    OPENED = 130
 
 
 class Start(NamedTuple):
@@ -53,6 +59,7 @@ class Carried(NamedTuple):
     entry: Entry
     has_payload: bool
     is_stranded: bool = False
+    offset: int = 0  # of the first piece that follows
 
 
 class Payload(NamedTuple):
@@ -89,17 +96,45 @@ class ReceiptPart(NamedTuple):
     body: bytes
 
 
+class Sealed(NamedTuple):
+    envelope: Envelope
+    is_carried_on: bool = True  # otherwise it makes sense only in its own bundle
+
+
+class Keyed(NamedTuple):
+    """The writer's word on its network's reading key."""
+
+    writer: bytes
+    signature: bytes
+    key: ReadingKey
+
+
 class Unknown(NamedTuple):
     is_optional: bool
 
 
-Known = Start | End | Listed | Carried | Payload | Spare | Forked | Foreign | ReceiptPart
+Known = (
+    Start
+    | End
+    | Listed
+    | Carried
+    | Payload
+    | Spare
+    | Forked
+    | Foreign
+    | ReceiptPart
+    | Sealed
+    | Keyed
+    | Opened
+)
 
 
 def encode(record: Known) -> bytes:
     match record:
-        case Carried(name, entry, has_payload, is_stranded):
-            flags = bytes([has_payload]) + b"\1" * is_stranded
+        case Carried(name, entry, has_payload, is_stranded, offset):
+            flags = bytes([has_payload]) + (
+                bytes([is_stranded]) + varu64.encode(offset) if is_stranded or offset else b""
+            )
             return frames.encode(_Kind.ENTRY, names.encode(name) + entry.encoded + flags)
         case Payload(tag, offset, data):
             return frames.encode(_Kind.PAYLOAD, tag + varu64.encode(offset) + data)
@@ -115,16 +150,27 @@ def encode(record: Known) -> bytes:
         case Foreign(format, encoded, is_last, data):
             rest = bytes([is_last]) + data if format.has_payloads else b""
             return frames.encode(format.bundle_kind, varu64.encode(len(encoded)) + encoded + rest)
+    return frames.encode(*_of_the_bundle(record))
+
+
+def _of_the_bundle(record: Start | End | ReceiptPart | Sealed | Keyed | Opened) -> tuple[int, bytes]:
+    match record:
         case ReceiptPart():
-            return frames.encode(_Kind.RECEIPT, b"".join(record))
+            return _Kind.RECEIPT, b"".join(record)
+        case Sealed(envelope, is_carried_on):
+            return _Kind.ENVELOPE if is_carried_on else _Kind.SEALED, envelope.encoded
+        case Keyed(writer, signature, key):
+            return _Kind.READING_KEY, writer + signature + key.encode()
+        case Opened():
+            return _Kind.OPENED, record.encode()
         case Start(version):
-            return frames.encode(_Kind.START, _TITLE + varu64.encode(version))
+            return _Kind.START, _TITLE + varu64.encode(version)
         case End():
-            return frames.encode(_Kind.END, b"")
+            return _Kind.END, b""
 
 
 def decode(kind: int, body: bytes) -> Known | Unknown:
-    """Raises `Malformed`. Checks no signature. Bytes after a record's fields are left for later releases."""
+    """Raises `Malformed`. Checks no entry's signature. Bytes after a record's fields are left for later releases."""
     match kind:
         case _Kind.PAYLOAD:
             offset, at = varu64.decode(body, TAG_BYTES)
@@ -132,15 +178,27 @@ def decode(kind: int, body: bytes) -> Known | Unknown:
         case _Kind.ENTRY:
             name, entry, at = _named_entry(body)
             has_payload, at = varu64.decode(body, at)
-            return Carried(name, entry, bool(has_payload), body[at : at + 1] == b"\1")
+            offset = varu64.decode(body, at + 1)[0] if body[at + 1 :] else 0
+            return Carried(name, entry, bool(has_payload), body[at : at + 1] == b"\1", offset)
         case _Kind.SPARE:
             return Spare(*_named_entry(body)[:2])
         case _Kind.LISTED:
             return _listed(body)
         case _Kind.FORK:
             return _forked(body)
+    return _decode_other(kind, body)
+
+
+def _decode_other(kind: int, body: bytes) -> Known | Unknown:
+    at = KEY_BYTES + SIGNATURE_BYTES
+    match kind:
+        case _Kind.ENVELOPE | _Kind.SEALED:
+            return Sealed(Envelope.decode(body), kind == _Kind.ENVELOPE)
+        case _Kind.READING_KEY:
+            return Keyed(body[:KEY_BYTES], body[KEY_BYTES:at], ReadingKey.read(body, at)[0])
+        case _Kind.OPENED:
+            return Opened.decode(body)
         case _Kind.RECEIPT:
-            at = KEY_BYTES + SIGNATURE_BYTES
             return ReceiptPart(body[:KEY_BYTES], body[KEY_BYTES:at], body[at:])
         case _Kind.START:
             return Start(varu64.decode(body, len(_TITLE))[0])

@@ -35,6 +35,8 @@ class ImportResult:
     """Those of the file's logs that are known to have forked."""
     receipts: tuple[str, ...] = ()
     """The keys of the nodes whose receipts were taken."""
+    envelopes: int = 0
+    """How many this node cannot open, and keeps to carry on."""
 
 
 @dataclass
@@ -61,6 +63,10 @@ class Tally:
             self._flaws_left_out += 1
         elif text not in self._flaws:
             self._flaws.append(text)
+
+    @property
+    def first_flaw(self) -> str | None:
+        return next(iter(self._flaws), None)
 
     def accept(self, verdict: Verdict) -> None:
         """A foreign entry was stored, or was a duplicate."""

@@ -1,33 +1,31 @@
 """Writing a bundle from a home, in short snapshots."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, starmap
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
-from logferry.bundles import files, frames, payloads, receipts, records
-from logferry.bundles.records import Carried, End, Foreign, Forked, Listed, Payload, Spare, Start
-from logferry.errors import HomeError, InputError
-from logferry.formats import bamboo, statements
-from logferry.formats.interface import LogFormat
-from logferry.formats.keys import KeyPair
-from logferry.formats.lipmaa import lower_pool
+from logferry.bundles import files, frames, mail, receipts, records, stretches
+from logferry.bundles.outbox import CUT_BYTES
+from logferry.bundles.records import Carried, End, Foreign, Forked, Listed, Sealed, Start
+from logferry.bundles.seals import Seals
+from logferry.errors import InputError
+from logferry.formats import statements
+from logferry.formats.envelopes import READERS, Envelope, Label, Opened, tag_of
 from logferry.formats.scopes import EVERYTHING, Scope
 from logferry.formats.topics import LogName
-from logferry.replica.acknowledgements import delivered, vouched
 from logferry.replica.handovers import passed_on
+from logferry.replica.readers import Keyring
 from logferry.replica.receipts import Receipt, line_of
-from logferry.replica.strands import Strand, first_stranded, owed, strands_of
+from logferry.replica.strands import Strand
 from logferry.store import Store
-from logferry.store.entries import Stored
 from logferry.store.foreign import ForeignLog
-from logferry.store.logs import MAX_SEQ, StoredLog
-from logferry.store.peers import Holding
+from logferry.store.logs import StoredLog
 
-_STRETCH_BYTES = 256 << 10  # of entries and payloads, between two sets of spares
+MAX_WORDS = 16_384  # on envelopes that were opened; the newest go
+_STRETCH_BYTES = 256 << 10  # of a plain bundle's entries and payloads, between two sets of spares
+_LONGEST_CONTENT = 384 << 10  # past this, even one foreign entry goes on in another envelope
 
 logger = logging.getLogger("logferry")
 
@@ -43,66 +41,174 @@ class BundleResult:
     forks: int
     size: int
     """Of the file, in bytes."""
+    sealed: bool = False
+    envelopes: int = 0
+    """Those that this node carries for others, and has put in as they are."""
 
 
 def write_bundle(
     store: Store,
-    key: KeyPair,
+    ring: Keyring,
     path: Path,
     topics: Sequence[str] | None,
     peer: bytes | None,
     progress: Callable[[int, int], None] | None,
-    receipt_only: bool = False,
+    receipt_only: bool,
+    is_sealed: bool,
 ) -> BundleResult:
-    serial, time_us = receipts.begin(store)
+    key, (serial, time_us) = ring.key, receipts.begin(store)
     with store.snapshot():
+        carried = [Label.read(each)[0] for each in store.envelopes.labels()]
+        carried = [each for each in carried if topics is None or each.topic in (*topics, statements.TOPIC)]
         foreign = _chosen_foreign(store, topics)
-        logs = _chosen_logs(store, topics, {log.name.topic for log in foreign})
-        logs += (
-            []
-            if topics is None
-            else _companions(store, logs, {log.name.author for log in foreign} | {key.public})
+        logs = _chosen_logs(
+            store, topics, {log.name.topic for log in foreign} | {each.topic for each in carried}
         )
+        if topics is not None:
+            logs += _companions(store, logs, {log.name.author for log in foreign} | {key.public})
         lines = [line_of(store, key.public, log) for log in logs]
         receipt = Receipt(
             key.public, serial, time_us, topics is None, not receipt_only, passed_on(store), lines
         )
         forks = [Forked(log.name, proof, receipt_only) for log in logs if (proof := store.logs.proof(log))]
+        words = list(map(Opened.decode, store.envelopes.words_after(0, MAX_WORDS)))
         if receipt_only:
-            logs, foreign, peer = [], [], None
-        held_by_peer = {} if peer is None else _held_by(store, peer)
-        runs = [(log, run) for log in logs for run in _runs(store, log, held_by_peer.get(log.id, 0) + 1)]
-        stranded = [(log.name, part) for log in logs for part in _strands(store, key.public, log, peer)]
-    total = sum(last + 1 - first for _, (_, first, last) in (*runs, *stranded)) + sum(
-        log.served_height for log in foreign
-    )
-    contents = b"".join([records.encode(run) for _, run in runs] + [records.encode(fork) for fork in forks])
-    done = without_payload = 0
-    with files.replacing(path, "bundle", frames.FRAME_START) as file:
-        file.write(records.encode(Start()) + contents)
-        for some in chain(
-            starmap(partial(_records, store), runs), starmap(partial(_stranded, store), stranded)
-        ):
-            for record in some:
-                file.write(records.encode(record))
-                if isinstance(record, Carried):
-                    done += 1
-                    without_payload += not record.has_payload
-                    if progress:
-                        progress(done, total)
+            logs, foreign, carried = [], [], [each for each in carried if each.is_receipt]
+        runs, stranded = _lacked(store, key.public, logs, peer) if logs else ([], [])
+        output = _Output(store, ring, Seals(ring, peer) if is_sealed else None, progress)
+    output.total = sum(run.last + 1 - run.first for _, run in (*runs, *stranded))
+    output.total += sum(log.served_height for log in foreign)
+    contents = [Listed(log.name, run.first, run.last) for log, run in runs]
+    with files.replacing(path, "bundle", frames.FRAME_START) as output.file:
+        output.write([Start(), *mail.keyed(ring)])
+        output.contents(contents, forks)
+        for log, run in (*runs, *stranded):
+            output.run(log, run)
         for other in foreign:
-            file.writelines(map(records.encode, _foreign_records(store, other)))
-            done += other.served_height
-            if progress:
-                progress(done, total)
-        file.writelines(map(records.encode, receipts.sign(receipt, key)))
-        file.write(contents + records.encode(End()))
-        size = file.tell()
-    log_count = len({run.name for _, run in runs} | {name for name, _ in stranded}) + len(foreign)
-    fork_count = len(forks) + sum(log.fork is not None for log in foreign)
+            output.foreign(other)
+        output.carried(carried)
+        output.write([*words, *receipts.sign(receipt, key)])
+        output.contents(contents, forks)
+        output.write([End()])
+        size = output.file.tell()
     return BundleResult(
-        entries=done, without_payload=without_payload, logs=log_count, forks=fork_count, size=size
+        entries=output.done,
+        without_payload=output.without_payload,
+        logs=len({log.id for log, _ in (*runs, *stranded)}) + len(foreign),
+        forks=len(forks) + sum(log.fork is not None for log in foreign),
+        size=size,
+        sealed=is_sealed,
+        envelopes=sum(not each.is_receipt for each in carried),
     )
+
+
+class _Output:
+    """A log's records go in as they are, or with `seals`, a stretch to an envelope."""
+
+    file: BinaryIO
+
+    def __init__(
+        self, store: Store, ring: Keyring, seals: Seals | None, progress: Callable[[int, int], None] | None
+    ) -> None:
+        self.done = self.total = self.without_payload = 0
+        self._store, self._key, self._seals, self._progress = store, ring.key, seals, progress
+        # After a receipt, what is sent again was lost, and must not be taken for an envelope that was opened.
+        self._attempt = repr([store.peers.contact(hub).receipt_serial for hub in sorted(ring.hubs)]).encode()
+
+    def write(self, some: Iterable[records.Known]) -> None:
+        self.file.writelines(map(records.encode, some))
+
+    def contents(self, listed: list[Listed], forks: list[Forked]) -> None:
+        own = LogName(self._key.public, "")
+        for start in range(0, len(listed), 1024):
+            self._put(own, listed[start : start + 1024], is_carried_on=False)
+        for fork in forks:
+            self._put(fork.name, [fork], is_carried_on=not fork.is_spare)
+
+    def run(self, log: StoredLog, run: Strand) -> None:
+        store, is_plain = self._store, self._seals is None
+        while run.first <= run.last:
+            with store.snapshot():
+                cuts = stretches.next_cuts(store, run, _STRETCH_BYTES if is_plain else CUT_BYTES)
+            for cut in cuts:
+                with store.snapshot():
+                    found = stretches.records_of(store, log, cut, spares_last=is_plain)
+                begun = [each for each in found if isinstance(each, Carried) and not each.offset]
+                self._put(log.name, found[is_plain and bool(cut.offset) :], len(begun), cut.first, cut.offset)
+                self.without_payload += sum(not each.has_payload for each in begun)
+                self._count(len(begun))
+            run = run._replace(first=cuts[-1].last + 1)
+
+    def foreign(self, log: ForeignLog) -> None:
+        name, order = LogName(log.name.author, log.name.topic), 1
+        for some in _in_stretches(stretches.foreign_records(self._store, log)):
+            count = sum(each.is_last for each in some)
+            self._put(name, some, count, order, is_foreign=True)
+            order += count
+        self._count(log.served_height)
+
+    def carried(self, labels: list[Label]) -> None:
+        for label in labels:
+            with self._store.snapshot():
+                data = self._store.envelopes.data(label.id)
+            self.write([Sealed(Envelope(label, data))] if data else [])
+
+    def _put(
+        self,
+        name: LogName,
+        some: Sequence[records.Known],
+        *counts: int,
+        is_carried_on: bool = True,
+        is_foreign: bool = False,
+    ) -> None:
+        if (seals := self._seals) is None:
+            self.write(some)
+            return
+        tag = tag_of(self._key, self._attempt, *map(records.encode, some))
+        to = seals.addressee(name) if is_carried_on else READERS
+        label = seals.label(name._replace(topic="") if is_foreign else name, to, tag, *counts)
+        self.write([Sealed(seals.seal(label, some, name), is_carried_on)])
+
+    def _count(self, entries: int) -> None:
+        self.done += entries
+        if self._progress:
+            self._progress(self.done, self.total)
+
+
+def _in_stretches(found: Iterator[Foreign]) -> Iterator[list[Foreign]]:
+    some, size = [], 0
+    for record in found:
+        some.append(record)
+        size += len(record.entry) + len(record.data)
+        if size >= (CUT_BYTES if record.is_last else _LONGEST_CONTENT):
+            yield some
+            some, size = [], 0
+    if some:
+        yield some
+
+
+def _lacked(
+    store: Store, owner: bytes, logs: list[StoredLog], peer: bytes | None
+) -> tuple[list[tuple[StoredLog, Strand]], list[tuple[StoredLog, Strand]]]:
+    """The runs of trunks, and the strands."""
+    holdings = store.peers.holdings(peer) if peer else {}
+    if peer and holdings is None:
+        logger.warning(
+            "this node has never synced with %s, and has no receipt from it, so nothing is left out",
+            peer.hex()[:12],
+        )
+    runs, stranded = [], []
+    for log in logs:
+        if log.unchecked:
+            logger.warning(
+                "%s: its entries from %d on are provisional, and are left out", log.name, log.unchecked
+            )
+        held = stretches.acknowledged(store, log, (holdings or {}).get(log.id))
+        runs += [(log, run) for run in stretches.runs_after(store, log, held)]
+        stranded += [
+            (log, run) for run in stretches.strands_lacked(store, owner, log, [peer] if peer else [])
+        ]
+    return runs, stranded
 
 
 def _chosen_logs(store: Store, topics: Sequence[str] | None, held_schemas: set[str]) -> list[StoredLog]:
@@ -142,92 +248,3 @@ def _companions(store: Store, chosen: list[StoredLog], also: set[bytes]) -> list
         if log.id not in ids
         and (log.name.author in authors or store.logs.topics_of(log.name.author, 2) == [statements.TOPIC])
     ]
-
-
-def _held_by(store: Store, peer: bytes) -> dict[int, int]:
-    holdings = store.peers.holdings(peer)
-    if holdings is None:
-        logger.warning(
-            "this node has never synced with %s, and has no receipt from it, so nothing is left out",
-            peer.hex()[:12],
-        )
-    return {log: _held(store, store.logs.by_id(log), holding) for log, holding in (holdings or {}).items()}
-
-
-def _held(store: Store, log: StoredLog, holding: Holding) -> int:
-    """A peer whose head we cannot see on our trunk may be on another branch, however far it has come."""
-    if not vouched(store, log, holding).last:
-        return 0
-    return max(holding.complete, delivered(store, log, holding) if holding.missed else 0)
-
-
-def _runs(store: Store, log: StoredLog, first: int) -> Iterator[Listed]:
-    top = min(log.checked(log.top), (first_stranded(store, log) or MAX_SEQ) - 1)
-    if log.checked(log.top) < log.top:
-        logger.warning(
-            "%s: its entries from %d on are provisional, and are left out", log.name, log.unchecked
-        )
-    while first <= top and (first := store.entries.first_held(log.id, first) or top + 1) <= top:
-        last = top if first >= log.tail_start else min(top, store.entries.run_end(log.id, first))
-        yield Listed(log.name, first, last)
-        first = last + 1
-
-
-def _records(store: Store, log: StoredLog, run: Listed) -> Iterator[Spare | Carried | Payload]:
-    first = run.first
-    while first <= run.last:
-        with store.snapshot():
-            rows = store.entries.page(log.id, first, run.last, _STRETCH_BYTES)
-            if not rows:
-                raise HomeError(f"entry {first} of {log.name} is missing from the home")
-            pools = {*lower_pool(first)[:-1], *lower_pool(rows[-1].seq)[:-1]}
-            spares = [store.entries.get(log.id, seq) for seq in sorted(pools)]
-        yield from (Spare(log.name, spare) for spare in spares if spare)
-        yield from _carried(log.name, rows, is_stranded=False)
-        first = rows[-1].seq + 1
-
-
-def _strands(store: Store, owner: bytes, log: StoredLog, peer: bytes | None) -> Iterator[Strand]:
-    for strand in strands_of(store, owner, log):
-        yield from owed(store, strand, store.branches.of_peer(peer or b"", strand.branch))
-
-
-def _stranded(store: Store, name: LogName, strand: Strand) -> Iterator[Carried | Payload]:
-    while strand.first <= strand.last:
-        with store.snapshot():
-            rows = store.entries.page(*strand, _STRETCH_BYTES)
-        yield from _carried(name, rows, is_stranded=True)
-        strand = strand._replace(first=(rows[-1].seq if rows else strand.last) + 1)
-
-
-def _carried(name: LogName, rows: list[Stored], is_stranded: bool) -> Iterator[Carried | Payload]:
-    for row in rows:
-        entry = bamboo.decode(row.encoded)
-        yield Carried(name, entry, row.payload is not None, is_stranded)
-        for offset, data in payloads.pieces(row):
-            yield Payload(entry.hash[: records.TAG_BYTES], offset, data)
-
-
-def _foreign_records(store: Store, log: ForeignLog) -> Iterator[Foreign]:
-    """Its served entries, and after a fork as many more as prove it."""
-    format = log.name.format
-    with store.snapshot():
-        proof = store.foreign[format].proof(log)
-    first, last = 1, proof.first.seq - 1 if proof and format.is_chain else log.served_height
-    while first <= last:
-        with store.snapshot():
-            rows = store.entries.page(log.id, first, last)
-        if not rows:
-            raise HomeError(f"{format.noun} {first} of {log.name} is missing from the home")
-        for row in rows:
-            yield from _pieces(format, row.encoded, row.inline)
-        first = rows[-1].seq + 1
-    if proof:
-        yield from _pieces(format, proof.first.encoded, proof.first_payload)
-        yield from _pieces(format, proof.second.encoded, proof.second_payload)
-
-
-def _pieces(format: LogFormat[Any], entry: bytes, payload: bytes) -> Iterator[Foreign]:
-    for start in range(0, max(1, len(payload)), records.PIECE_BYTES):
-        end = start + records.PIECE_BYTES
-        yield Foreign(format, entry, end >= len(payload), payload[start:end])

@@ -7,6 +7,7 @@ import click
 
 from logferry.cli.options import home_option, json_option
 from logferry.cli.output import plural, print_json, print_table, report
+from logferry.cli.reader_commands import describe_readers
 from logferry.errors import UsageError
 from logferry.node.node import Node
 
@@ -95,13 +96,13 @@ def rotate(grace_days: float | None, end_grace: bool, home: Path, as_json: bool)
 @home_option
 @json_option
 def access(home: Path, as_json: bool) -> None:
-    """Show who is allowed and blocked, and the state of a rotation."""
+    """Show who reads, who is allowed and blocked, and the state of a rotation."""
     with Node(home, create=False) as node:
         state = node.access()
     if as_json:
         print_json(state)
         return
-    print(_who_may_link(state), _secret(state), sep="\n")
+    print(*describe_readers(state), _who_may_link(state), _secret(state), sep="\n")
     if allowed := state["allowed"]:
         print()
         print_table(

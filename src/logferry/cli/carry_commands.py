@@ -30,23 +30,32 @@ if TYPE_CHECKING:
 )
 @click.option("--for", "peer", metavar="KEY", help="Only what this peer is not known to hold.")
 @click.option("--receipt-only", is_flag=True, help="No entries: only acknowledge what this node holds.")
+@click.option("--plain", is_flag=True, help="Do not seal it: whoever gets the file can read it.")
 @home_option
 @json_option
 def bundle(
-    file: Path, topics: tuple[str, ...], peer: str | None, receipt_only: bool, home: Path, as_json: bool
+    file: Path,
+    topics: tuple[str, ...],
+    peer: str | None,
+    receipt_only: bool,
+    plain: bool,
+    home: Path,
+    as_json: bool,
 ) -> None:
     """Write entries to one file, to carry where there is no network."""
     _refuse_dash(file)
     with Node(home, create=False) as node, progress("bundling") as update:
         result = node.bundle(
-            file, topics=topics or None, peer=peer, receipt_only=receipt_only, progress=update
+            file, topics=topics or None, peer=peer, receipt_only=receipt_only, plain=plain, progress=update
         )
     if result.without_payload:
         count = plural(result.without_payload, "entry goes", "entries go")
         warn(f"{count} without a payload, as it is forgotten, dropped or not here whole")
     entries, logs = plural(result.entries, "entry", "entries"), plural(result.logs, "log")
     forks = f" and {plural(result.forks, 'fork proof')}" if result.forks else ""
-    written = "a receipt" if receipt_only else f"{entries} of {logs}{forks}"
+    carried = f", and {plural(result.envelopes, 'envelope')} for others," if result.envelopes else ""
+    written = "a receipt" if receipt_only else f"{entries} of {logs}{forks}{', sealed,' * result.sealed}"
+    written = written.rstrip(",") + carried if carried else written
     report(as_json, result, f"wrote {written} to {file} ({plural(result.size, 'byte')})")
 
 
@@ -72,6 +81,11 @@ def import_file(path: Path, file_format: str, follow: bool, home: Path, as_json:
     skipped = f", {result.skipped:,} skipped" if result.skipped else ""
     receipts = "".join(f"; took the receipt of {key[:12]}" for key in result.receipts)
     report(as_json, result, f"stored {stored}; {rest}{skipped}{receipts}")
+    if result.envelopes:
+        warn(
+            f"{plural(result.envelopes, 'envelope')} that this node cannot open will go on with its next `sync` or "
+            "`bundle`. To read them, it needs a ticket from `logferry invite --reader`, or a `share`"
+        )
     if result.problems:
         raise SystemExit(1)
 

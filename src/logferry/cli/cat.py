@@ -11,12 +11,12 @@ import orjson
 
 from logferry.cli.options import author_option, from_option, home_option, to_option
 from logferry.cli.output import dispensable, warn, write_line
-from logferry.errors import UsageError
+from logferry.errors import InputError, UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.p2panda.texts import for_json
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
-from logferry.node.ops import documents
+from logferry.node.ops import documents, readers
 from logferry.node.ops.read import read_pages
 from logferry.node.ops.selection import count_of, selection_of, span_of
 
@@ -56,6 +56,10 @@ def cat(
         with opened.reading() as store:
             if topic is None and store.p2panda.interests.offers(limit=1):
                 warn("p2panda's logs are left out; `cat SCHEMA_ID` prints a schema's documents")
+            if not store.logs_within(selection.scope) and (reason := readers.why_unread(opened, store)):
+                if not follow:
+                    raise InputError(f"this node holds no log of {selection.scope}: {reason}")
+                warn(reason)
             if topic and not follow and not store.logs.within(selection.scope):
                 warn(f"this node holds no log of {selection.scope}; `logferry status` lists what it has")
         for page in read_pages(opened, selection, *span_of(first, last), follow, count_of(newest)):

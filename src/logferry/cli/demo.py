@@ -69,6 +69,8 @@ def _carry(folder: Path) -> None:
             relay.follow("readings")
             for site, device in devices.items():
                 print(f"   {site} -> relay: {device.sync(relay.ticket).sent} entries")
+            sealed, readable = relay.status()["envelopes"], sum(1 for _ in relay.read("readings"))
+            print(f"   the relay holds {sealed['count']} sealed envelopes, and can read {readable} readings")
             carried = relay.sync(hub.ticket)
             print(f"   relay -> hub: {carried.sent:,} entries in {carried.bytes_out / 1e3:.0f} kB")
 

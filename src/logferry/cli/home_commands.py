@@ -85,12 +85,15 @@ def print_id(home: Path, as_json: bool) -> None:
 @click.option(
     "--advertise", metavar="HOST:PORT", help="Where others reach this node. [default: where it served]"
 )
+@click.option(
+    "--reader", is_flag=True, help="Its holder may read every log: for a second hub, or an analyst."
+)
 @home_option
 @json_option
-def invite(advertise: str | None, home: Path, as_json: bool) -> None:
+def invite(advertise: str | None, reader: bool, home: Path, as_json: bool) -> None:
     """Print a ticket to this node. Treat it as a password."""
     with Node(home, create=False, advertise=advertise) as node:
-        ticket = node.ticket
+        ticket = node.invite(reader=reader)
         report(as_json, {"id": node.id, "ticket": ticket}, ticket)
     address = Ticket.parse(ticket).addresses[0]
     if advertise is None and address.host in ("127.0.0.1", "::1", "localhost"):
@@ -104,14 +107,13 @@ def invite(advertise: str | None, home: Path, as_json: bool) -> None:
 @json_option
 def join(ticket: str, replace: bool, home: Path, as_json: bool) -> None:
     """Take the ticket of a hub that has moved, or of a new one."""
-    from logferry.node.ops.access import rejoin
+    from logferry.node.ops.access import join_hub
 
     peer = Ticket.parse(ticket)
     with closing(Home(home)) as opened:
         if peer.key == opened.key.public:
             raise UsageError("that is this node's own ticket; run `invite` on the hub")
-        rejoin(opened, peer, corrects=True)
-        opened.remember(peer, replace)
+        join_hub(opened, peer, replace, corrects=True)
         hubs = [known.key.hex() for known in opened.config.peers]
     others = f", beside {plural(len(hubs) - 1, 'other hub')}" if hubs[1:] else ""
     report(as_json, {"joined": hubs}, f"joined {hubs[0]}{others}; a running `serve` needs a restart")

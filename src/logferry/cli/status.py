@@ -8,6 +8,7 @@ import click
 
 from logferry.cli.options import home_option, json_option, roster_option
 from logferry.cli.output import plural, print_json, print_table, printable
+from logferry.cli.reader_commands import describe_readers
 from logferry.node.node import Node
 
 _MAX_ROWS = 200
@@ -29,8 +30,12 @@ def status(roster: Path | None, home: Path, as_json: bool) -> None:
     if state["records"] != state["entries"]:
         print(f"{plural(state['records'], 'record')} in ", end="")
     print(f"{plural(state['entries'], 'entry', 'entries')} in {plural(len(state['logs']), 'log')}")
+    print(*describe_readers(state), sep="\n")
     if state["undelivered"]:
-        print(f"no peer is known to hold {state['undelivered']:,} of this node's own records")
+        sealed = f"; carriers have taken {state['carried']:,} of them, sealed" if state["carried"] else ""
+        print(f"no peer is known to hold {state['undelivered']:,} of this node's own records{sealed}")
+    if (envelopes := state["envelopes"])["count"]:
+        print(f"it carries {plural(envelopes['count'], 'sealed envelope')}, of {envelopes['size']:,} bytes")
     if state["retention"]:
         print(printable(_retention(state["retention"])))
     if (quotas := state["quotas"]) and quotas["home"]:

@@ -45,6 +45,13 @@ class Unblock(NamedTuple):
     key: bytes
 
 
+class Hub(NamedTuple):
+    """Of a founder: `key` is a hub of my network, while I do not block it."""
+
+    time_us: int
+    key: bytes
+
+
 class Handover(NamedTuple):
     """I count on `key` to keep other authors' payloads of these topics. This replaces my last one to it."""
 
@@ -63,7 +70,7 @@ class Loss(NamedTuple):
     entries: tuple[tuple[int, int], ...]
 
 
-Statement = Checkpoint | Block | Unblock | Handover | Loss
+Statement = Checkpoint | Block | Unblock | Hub | Handover | Loss
 
 
 def encode(statement: Statement) -> bytes:
@@ -75,7 +82,7 @@ def encode(statement: Statement) -> bytes:
         record["key"] = statement.key.hex()
     if isinstance(statement, Handover):
         record["topics"] = statement.topics
-    elif not isinstance(statement, Unblock):
+    elif not isinstance(statement, Unblock | Hub):
         # A log id has 64 bits, which many JSON readers would round.
         record["heads"] = [
             head._asdict() | {"log_id": str(head.log_id), "hash": head.hash.hex()} for head in statement.heads
@@ -97,6 +104,8 @@ def decode(payload: bytes) -> Statement | None:
                 return Block(time_us, _key(record["key"]), _heads(record["heads"]))
             case "unblock":
                 return Unblock(time_us, _key(record["key"]))
+            case "hub":
+                return Hub(time_us, _key(record["key"]))
             case "handover":
                 return Handover(time_us, _key(record["key"]), _topics(record["topics"]))
             case "loss" if type(record["topic"]) is str and type(record["generation"]) is int:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from logferry.replica.blocks import heeded
+from logferry.replica.readers import Keyring
 from logferry.store import Store
 from logferry.store.access import Allowance, Retired
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rules:
     revision: int
     owner: bytes
@@ -23,6 +24,7 @@ class Rules:
     retired: dict[bytes, Retired]  # the most recently retired first
     hub_secrets: dict[bytes, bytes]
     first_links: dict[bytes, int]
+    keyring: Keyring | None = None
 
     @classmethod
     def read(cls, store: Store, owner: bytes, network: bytes, joined: frozenset[bytes]) -> Self:

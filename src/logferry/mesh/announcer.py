@@ -86,7 +86,7 @@ class Announcer:
             return
         self._through = page.through
         self._has_news |= not page.is_last
-        heads = [head for head in page.heads if head.name.author not in link.hidden]
+        heads = [head for head in page.heads if link.may_get(head.name)]
         count = MAX_HEADS // 4 if any(len(head.missed) > 1 for head in heads) else MAX_HEADS  # what fits
         for start in range(0, len(heads), count):
             link.send(Heads(heads[start : start + count]))

@@ -6,12 +6,13 @@ from hashlib import blake2b
 from struct import Struct
 from typing import NamedTuple
 
-from logferry.formats.scopes import Scope, in_order
+from logferry.formats.scopes import Scope, in_order, overlap
 from logferry.mesh.companions import shared_scopes
 from logferry.mesh.messages import Interests
 from logferry.mesh.p2panda.schemas import SchemaIndexes
 from logferry.protocols.p2panda import Index, View, union
 from logferry.protocols.p2panda.index import Row
+from logferry.replica.readers import ALL
 from logferry.store import Store
 
 _SMALLEST_KEPT = 256  # fewer logs are read again as quickly
@@ -35,10 +36,15 @@ class Catalog:
         self._kept: dict[Scope, tuple[int, Index]] = {}
 
     def shared(
-        self, ours: Interests, theirs: Interests, store: Store, ends: tuple[bytes, ...] = ()
+        self,
+        ours: Interests,
+        theirs: Interests,
+        store: Store,
+        ends: tuple[bytes, ...] = (),
+        sight: frozenset[Scope] = ALL,
     ) -> Shared:
         as_of = store.last_arrival()
-        scopes = in_order(shared_scopes(ours, theirs, ends))
+        scopes = in_order(overlap((shared_scopes(ours, theirs, ends), sight)))
         wide = {scope: self._index(scope, store, as_of) for scope in scopes if None in scope}
         topics = union(index for scope, index in wide.items() if scope.topic)
         views = [

@@ -3,14 +3,19 @@
 from typing import NamedTuple
 
 from logferry.formats.foreign import AnyName
+from logferry.formats.topics import LogName
 from logferry.store import Store
 
 _MAX_LOGS = 1024
+
+ENVELOPES = LogName(b"", "")
+"""Stands among the changed logs when an envelope, or a word on one, has come."""
 
 
 class Position(NamedTuple):
     arrival: int
     interests: int
+    envelopes: int
 
 
 class Changes(NamedTuple):
@@ -21,12 +26,11 @@ class Changes(NamedTuple):
 
 
 def current_position(store: Store) -> Position:
-    return Position(store.last_arrival(), store.interests.revision())
+    return Position(store.last_arrival(), store.interests.revision(), store.envelopes.serial.get())
 
 
 def read_changes(since: Position, store: Store) -> Changes:
     logs = store.logs.names_changed_after(since.arrival, _MAX_LOGS)
-    position = Position(logs[-1][1] if logs else since.arrival, store.interests.revision())
-    return Changes(
-        [name for name, _ in logs], position.interests != since.interests, position, len(logs) == _MAX_LOGS
-    )
+    position = current_position(store)._replace(arrival=logs[-1][1] if logs else since.arrival)
+    names = [name for name, _ in logs] + [ENVELOPES] * (position.envelopes != since.envelopes)
+    return Changes(names, position.interests != since.interests, position, len(logs) == _MAX_LOGS)

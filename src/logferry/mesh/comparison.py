@@ -54,7 +54,9 @@ class Comparison:
             return
         if self._current is None:
             self._is_reading = True
-            work = partial(self._catalog.shared, link.ours, link.theirs, ends=(link.owner, link.peer))
+            work = partial(
+                self._catalog.shared, link.ours, link.theirs, ends=(link.owner, link.peer), sight=link.sight
+            )
             link.jobs.read(work, partial(self._begin, self._revisions))
             return
         reconciler = self._current[1]

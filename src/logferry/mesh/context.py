@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from logferry.formats.foreign import AnyName
-from logferry.formats.scopes import Scope
+from logferry.formats.scopes import Scope, covers
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
 from logferry.mesh.budget import Budget
@@ -14,6 +14,8 @@ from logferry.mesh.jobs import Jobs
 from logferry.mesh.steps import describe
 from logferry.protocols.bamboo import Session
 from logferry.protocols.ebt import Suppliers
+from logferry.replica.readers import ALL, Keyring
+from logferry.store import Store
 
 NOTES = 2  # the bymux stream of the link's own messages
 SHUTTING_DOWN = "its node is shutting down"
@@ -55,6 +57,9 @@ class Report:
     schemas: tuple[str, ...] = ()  # p2panda's, that both sides replicate
     peer_follows: frozenset[Scope] = frozenset()
     problems: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)  # what is followed here, and may not be read
+    is_peer_reader: bool = True
+    withholds: bool = False  # the peer follows logs of ours that it may not read
     is_over_quota: bool = False  # this node has refused entries for that
     may_resume: bool = False  # the link ended for a cause that may pass
     unrecorded: list[str] = field(default_factory=list)  # stalls and refusals, for the driver to record
@@ -78,6 +83,21 @@ class Context:
     theirs: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009
     has_turn: bool = True  # at the budget, to decode what has come
     hidden: frozenset[bytes] = frozenset()  # the authors who block the peer, whose logs it does not get
+    keyring: Keyring | None = None  # without one, as between two bare links, both ends are readers
+    is_reader: bool = True  # the peer
+    sight: frozenset[Scope] = ALL
+
+    def may_get(self, name: LogName) -> bool:
+        return name.author not in self.hidden and covers(self.sight, name)
+
+    def takes(self, store: Store, name: LogName) -> bool:
+        """Of what the peer offers."""
+        return self.is_reader or self.keyring is None or self.keyring.takes(store, name, self.peer)
+
+    def remark(self, text: str) -> None:
+        """Something was not stored, by no fault of the peer's."""
+        self.warnings.append(text)
+        self.report.unrecorded += [text][: MAX_RECORDED - len(self.report.unrecorded)]
 
     def send(self, message: messages.Message) -> None:
         self.trace("said", message)

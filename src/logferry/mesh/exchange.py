@@ -19,9 +19,12 @@ from logferry.formats.topics import LogName
 from logferry.mesh import messages
 from logferry.mesh.announcer import Announcer, is_shared, read_interests
 from logferry.mesh.catalog import Catalog, Shared
+from logferry.mesh.clearance import Clearance
 from logferry.mesh.companions import is_offered
 from logferry.mesh.comparison import Comparison
 from logferry.mesh.context import HEARSAY, MAX_RECORDED, NOTES, Context
+from logferry.mesh.courier import Courier
+from logferry.mesh.envelopes.notes import Ids, Key, Parcel, Wishes, Withheld
 from logferry.mesh.guard import Guard
 from logferry.mesh.jobs import Job
 from logferry.mesh.ledger import Ledger
@@ -63,9 +66,18 @@ class Phase(IntEnum):
 
 
 class Exchange:
-    def __init__(self, link: Context, catalog: Catalog, is_dialler: bool, guard: Guard | None) -> None:
+    def __init__(
+        self,
+        link: Context,
+        catalog: Catalog,
+        is_dialler: bool,
+        guard: Guard | None,
+        clearance: Clearance | None = None,
+    ) -> None:
         self._link = link
-        self._guard = guard
+        self._guard, self._clearance = guard, clearance
+        self._courier: Courier | None = None
+        self._has_claimed = False  # the peer
         self._is_dialler = is_dialler
         self._ledger = Ledger(link)
         self._giver = Giver(link)
@@ -104,12 +116,13 @@ class Exchange:
     @property
     def is_done(self) -> bool:
         # Acknowledgements travel before the end of each request, so waiting for those counts them all.
-        return self.is_settled and not self._link.session.requests
+        return self.is_settled and not self._link.session.requests and self._is_courier_idle
 
     @property
     def uncommitted(self) -> int:
         foreign = self._p2panda.uncommitted if self._p2panda else 0
-        return self._puller.intake.uncommitted + self._taker.uncommitted + foreign
+        sealed = self._courier.taker.uncommitted if self._courier else 0
+        return self._puller.intake.uncommitted + self._taker.uncommitted + foreign + sealed
 
     @property
     def buffered(self) -> int:
@@ -158,25 +171,32 @@ class Exchange:
         link = self._link
         for name in names:
             if isinstance(name, LogName):
+                if self._courier:
+                    self._courier.log_changed(name)
                 self._supplier.wake(name.key)
                 self._puller.reconsider(name)
-                if link.options.is_live and (
-                    name.topic == STATEMENTS or is_shared(link.ours, link.theirs, name)
+                if (
+                    link.options.is_live
+                    and (name.topic == STATEMENTS or is_shared(link.ours, link.theirs, name))
+                    and link.may_get(name)
                 ):
                     self._announcer.wake()
             elif self._p2panda and name.format is P2PANDA:
                 self._p2panda.logs_changed()
 
     def apply_rules(self) -> None:
-        link, was_hidden = self._link, self._link.hidden
+        link, before = self._link, (self._link.hidden, self._link.sight, self._link.keyring)
         if self._guard:
             self._guard.check()
         if self._guard and self._p2panda:
             self._guard.tell()
-            if was_hidden - link.hidden and link.options.is_live:
+            self._clear()
+            if (before[0] - link.hidden or link.sight - before[1]) and link.options.is_live:
                 self._announcer.restart()
                 self._giver.restart()
                 self._p2panda.logs_changed()
+            if self._courier and link.keyring != before[2] and link.options.is_live:
+                self._courier.restart()
 
     def reread_interests(self) -> None:
         owner, fetch, recovers = self._link.owner, self._link.options.fetch, self._link.options.recovers
@@ -207,9 +227,11 @@ class Exchange:
         if self._ours is Phase.LISTING and self._announcer.has_listed:
             self._ours = Phase.LISTED
         self._advance_strands(is_writable)
+        if self._courier:
+            self._courier.advance(is_writable)
         self._p2panda.advance(is_writable)
         is_credit_due = session.owes_word or self._their_notes_credit <= NOTES_WINDOW // 2
-        if self._puller.has_room and self._taker.has_room and self._p2panda.has_room and is_credit_due:
+        if self._puller.has_room and self._has_room and self._p2panda.has_room and is_credit_due:
             session.mux.grant(NOTES, NOTES_WINDOW - self._their_notes_credit)
             self._their_notes_credit = NOTES_WINDOW
         if link.report.unrecorded:
@@ -230,12 +252,30 @@ class Exchange:
     def _waits_for_peer(self) -> bool:
         link = self._link
         is_at_rest = self._theirs >= Phase.LISTED and self._puller.is_idle and not self._comparison.is_running
-        is_at_rest &= self._p2panda is not None and self._p2panda.is_at_rest and self._are_strands_idle
+        is_at_rest &= (
+            self._p2panda is not None
+            and self._p2panda.is_at_rest
+            and self._are_strands_idle
+            and self._is_courier_idle
+        )
         return link.has_turn and not link.jobs.outstanding and not (link.options.is_live and is_at_rest)
 
     @property
     def _are_strands_idle(self) -> bool:
         return self._taker.is_idle and (self._giver.is_idle or STRANDS not in self._their_features)
+
+    @property
+    def _is_courier_idle(self) -> bool:
+        return self._courier is None or self._courier.is_idle
+
+    @property
+    def _has_room(self) -> bool:
+        return self._taker.has_room and (self._courier is None or self._courier.taker.has_room)
+
+    def _clear(self) -> None:
+        if self._clearance:
+            self._clearance.judge()
+            self._link.report.is_peer_reader = self._link.is_reader
 
     def _advance_strands(self, is_writable: bool) -> None:
         self._taker.advance()
@@ -247,7 +287,9 @@ class Exchange:
         link.session.window = link.budget.window
         if not link.has_turn:
             self._progress_at = link.now  # the wait was ours
-        if link.session.receiver.is_starved and not (p2panda.has_input or self._taker.uncommitted):
+        if link.session.receiver.is_starved and not (
+            p2panda.has_input or self.uncommitted > self._puller.intake.uncommitted + p2panda.uncommitted
+        ):
             link.has_turn = True
             link.budget.stop_waiting(link.wake)
         else:
@@ -268,7 +310,7 @@ class Exchange:
             self._announcer.wake()  # our new heads are the peer's receipt
             self._announcer.advance()
             return
-        if not self._are_strands_idle:
+        if not (self._are_strands_idle and self._is_courier_idle):
             return
         # Until the dialler has settled, a listener cannot know that no request for schemas will come.
         if p2panda.is_active and not (
@@ -286,11 +328,9 @@ class Exchange:
             self._ours, link.ours, self._schemas = Phase.LISTING, interests, schemas
             features = (RECONCILES,) if link.options.reconciles and not link.options.fetch else ()
             quiet = (QUIET,) if link.options.is_quiet else ()
-            link.send(
-                Hello(
-                    link.options.is_live, interests, features=(*features, STRANDS, *quiet, *schemas.features)
-                )
-            )
+            claim = self._clearance.claim() if self._clearance else None
+            offered = (*features, STRANDS, *quiet, *schemas.features)
+            link.send(Hello(link.options.is_live, interests, features=offered, claim=claim))
             self._greeted()
         elif link.options.is_live:
             link.ours = interests
@@ -304,7 +344,11 @@ class Exchange:
                 self._later_schemas = schemas
 
     def _greeted(self) -> None:
-        if Phase.OPENING not in (self._ours, self._theirs):
+        is_pending = self._clearance and self._clearance.is_pending
+        if Phase.OPENING not in (self._ours, self._theirs) and not (is_pending or self._p2panda):
+            self._clear()
+            if self._clearance and self._has_claimed:
+                self._courier = Courier(self._link)
             indexes, features = self._catalog.schemas, self._their_features
             if self._link.options.is_quiet or QUIET in features:
                 self._link.session.ping_seconds = QUIET_PING_SECONDS
@@ -315,6 +359,8 @@ class Exchange:
     def _compare(self) -> None:
         self._announcer.restart()
         self._giver.restart()
+        if self._courier:
+            self._courier.restart()
         if self._reconciles:
             self._comparison.start()
 
@@ -347,10 +393,22 @@ class Exchange:
                 self._hear_heads(heads)
             case Secret() if self._guard:
                 self._guard.hear(message)
+            case Key() | Withheld() | Ids() | Wishes() | Parcel():
+                self._hear_of_readers(message)
             case Listed():
                 self._theirs = max(self._theirs, Phase.LISTED)
             case Settled(problem):
                 self._hear_settled(problem)
+
+    def _hear_of_readers(self, note: Key | Withheld | Ids | Wishes | Parcel) -> None:
+        if isinstance(note, Key) and self._clearance:
+            self._clearance.hear(note)
+            self._greeted()
+            self.apply_rules()
+        elif self._courier and not isinstance(note, Key):
+            self._courier.hear(note)
+        elif not isinstance(note, Withheld):
+            raise Violation("hello-first", "the peer spoke of envelopes before both sides were cleared")
 
     def _hear_settled(self, problem: str | None) -> None:
         if self._theirs is Phase.LISTED and not self._link.options.is_live:
@@ -366,7 +424,9 @@ class Exchange:
         self._compare()
         if not self._is_dialler:
             link.options = link.options._replace(is_live=hello.is_live)
-        self._their_features = hello.features
+        self._their_features, self._has_claimed = hello.features, hello.claim is not None
+        if self._clearance:
+            self._clearance.hear_claim(hello.claim)
         self._greeted()
 
     def _hear_of_entries(self, message: Carried | Committed | Offer | Answer | Delivery) -> None:

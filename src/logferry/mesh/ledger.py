@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from logferry.formats.bamboo import LogKey
-from logferry.formats.scopes import Scope
+from logferry.formats.scopes import Scope, covers
 from logferry.formats.topics import LogName
 from logferry.mesh.catalog import Shared
 from logferry.mesh.context import Context
@@ -37,6 +37,8 @@ class Ledger:
         return _Ends(self._link.owner, self._link.peer, self._link.theirs.passed_on)
 
     def note(self, head: Head) -> None:
+        if not covers(self._link.sight, head.name):
+            return  # a carrier's word on what it may not hold is worth nothing
         self._unwritten[head.name] = head
         self.deadline = min(self.deadline, self._link.now + _DELAY_SECONDS)
         if len(self._unwritten) >= _MAX_UNWRITTEN:

@@ -6,9 +6,11 @@ from typing import Any
 
 from logferry.errors import LinkBroken, LogferryError, PeerError
 from logferry.formats.foreign import AnyName
+from logferry.formats.reading_keys import Grant
 from logferry.formats.topics import LogName
 from logferry.mesh.budget import Budget
 from logferry.mesh.catalog import Catalog
+from logferry.mesh.clearance import Clearance
 from logferry.mesh.context import NOTES, SHUTTING_DOWN, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
 from logferry.mesh.guard import Current, Guard
@@ -42,8 +44,9 @@ class Link:
         rules: Current | None = None,
         is_named: bool = False,
         budget: Budget | None = None,
+        grant: Grant | None = None,
     ) -> None:
-        """Without `rules`, any key may link. `is_named` says that we dial a ticket that the user gave."""
+        """Without `rules`, any key may link and read. `is_named` says that we dial a ticket, which had this `grant`."""
         self.jobs = Jobs()
         self.report = Report()
         self.warnings: list[str] = []
@@ -57,7 +60,7 @@ class Link:
         self._suppliers = suppliers
         self._handshake = handshake
         self._options = options
-        self._rules, self._is_named = rules, is_named
+        self._rules, self._is_named, self._grant = rules, is_named, grant
         self._handshake_deadline = now + HANDSHAKE_SECONDS
         self._secured: tuple[BoxStream, Context, Exchange] | None = None
         self._is_writable = True
@@ -200,10 +203,14 @@ class Link:
         )
         self.peer = keys.peer
         guard = Guard(link, self._rules, self._handshake.network_key, self._is_named) if self._rules else None
+        has_keyring = self._rules and self._rules()[0].keyring
+        clearance = (
+            Clearance(link, self._rules, self._grant, self._is_named) if self._rules and has_keyring else None
+        )
         self._secured = (
             BoxStream(keys, _LARGE_CHUNK),
             link,
-            Exchange(link, self._catalog, is_dialler, guard),
+            Exchange(link, self._catalog, is_dialler, guard, clearance),
         )
         self._budget.links += 1
         session.window = self._budget.window

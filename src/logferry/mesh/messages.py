@@ -14,6 +14,7 @@ from logferry.formats import varu64
 from logferry.formats.keys import KEY_BYTES
 from logferry.formats.scopes import Scope, in_order
 from logferry.formats.topics import MAX_GENERATION, LogName, is_topic
+from logferry.mesh.envelopes import notes as sealed
 from logferry.mesh.strands import notes as strands
 from logferry.protocols.p2panda import codec
 from logferry.protocols.p2panda.have import MAX_HAVE_BYTES
@@ -54,6 +55,7 @@ class Hello(NamedTuple):
     interests: Interests
     version: int = WIRE_VERSION  # the newest that the sender speaks; the link uses the lower of the two
     features: tuple[str, ...] = ()
+    claim: sealed.Claim | None = None
 
 
 class Head(NamedTuple):
@@ -146,7 +148,19 @@ class Carried(NamedTuple):
     message: P2pandaMessage
 
 
-_Own = strands.Note | Hello | Interests | Heads | Listed | Settled | Failed | Ranges | Committed | Secret
+_Own = (
+    strands.Note
+    | sealed.Note
+    | Hello
+    | Interests
+    | Heads
+    | Listed
+    | Settled
+    | Failed
+    | Ranges
+    | Committed
+    | Secret
+)
 Message = _Own | Carried
 
 
@@ -195,14 +209,22 @@ def _type_and_limit(start: bytearray) -> tuple[int | None, int]:
     except varu64.Malformed:
         return None, MAX_MESSAGE_BYTES
     if kind not in codec.TYPES:
-        return kind, strands.MAX_BYTES if kind in strands.TYPES else MAX_MESSAGE_BYTES
+        return kind, next(
+            (each.MAX_BYTES for each in (strands, sealed) if kind in each.TYPES), MAX_MESSAGE_BYTES
+        )
     return kind, MAX_HAVE_BYTES if kind == codec.HAVE else codec.MAX_MESSAGE_BYTES
 
 
 def _items(message: _Own) -> list[Any]:
     match message:
-        case Hello(is_live, interests, version, features):
-            return [_HELLO, version, features, is_live, *_interest_items(interests)]
+        case Hello(is_live, interests, version, features, claim):
+            return [
+                _HELLO,
+                version,
+                [*features, *([claim.items] if claim else [])],
+                is_live,
+                *_interest_items(interests),
+            ]
         case Interests():
             return [_INTERESTS, *_interest_items(message)]
         case Heads(heads):
@@ -222,7 +244,7 @@ def _items(message: _Own) -> list[Any]:
             return [_COMMITTED, entries]
         case Secret():
             return [_SECRET, *message]
-    return strands.items_of(message)
+    return strands.items_of(message) if isinstance(message, strands.Note) else sealed.items_of(message)
 
 
 def _interest_items(interests: Interests) -> list[Any]:
@@ -251,7 +273,7 @@ def _message(items: object) -> Message | None:
             kind == _HELLO and version >= 1
         ):
             known_features = tuple(feature for feature in features if isinstance(feature, str))
-            return Hello(is_live, _interests(offers, wants, rest), version, known_features)
+            return Hello(is_live, _interests(offers, wants, rest), version, known_features, _claim(features))
         case [offers, wants, *rest] if kind == _INTERESTS:
             return _interests(offers, wants, rest)
         case [[*heads], *_] if kind == _HEADS and len(heads) <= MAX_HEADS:
@@ -275,19 +297,24 @@ def _message(items: object) -> Message | None:
                 and 0 <= grace <= MAX_GRACE_SECONDS
             ):
                 return Secret(secret, serial, age_us, grace, tuple(barred))
-    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _SECRET else _strands_note(kind, fields)
+    return _malformed(f"message of type {kind}") if _HELLO <= kind <= _SECRET else _later_note(kind, fields)
 
 
-def _strands_note(kind: int, fields: list[Any]) -> strands.Note | None:
+def _later_note(kind: int, fields: list[Any]) -> strands.Note | sealed.Note | None:
     try:
-        note = strands.note_of(kind, fields) if kind in strands.TYPES else None
+        note = next((each.note_of(kind, fields) for each in (strands, sealed) if kind in each.TYPES), None)
     except varu64.Malformed:
         _malformed(f"message of type {kind}")
-    return (
-        note._replace(problem=note.problem and _text(note.problem))
-        if isinstance(note, strands.Answer)
-        else note
-    )
+    if isinstance(note, strands.Answer | sealed.Wishes):
+        return note._replace(problem=note.problem and _text(note.problem))
+    return sealed.Withheld(_text(note.what)) if isinstance(note, sealed.Withheld) else note
+
+
+def _claim(features: list[Any]) -> sealed.Claim | None:
+    try:
+        return next((sealed.claim_of(each) for each in features if isinstance(each, list)), None)
+    except varu64.Malformed:
+        _malformed("claim")
 
 
 def _range_message(data: object) -> RangeMessage:

@@ -9,7 +9,7 @@ from logferry.formats.scopes import covers
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 from logferry.mesh.companions import are_replicas
-from logferry.mesh.context import Context, LinkOptions
+from logferry.mesh.context import Context
 from logferry.mesh.intake import Download, Intake
 from logferry.mesh.ledger import Ledger
 from logferry.mesh.messages import MAX_HEADS, Head
@@ -211,9 +211,7 @@ class Puller:
                 current.round, current.starts_over = Round(agreed=current.round.agreed), False
         questions = [(current.head, current.round) for current in passes]
         self.is_planning = True
-        work = partial(
-            _plan_all, self._link.owner, self._link.options, questions, self._welcome(passes), room
-        )
+        work = partial(_plan_all, self._link, questions, self._welcome(passes), room)
         self._link.jobs.read(work, partial(self._planned, passes, [head for head, _ in questions]))
 
     def _welcome(self, passes: list[_Pass]) -> set[bytes]:
@@ -372,8 +370,7 @@ class Puller:
 
 
 def _plan_all(
-    owner: bytes,
-    options: LinkOptions,
+    link: Context,
     questions: list[tuple[Head, Round]],
     welcome: set[bytes],
     room: int,
@@ -381,7 +378,10 @@ def _plan_all(
 ) -> list[Plan]:
     plans = []
     for head, so_far in questions:
-        plans.append(plan(store, owner, options, head, so_far, head.name.author in welcome))
+        if link.takes(store, head.name):
+            plans.append(plan(store, link.owner, link.options, head, so_far, head.name.author in welcome))
+        else:
+            plans.append(Plan(None, so_far))
         room -= len(step.held) if (step := plans[-1].step) else 0
         if room <= 0:
             break

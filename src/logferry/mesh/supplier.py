@@ -100,7 +100,7 @@ class Supplier:
             )
             if (
                 answer is None
-                or request.log.author in self._link.hidden
+                or not self._link.may_get(answer.log.name)
                 or not is_offered(self._link.ours, answer.log.name)
             ):
                 session.cancel(request, Reason.REFUSED)
@@ -129,7 +129,7 @@ class Supplier:
             if not feed.request.is_open:
                 continue
             feed.is_current = not page.has_more
-            if feed.name.author in self._link.hidden:
+            if not self._link.may_get(feed.name):
                 self._link.session.cancel(feed.request, Reason.REFUSED)
             elif page.proof and page.proof.position <= feed.request.items.last_seq:
                 self._link.session.cancel(feed.request, page.proof)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -116,6 +117,7 @@ class AsyncNode:
         )
         self._opened: Node | None = None
         self._ticket = ""
+        self._inviting: threading.Thread | None = None  # notes in the home that a ticket was given out
         self._watching: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -137,6 +139,8 @@ class AsyncNode:
     async def close(self) -> None:
         if self._watching:
             self._watching.cancel()
+        if self._inviting:
+            await asyncio.to_thread(self._inviting.join)
         await asyncio.to_thread(self._plain.close)
 
     @property
@@ -152,7 +156,11 @@ class AsyncNode:
     @property
     def ticket(self) -> str:
         """As `Node.ticket`. It follows a rotation by another process, or by a hub, within a second."""
-        return self._ticket or self._plain.ticket
+        node = self._plain
+        self._inviting = self._inviting or threading.Thread(target=node.invite, name="logferry-invite")
+        if self._inviting.ident is None:
+            self._inviting.start()
+        return self._ticket
 
     @property
     @_described_as(Node.ssb_id)
@@ -243,6 +251,11 @@ class AsyncNode:
     block = _in_thread(Node.block)
     unblock = _in_thread(Node.unblock)
     end_grace = _in_thread(Node.end_grace)
+    invite = _in_thread(Node.invite)
+    share = _in_thread(Node.share)
+    unshare = _in_thread(Node.unshare)
+    appoint = _in_thread(Node.appoint)
+    found = _in_thread(Node.found)
     access = _in_thread(Node.access)
     status = _in_thread(Node.status)
     peers = _in_thread(Node.peers)
@@ -259,7 +272,7 @@ class AsyncNode:
 
     async def _read_ticket(self) -> None:
         """A property cannot wait for the disk, so the ticket is read ahead."""
-        self._ticket = await asyncio.to_thread(lambda: self._plain.ticket)
+        self._ticket = await asyncio.to_thread(self._plain._ticket)
 
     async def _watch_ticket(self) -> None:
         while True:

@@ -103,11 +103,10 @@ class Node:
             if restored and restored.public != self._home.key.public:
                 raise UsageError(f"{path} is a home already, and has another key")
             self._ssb.start(ssb, ssb_cap, ssb_lan, is_serving=address is not None)
-            if peer and peer not in self._home.config.peers:
-                from logferry.node.ops.access import rejoin
+            if peer and (is_new or peer not in self._home.config.peers):
+                from logferry.node.ops.access import join_hub
 
-                rejoin(self._home, peer)
-                self._home.remember(peer)
+                join_hub(self._home, peer)
             if address:
                 self._serve(address)
         except BaseException:
@@ -160,16 +159,18 @@ class Node:
 
     @property
     def ticket(self) -> str:
-        """What another node needs to reach this one. Treat it as a password."""
-        config = self._home.config
-        with self._home.reading() as store:
-            last_served = store.own.address.get()
-            secret, _ = store.access.newest(config.network)
-        address = self._advertise or config.advertise
-        address = address or _reachable(
-            self._bound or (Address.parse(last_served) if last_served else config.listen)
-        )
-        return Ticket(self._home.key.public, secret, (address,)).encode()
+        """A plain ticket, as `invite` gives it."""
+        return self.invite()
+
+    def invite(self, *, reader: bool = False) -> str:
+        """What another node needs to reach this one. Treat it as a password.
+
+        Its holder delivers its own logs, and reads only those and what is shared with it. A `reader` reads everything.
+        """
+        from logferry.node.ops.readers import note_inviting
+
+        note_inviting(self._home)
+        return self._ticket(reader)
 
     def log(self, topic: str) -> Log:
         """This node's own log of `topic`."""
@@ -387,8 +388,35 @@ class Node:
 
         access.end_grace(self._home)
 
+    def share(self, topic: str, *, peer: str | None = None, all_authors: bool = False) -> None:
+        """Let every member, or `peer`, read this node's log of a topic, or with `all_authors` all its logs.
+
+        In place of a topic, a schema id shares that schema's documents.
+        """
+        from logferry.node.ops import readers
+
+        readers.share(self._home, topic, peer, all_authors)
+
+    def unshare(self, topic: str, *, peer: str | None = None) -> bool:
+        """Undo the same `share`; False if there was none. What was sent stays where it is."""
+        from logferry.node.ops import readers
+
+        return readers.unshare(self._home, topic, peer)
+
+    def appoint(self, key: str) -> bool:
+        """On the founder: make a key a hub, whose blocks, erasures and receipts count. False if it was already."""
+        from logferry.node.ops import readers
+
+        return readers.appoint(self._home, key)
+
+    def found(self) -> None:
+        """Make this node the founder of a network that has lost its own, or has none."""
+        from logferry.node.ops import readers
+
+        readers.found(self._home)
+
     def access(self) -> dict[str, Any]:
-        """Who is allowed and blocked, and the state of a rotation, as `logferry access --json` prints them."""
+        """Who reads, is allowed and is blocked, and how a rotation stands, as `logferry access --json` prints them."""
         from logferry.node.ops import access
 
         return access.describe(self._home)
@@ -396,10 +424,11 @@ class Node:
     def status(self, *, roster: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         """Logs, forks, follows and peers, as `logferry status --json` prints them, with a `roster`'s names."""
         from logferry.node.home import quotas
+        from logferry.node.ops import readers
 
         with self._home.reading() as store:
             state = read_status(store, self._home.key.public) | {"quotas": quotas.describe(self._home, store)}
-            return with_names(state, store, roster)
+            return with_names(state | readers.describe(self._home, store), store, roster)
 
     def peers(self) -> list[dict[str, Any]]:
         """The peers that this home knows, as `logferry peers --json` lists them. All are down unless it is served."""
@@ -422,9 +451,11 @@ class Node:
     def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
         """Publish what the lake lacks, and return how many entries that was. Needs the `lake` extra."""
         from logferry.lake.export import export
+        from logferry.node.ops.readers import check_feeds_lake
 
         with self._exports.attempt(), self._home.borrow() as store:
             count = export(store, self._home.key, lake, progress)
+            check_feeds_lake(self._home)
         self._exports.entries += count
         make_room(self._home)
         return count
@@ -436,15 +467,17 @@ class Node:
         topics: str | Iterable[str] | None = None,
         peer: str | None = None,
         receipt_only: bool = False,
+        plain: bool = False,
         progress: Progress | None = None,
     ) -> "BundleResult":
         """Write everything, or some topics, to one file. With `peer`, only what that key is not known to hold.
 
+        It is sealed, unless it is `plain`: only readers open all of it, and others just what is for them.
         Every bundle has a signed receipt for what this node holds. With `receipt_only`, it has nothing else.
         """
         from logferry.node.ops import carry
 
-        return carry.bundle(self._home, path, topics, peer, progress, receipt_only)
+        return carry.bundle(self._home, path, topics, peer, progress, receipt_only, plain)
 
     def import_file(
         self,
@@ -482,7 +515,23 @@ class Node:
             self._home, scope_of(as_text(topic, "a topic"), author), seq, path, generation, branch
         )
 
+    def _ticket(self, reader: bool = False) -> str:
+        from logferry.node.ops.readers import grant
+
+        config = self._home.config
+        with self._home.reading() as store:
+            last_served, granted = store.own.address.get(), grant(self._home, store, reader)
+            secret, _ = store.access.newest(config.network)
+        address = self._advertise or config.advertise
+        address = address or _reachable(
+            self._bound or (Address.parse(last_served) if last_served else config.listen)
+        )
+        return Ticket(self._home.key.public, secret, (address,), granted).encode()
+
     def _serve(self, address: Address) -> None:
+        from logferry.node.ops.readers import note_inviting
+
+        note_inviting(self._home)
         advertised = self._advertise or self._home.config.advertise
         self._bound = self._network().submit(lambda network: network.listen(address, advertised)).result()
         with surviving_full_disk(), self._home.writing() as store:

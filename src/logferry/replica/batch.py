@@ -32,9 +32,7 @@ class Batch(NamedTuple):
     proof: ForkProof | None = None
     source: bytes = b""  # the peer's key; empty for what the user brings
     asked_for: bool = False  # the user's own act (append, import, fetch), stored even if not followed
-    is_stranded: bool = (
-        False  # its sender cannot give the entries that these link to, so they are kept without
-    )
+    is_stranded: bool = False  # its sender cannot give what these link to, so they are kept without
 
 
 class Verdict(StrEnum):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from logferry.formats import ranges
 from logferry.replica.acknowledgements import delivered
 from logferry.replica.strands import count_undelivered, first_stranded
 from logferry.store import Store
@@ -15,7 +16,7 @@ class Shortfall(NamedTuple):
     ours: int
     theirs: Holding
     stranded: int  # records beyond a fork or a lost entry that it lacks
-    unheld: int  # entries that no other peer holds either
+    unheld: int  # entries that no other peer holds either, plain or sealed
 
 
 def count_unheld(store: Store, owner: bytes) -> int:
@@ -39,7 +40,23 @@ def shortfalls(store: Store, owner: bytes, peer: bytes, before: list[StoredLog])
         has_lost = store.damage.any_in(log.id)  # `check` tells of that
         if stranded or (held if has_lost else holding.complete) < top:
             unheld = max(0, top - max(held, best.get(log.id, 0))) + count_undelivered(store, owner, log)
+            unheld = max(0, unheld - _count_carried(store, log, max(held, best.get(log.id, 0))))
             yield Shortfall(log.name.topic, top, holding, stranded, unheld)
+
+
+def count_carried(store: Store, owner: bytes) -> int:
+    """Of the records that count as unheld, those that a carrier has taken sealed."""
+    best, count = _best_delivered(store, owner), 0
+    for log in store.logs.by_author(owner):
+        count += _count_carried(store, log, held := best.get(log.id, 0))
+        spans = ranges.without(store.envelopes.carried(log.id), [(0, held)])
+        count += sum(max(0, store.batches.extra(log.id, *span)) for span in spans)
+    return count
+
+
+def _count_carried(store: Store, log: StoredLog, held: int) -> int:
+    trunk, *others = (store.envelopes.carried(branch.id) for branch in store.logs.branches(log))
+    return ranges.size(ranges.without(trunk, [(0, held)])) + sum(map(ranges.size, others))
 
 
 def _unstranded_top(store: Store, log: StoredLog) -> int:

@@ -1,7 +1,7 @@
 """Keeping the tables of blocks and handovers in step with the statements that are stored."""
 
 from logferry.formats import statements
-from logferry.formats.statements import Block, Handover, Unblock
+from logferry.formats.statements import Block, Handover, Hub, Unblock
 from logferry.replica.batch import Batch, Outcome, Verdict
 from logferry.store import Store
 from logferry.store.handovers import Standing
@@ -26,5 +26,7 @@ def note_statements(store: Store, owner: bytes, batch: Batch, outcomes: list[Out
         elif isinstance(statement, Block | Unblock) and statement.key != name.author:
             place = (name.generation, entry.seq)
             store.access.note_statement(name.author, statement.key, place, isinstance(statement, Block))
+        elif isinstance(statement, Hub):
+            store.readers.note_appointment(name.author, statement.key)
         if is_own and isinstance(statement, Block | Unblock | Handover):
             store.interests.count_change()  # so that open links say where we stand, and compare their logs again

@@ -40,7 +40,7 @@ class Access:
 
         Where a fork has put two words in one place, the block does, so that every node agrees.
         """
-        self._change(
+        self.change(
             """INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (signer, key) DO UPDATE
             SET generation = excluded.generation, seq = excluded.seq, is_block = excluded.is_block
             WHERE (excluded.generation, excluded.seq, excluded.is_block) > (generation, seq, is_block)""",
@@ -64,7 +64,7 @@ class Access:
     def set_allowed(self, allowed: Iterable[Allowance] | None) -> None:
         self._db.execute("INSERT OR REPLACE INTO counters VALUES ('restricted', ?)", (allowed is not None,))
         self._db.execute("DELETE FROM allowed")
-        self._change("INSERT INTO allowed VALUES (?, ?, ?, ?)", allowed or ())
+        self.change("INSERT INTO allowed VALUES (?, ?, ?, ?)", allowed or ())
 
     def retired(self) -> list[Retired]:
         """The most recently retired first."""
@@ -77,14 +77,14 @@ class Access:
 
     def set_retired(self, retired: Iterable[Retired]) -> None:
         self._db.execute("DELETE FROM retired_secrets")
-        self._change("INSERT INTO retired_secrets VALUES (?, ?, ?, ?, ?)", retired)
+        self.change("INSERT INTO retired_secrets VALUES (?, ?, ?, ?, ?)", retired)
 
     def hub_secrets(self) -> dict[bytes, bytes]:
         """The secret that each joined hub last said it has."""
         return dict(self._db.execute("SELECT * FROM hub_secrets"))
 
     def set_hub_secret(self, hub: bytes, secret: bytes) -> None:
-        self._change("INSERT OR REPLACE INTO hub_secrets VALUES (?, ?)", [(hub, secret)])
+        self.change("INSERT OR REPLACE INTO hub_secrets VALUES (?, ?)", [(hub, secret)])
 
     def barred(self) -> list[tuple[bytes, bytes]]:
         """Each joined hub with a key that it has said must not get the new secret."""
@@ -92,10 +92,10 @@ class Access:
 
     def set_barred(self, hub: bytes, keys: Iterable[bytes]) -> None:
         self._db.execute("DELETE FROM barred WHERE hub = ?", (hub,))
-        self._change("INSERT OR IGNORE INTO barred VALUES (?, ?)", ((hub, key) for key in keys))
+        self.change("INSERT OR IGNORE INTO barred VALUES (?, ?)", ((hub, key) for key in keys))
 
     def unbar(self, key: bytes) -> bool:
-        return self._change("DELETE FROM barred WHERE key = ?", [(key,)]) > 0
+        return self.change("DELETE FROM barred WHERE key = ?", [(key,)]) > 0
 
     def has_linked(self, key: bytes) -> bool:
         return bool(self._db.execute("SELECT 1 FROM first_links WHERE key = ?", (key,)).fetchall())
@@ -103,12 +103,12 @@ class Access:
     def note_link(self, key: bytes, time_us: int) -> None:
         query = "INSERT OR IGNORE INTO first_links VALUES (?, ?)"
         if any(time_us < each.since_us for each in self.retired()):
-            self._change(query, [(key, time_us)])
+            self.change(query, [(key, time_us)])
         else:  # it changes no rule until the next rotation
             self._db.execute(query, (key, time_us))
 
     def backdate_links(self, after_us: int, to_us: int) -> None:
-        self._change("UPDATE first_links SET time_us = ? WHERE time_us > ?", [(to_us, after_us)])
+        self.change("UPDATE first_links SET time_us = ? WHERE time_us > ?", [(to_us, after_us)])
 
     def first_links(self, before_us: int) -> dict[bytes, int]:
         """The keys that had linked to this node by then, each with when it first did."""
@@ -118,6 +118,6 @@ class Access:
         row = self._db.execute("SELECT value FROM counters WHERE name = ?", (name,)).fetchone()
         return int(row[0]) if row else 0
 
-    def _change(self, query: str, rows: Iterable[tuple[object, ...]]) -> int:
+    def change(self, query: str, rows: Iterable[tuple[object, ...]]) -> int:
         self._db.execute("INSERT OR REPLACE INTO counters VALUES ('access', ?)", (self.revision() + 1,))
         return sum(self._db.change(query, row) for row in rows)

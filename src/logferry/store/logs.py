@@ -197,6 +197,12 @@ class Logs:
         """Whether a log of this author is held, in any format."""
         return bool(self._db.execute("SELECT 1 FROM logs WHERE author = ? LIMIT 1", (author,)).fetchall())
 
+    def has_any(self, scope: Scope, but_by: bytes) -> bool:
+        """Whether a native log other than statements lies in a scope."""
+        condition, values = matching(scope)
+        query = f"SELECT 1 FROM logs WHERE {TRUNKS} AND {condition} AND topic != ? AND author != ? LIMIT 1"
+        return bool(self._db.execute(query, (*values, STATEMENTS, but_by)).fetchall())
+
     def topics_of(self, author: bytes, limit: int) -> list[str]:
         query = "SELECT DISTINCT +topic FROM logs WHERE author = ? AND +format = 'bamboo' LIMIT ?"
         return [topic for (topic,) in self._db.execute(query, (author, limit))]

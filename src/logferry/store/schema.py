@@ -301,11 +301,65 @@ _VERSION_2: list[Step] = [
     ) WITHOUT ROWID""",
     # Where this copy of the home went on after a fork.
     "CREATE TABLE own_generations (topic TEXT PRIMARY KEY, generation INTEGER NOT NULL) WITHOUT ROWID",
+    "ALTER TABLE own ADD COLUMN founder BLOB",
+    "ALTER TABLE own ADD COLUMN had_members INTEGER NOT NULL DEFAULT 0",
+    """UPDATE own SET had_members = address NOT NULL
+        OR (SELECT count(DISTINCT author) FROM logs WHERE format = 'bamboo' AND topic != 'checkpoints') > 1""",
+    """CREATE TABLE reading_keys (
+        founder BLOB NOT NULL,
+        serial INTEGER NOT NULL,
+        public BLOB NOT NULL,
+        signature BLOB NOT NULL,
+        secret BLOB,
+        PRIMARY KEY (founder, serial)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE readers (key BLOB PRIMARY KEY, since_us INTEGER NOT NULL) WITHOUT ROWID",
+    "CREATE TABLE appointments (signer BLOB, key BLOB, PRIMARY KEY (signer, key)) WITHOUT ROWID",
+    """CREATE TABLE shares (
+        topic TEXT NOT NULL,
+        peer BLOB NOT NULL,
+        has_all_authors INTEGER NOT NULL,
+        PRIMARY KEY (topic, peer)
+    ) WITHOUT ROWID""",
+    # What this home follows, and a peer has said that it may not read.
+    "CREATE TABLE withheld (peer BLOB, scope TEXT, PRIMARY KEY (peer, scope)) WITHOUT ROWID",
+    # `stream` is what the envelopes of one sealer, author and topic share; `place` sorts them.
+    """CREATE TABLE envelopes (
+        serial INTEGER PRIMARY KEY,
+        id BLOB NOT NULL UNIQUE,
+        sealer BLOB NOT NULL,
+        stream BLOB NOT NULL,
+        place BLOB NOT NULL,
+        is_waiting INTEGER NOT NULL,
+        label BLOB NOT NULL,
+        size INTEGER NOT NULL,
+        data BLOB NOT NULL
+    )""",
+    "CREATE INDEX envelopes_in_order ON envelopes (stream, place, is_waiting)",
+    *usage.OF_ENVELOPES,
+    # A signed word, or else the revision of the interests under which the envelope was not wanted again.
+    "CREATE TABLE opened (serial INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, word BLOB, revision INTEGER)",
+    "ALTER TABLE own ADD COLUMN envelope_serial INTEGER NOT NULL DEFAULT 0",
+    # The stretches of this home's logs that go as one envelope each. They are sealed anew for each carrier.
+    """CREATE TABLE cuts (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        log INTEGER NOT NULL,
+        first INTEGER NOT NULL,
+        last INTEGER NOT NULL,
+        offset INTEGER NOT NULL,
+        recipient BLOB NOT NULL,
+        tag BLOB NOT NULL,
+        tries INTEGER NOT NULL,
+        is_carried INTEGER NOT NULL DEFAULT 0,
+        opened_at INTEGER
+    )""",
+    "CREATE INDEX cuts_by_log ON cuts (log, recipient, first, offset)",
 ]
 
 # Small tables that nothing else could restore. Each gets an index of all its columns, which `salvage` reads.
 _PRECIOUS = """allowed barred blocks damage effective_handovers file_positions handed_topics handovers hub_secrets own
-    own_generations retention_rule retired_secrets scopes ssb_pubs ssb_roots tombstones unrecovered"""
+    own_generations retention_rule retired_secrets scopes ssb_pubs ssb_roots tombstones unrecovered
+    appointments readers reading_keys shares"""
 
 
 def _note_batches(db: Database) -> None:

@@ -24,6 +24,7 @@ from logferry.store.damage import Marks
 from logferry.store.database import DATABASE_NAME, Database, HomeDatabase, refuse_inherited
 from logferry.store.early_messages import Waiting
 from logferry.store.entries import Entries
+from logferry.store.envelopes import Envelopes
 from logferry.store.files import PayloadFiles
 from logferry.store.foreign import ForeignLogs
 from logferry.store.handovers import Handovers
@@ -34,6 +35,7 @@ from logferry.store.own import Own
 from logferry.store.peers import Peers
 from logferry.store.problems import Problems
 from logferry.store.progress import Exports, FilePositions
+from logferry.store.readers import Readers
 from logferry.store.retention import Retention
 from logferry.store.ssb_peers import SsbPeers
 from logferry.store.usage import Usage
@@ -69,6 +71,8 @@ class Store:
         self.exports = Exports(self._db)
         self.usage = Usage(self._db)
         self.access = Access(self._db)
+        self.readers = Readers(self._db, self.access)
+        self.envelopes = Envelopes(self._db)
         self.damage = Marks(self._db)
         self.ssb_peers = SsbPeers(self._db)
         self.ssb_waiting = Waiting(self._db)

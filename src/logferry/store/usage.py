@@ -69,10 +69,25 @@ SCHEMA = [
         ]
     ),
 ]
+OF_ENVELOPES = [
+    _trigger(
+        "envelope_added",
+        "INSERT ON envelopes",
+        """INSERT INTO usage VALUES (new.sealer, new.size, 0)
+        ON CONFLICT (author) DO UPDATE SET bytes = bytes + new.size, is_stranger = 0""",
+    ),
+    _trigger(
+        "envelope_removed",
+        "DELETE ON envelopes",
+        "UPDATE usage SET bytes = bytes - old.size WHERE author = old.sealer",
+    ),
+]
 
 
 class Use(NamedTuple):
-    size: int  # of its entries, the payloads that are held whole or in part, and its fork proofs
+    size: (
+        int  # of its entries, the payloads that are held whole or in part, its fork proofs and its envelopes
+    )
     is_stranger: bool
 
 

@@ -6,7 +6,10 @@ from math import inf
 
 from logferry.errors import PeerError
 from logferry.formats import varu64
+from logferry.formats.p2panda.ids import DEFINITIONS
+from logferry.formats.scopes import EVERYTHING, Scope
 from logferry.mesh.context import NOTES, Context
+from logferry.mesh.envelopes.notes import Withheld
 from logferry.mesh.messages import Carried
 from logferry.mesh.p2panda.intake import Intake
 from logferry.mesh.p2panda.schemas import HAS_SCHEMAS, TAKES_ANY, SchemaIndexes, Schemas
@@ -41,6 +44,7 @@ class Replication:
         self._supplies: list[Supply] = []
         self._inbox: deque[Message] = deque()
         self._indexes: dict[str, Index] = {}
+        self._withheld: set[str] = set()
         self._is_reading = self._has_news = False
         ours, theirs = {*schemas.features}, {HAS_SCHEMAS, TAKES_ANY}.intersection(their_features)
         self.is_active = bool(ours and theirs and HAS_SCHEMAS in ours | theirs)
@@ -205,8 +209,21 @@ class Replication:
         self._indexes = indexes
         self._replicator.changed()
 
+    def _in_sight(self, schema_id: str) -> View:
+        """A member needs the definitions to write at all."""
+        link, index = self._link, self._indexes[schema_id]
+        if schema_id in DEFINITIONS or not link.sight.isdisjoint([EVERYTHING, Scope(schema_id)]):
+            return index
+        authors = sorted(scope.author for scope in link.sight if scope.author and scope.topic is None)
+        seen = union(index.by_author(author) for author in authors)
+        if len(seen) < len(index) and schema_id not in self._withheld:
+            self._withheld.add(schema_id)
+            link.report.withholds = True
+            link.send(Withheld(schema_id))
+        return seen
+
     def _snapshot(self, schema_ids: tuple[str, ...]) -> View:
-        rest, shown = union(self._indexes[each] for each in schema_ids), []
+        rest, shown = union(map(self._in_sight, schema_ids)), []
         for author in sorted(self._link.hidden):
             before, rest = rest.cut(key_of(author, 0))
             rest = rest.cut(key_of(author, varu64.MAX) + b"\0")[1]

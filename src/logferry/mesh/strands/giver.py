@@ -1,18 +1,17 @@
 """Offering our strands, and sending what the peer lacks of them."""
 
-from collections import deque
-from enum import Enum, auto
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from logferry.errors import Violation
 from logferry.formats import bamboo
 from logferry.formats.scopes import covers
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 from logferry.mesh.companions import is_offered
-from logferry.mesh.context import HEARSAY, NOTES, Context
+from logferry.mesh.context import HEARSAY, Context
 from logferry.mesh.messages import Interests
+from logferry.mesh.rounds import Rounds
 from logferry.mesh.strands.notes import MAX_OFFERED, Answer, Delivery, Offer, Reply
 from logferry.replica import Arrival, Piece, strands
 from logferry.replica.strands import HASH_BYTES, Strand, Word
@@ -21,13 +20,6 @@ from logferry.store.files import read_piece
 
 _LOGS_AT_ONCE = 64
 _DELIVERY_BYTES = 128 << 10
-
-
-class _Stage(Enum):
-    IDLE = auto()
-    OFFERED = auto()
-    SENDING = auto()
-    OFFERED_AGAIN = auto()  # for the receipt
 
 
 class _Offered(NamedTuple):
@@ -43,77 +35,43 @@ class _Owed(NamedTuple):
     offset: int = 0  # into the first payload
 
 
-class Giver:
+class Giver(Rounds[_Offered, _Owed]):
     def __init__(self, link: Context) -> None:
-        self._link = link
-        self._stage = _Stage.IDLE
-        self._has_news = True
-        self._is_busy = False  # with a job
+        super().__init__(link, MAX_OFFERED)
         self._through = 0  # the arrival number up to which changes have been looked at
-        self._waiting: deque[_Offered] = deque()
-        self._offered: list[_Offered] = []
-        self._owed: deque[_Owed] = deque()
-
-    @property
-    def is_idle(self) -> bool:
-        return self._stage is _Stage.IDLE and not (self._has_news or self._is_busy or self._waiting)
-
-    def wake(self) -> None:
-        self._has_news = True
 
     def restart(self) -> None:
-        self._has_news, self._through = True, 0
-
-    def advance(self) -> None:
-        link = self._link
-        if self._is_busy or link.session.mux.queued(NOTES):
-            return
-        if self._stage is _Stage.SENDING and self._owed:
-            self._is_busy = True
-            link.jobs.read(partial(_read_delivery, self._owed.popleft()), self._deliver)
-        elif self._stage is _Stage.SENDING:
-            self._offer(_Stage.OFFERED_AGAIN)
-        elif self._stage is _Stage.IDLE and self._waiting:
-            self._offered = [self._waiting.popleft() for _ in range(min(MAX_OFFERED, len(self._waiting)))]
-            self._offer(_Stage.OFFERED)
-        elif self._stage is _Stage.IDLE and self._has_news:
-            self._has_news, self._is_busy = False, True
-            work = partial(_read_strands, link.owner, link.peer, link.ours, link.theirs, self._through)
-            link.jobs.read(work, partial(self._found, self._through))
+        self._through = 0
+        self.wake()
 
     def hear(self, answer: Answer) -> None:
-        link, is_awaited = self._link, self._stage in (_Stage.OFFERED, _Stage.OFFERED_AGAIN)
-        if self._is_busy or not is_awaited or len(answer.replies) != len(self._offered):
-            raise Violation("out-of-turn", "the peer answered an offer that we had not made")
+        link, offered = self._link, self._answered(len(answer.replies))
         link.report.sent += answer.stored
         if answer.problem:
             link.problem(HEARSAY + answer.problem)
-        self._is_busy = True
-        link.jobs.commit(partial(_record, link.peer, self._offered, answer.replies), self._recorded)
+        link.jobs.commit(partial(_record, link.peer, offered, answer.replies), self._recorded)
 
-    def _found(self, after: int, page: tuple[list[_Offered], int, bool]) -> None:
-        offered, through, has_more = page
-        self._is_busy = False
-        self._has_news |= has_more
-        if after == self._through:  # else it was restarted meanwhile
-            self._through = through
-        self._waiting += (each for each in offered if each.name.author not in self._link.hidden)
+    def _find(self) -> None:
+        link, after = self._link, self._through
 
-    def _offer(self, stage: _Stage) -> None:
-        self._stage = stage
-        self._link.send(Offer([(name, word) for name, _, word in self._offered]))
+        def found(page: tuple[list[_Offered], int, bool]) -> None:
+            offered, through, has_more = page
+            if after == self._through:  # else it was restarted meanwhile
+                self._through = through
+            self._found((each for each in offered if link.may_get(each.name)), has_more)
 
-    def _recorded(self, owed: list[_Owed]) -> None:
-        self._is_busy = False
-        self._owed = deque(owed if self._stage is _Stage.OFFERED else ())
-        self._stage = _Stage.SENDING if self._owed else _Stage.IDLE
+        link.jobs.read(partial(_read_strands, link.owner, link.peer, link.ours, link.theirs, after), found)
 
-    def _deliver(self, read: tuple[Delivery, _Owed | None]) -> None:
-        delivery, rest = read
-        self._is_busy = False
-        if delivery.name.author not in self._link.hidden:
-            self._link.send(delivery)
-            self._owed.extendleft([rest] if rest else [])
+    def _offer(self, offered: list[_Offered]) -> None:
+        self._link.send(Offer([(name, word) for name, _, word in offered]))
+
+    def _read(self, owed: _Owed, then: Callable[[_Owed | None], None]) -> None:
+        def deliver(read: tuple[Delivery, _Owed | None]) -> None:
+            if may_get := self._link.may_get(owed.name):
+                self._link.send(read[0])
+            then(read[1] if may_get else None)
+
+        self._link.jobs.read(partial(_read_delivery, owed), deliver)
 
 
 def _read_strands(

@@ -61,9 +61,11 @@ class Taker:
             return
         if not any(self._is_pulling(name) for name, _ in offer.strands):
             self._is_answering = True
-            link.jobs.read(
-                partial(_replies, link.owner, link.options, offer, set(self._refused)), self._answer
-            )
+            link.jobs.read(partial(_replies, link.owner, link.options, offer, self._declined()), self._answer)
+
+    def _declined(self) -> Callable[[Store, LogName], bool]:
+        link, refused = self._link, set(self._refused)
+        return lambda store, name: name in refused or not link.takes(store, name)
 
     def _answer(self, replies: list[Reply]) -> None:
         self._link.send(Answer(replies, self._stored, self._problem))
@@ -104,13 +106,17 @@ class _Chunk(Chunk):
 
 
 def _replies(
-    owner: bytes, options: LinkOptions, offer: Offer, refused: set[LogName], store: Store
+    owner: bytes,
+    options: LinkOptions,
+    offer: Offer,
+    is_declined: Callable[[Store, LogName], bool],
+    store: Store,
 ) -> list[Reply]:
     replies = []
     for name, word in offer.strands:
         trunk = store.logs.get(name.key) or StoredLog(0, name)
         goal = goal_of(store, owner, options, name, word.last, trunk.top)
-        if goal is None or name in refused or store.access.is_blocked(owner, name.author):
+        if goal is None or is_declined(store, name) or store.access.is_blocked(owner, name.author):
             replies.append(Reply(1, 0, 0, strands.answer(store, trunk, word)))
         else:
             replies.append(Reply(*goal, strands.answer(store, trunk, word)))

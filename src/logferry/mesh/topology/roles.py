@@ -38,9 +38,12 @@ class Role(NamedTuple):
     sources: tuple[Scope, ...] = ()  # held here without being followed: its own logs, and imported ones
 
 
-def read_role(owner: bytes, store: Store) -> Role:
+def read_role(owner: bytes, store: Store, is_reader: bool = True) -> Role:
+    """A carrier counts as following in part, so that no reader's copy depends on it."""
     follows = [*store.interests.follows(MAX_CIRCLES), *store.p2panda.interests.follows(MAX_CIRCLES)]
-    followed = {Circle(scope, (tail, size) != (None, None)): None for scope, tail, size in follows}
+    followed = {
+        Circle(scope, (tail, size) != (None, None) or not is_reader): None for scope, tail, size in follows
+    }
     circles = [circle for circle in followed if followed.keys().isdisjoint(circle.wider())]
     topics = store.logs.topics_of(owner, MAX_CIRCLES + 1)
     own = [Scope(topic, owner) for topic in topics] if len(topics) <= MAX_CIRCLES else [Scope(None, owner)]

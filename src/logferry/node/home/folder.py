@@ -26,6 +26,7 @@ from logferry.store.flaws import first_flaw
 from logferry.store.own import Side
 
 if TYPE_CHECKING:
+    from logferry.replica.readers import Keyring
     from logferry.replica.salvage import Salvaged
 
 _KEY_FILE = "key"
@@ -76,6 +77,18 @@ class Home:
         """The joined peers."""
         return self.others(self.config.peers)
 
+    @property
+    def founder(self) -> bytes | None:
+        """Of its network. None for an upgraded home that has not heard from its hub yet."""
+        with self.reading() as store:
+            return self.keyring(store).or_own().founder
+
+    def keyring(self, store: Store) -> "Keyring":
+        from logferry.replica.readers import Keyring
+
+        joined = {ticket.key: ticket.grant for ticket in self.config.peers}
+        return Keyring.read(store, self.key, self.config.network, joined, time.time_ns() // 1000)
+
     def others(self, tickets: Iterable[Ticket]) -> tuple[Ticket, ...]:
         """Hubs may share one list of peers, and a link to itself would seem to deliver everything."""
         return tuple(ticket for ticket in tickets if ticket.key != self.key.public)
@@ -103,6 +116,9 @@ class Home:
                 config = Config(peers[0].network if peers else os.urandom(32), peers, leaf=leaf)
                 with closing(Store(path)) as store, store.transaction():
                     store.own.set_unrecovered(Side if key else ())
+                    store.readers.pin_founder(
+                        next((peer.grant.key.founder for peer in peers if peer.grant), None)
+                    )
                 _write_secret(path / CONFIG_FILE, config.encode())
                 _write_secret(path / _KEY_FILE, keyfiles.encode(key.seed if key else os.urandom(32)))
                 sync_to_disk(path.absolute().parent)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 
 from logferry.errors import HomeError
 from logferry.mesh.access import Rules
@@ -20,7 +21,10 @@ class Rulebook:
     def __init__(self, home: Home) -> None:
         self._home = home
         with home.reading() as store:
-            self.rules = read_rules(home, store)
+            self.rules = self._read(store)
+
+    def _read(self, store: Store) -> Rules:
+        return replace(read_rules(self._home, store), keyring=self._home.keyring(store))
 
     def current(self) -> tuple[Rules, int]:
         return self.rules, time.time_ns() // 1000
@@ -33,6 +37,6 @@ class Rulebook:
         try:
             with self._home.reading() as store:
                 if store.access.revision() != self.rules.revision:
-                    self.rules = read_rules(self._home, store)
+                    self.rules = self._read(store)
         except HomeError as error:
             logger.warning("%s", error)

@@ -50,6 +50,7 @@ class Meshing:
             home.key.public, self._rules.network, SystemRandom(), is_leaf=home.config.leaf
         )
         self._membership.admits = rulebook.admits
+        self._grants = {ticket.key: ticket.grant for ticket in home.hubs}
         self._links: dict[bytes, asyncio.Task[None]] = {}
         self._dialled: dict[bytes, Connection] = {}
         self._last_failures: dict[bytes, str] = {}
@@ -64,6 +65,7 @@ class Meshing:
             self._generation = store.own.gossip_generation.get()
 
     def pin(self, ticket: Ticket) -> None:
+        self._grants[ticket.key] = ticket.grant
         self._membership.pinned.update((each.key, _target(each)) for each in self._home.others([ticket]))
 
     async def serve(self, bound: Address, advertised: Address | None) -> None:
@@ -111,6 +113,7 @@ class Meshing:
     def _follow_rules(self) -> None:
         self._rules = self._rulebook.rules
         self._membership.revision += 1
+        self._role = None
         if self._membership.network != self._rules.network:
             self._membership.network = self._rules.network
             if self._own:
@@ -184,7 +187,12 @@ class Meshing:
         failure, began = None, self._loop.time()
         try:
             connection = await self._dial(
-                Ticket(target.key, target.network, tuple(map(Address.parse, target.addresses))),
+                Ticket(
+                    target.key,
+                    target.network,
+                    tuple(map(Address.parse, target.addresses)),
+                    self._grants.get(target.key),
+                ),
                 target.key in self._told(),
             )
             self._dialled[target.key] = connection
@@ -241,7 +249,7 @@ class Meshing:
 
     def _read_role(self) -> Role:
         with self._home.reading() as store:
-            return read_role(self._home.key.public, store)
+            return read_role(self._home.key.public, store, self._home.keyring(store).or_own().is_reader)
 
     def _save(self, known: list[Member], generation: int) -> None:
         with self._home.writing() as store:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from logferry.errors import HomeError, LinkBroken, PeerError
+from logferry.formats.reading_keys import Grant
 from logferry.formats.topics import LogName
 from logferry.mesh.budget import Budget
 from logferry.mesh.catalog import Catalog
@@ -103,7 +104,11 @@ class Network(Endpoint[Connection]):
         return self._meshing
 
     def _connection(
-        self, handshake: ClientHandshake | ServerHandshake, options: LinkOptions, is_named: bool = False
+        self,
+        handshake: ClientHandshake | ServerHandshake,
+        options: LinkOptions,
+        is_named: bool = False,
+        grant: Grant | None = None,
     ) -> Connection:
         link = Link(
             self._catalog,
@@ -114,6 +119,7 @@ class Network(Endpoint[Connection]):
             self._rulebook.current,
             is_named,
             self._budget,
+            grant,
         )
         return self._keep(Connection(link, self._workers))
 
@@ -144,7 +150,10 @@ class Network(Endpoint[Connection]):
     async def _connect(self, ticket: Ticket, is_named: bool, options: LinkOptions) -> Connection:
         def connection() -> Connection:
             return self._connection(
-                ClientHandshake(ticket.network, self._home.key, ticket.key, os.urandom(32)), options, is_named
+                ClientHandshake(ticket.network, self._home.key, ticket.key, os.urandom(32)),
+                options,
+                is_named,
+                ticket.grant,
             )
 
         failures = []

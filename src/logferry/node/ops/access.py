@@ -16,6 +16,7 @@ from logferry.node.home.arguments import as_float, as_text
 from logferry.node.home.folder import Home
 from logferry.node.home.ticket import Ticket
 from logferry.node.net.access_rules import read_rules
+from logferry.node.ops import readers
 from logferry.replica import statements
 from logferry.store.access import Allowance
 
@@ -58,6 +59,9 @@ def block(home: Home, text: str) -> bool:
         raise UsageError("that is this node's own key; block it on the hubs instead")
     with home.writing() as store:
         statement = statements.block(store, home.key, key, now)
+        # A reader's thief could otherwise show the secret under a fresh key.
+        if statement and key in store.readers.proven():
+            readers.replace_reading_key(home, store)
     if statement and not statement.heads:
         logger.warning("this node holds nothing by that key, so none of what it has signed will stand")
     return statement is not None
@@ -87,13 +91,24 @@ def rotate(home: Home, grace_days: float) -> None:
         old, serial = store.access.newest(home.config.network)
         grace_us = round(grace_days * _DAY_SECONDS * 1e6)
         secrets.retire(store, old, os.urandom(32), max(serial + 1, now_us), now_us, grace_us)
+        has_replaced = readers.replace_reading_key(home, store)
+    if not has_replaced:
+        logger.warning("the reading key stays as it is: only `rotate` on the network's founder replaces it")
     if home.config.peers:
         logger.warning(
             "the hubs that this node joined keep their secret, unless they have joined this node too"
         )
 
 
-def rejoin(home: Home, ticket: Ticket, corrects: bool = False) -> None:
+def join_hub(home: Home, ticket: Ticket, replaces: bool = False, corrects: bool = False) -> None:
+    _take_secret(home, ticket, corrects)
+    readers.note_joining(home, ticket, replaces)
+    home.remember(ticket, replaces)
+    if ticket.grant and ticket.grant.secret:
+        readers.open_carried(home)
+
+
+def _take_secret(home: Home, ticket: Ticket, corrects: bool) -> None:
     """A joined hub's new ticket brings its new secret to a node that has missed the grace.
 
     Tickets have no dates, so the last one given may have been stale. One that `corrects` it can bring back a
@@ -125,11 +140,16 @@ def redate_rotations(home: Home) -> None:
 
 def describe(home: Home) -> dict[str, Any]:
     with home.reading() as store:
-        rules, allowed = read_rules(home, store), store.access.allowed()
+        rules, allowed, reading = (
+            read_rules(home, store),
+            store.access.allowed(),
+            readers.describe(home, store),
+        )
     now_us, older = time.time_ns() // 1000, rules.older(rules.network)
     last = older[0] if older else None
     known = {*rules.joined, *rules.first_links, *(rules.allowed or ())}
     return {
+        **reading,
         "allowed": allowed
         and [
             {"key": key.hex(), "name": name, "from": _time(from_us), "until": _time(until_us)}

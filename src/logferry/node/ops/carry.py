@@ -3,14 +3,16 @@
 import logging
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from logferry.bundles import files, proofs, receipts, ssb_import
-from logferry.bundles.cargo import Target
+from logferry.bundles.cargo import Cargo, ForeignCargo, Target
 from logferry.bundles.importer import store_all
+from logferry.bundles.mail import Mail
 from logferry.bundles.p2panda_lines import read_lines
 from logferry.bundles.proofs import Proof
 from logferry.bundles.reader import unpack
@@ -19,6 +21,7 @@ from logferry.bundles.writer import BundleResult, write_bundle
 from logferry.errors import InputError, UsageError
 from logferry.formats.keys import parse_public_key
 from logferry.formats.p2panda.ids import looks_like_schema_id
+from logferry.formats.reading_keys import box_public
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
 from logferry.node.home.arguments import as_int, as_optional_int, as_text, check_names
@@ -27,6 +30,7 @@ from logferry.node.home.results import Progress
 from logferry.node.ops.documents import check_schema_id
 from logferry.node.ops.retain import make_room
 from logferry.replica.provisional import check_pages
+from logferry.replica.readers import Keyring
 from logferry.replica.receipts import Receipt, record
 from logferry.store.database import DATABASE_NAME
 from logferry.store.logs import MAX_SEQ
@@ -48,6 +52,7 @@ def bundle(
     peer: str | None,
     progress: Progress | None,
     receipt_only: bool = False,
+    plain: bool = False,
 ) -> BundleResult:
     if topics is not None:
         given = topics if isinstance(topics, Iterable) and not isinstance(topics, str | bytes) else [topics]
@@ -59,9 +64,20 @@ def bundle(
     with home.reading() as store:
         if key and store.access.is_blocked(home.key.public, key):
             raise UsageError("this node blocks that peer, so it makes no bundle for it")
+        ring = home.keyring(store)
+    is_sealed = not plain and bool(ring.newest or key)
+    if not (plain or is_sealed or receipt_only):
+        if ring.joined:
+            raise InputError(
+                "no bundle was written: this node has not learned its network's reading key yet. It does at its next "
+                "sync, or from its hub's receipt or a new ticket. Until then, pass --for HUB_KEY, or --plain"
+            )
+        logger.warning("this home has neither joined nor invited anyone, so its own logs are not sealed")
+    if is_sealed and key and box_public(key) is None:
+        raise UsageError(f"{key.hex()} is no node's key; `logferry id` prints one")
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
-        return write_bundle(store, home.key, _output(home, path), topics, key, progress, receipt_only)
+        return write_bundle(store, ring, _output(home, path), topics, key, progress, receipt_only, is_sealed)
 
 
 def import_file(
@@ -71,15 +87,21 @@ def import_file(
 
 
 def import_with_receipts(
-    home: "Home", path: str | os.PathLike[str], format: str, follow: bool, progress: Progress | None
+    home: "Home",
+    path: str | os.PathLike[str],
+    format: str,
+    follow: bool,
+    progress: Progress | None,
+    carries: bool = True,
 ) -> tuple[ImportResult, list[Receipt]]:
     if as_text(format, "a format") not in _FORMATS:
         raise UsageError(f"{format[:80]!r} is not a format that can be imported; use {', '.join(_FORMATS)}")
     if follow and format != "ssb":
         raise UsageError("only the feeds of an SSB archive can be followed as they are imported")
     path, tally = typed_path(path), Tally()
-    collector = receipts.Collector(tally)
     target = Target(home.path, home.writing, home.key.public, tally)
+    with home.reading() as store:
+        mail = Mail(target, ring := home.keyring(store), carries)
     with files.reading(path) as file:
         if file.peek().startswith(proofs.MAGIC):
             raise InputError(f"{path} is a proof, which `logferry verify` reads; nothing was stored")
@@ -94,8 +116,9 @@ def import_with_receipts(
         elif format == "p2panda":
             store_all(read_lines(path, file, tally, on_read), target)
         else:
-            store_all(unpack(path, file, tally, on_read, collector.take), target)
-    found, taken = list(collector.receipts()), []
+            cargo = unpack(path, file, tally, on_read, mail.take)
+            store_all(_without_impostors(home, ring, cargo, tally), target)
+    found, taken = list(mail.receipts.receipts()), []
     for receipt in (receipt for receipt in found if receipt.writer != home.key.public):
         with home.writing() as store:
             if store.access.is_blocked(home.key.public, receipt.writer):
@@ -110,12 +133,28 @@ def import_with_receipts(
                     receipt.writer.hex()[:12],
                     receipts.date_of(receipt),
                 )
-    make_room(home)
     with home.reading() as store:
-        result = replace(tally.result(store, home.key.public), receipts=tuple(dict.fromkeys(taken)))
+        result = tally.result(store, home.key.public)
+    mail.finish(not result.problems, {receipt.writer for receipt in found})
+    result = replace(result, receipts=tuple(dict.fromkeys(taken)), envelopes=mail.unopened)
+    make_room(home)
     for line in (*result.problems, *result.gaps, *result.forks):
         logger.warning("%s", line)
     return result, found
+
+
+def _without_impostors(
+    home: "Home", ring: Keyring, cargo: Iterable[Cargo | ForeignCargo], tally: Tally
+) -> Iterator[Cargo | ForeignCargo]:
+    for name, items in groupby(cargo, lambda item: item.name):
+        with home.reading() as store:
+            is_impostor = ring.is_impostor(store, name)
+        if is_impostor:
+            tally.flaw(
+                f"{name} is passed over: that topic comes from the hub; `follow --author` takes another's"
+            )
+        else:
+            yield from items
 
 
 def prove(

@@ -78,7 +78,9 @@ class Recovery:
         return result
 
     def _read_bundle(self, path: str | os.PathLike[str]) -> None:
-        imported, self._receipts = carry.import_with_receipts(self._home, path, "bundle", False, None)
+        imported, self._receipts = carry.import_with_receipts(
+            self._home, path, "bundle", False, None, carries=False
+        )
         self._total = replace(self._total, received=imported.stored, expected=imported.stored)
         doubts = self._doubts.setdefault(Side.NATIVE, [])
         doubts += imported.problems[:3]

@@ -41,10 +41,21 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
         lake = Folder(lake).url
     rule = Rule(bytes.fromhex(hub) if hub else None, lake, max_size or 0)
     with home.writing() as store:
+        if rule.hub and _is_carrier(home, store, rule.hub):
+            raise UsageError(
+                f"{rule.hub.hex()[:12]} is no reader, so it holds this node's records only sealed, and its word "
+                "frees none of them; name the hub, whose receipts come back through carriers"
+            )
         store.retention.set_rule(rule)
     _take_back(home)
     _warn_of_slips(home, rule)
     return _apply(home, rule)
+
+
+def _is_carrier(home: Home, store: Store, key: bytes) -> bool:
+    ring = home.keyring(store)
+    is_known = ring.joined.get(key) or (ring.founder and store.peers.contact(key).seen_us)
+    return bool(is_known) and not ring.counts_as_reader(key)
 
 
 def _warn_of_slips(home: Home, rule: Rule) -> None:

@@ -8,7 +8,7 @@ from logferry.formats.ssb.ids import feed_id
 from logferry.formats.topics import LogName
 from logferry.node.ops import retain
 from logferry.replica.branches import count_disputed, describe_fork, standing
-from logferry.replica.delivery import count_unheld
+from logferry.replica.delivery import count_carried, count_unheld
 from logferry.store import Store
 from logferry.store.logs import LogState
 from logferry.store.problems import Problem
@@ -26,6 +26,7 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
         "records": sum(log["records"] for log in logs),
         "rejects": sum(log["rejects"] for log in logs),
         "undelivered": count_unheld(store, owner),
+        "carried": count_carried(store, owner),
         "retention": retain.describe(store),
         "logs": logs,
         "forks": [_fork(store, owner, log) for log in held if log.fork is not None],

@@ -9,15 +9,17 @@ from functools import partial
 from logferry.formats import ranges
 from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.scopes import Scope
-from logferry.mesh.context import Fetch, LinkOptions
+from logferry.mesh.context import Fetch, LinkOptions, Report
 from logferry.node.home.folder import Home
 from logferry.node.home.results import SyncError, SyncResult, added
 from logferry.node.home.ticket import Ticket
 from logferry.node.net.network import Network
 from logferry.node.net.redials import result_of, run_resuming
+from logferry.node.ops import readers
 from logferry.node.ops.retain import make_room
 from logferry.replica.branches import describe_fork
 from logferry.replica.delivery import Shortfall, shortfalls
+from logferry.replica.readers import Keyring
 from logferry.store.logs import MAX_SEQ, StoredLog
 
 logger = logging.getLogger("logferry")
@@ -48,8 +50,12 @@ async def sync(
         if result.complete and options.fetch:
             result = await asyncio.to_thread(_judge_fetch, home, options.fetch, result)
         elif result.complete:
-            result, remark = await asyncio.to_thread(
-                _judge_delivery, home, ticket, own_logs, report.schemas, result
+            result, remark = await asyncio.to_thread(_judge_delivery, home, ticket, own_logs, report, result)
+        if report.is_complete and report.withheld:
+            result = await asyncio.to_thread(_judge_withheld, home, report.withheld, result)
+        if report.withholds and not report.sent and not own_logs and ticket not in home.config.peers:
+            logger.warning(
+                "the peer is no reader, so it has not got all that it follows; `invite --reader` makes one"
             )
         if not result.complete:
             problems += result.problems
@@ -68,14 +74,20 @@ def _own_logs(home: Home) -> list[StoredLog]:
 
 
 def _judge_delivery(
-    home: Home, ticket: Ticket, before: list[StoredLog], shared: tuple[str, ...], result: SyncResult
+    home: Home, ticket: Ticket, before: list[StoredLog], report: Report, result: SyncResult
 ) -> tuple[SyncResult, str]:
-    """`shared` are the schemas that the link carried. Also returns one short text on all that is undelivered."""
+    """Also returns one short text on all that is undelivered."""
     with home.reading() as store:
         after = [store.logs.by_id(log.id) for log in before]
         lacks = sorted(
-            shortfalls(store, home.key.public, ticket.key, before), key=lambda each: not each.unheld
+            (
+                lack
+                for lack in shortfalls(store, home.key.public, ticket.key, before)
+                if report.is_peer_reader or lack.unheld
+            ),
+            key=lambda each: not each.unheld,
         )
+        ring = home.keyring(store)
         written = store.p2panda.topics_of(home.key.public)
         problems = tuple(
             f"this node's own log {describe_fork(store, home.key.public, now)}"
@@ -83,7 +95,7 @@ def _judge_delivery(
             if now.fork is not None and then.fork is None
         )
     unshared = [
-        schema_id for schema_id in written if schema_id not in shared and schema_id not in DEFINITIONS
+        schema_id for schema_id in written if schema_id not in report.schemas and schema_id not in DEFINITIONS
     ]
     names = tuple(dict.fromkeys([*(each.topic for each in lacks), *unshared]))
     unheld = sum(each.unheld for each in lacks)
@@ -92,7 +104,31 @@ def _judge_delivery(
         return result, ""
     unsent = f"this node's edits in {names[0]} were not sent: both sides must follow that schema"
     more = f"; and so for {len(names) - 1:,} more, such as {names[1]}" if names[1:] else ""
-    return result, (_describe(lacks[0]) if lacks else unsent) + more
+    describe = _describe if report.is_peer_reader else partial(_describe_unsealed, ring)
+    return result, (describe(lacks[0]) if lacks else unsent) + more
+
+
+def _judge_withheld(home: Home, scopes: list[str], result: SyncResult) -> SyncResult:
+    """A sync fails where that is why it moved nothing. A relay or a courier follows topics just to carry them."""
+    with home.reading() as store:
+        if result.complete and store.own.address.get():
+            return result
+        has_carried = readers.has_carried(home, store)
+        text = readers.describe_withheld(home.keyring(store), scopes)
+    if result.complete and (result.sent or result.received or has_carried):
+        logger.warning("%s", text)
+        return result
+    return replace(result, complete=False, problems=(text, *result.problems))
+
+
+def _describe_unsealed(ring: Keyring, lack: Shortfall) -> str:
+    if ring.newest is None:
+        cause = "this node has no reading key to seal them to; `logferry join` the hub with a new ticket"
+    elif ring.is_founder:
+        cause = "this node is the founder; `logferry share` the topic, or give the peer a ticket from `invite --reader`"
+    else:
+        cause = "it does not follow that topic"
+    return f"the peer is no reader, and has not taken {lack.unheld:,} of this node's entries in {lack.topic}: {cause}"
 
 
 def _describe(lack: Shortfall) -> str:
