@@ -1,3 +1,5 @@
+import random
+
 import orjson
 import pytest
 from hypothesis import given
@@ -34,16 +36,24 @@ def inspect(lake):
 
 def test_any_flipped_byte_is_reported_or_changes_nothing(file, tmp_path):
     data, (clean, _) = file.read_bytes(), inspect(tmp_path)
-    owner = {data.index(p) + at: seq for seq, p in enumerate(PAYLOADS, 1) for at in range(len(p))}
-    for at in sorted({*range(0, len(data), 3), *owner}):
+    for at in range(0, len(data), 3):
         file.write_bytes(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
         copies, findings = inspect(tmp_path)
         assert findings or copies == clean
         assert all(copy.entry.matches(copy.payload) for copy in copies if copy.state == State.INLINE)
-        if at in owner:
-            assert [(f.kind, f.author, f.seq) for f in findings] == [("damaged", ALICE, owner[at])]
-            assert [copy.entry.seq for copy in copies if copy.state != State.INLINE] == [owner[at]]
-            assert [copy.entry for copy in copies] == ENTRIES
+
+
+@pytest.mark.parametrize(("count", "size", "most"), [(700, 20, 256), (40, 20_000, 4)])
+def test_a_flipped_bit_spoils_one_group_of_rows_at_most(tmp_path, count, size, most):
+    chance = random.Random(count)
+    payloads = [chance.randbytes(size // 2).hex().encode() for _ in range(count)]
+    file = Hub(tmp_path, "hub").publish(signed_log(payloads), payloads)
+    data, spoiled = file.read_bytes(), set()
+    assert len(data) < count * (size * 0.6 + 400)
+    for at in chance.sample(range(4, len(data) - 8 - int.from_bytes(data[-8:-4], "little")), 25):
+        file.write_bytes(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
+        spoiled.add(count - sum(copy.state == State.INLINE for copy in inspect(tmp_path)[0]))
+    assert 0 < max(spoiled) <= most
 
 
 @pytest.mark.parametrize(

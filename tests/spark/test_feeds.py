@@ -11,6 +11,7 @@ from logferry.formats.ssb.canonical import Invalid
 from logferry.formats.ssb.format import SSB
 from logferry.lake.logs import LogPath
 from logferry.spark.sessions import SIGNING_KEY
+from logferry.spark.tables.writer import TableWriter
 
 from support.lakes import Hub, flip
 from support.logs import key_of
@@ -120,7 +121,7 @@ def test_every_vector_has_its_verdict_and_id(spark, tmp_path, cases):
     lake, rows = tmp_path / "lake", [row_of(*pair) for pair in enumerate(cases)]
     hub = Hub(lake, "hub")
     publish_feed(hub, [row for row, case in zip(rows, cases, strict=True) if "hmac_key" not in case])
-    writer = parquet.TableWriter(folder := Folder(lake / "tables"))
+    writer = TableWriter(folder := Folder(lake / "tables"))
     for row, head in zip(rows, (case["previous"] for case in cases), strict=True):
         if head:
             held, claims = [(1, head["sequence"])], {head["sequence"]: ids.message_hash(head["id"])}

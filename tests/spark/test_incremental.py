@@ -89,7 +89,7 @@ def test_incremental_streaming_full_and_model_agree(spark, tmp_path, monkeypatch
 
         drain(follow(spark, lake, every=0.1, tables=followed))
         assert all_tables(followed) == all_tables(lake / "tables")
-        streamed = sunk(read_stream(spark, lake), tmp_path / "stream")
+        streamed = sunk(read_stream(spark, lake, await_payloads=False), tmp_path / "stream")
         assert sorted(row.hash for row in streamed) == sorted(ever_served)
         if turn == 2:
             assert compact(spark, lake).merged > 10

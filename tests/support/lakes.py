@@ -56,7 +56,9 @@ def published_rows(lake):
 
 
 def flip(path, text):
-    """Flip one bit of the file, where `text` lies in it."""
+    """Flip one bit of the file, where `text` lies in it. A segment is first written without compression."""
+    if path.parent.parent.name in ("segments", "packs"):
+        pq.write_table(pq.read_table(path), path, compression="none", write_statistics=False)
     data = bytearray(path.read_bytes())
     assert data.count(text) == 1
     data[data.index(text)] ^= 1

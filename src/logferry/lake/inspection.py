@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import IntEnum
 from functools import cache, partial
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logferry.errors import LakeError
-from logferry.formats import ranges
+from logferry.formats import batches, ranges
 from logferry.formats.bamboo import LogKey
 from logferry.formats.interface import SignedEntry
 from logferry.formats.ranges import Ranges
@@ -75,8 +75,13 @@ class SegmentFile:
         self.is_intact = True
         schema = version1.SCHEMA if root_of(name) else segments.SCHEMA
         rows: list[tuple[Any, ...]] = []
-        for group, count in enumerate(counts):
-            rows += zip(*(self._column(file, group, count, field) for field in schema), strict=True)
+        try:
+            rows += zip(
+                *_columns(file.read(schema.names, use_threads=False), schema, sum(counts)), strict=True
+            )
+        except _UNREADABLE:
+            for group, count in enumerate(counts):
+                rows += zip(*(self._column(file, group, count, field) for field in schema), strict=True)
         if root_of(name):
             self._old_rows, rows = rows, list(starmap(version1.cells_of, rows))
         self.rows = list(map(Cells._make, rows))
@@ -89,10 +94,7 @@ class SegmentFile:
     def _column(self, file: pq.ParquetFile, group: int, count: int, field: pa.Field) -> list[Any]:
         """One at a time, so that one broken page does not take the other columns with it."""
         with suppress(*_UNREADABLE):
-            column = file.read_row_group(group, [field.name], use_threads=False).column(field.name)
-            column.validate(full=True)
-            if len(values := segments.to_python(column.cast(field.type))) == count:
-                return values
+            return _columns(file.read_row_group(group, [field.name], use_threads=False), [field], count)[0]
         self.is_intact = False
         return [None] * count
 
@@ -205,10 +207,19 @@ class Inspection:
         except LakeError:
             is_its_own = False
         if is_its_own and size == entry.size:
-            return State.FILE, name.encode()
+            return self._opened(name, entry)
         flaw = "is not of the size that it states" if is_its_own else "does not match its hash"
         self._find_damage(f"its payload {flaw}", cells)
         return State.WRONG_SIZE if is_its_own else State.DAMAGED, None
+
+    def _opened(self, name: str, entry: SignedEntry) -> tuple[State, bytes]:
+        """A sound payload file stays where it is, unless it is a batch, whose records the tables need."""
+        start = self._lake.read(name, batches.HEAD_BYTES) if entry.size <= batches.MAX_PAYLOAD_BYTES else None
+        if batches.is_batch(entry.log, entry.seq, start or b""):
+            if not entry.matches(payload := self._lake.read(name, entry.size) or b""):
+                raise LakeError(f"{self._lake}/{name} changed while it was being read")
+            return State.INLINE, payload
+        return State.FILE, name.encode()
 
     def _find_damage(self, flaw: str, cells: Cells) -> None:
         log, seq = position_of(self._segment.topic, cells)
@@ -226,6 +237,13 @@ class Inspection:
             log.finding(kind, detail, first, last) if log else Finding(kind, detail, self._segment.topic)
         )
         self._report(finding._replace(hub=self._hub, file=self._file))
+
+
+def _columns(table: pa.Table, fields: Iterable[pa.Field], count: int) -> list[list[Any]]:
+    table.validate(full=True)
+    if len(table) != count:
+        raise ValueError("not as many rows as the footer says")
+    return [segments.to_python(table.column(field.name).cast(field.type)) for field in fields]
 
 
 def _log_of(topic: str, key: LogKey, generation: int | None) -> tuple[LogPath | None, tuple[object, ...]]:

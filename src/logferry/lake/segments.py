@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from logferry.formats import ranges
@@ -18,7 +19,8 @@ from logferry.store.files import pieces_of
 
 MAX_INLINE_BYTES = 1 << 20
 MAX_FILE_BYTES = 256 << 20
-ROW_GROUP_ROWS = 4096  # the most that one broken page can take with it
+# A flipped bit spoils at most one group of rows, which ends at whichever of these it reaches first.
+GROUP_ROWS, GROUP_BYTES = 256, 64 << 10  # of payloads
 
 INLINE, FILE, ABSENT = "inline", "file", "absent"
 
@@ -136,12 +138,16 @@ def write(lake: Folder, hub: str, topic: str, rows: Iterable[Row]) -> Segment:
 
 
 def encode(table: pa.Table, metadata: dict[bytes, bytes] | None = None) -> bytes:
-    # Neither compressed nor shared through a dictionary, a payload's flipped byte spoils that payload alone.
     sink = pa.BufferOutputStream()
     shared = ["format", "topic", "author", "log_id", "generation", "received_at", "presence"]
     with pq.ParquetWriter(
-        sink, SCHEMA, compression="none", use_dictionary=shared, write_statistics=False, store_schema=False
+        sink, SCHEMA, compression="zstd", use_dictionary=shared, write_statistics=False, store_schema=False
     ) as writer:
-        writer.write_table(table, ROW_GROUP_ROWS)
+        start = size = 0
+        for end, length in enumerate(pc.binary_length(table["payload"]).to_pylist(), 1):
+            size += length or 0
+            if size >= GROUP_BYTES or end - start == GROUP_ROWS or end == len(table):
+                writer.write_table(table.slice(start, end - start))
+                start, size = end, 0
         writer.add_key_value_metadata(metadata or {})
     return bytes(sink.getvalue())

@@ -181,7 +181,7 @@ def _purge_tables(spark: Callable[[], SparkSession], audited: Audited, erasing: 
     present = [
         file
         for topic in erasing.topics
-        for table in (parquet.ENTRIES, parquet.WITHHELD)
+        for table in parquet.HOLDERS
         for file in folder.files(f"{table}/topic={topic}").values()
     ]
     listed = audited.version.files.keys() | versions.latest(folder).files.keys()
@@ -203,7 +203,7 @@ def _holders(folder: Folder, erasing: Erasures, hand: Hand) -> Iterator[pa.Recor
         topic = parquet.topic_of(name)
         try:
             rows = parquet.rows_of(
-                parquet.read_table(folder, name, ["author", "generation", "seq", "content"])
+                parquet.read_firsts(folder, name, ["author", "generation", "seq", "content"])
             )
         except LakeError:
             return True
@@ -220,5 +220,5 @@ def _drafts(folder: Folder) -> set[File]:
     """Only a disk has them: an object appears whole."""
     if not folder.is_local:
         return set()
-    places = ("segments", "payloads", packs.FOLDER, parquet.ENTRIES, parquet.WITHHELD, versions.FOLDER)
+    places = ("segments", "payloads", packs.FOLDER, *parquet.HOLDERS, versions.FOLDER)
     return {file for under in places for file in folder.files(under).values() if is_draft(file.name)}

@@ -33,7 +33,8 @@ from logferry.lake.logs import LogPath
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.tasks import Hand, Item, deal, mapped, task_count
 from logferry.spark.tables import parquet
-from logferry.spark.tables.parquet import DERIVED, TableWriter, Written
+from logferry.spark.tables.parquet import DERIVED, Written
+from logferry.spark.tables.writer import TableWriter
 
 TOPIC = P2PANDA.lake_topic
 MAX_DEFINITIONS = 200_000  # operations; they pass through the driver

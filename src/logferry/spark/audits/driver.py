@@ -21,8 +21,9 @@ from logferry.spark.failures import explained
 from logferry.spark.jobs import meter
 from logferry.spark.tables import duckdb, versions
 from logferry.spark.tables.inventory import Inventory, restamped
-from logferry.spark.tables.parquet import LAKE_FINDINGS, OUTLINES, ROW_FINDINGS, TableWriter, Written
+from logferry.spark.tables.parquet import LAKE_FINDINGS, OUTLINES, ROW_FINDINGS, Written
 from logferry.spark.tables.versions import Disturbed, Version
+from logferry.spark.tables.writer import TableWriter
 
 Progress = Callable[[int, int], None]
 

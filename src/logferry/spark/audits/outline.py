@@ -26,7 +26,7 @@ _FORK_ADVICE = (
     "and give a clone a key of its own; then `audit --accept-forks` marks this as seen"
 )
 
-_SETS = ("held", "sound", "filled", "carried", "aside", "spoiled")
+_SETS = ("held", "sound", "filled", "carried", "aside", "spoiled", "undecodable")
 _LOWEST = ("conflict", "end", "invalid", "pinned_at")
 
 
@@ -47,6 +47,7 @@ class Outline:
     pinned_at: int | None = None  # where a block ends the log; 0 if the block does not name it
     aside: Ranges = field(default_factory=list)  # well signed, but not leading there, and so not held
     spoiled: Ranges = field(default_factory=list)  # of which a published copy is damaged or gone
+    undecodable: Ranges = field(default_factory=list)  # batches
     lost: Ranges = field(default_factory=list)  # entries that the author has declared lost
     strands: list[Strand] = field(
         default_factory=list
@@ -165,6 +166,8 @@ class Outline:
         if self.invalid is not None:
             detail = "the author misstated a payload's size; all from this entry on is withheld"
             yield Kind.INVALID, detail, self.invalid, None
+        for span in ranges.common(self.undecodable, self.filled):
+            yield Kind.INVALID, "a batch does not decode, or is past a limit, so it gives no records", *span
         if self.highest > self.top_signed:
             yield Kind.SHRUNK, "an earlier audit saw the log this long", self.top_signed + 1, self.highest
         elif self.most_rivals > self.rivals and self.pinned_at is None:

@@ -50,7 +50,7 @@ TASK_OUTLINES = 20_000
 MAX_SMALL_FILES = 32  # of one topic and day, before they are merged
 SMALL_FILE_BYTES = 4 << 20
 
-_MIN_ROW_BYTES = 128
+_MIN_ROW_BYTES, _PLAIN_ROW_BYTES = 128, 1024
 # By topic: the job that makes a format's own table of all its verified entries, whenever those have changed.
 _DERIVATIONS = {documents.TOPIC: documents.derive}
 _DERIVED = (parquet.DERIVED, parquet.DERIVED_FINDINGS)
@@ -81,7 +81,7 @@ class Pipeline:
         """The files of the version that `base` becomes with these segments."""
         segments = segment_items(sources)
         topics = {source.topic for source in sources}
-        earlier = [file for file in base.of(parquet.ENTRIES, parquet.WITHHELD) if file.topic in topics]
+        earlier = [file for file in base.of(*parquet.HOLDERS) if file.topic in topics]
         names = self._overlapped(earlier, segments) | self._too_small(earlier)
         reopened = [file for file in earlier if file.name in names]
 
@@ -145,7 +145,7 @@ class Pipeline:
         lists = [file for file in files.values() if file.table == parquet.UNSETTLED]
         if not lists:
             return files
-        holders = [file for file in files.values() if file.table in (parquet.ENTRIES, parquet.WITHHELD)]
+        holders = [file for file in files.values() if file.table in parquet.HOLDERS]
         items = [Item(file.table, [file.name], 0) for file in lists + holders]
         names = [file.name for file in lists]
         tasks = task_count(self.spark, sum(file.rows for file in holders) // MAX_TASK_ROWS)
@@ -161,10 +161,15 @@ class Pipeline:
 
     def _routing(self, sources: list[Source], reopened: list[Written]) -> Routing:
         rows: Counter[str] = Counter()
+        entries: Counter[str] = Counter()
         for source in sources:
-            # The file bounds what a manifest can make us plan for.
-            rows[source.topic] += min(source.rows, 1 + source.size // _MIN_ROW_BYTES)
+            # The file bounds what a manifest can make us plan for. Large entries are batches, or as much work.
+            entries[source.topic] += (count := min(source.rows, 1 + source.size // _MIN_ROW_BYTES))
+            rows[source.topic] += max(count, source.size // _PLAIN_ROW_BYTES)
         new_rows = rows.total()
+        stripes = {
+            topic: (entries[topic] << parquet.CHUNK_BITS) // count or 1 for topic, count in rows.items()
+        }
         for file in reopened:
             rows[file.topic] += file.rows
         total, start, stretches = rows.total(), 0, {}
@@ -173,7 +178,7 @@ class Pipeline:
             start += count
         inline_bytes = sum(min(source.size, TASK_BYTES // 4) for source in sources)
         needed = max(ceil(total / MAX_TASK_ROWS), ceil(inline_bytes / TASK_BYTES))
-        return Routing(max(needed, task_count(self.spark, new_rows // MIN_TASK_ROWS)), stretches)
+        return Routing(max(needed, task_count(self.spark, new_rows // MIN_TASK_ROWS)), stretches, stripes)
 
     def _items(self, kind: str, files: list[Written]) -> list[Item]:
         return [Item(kind, file._replace(shape=""), self.sizes.get(file.name, 0)) for file in files]

@@ -28,7 +28,8 @@ from logferry.spark.audits.resolve import Resolver
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.tasks import Hand
 from logferry.spark.tables import parquet
-from logferry.spark.tables.parquet import ENTRIES, UNSETTLED, WITHHELD, TableWriter, read_table, rows_of
+from logferry.spark.tables.parquet import ENTRIES, UNSETTLED, WITHHELD, read_table, rows_of
+from logferry.spark.tables.writer import TableWriter
 
 _HASH_BYTES = 32  # enough of one, and half the memory
 
@@ -56,9 +57,14 @@ def scout(folder: Folder, lists: list[str], hand: Hand) -> Iterator[pa.RecordBat
             for path, copies in parquet.read_copies(folder, name).items():
                 spans = unsettled.get(str(path), [])
                 if rows := [(_knot(c), c.branch) for c in copies if ranges.holds(spans, c.entry.seq)]:
-                    yield str(path), 0, marshal.dumps((name, table, rows))
+                    yield str(path), 0, marshal.dumps((name, _seat_in(name), rows))
 
     return wire.batched((note for table, (name,) in hand for note in notes(table, name)), wire.NOTES, "note")
+
+
+def _seat_in(file: str) -> str:
+    """Rejects count as served; the writer parts them from the rest."""
+    return WITHHELD if file.startswith(WITHHELD) else ENTRIES
 
 
 def _knot(copy: Copy) -> tuple[Any, ...]:
@@ -121,7 +127,7 @@ def move(folder: Folder, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Recor
             for log, copies in parquet.read_copies(folder, name).items():
                 by_table = defaultdict(list)
                 for copy in copies:
-                    old = name.partition("/")[0], copy.branch
+                    old = _seat_in(name), copy.branch
                     table, branch = seats.get(copy.entry.fingerprint[:_HASH_BYTES], old)
                     by_table[table].append(copy._replace(branch=branch))
                 for table, seated in by_table.items():

@@ -18,7 +18,7 @@ from logferry.lake.logs import LogPath
 from logferry.spark.audits.outline import Outline
 from logferry.spark.jobs import wire
 from logferry.spark.tables import parquet
-from logferry.spark.tables.parquet import TableWriter
+from logferry.spark.tables.writer import TableWriter
 
 _SETTLE_EVERY = 1024
 

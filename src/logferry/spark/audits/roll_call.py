@@ -68,7 +68,7 @@ class RollCall:
         return list(filter(None, verdicts.values()))
 
     def _hashes(self, wanted: set[Position]) -> set[tuple[Position, str]]:
-        items = self._items(ENTRIES) if wanted else []
+        items = self._items(ENTRIES) + self._items(parquet.REJECTS) if wanted else []
         return set().union(*self._gather(items, partial(_hashes, self.folder, wanted)))
 
     def _items(self, table: str) -> list[Item]:
@@ -132,7 +132,7 @@ def _hashes(folder: Folder, wanted: set[Position], hand: Hand) -> set[tuple[Posi
     for _, (file,) in hand:
         if _holds_any(folder, file, numbers):
             columns, hex_of = (
-                read_table(folder, file, ["author", "format", "log_id", "seq", "hash"]),
+                parquet.read_firsts(folder, file, ["author", "format", "log_id", "seq", "hash"]),
                 cache(key_of),
             )
             for author, format, log_id, seq, shown in rows_of(columns):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from hashlib import blake2b
 from itertools import groupby, islice
@@ -26,7 +26,8 @@ from logferry.spark.jobs.meter import Meter
 from logferry.spark.jobs.wire import Piece
 from logferry.spark.tables import parquet
 from logferry.spark.tables.inventory import Source
-from logferry.spark.tables.parquet import CHUNK_BITS, TableWriter, Written
+from logferry.spark.tables.parquet import CHUNK_BITS, Written
+from logferry.spark.tables.writer import TableWriter
 
 # What a task is given to read.
 SEGMENTS = "segments"  # that lie in one file
@@ -45,12 +46,13 @@ class Routing:
 
     tasks: int
     stretches: dict[str, tuple[float, float]]  # start and length, as parts of one
+    stripes: dict[str, int] = field(default_factory=dict)  # how many consecutive entries stay together
 
-    def task(self, log: str, chunk: int) -> int:
+    def task(self, log: str, stripe: int) -> int:
         start, length = self.stretches.get(log.partition("/")[0], (0.0, 1.0))
-        # Steps of the golden ratio spread one log's chunks more evenly than a hash would.
+        # Steps of the golden ratio spread one log's stripes more evenly than a hash would.
         origin = int.from_bytes(blake2b(log.encode(), digest_size=4).digest())
-        point = (origin + chunk * 0x9E3779B9) % 2**32 / 2**32
+        point = (origin + stripe * 0x9E3779B9) % 2**32 / 2**32
         return min(self.tasks - 1, int((start + point * length) * self.tasks))
 
 
@@ -108,8 +110,11 @@ class Reader:
     def _pieces(self, log: LogPath, copies: list[Copy], segment: str | None) -> Iterator[Piece]:
         flip = wire.DESCENDING if log.author in self.blocked else 0
         copies.sort(key=lambda copy: copy.entry.seq ^ flip)
-        for chunk, group in groupby(copies, lambda copy: (copy.entry.seq ^ flip) >> CHUNK_BITS):
-            task = self.routing.task(str(log), 0 if flip else chunk)
+        width = self.routing.stripes.get(log.topic, 1 << CHUNK_BITS)
+        for (chunk, stripe), group in groupby(
+            copies, lambda c: ((c.entry.seq ^ flip) >> CHUNK_BITS, c.entry.seq // width)
+        ):
+            task = self.routing.task(str(log), 0 if flip else stripe)
             for part in _halved(list(group)):
                 offset = (part[0].entry.seq ^ flip) % (1 << CHUNK_BITS)
                 yield Piece(task, str(log), chunk, offset, segment, wire.pack(part))

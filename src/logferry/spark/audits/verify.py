@@ -26,7 +26,8 @@ from logferry.spark.jobs import wire
 from logferry.spark.jobs.meter import Meter
 from logferry.spark.jobs.wire import Piece
 from logferry.spark.tables import parquet
-from logferry.spark.tables.parquet import CHUNK_BITS, TableWriter
+from logferry.spark.tables.parquet import CHUNK_BITS
+from logferry.spark.tables.writer import TableWriter
 
 HELD_BYTES = 16 << 20  # of one chunk's pieces, before those of its entries that are all here are taken
 
@@ -124,7 +125,7 @@ class _Chunk:
         outline.carried += ranges.of(carried.values())
         outline.sound += ranges.of([copy.entry.seq for copy in sound])
         outline.filled += ranges.of([copy.entry.seq for copy in sound if copy.state > _ABSENT])
-        self._writer.add_copies(parquet.ENTRIES, self._log, sound)
+        outline.undecodable += ranges.of(self._writer.add_copies(parquet.ENTRIES, self._log, sound))
         self._writer.add_copies(parquet.WITHHELD, self._log, [c for c in signed if c.state < _ABSENT])
 
     def _set_aside(self, signed: list[Copy], carried: Container[bytes]) -> set[bytes]:

@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.spark.audits.documents import STORED, TOPIC
 from logferry.spark.query.data import parsed_as
-from logferry.spark.query.frames import FormatView, Frames
+from logferry.spark.query.frames import Frames, OwnView
 from logferry.spark.tables.parquet import DERIVED
 from logferry.spark.tables.shapes import MAX_PATHS
 
@@ -31,11 +31,11 @@ _TYPES: dict[str, T.DataType] = {
 }
 
 
-def view_of(name: str) -> FormatView | None:
+def view_of(name: str) -> OwnView | None:
     """All documents go by their topic's name, and those of one schema by its id."""
     if name == TOPIC:
-        return FormatView(TOPIC, partial(_typed, None), lambda operations: operations)
-    return FormatView(TOPIC, partial(_typed, name)) if looks_like_schema_id(name) else None
+        return OwnView(TOPIC, partial(_typed, None), lambda operations: operations)
+    return OwnView(TOPIC, partial(_typed, name)) if looks_like_schema_id(name) else None
 
 
 def _typed(schema_id: str | None, frames: Frames) -> DataFrame:

@@ -14,7 +14,7 @@ from logferry.formats.ssb.graph import Stance, contact_of
 from logferry.lake.inspection import LAST_MOMENT_US
 from logferry.lake.segments import MOMENT
 from logferry.spark.jobs import wire
-from logferry.spark.query.frames import FormatView
+from logferry.spark.query.frames import OwnView
 
 TOPIC = SSB.lake_topic
 
@@ -73,6 +73,6 @@ def _stances(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 VIEWS = {
-    TOPIC: FormatView(TOPIC, lambda frames: messages(frames.entries(TOPIC)), messages),
-    "ssb_follows": FormatView(TOPIC, lambda frames: follows(messages(frames.entries(TOPIC)))),
+    TOPIC: OwnView(TOPIC, lambda frames: messages(frames.entries(TOPIC)), messages),
+    "ssb_follows": OwnView(TOPIC, lambda frames: follows(messages(frames.entries(TOPIC)))),
 }

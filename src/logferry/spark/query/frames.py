@@ -18,6 +18,7 @@ from logferry.spark.failures import explained
 from logferry.spark.jobs.tasks import Hand, Item, deal
 from logferry.spark.tables.parquet import (
     ENTRIES,
+    HOLDERS,
     INCOMPLETE,
     VIEWS,
     Written,
@@ -82,21 +83,21 @@ class Frames:
             return deal(spark, self.audited.lake, items, partial(_read_files, folder, columns.names), columns)
         root = f"file:{folder}" if folder.is_local else folder.address
         reader = spark.read.schema(schema).options(**_READER_OPTIONS)
-        if files[0].table == ENTRIES:
-            reader = reader.option("basePath", f"{root}/{ENTRIES}")
+        if files[0].table in HOLDERS:
+            reader = reader.option("basePath", f"{root}/{files[0].table}")
         with explained(LakeError, f"Spark cannot read {folder}"):
             return reader.parquet(*(f"{root}/{file.name}" for file in files)).select(*schema.names)
 
 
-class FormatView(NamedTuple):
-    """A view with columns of its own, which a format makes of the entries in its topic."""
+class OwnView(NamedTuple):
+    """A view with columns of its own, made of the entries in one topic."""
 
-    topic: str
+    topic: str | None  # None if it draws on all
     read: Callable[[Frames], DataFrame]
     of_stream: Callable[[DataFrame], DataFrame] | None = None  # from a stream of those entries
 
 
 def _read_files(folder: Folder, columns: list[str], hand: Hand) -> Iterator[pa.RecordBatch]:
     for table, (name,) in hand:
-        rows = read_entries(folder, name) if table == ENTRIES else read_table(folder, name, columns)
+        rows = read_entries(folder, name) if table in HOLDERS else read_table(folder, name, columns)
         yield from rows.to_batches()

@@ -20,7 +20,7 @@ from logferry.lake.logs import LogPath
 from logferry.spark.audits.branches import Strand, history
 from logferry.spark.audits.outline import Outline
 from logferry.spark.tables import parquet
-from logferry.spark.tables.parquet import ENTRIES, OUTLINES, WITHHELD, read_table, rows_of
+from logferry.spark.tables.parquet import OUTLINES, read_table, rows_of
 from logferry.spark.tables.versions import Version
 
 Offset = dict[str, Any]
@@ -93,10 +93,12 @@ class Offer:
         return history(strands, self._branch_of.get(tip, 0), piece.seq)
 
     def _looked_up(self, log: str, seq: int, tag: str) -> int:
-        for file in self.version.of(ENTRIES, WITHHELD):
+        for file in self.version.of(*parquet.HOLDERS):
             is_near = file.topic == LogPath.parse(log).topic
             if is_near and ranges.holds(parquet.spans_in(self._folder, file.name).get(log, []), seq):
-                for shown, branch in rows_of(read_table(self._folder, file.name, ["hash", "branch"])):
+                for shown, branch in rows_of(
+                    parquet.read_firsts(self._folder, file.name, ["hash", "branch"])
+                ):
                     if shown.startswith(tag):
                         return int(branch)
         return 0

@@ -21,14 +21,14 @@ from logferry.spark.audits import driver
 from logferry.spark.audits.driver import Audited
 from logferry.spark.audits.reports import RosterFile, roster_in
 from logferry.spark.failures import explained
-from logferry.spark.query import data, declared, device_names, documents, feeds, streams
-from logferry.spark.query.frames import FormatView, Frames
+from logferry.spark.query import data, declared, device_names, documents, feeds, rejects, streams
+from logferry.spark.query.frames import Frames, OwnView
 from logferry.spark.tables import shapes
 from logferry.spark.tables.parquet import ENTRIES, VIEWS
 
 Schemas = Mapping[str, StructType | str]
 
-_FORMAT_VIEWS = (*documents.NAMES, *feeds.VIEWS)
+_OWN_VIEWS = (*documents.NAMES, *feeds.VIEWS, *rejects.VIEWS)
 _MAX_NAMES_SHOWN = 20
 # Up to the first semicolon that is in no quotes or comment.
 _STATEMENT = re.compile(r"""(?s)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|--[^\n]*|/\*.*?\*/|[^;])*+""")
@@ -52,7 +52,7 @@ def read(
     "ssb_follows" give those views. With a `roster` file, rows that have an author get `author_name`.
     If rows are known to be missing or damaged it raises `LakeError`, unless `partial` asks for what there is.
     """
-    own, names = _format_view(spark, topic, schema), roster_in(roster)
+    own, names = _own_view(spark, topic, schema), roster_in(roster)
     frames = Frames(spark, driver.run(lambda: spark, lake, tables=tables))
     topics = frames.audited.version.inventory.hubs_by_topic()
     if topic and not own and schema is None and topic not in topics:
@@ -69,18 +69,19 @@ def read_stream(
     topic: str | None = None,
     *,
     schema: StructType | str | None = None,
-    await_payloads: bool = False,
+    await_payloads: bool = True,
     roster: RosterFile | None = None,
     tables: Location | None = None,
 ) -> DataFrame:
-    """As `read`, but a stream that gives each verified entry once, across restarts of one query.
+    """As `read`, but a stream that gives each verified record once, across restarts of one query.
 
-    It audits when it is called. Later entries come as `follow`, or any other audit, verifies them. With
-    `await_payloads`, an entry that reached the lake without its payload is held back until that arrives.
+    It audits when it is called. Later entries come as `follow`, or any other audit, verifies them. An
+    entry that reached the lake without its payload comes when that does; without `await_payloads`, it comes
+    at once, bare, and not again.
     """
-    own, names = _format_view(spark, topic, schema), roster_in(roster)
+    own, names = _own_view(spark, topic, schema), roster_in(roster)
     if own and not own.of_stream:
-        raise UsageError(f"{topic} changes as entries arrive, so it is no stream; stream {own.topic}")
+        raise UsageError(f"{topic} cannot be streamed; only a topic, or all entries, can")
     frames = Frames(spark, driver.run(lambda: spark, lake, tables=tables))
     rows = streams.entries(spark, frames.audited.folder, topic, await_payloads)
     if own and own.of_stream:
@@ -123,10 +124,10 @@ def run_query(
 ) -> DataFrame:
     if re.search("[\ud800-\udfff]", query + "".join(map(str, schemas.values()))):
         raise InputError("the query or a schema is not UTF-8 text")
-    topics = audited.version.inventory.hubs_by_topic().keys() - set(_FORMAT_VIEWS)
+    topics = audited.version.inventory.hubs_by_topic().keys() - set(_OWN_VIEWS)
     if unknown := schemas.keys() - topics:
         raise InputError(f"a schema was given for {min(unknown)!r}, but the lake has no such topic")
-    names = [*VIEWS, *_FORMAT_VIEWS, *([device_names.VIEW] if roster else []), *sorted(topics)]
+    names = [*VIEWS, *_OWN_VIEWS, *([device_names.VIEW] if roster else []), *sorted(topics)]
     words = {*re.findall(r"[\w-]+", query.lower()), *re.findall(r"\w+", query.lower())}
     wanted = {name for name in names if name in words or "show" in words}
     # A word of the query may be a column. These stay unknown to Spark, which then says if the query reads one.
@@ -201,8 +202,8 @@ def _refusal(frames: Frames, name: str) -> LakeError | None:
     return None if name in (*VIEWS, device_names.VIEW) else frames.refusal(name)
 
 
-def _view_of(name: str) -> FormatView | None:
-    return feeds.VIEWS.get(name) or documents.view_of(name)
+def _view_of(name: str) -> OwnView | None:
+    return feeds.VIEWS.get(name) or rejects.VIEWS.get(name) or documents.view_of(name)
 
 
 def _with_data(entries: DataFrame, frames: Frames, topic: str, schema: StructType | str | None) -> DataFrame:
@@ -223,14 +224,14 @@ def _require_kinds(spark: object, topic: object, schema: object) -> None:
     )
 
 
-def _format_view(spark: object, topic: str | None, schema: StructType | str | None) -> FormatView | None:
+def _own_view(spark: object, topic: str | None, schema: StructType | str | None) -> OwnView | None:
     """What `topic` names, unless that is a plain topic or all entries. Refuses arguments that do not fit."""
     _require_kinds(spark, topic, schema)
     own = None if topic is None else _view_of(topic)
     if schema is not None and topic is None:
         raise InputError("a schema describes one topic's records, so name the topic too")
     if schema is not None and own:
-        raise InputError(f"{own.topic} has columns of its own, so it takes no schema")
+        raise InputError(f"{topic} has columns of its own, so it takes no schema")
     if topic is not None and not own and not format_of(topic).lake_topic:
         check_topic(topic)
     return own

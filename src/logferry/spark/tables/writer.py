@@ -1,0 +1,207 @@
+"""Writing table files. This is where a batch becomes a row for each of its records."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date, timedelta
+from typing import Any
+
+import pyarrow as pa
+
+from logferry.formats import batches
+from logferry.formats.bamboo import MAX_ENTRY_BYTES
+from logferry.formats.varu64 import Malformed
+from logferry.lake.folder import Folder
+from logferry.lake.inspection import Copy, State
+from logferry.lake.logs import LogPath
+from logferry.lake.segments import to_arrow, to_parquet
+from logferry.spark.tables import parquet, shapes
+from logferry.spark.tables.parquet import (
+    ENTRIES,
+    OF_ENTRY,
+    OF_RECORD,
+    REJECTS,
+    SPANS,
+    WITHHELD,
+    Written,
+    new_name,
+)
+
+_CONTENT = {
+    State.FILE: "file",
+    State.ABSENT: parquet.NO_PAYLOAD,
+    State.DAMAGED: "damaged",
+    State.WRONG_SIZE: "damaged",
+}
+_INLINE, _FILE = int(State.INLINE), int(State.FILE)
+_BUFFER_BYTES = 48 << 20
+_BUFFER_ROWS = 1 << 16
+_ROW_GROUP_ROWS = 1 << 14
+_DAY_US = 86_400_000_000
+
+
+class _Part:
+    """The rows of one future file of HOLDERS, by column."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, list[int]] = defaultdict(list)
+        self.survey = shapes.Survey()
+        self.size = 0
+        self._of_entries: list[list[Any]] = [[] for _ in OF_ENTRY]
+        self._of_records: list[list[Any]] = [[] for _ in OF_RECORD]
+        self._owners: list[int] = []  # of each record, its entry's index
+
+    def add_plain(self, log: LogPath, copies: list[Copy]) -> None:
+        entries, _, states, payloads, *_ = zip(*copies, strict=True)
+        encoded, sizes, count = (
+            [entry.encoded for entry in entries],
+            [entry.size for entry in entries],
+            len(copies),
+        )
+        survey: Callable[[bytes], str] = self.survey.add
+        if not log.format.has_payloads:  # the entry stands in that column, and is kept once
+            payloads, sizes, survey = tuple(encoded), list(map(len, encoded)), lambda _: shapes.OBJECT
+            encoded = [b"" if state == _INLINE else text for state, text in zip(states, encoded, strict=True)]
+        pairs, first = list(zip(states, payloads, strict=True)), self._add_entries(log, copies)
+        self._add_records(
+            range(first, first + count),
+            sizes,
+            [survey(payload) if state == _INLINE else _CONTENT[state] for state, payload in pairs],
+            [payload if state == _INLINE else None for state, payload in pairs],
+            [payload.decode() if state == _FILE else None for state, payload in pairs],
+            [0] * count,
+            encoded,
+            [None] * count,
+        )
+        self.size += count * MAX_ENTRY_BYTES + sum(map(len, filter(None, payloads)))
+
+    def add_batch(self, log: LogPath, copy: Copy, records: Sequence[bytes]) -> None:
+        count, sizes = len(records), list(map(len, records))
+        rest = [None] * (count - 1)
+        self._add_records(
+            [self._add_entries(log, [copy])] * count,
+            sizes,
+            map(self.survey.add, records),
+            records,
+            [None] * count,
+            range(count),
+            [copy.entry.encoded, *rest],
+            [copy.payload, *rest],
+        )
+        self.size += count * MAX_ENTRY_BYTES + sum(sizes) + copy.entry.size
+
+    def table(self) -> pa.Table:
+        entries, records = to_arrow(self._of_entries, OF_ENTRY), to_arrow(self._of_records, OF_RECORD)
+        entries = entries if len(entries) == len(records) else entries.take(self._owners)
+        return pa.table(entries.columns + records.columns, schema=parquet.SCHEMAS[ENTRIES])
+
+    def _add_entries(self, log: LogPath, copies: list[Copy]) -> int:
+        """Returns the index of the first."""
+        entries, times, _, _, hubs, branches = zip(*copies, strict=True)
+        format, numbers, first = log.format, [entry.seq for entry in entries], len(self._of_entries[0])
+        columns = (
+            *([value] * len(copies) for value in (format.name, log.shown_author, log.log_id, log.generation)),
+            numbers,
+            [format.show_hash(entry.hash) for entry in entries],
+            times,
+            hubs,
+            [branch is not None for branch in branches],
+            [branch or 0 for branch in branches],
+        )
+        for column, values in zip(self._of_entries, columns, strict=True):
+            column += values
+        self.numbers[str(log)] += numbers
+        return first
+
+    def _add_records(self, owners: Iterable[int], *columns: Iterable[Any]) -> None:
+        self._owners += owners
+        for column, values in zip(self._of_records, columns, strict=True):
+            column += values
+
+
+class TableWriter:
+    """Takes rows of any tables in any number, and holds a bounded part of them."""
+
+    def __init__(self, folder: Folder, topic: str = "") -> None:
+        """`topic` is given where all the rows concern one."""
+        self._folder, self._topic = folder, topic
+        self._rows: dict[str, list[Sequence[Any]]] = defaultdict(list)
+        self._parts: dict[tuple[str, str, int], _Part] = defaultdict(_Part)  # by table, topic and day
+        self._buffered_bytes = 0
+        self._written: list[Written] = []
+
+    def add(self, table: str, row: Sequence[Any]) -> None:
+        self._rows[table].append(row)
+        if len(self._rows[table]) >= _BUFFER_ROWS:
+            self._write_rows(table)
+
+    def add_copies(self, table: str, log: LogPath, copies: list[Copy]) -> list[int]:
+        """To ENTRIES or WITHHELD. Returns the numbers of the batches that do not decode, and so are withheld."""
+        plain, undecodable = defaultdict(list), []
+        may_be_batches = table == ENTRIES and not log.format.lake_topic
+        for copy in copies:
+            day, batch = copy.received_us // _DAY_US, None
+            try:
+                if (
+                    may_be_batches
+                    and copy.state == _INLINE
+                    and copy.payload
+                    and copy.payload[0] == batches.MAGIC[0]
+                ):
+                    batch = batches.open_batch(copy.entry.log, copy.entry.seq, copy.payload)
+            except Malformed:
+                undecodable.append(copy.entry.seq)
+                plain[WITHHELD, day].append(copy)
+                continue
+            if batch:
+                key = REJECTS if batch.is_rejects else ENTRIES, log.topic, day
+                self._fill(key, _Part.add_batch, log, copy, batch.records)
+            else:
+                plain[table, day].append(copy)
+        for (its_table, day), group in plain.items():
+            self._fill((its_table, log.topic, day), _Part.add_plain, log, group)
+        return undecodable
+
+    def write(self, file: Written, table: pa.Table) -> None:
+        has_batches = "batch" in table.column_names and table["batch"].null_count < len(table)
+        varied = ("payload", "entry", "batch", *(() if has_batches else ("hash", "seq")))
+        data = to_parquet(
+            table,
+            compression="zstd",
+            use_dictionary=[name for name in table.column_names if name not in varied],
+            write_statistics=[
+                name for name in ("author", "seq", "received_at") if name in table.column_names
+            ],
+            write_page_checksum=True,
+            row_group_size=_ROW_GROUP_ROWS,
+        )
+        self._folder.write(file.name, data)
+        self._written.append(file)
+
+    def close(self) -> list[Written]:
+        for table in list(self._rows):
+            self._write_rows(table)
+        for key in list(self._parts):
+            self._write_part(key)
+        return self._written
+
+    def _fill(self, key: tuple[str, str, int], add: Callable[..., None], *rows: Any) -> None:
+        part = self._parts[key]
+        self._buffered_bytes -= part.size
+        add(part, *rows)
+        self._buffered_bytes += part.size
+        while self._buffered_bytes > _BUFFER_BYTES:
+            self._write_part(max(self._parts, key=lambda key: self._parts[key].size))
+
+    def _write_rows(self, table: str) -> None:
+        rows = self._rows.pop(table)
+        file = Written(new_name(table), table, len(rows), self._topic)
+        self.write(file, parquet.as_table(rows, parquet.SCHEMAS[table]))
+
+    def _write_part(self, key: tuple[str, str, int]) -> None:
+        (table, topic, day), part = key, self._parts.pop(key)
+        self._buffered_bytes -= part.size
+        name = new_name(f"{table}/topic={topic}/received_on={date(1970, 1, 1) + timedelta(day)}")
+        cells, spans = part.table(), parquet.spans_of(part.numbers, name)
+        shape = shapes.encode(part.survey.shape()) if table == ENTRIES else ""
+        self.write(Written(name, table, len(cells), topic, shape), cells)
+        self.write(Written(parquet.spans_file(name), SPANS, len(spans), topic), spans)

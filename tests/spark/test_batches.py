@@ -1,0 +1,80 @@
+"""The tables and streams see records, not batches."""
+
+import json
+import random
+
+from logferry.formats.bamboo import LogKey
+from logferry.formats.batches import Batch, mark, pack
+from logferry.formats.topics import log_id
+from logferry.lake.segments import MAX_INLINE_BYTES
+from logferry.spark import audit, compact, read, read_stream, sql
+from logferry.spark.audits import pipeline
+
+from support.lakes import NOON_US, Hub
+from support.logs import key_of, signed_log
+from support.spark import all_tables, sunk
+
+KEY = LogKey(key_of("alice").public, log_id("readings"))
+
+
+def readings(first, last):
+    return [b'{"n": %d, "site": "s%d"}' % (n, n % 3) for n in range(first, last + 1)]
+
+
+def payloads_of(*items):
+    return [
+        mark(KEY, seq) + pack(item) if isinstance(item, Batch) else item for seq, item in enumerate(items, 1)
+    ]
+
+
+def test_records_rejects_and_a_bad_batch_through_a_late_payload_a_fork_and_an_erasure(spark, tmp_path):
+    lake, hub = tmp_path / "lake", Hub(tmp_path / "lake", "hub")
+    reject = json.dumps({"source": "a.csv", "reason": "torn", "line": "1,SECRET"}).encode()
+    items = [
+        Batch(readings(1, 50)),
+        *readings(51, 51),
+        Batch([reject], None, True),
+        mark(KEY, 4) + b"\0\5junk",
+    ]
+    payloads = payloads_of(*items, Batch(readings(52, 60)))
+    rival = payloads_of(*items[:2], Batch(readings(61, 63)))
+
+    def streamed():
+        stream = read_stream(spark, lake, "readings", schema="n int")
+        return sorted(row.data.n for row in sunk(stream, tmp_path / "job"))
+
+    hub.publish(signed_log(payloads), [*payloads[:4], None])
+    assert streamed() == list(range(1, 52))
+    assert [(f.kind, f.seq, f.last_seq) for f in audit(spark, lake).findings] == [("invalid", 4, 4)]
+    hub.publish(signed_log(payloads), payloads)
+    hub.publish(signed_log(rival), rival, at=NOON_US + 1)
+    assert streamed() == list(range(1, 64))
+    rows = read(spark, lake, "readings").orderBy("data.n").collect()
+    assert [row.payload for row in rows] == readings(1, 63)
+    assert [(r.seq, r.item, r.branch, r.size) for r in (rows[49], rows[50], rows[59], rows[62])] == [
+        (1, 49, 0, 23),
+        (2, 0, 0, 23),
+        (5, 8, 0, 23),
+        (3, 2, 1, 23),
+    ]
+    query = "SELECT topic, seq, source, reason, line FROM logferry_rejects"
+    assert sql(spark, lake, query).collect() == [("readings", 3, "a.csv", "torn", "1,SECRET")]
+
+    hub.forget("alice", 3, 4)
+    done = compact(spark, lake)
+    assert ([f.kind for f in done.audit.findings], done.audit.entries) == (["fork"], 60 + 3)
+    assert not list(lake.glob("tables/rejects/*/*/*"))
+    audit(spark, lake, tables=tmp_path / "full")
+    assert all_tables(tmp_path / "full") == all_tables(lake / "tables")
+
+
+def test_large_batches_are_opened_and_spread_over_tasks(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "MIN_TASK_ROWS", 100)
+    chance, lake = random.Random(1), tmp_path / "lake"
+    records = [[chance.randbytes(size) for _ in range(10)] for size in (MAX_INLINE_BYTES // 8, *[5000] * 60)]
+    payloads = payloads_of(*map(Batch, records))
+    (large := tmp_path / "large").write_bytes(payloads[0])
+    Hub(lake, "hub").publish(signed_log(payloads), [large, *payloads[1:]])
+    rows = read(spark, lake).orderBy("seq", "item").collect()
+    assert [row.payload for row in rows] == [record for batch in records for record in batch]
+    assert len(list(lake.glob("tables/entries/*/*/*"))) > 1 and not audit(spark, lake).findings
