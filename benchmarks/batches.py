@@ -143,7 +143,8 @@ def speed_table(folder: Path, csv: Path, count: int, plain_count: int, audits: b
             slow, quick = plain_count / plain[work][0], count / whole[work][0]
             print(
                 f"{work:18} {slow:9,.0f} {quick:11,.0f} {quick / slow:6.1f} {target:6}  "
-                f"{whole[work][0] / tenth[work][0]:.1f} times the time, {tenth[work][1]:.0f} to {whole[work][1]:.0f} MiB"
+                f"{whole[work][0] / tenth[work][0]:.1f} times the time, "
+                f"{tenth[work][1]:.0f} to {whole[work][1]:.0f} MiB"
             )
     if has_hypercore():
         blocks = {"BASELINE_BLOCKS": "{} {}".format(*whole["blocks"])}

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from logferry.node.ops.backup import BackupResult
     from logferry.node.ops.carry import BundleResult, ImportResult, Proof, verify
     from logferry.node.ops.checkpoints import CheckpointResult
+    from logferry.node.ops.collect import CollectResult
     from logferry.node.ops.documents import Document
     from logferry.node.ops.log import Log
     from logferry.node.ops.repair import CheckResult, Damage
@@ -26,6 +27,7 @@ __all__ = [
     "BundleResult",
     "CheckResult",
     "CheckpointResult",
+    "CollectResult",
     "Damage",
     "Document",
     "Fork",
@@ -49,7 +51,11 @@ __all__ = [
 # Loaded on first use: Spark's workers import this package for its formats alone.
 _MODULES = {"AsyncLog": "async_node", "AsyncNode": "async_node", "Log": "ops.log", "Node": "node"}
 _MODULES |= {"BackupResult": "ops.backup", "CheckResult": "ops.repair", "Damage": "ops.repair"}
-_MODULES |= {"CheckpointResult": "ops.checkpoints", "Document": "ops.documents"}
+_MODULES |= {
+    "CheckpointResult": "ops.checkpoints",
+    "CollectResult": "ops.collect",
+    "Document": "ops.documents",
+}
 _MODULES |= dict.fromkeys(["BundleResult", "ImportResult", "Proof", "verify"], "ops.carry")
 
 

@@ -12,12 +12,13 @@ import shutil
 import signal
 import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
 import apsw
 
-from logferry import Node
+from logferry import Node, SyncError
 from logferry.cli import main
 
 _BLOCK = 4096
@@ -79,7 +80,9 @@ def _run(commands, home, journal, steps, last_step, done, flushes):
         try:
             main()
         except SystemExit as exit:
-            if exit.code:
+            # A sync that finds the node's own fork says so by failing, and the next goes on.
+            has_forked = command[0] == "sync" and "has forked" in journal.with_suffix(".err").read_text()
+            if exit.code and not has_forked:
                 raise
         done.value += 1
 
@@ -104,6 +107,8 @@ class PowerCuts:
                 break
             self._cut_hub() if round % 4 == 3 else self._cut_device()
         with Node(self.hub, listen="127.0.0.1:0") as hub, Node(self.device) as device:
+            with suppress(SyncError):
+                device.sync(hub.ticket)
             device.sync(hub.ticket)
             held = Counter(_records(hub))
             assert not self.kept - held.keys(), f"{len(self.kept - held.keys())} records are lost"

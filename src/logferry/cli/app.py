@@ -17,6 +17,7 @@ _COMMANDS = {
     "join": "home_commands.join",
     "prepare-image": "home_commands.prepare_image",
     "append": "append.append",
+    "collect": "collect.collect",
     "end": "home_commands.end",
     "cat": "cat.cat",
     "follow": "home_commands.follow",

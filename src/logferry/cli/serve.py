@@ -1,8 +1,14 @@
 """`logferry serve`."""
 
 import logging
-from contextlib import closing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -93,24 +99,29 @@ def serve(
         for each in peer
     ]
     with closing(Home(home)) as opened, opened.reading() as store:
-        listen = listen or str(opened.config.listen)
-        if not any(logs.interests.follows(limit=1) for logs in (store, store.p2panda, store.ssb)):
+        listen, collections = listen or str(opened.config.listen), opened.config.collect
+        if not collections and not any(
+            logs.interests.follows(limit=1) for logs in (store, store.p2panda, store.ssb)
+        ):
             logger.warning(
                 "this node follows nothing, so it will store no peer's entries; see `logferry follow`"
             )
 
     with signals.deferred() as stop:
-        with Node(
-            home,
-            create=False,
-            listen=listen,
-            advertise=advertise,
-            compression=compression,
-            ssb=ssb,
-            ssb_cap=ssb_cap,
-            ssb_lan=ssb_lan,
-            checkpoint_every=checkpoint_every,
-        ) as node:
+        with (
+            Node(
+                home,
+                create=False,
+                listen=listen,
+                advertise=advertise,
+                compression=compression,
+                ssb=ssb,
+                ssb_cap=ssb_cap,
+                ssb_lan=ssb_lan,
+                checkpoint_every=checkpoint_every,
+            ) as node,
+            _collecting(node, collections),
+        ):
             http_address = None if http is None else node.serve_http(http, roster=roster)
             if lake is not None:
                 node.export(lake)  # a lake that cannot work should stop the start, not fail in the background
@@ -124,6 +135,28 @@ def serve(
         if lake:
             with Node(home, create=False) as node:
                 node.export(lake)
+
+
+@contextmanager
+def _collecting(node: Node, collections: tuple[dict[str, Any], ...]) -> Iterator[None]:
+    """One that fails ends the process, rather than leave a station that collects nothing."""
+    stop = threading.Event()
+
+    def collect(topic: str, sources: list[str], **options: Any) -> None:
+        try:
+            node.collect(topic, *sources, stop=stop, **options)
+        except BaseException:
+            os.kill(os.getpid(), signal.SIGTERM)
+            raise
+
+    with ThreadPoolExecutor(max(1, len(collections))) as pool:
+        running = [pool.submit(collect, **each) for each in collections]
+        try:
+            yield
+        finally:
+            stop.set()
+    for each in running:
+        each.result()
 
 
 def _report_ready(node: Node, http_address: str | None, as_json: bool) -> None:

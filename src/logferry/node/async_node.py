@@ -246,6 +246,7 @@ class AsyncNode:
     forget = _in_thread(Node.forget)
     retain = _in_thread(Node.retain)
     checkpoint = _in_thread(Node.checkpoint)
+    collect = _in_thread(Node.collect)  # type: ignore[arg-type]  # an option could be named self
     allow = _in_thread(Node.allow)
     disallow = _in_thread(Node.disallow)
     block = _in_thread(Node.block)

@@ -44,6 +44,7 @@ if TYPE_CHECKING:  # a device that only appends should not pay for importing the
     from logferry.node.net.background import Background
     from logferry.node.ops.backup import BackupResult
     from logferry.node.ops.carry import BundleResult, ImportResult, Proof
+    from logferry.node.ops.collect import CollectResult
     from logferry.node.ops.repair import CheckResult
     from logferry.node.web.site import Site
 
@@ -96,6 +97,7 @@ class Node:
         self._lock = threading.Lock()
         self._bound: Address | None = None
         self._sites: list[Site] = []
+        self._is_station = False  # it collects, so its link may be paid for
         self._exports = Exports()
         self._ssb = SsbSide(self._home)
         self._upkeep = Upkeep(self._home, self._home.config.checkpoint_every if every is None else every)
@@ -175,6 +177,44 @@ class Node:
     def log(self, topic: str) -> Log:
         """This node's own log of `topic`."""
         return Log(self._home, topic)
+
+    def collect(
+        self,
+        topic: str,
+        *sources: str | os.PathLike[str],
+        once: bool = False,
+        every: float = 60,
+        stop: threading.Event | None = None,
+        **options: Any,
+    ) -> "CollectResult":
+        """Read files, folders, patterns, "-" and MQTT addresses; sign a batch each `every` seconds; deliver it.
+
+        It returns when `stop` is set or the node closes; with `once`, when what is there has been delivered.
+        `options` are those of `append_file`.
+        """
+        from logferry.node.ops import collect
+        from logferry.records import Options
+
+        if not 0.01 <= (every := as_float(every, "every")) <= 86400:
+            raise UsageError("a batch closes every 0.01 seconds to every day")
+        names = [
+            as_text(os.fspath(each) if isinstance(each, os.PathLike) else each, "a source")
+            for each in sources
+        ]
+        collector = collect.Collector(self._home, self.log(topic).topic, names, Options.of(options))
+        if not self._bound:  # a node that serves has its own links and rules
+            self._is_station = True
+            collect.limit_size(self._home)
+            for hub in () if once else self._home.hubs:
+                self.connect(hub.encode())
+        if not once:
+            self._upkeep.start()
+        stop = stop or threading.Event()
+        result = collector.run(stop, once, every)
+        if self._home.is_closed or stop.is_set():
+            return result
+        self._upkeep.checkpoint()
+        return collect.delivered(self._home, result, self.sync, not once) if self._home.hubs else result
 
     def read(
         self,
@@ -558,7 +598,7 @@ class Node:
                 options = LinkOptions(
                     compression=self._compression or config.compression,
                     verify=config.verify,
-                    is_quiet=config.leaf,
+                    is_quiet=config.leaf or self._is_station,
                     is_traced=logging.getLogger("logferry").isEnabledFor(logging.DEBUG),
                 )
                 self._background = Background(self._home, options)

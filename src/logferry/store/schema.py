@@ -7,7 +7,7 @@ The steps of a version that has been released never change.
 from collections.abc import Callable
 from pathlib import Path
 
-from logferry.store import batches, usage
+from logferry.store import batches, sources, usage
 from logferry.store.database import Database
 from logferry.store.presence import Presence, among
 
@@ -358,7 +358,8 @@ _VERSION_2: list[Step] = [
 
 # Small tables that nothing else could restore. Each gets an index of all its columns, which `salvage` reads.
 _PRECIOUS = """allowed barred blocks damage effective_handovers file_positions handed_topics handovers hub_secrets own
-    own_generations retention_rule retired_secrets scopes ssb_pubs ssb_roots tombstones unrecovered
+    own_generations retention_rule retired_secrets scopes source_places
+    ssb_pubs ssb_roots tombstones unrecovered
     appointments readers reading_keys shares"""
 
 
@@ -373,7 +374,7 @@ def _add_spares(db: Database) -> None:
     db.execute("CREATE INDEX spare_counters ON counters (name, value) WHERE name = 'restricted'")
 
 
-_VERSION_2 += [*batches.SCHEMA, _note_batches, _add_spares]
+_VERSION_2 += [*sources.SCHEMA, *batches.SCHEMA, _note_batches, _add_spares]
 _STEPS = (_VERSION_1, _VERSION_2)
 VERSION = len(_STEPS)
 

@@ -32,6 +32,9 @@ class Config:
     networks: tuple[IPv4Network | IPv6Network, ...] = ()  # where gossip may lead us
     author_quota: int = 0  # bytes; 0 for none
     home_quota: int = 0
+    collect: tuple[
+        dict[str, Any], ...
+    ] = ()  # for `serve`: each has a topic, sources, and options of `collect`
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -125,6 +128,18 @@ def _verify(text: str) -> str:
     return text.lower()
 
 
+def _collection(table: object) -> dict[str, Any]:
+    if not (
+        isinstance(table, dict)
+        and isinstance(table.get("topic"), str)
+        and isinstance(table.get("sources"), list)
+    ):
+        raise ValueError('each [[collect]] needs topic = "NAME" and sources = ["PATH", ...]')
+    if reserved := table.keys() & {"once", "stop"}:
+        raise ValueError(f"`{min(reserved)}` is no setting")
+    return table
+
+
 def _secret(text: str) -> bytes:
     if len(secret := bytes.fromhex(text)) != 32:
         raise ValueError("it must be 64 hex digits")
@@ -146,6 +161,7 @@ _SETTINGS: dict[str, tuple[type | UnionType, Callable[[Any], object]]] = {
         lambda networks: tuple(ip_network(str(network), strict=False) for network in networks),
     ),
     "author_quota": (int | str, _quota),
+    "collect": (list, lambda tables: tuple(map(_collection, tables))),
     "home_quota": (int | str, _quota),
 }
 _KINDS: dict[object, str] = {

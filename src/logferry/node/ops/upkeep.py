@@ -38,8 +38,7 @@ class Upkeep:
     def _run(self) -> None:
         while not self._stop.wait(min(_LOOK_SECONDS, self._every or _LOOK_SECONDS)):
             make_room(self._home)
-            if self._every:
-                self._checkpoint()
+            self.checkpoint()
             self._check_provisional()
             self._redate_rotations()
 
@@ -58,9 +57,11 @@ class Upkeep:
         except LogferryError as error:
             logger.warning("provisional entries could not be checked: %s", error)
 
-    def _checkpoint(self) -> None:
+    def checkpoint(self) -> None:
+        """If one is due."""
         try:
-            checkpoint_if_due(self._home, self._every)
+            if self._every:
+                checkpoint_if_due(self._home, self._every)
             self._complaint = ""
         except LogferryError as error:
             if str(error) != self._complaint:

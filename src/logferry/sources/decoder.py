@@ -1,0 +1,206 @@
+"""Lines into records, by the rules of `append`. A line that those refuse becomes a reject, and stops nothing."""
+
+import logging
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from logferry.errors import InputError
+from logferry.records.files import make_reader
+from logferry.records.lines import Line, Splitter
+from logferry.records.options import Format, Options
+from logferry.records.reader import Reader, Row
+from logferry.records.report import Report
+from logferry.sources.source import reject
+
+CHUNK_BYTES = 1 << 20  # read at once, and so also the longest line
+MAX_QUOTED_LINES = 20  # a quote that stays open for longer was torn
+
+_MAX_BAD_ABOVE_HEADER = 5
+
+Memory = dict[str, Any] | None
+
+logger = logging.getLogger("logferry")
+
+
+@dataclass
+class Decoded:
+    done: Line  # the last line that needs no second look
+    memory: Memory
+    records: list[tuple[int, bytes]] = field(default_factory=list)  # each after its offset
+    rejects: list[tuple[int, bytes]] = field(default_factory=list)
+    first_end: int = 0  # of the first record or reject
+    doubt: str | None = None  # why the lines after `done` cannot be read without a flag
+
+
+class _Refusal(InputError):
+    def __init__(self, text: str, line: int | None, reason: str) -> None:
+        super().__init__(text)
+        self.line, self.reason = line, reason
+
+
+class _Report(Report):
+    def refusal(self, line: int | None, message: str) -> InputError:
+        return _Refusal(str(super().refusal(line, message)), line, message)
+
+    def note(self, line: int | None, message: str, once: Hashable = None) -> None:
+        if once == "short":  # by hand, a user can look at such a row first
+            raise self.refusal(line, "the row has fewer cells than the header, as if it were torn")
+        super().note(line, message, once or message)
+
+
+class Decoder:
+    """Of one source. It says each kind of note once."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._report = _Report("", lambda text: logger.warning("%s", text))
+
+    def decode(
+        self, name: str, form: Format, start: bytes, data: bytes, after: Line, memory: Memory, is_last: bool
+    ) -> Decoded:
+        """`data` follows the line `after`, in a file that begins with `start`. With `is_last`, no more will come."""
+        self._report.name = Report(name, print).name
+        result = _Pass(name, form, self._options, self._report, after, memory).run(start, data, is_last)
+        if result.doubt and after.end and form == "csv":  # perhaps a new header begins here
+            fresh = _Pass(name, form, self._options, self._report, after, None, resumes=False)
+            if "another header" in result.doubt and (again := fresh.run(start, data, is_last)).records:
+                return again
+        return result
+
+
+class _Pass:
+    def __init__(
+        self,
+        name: str,
+        form: Format,
+        options: Options,
+        report: Report,
+        after: Line,
+        memory: Memory,
+        resumes: bool = True,
+    ) -> None:
+        self._name, self._form, self._options, self._report = name, form, options, report
+        self._after, self._memory, self._resumes = after, memory, resumes
+        self._raw: dict[int, tuple[int, bytes]] = {}  # each line's offset and bytes, by its number
+        self._bad: dict[int, str] = {}
+        self._first_doubted: int | None = None  # a line that stood in the way of finding the header
+
+    def run(self, start: bytes, data: bytes, is_last: bool) -> Decoded:
+        lines, last = self._split(start, data, is_last)
+        resumed = self._resumes and self._after.end > 0
+        try:
+            reader = make_reader(self._form, self._options, self._report, self._memory, resumed)
+            reader.done = self._after
+            rows, unread = self._scan(reader, lines, is_last or len(data) >= CHUNK_BYTES)
+        except _Refusal as refusal:
+            return self._above(self._first_doubted, start, data) or self._nothing(str(refusal))
+        if above := self._above(self._first_doubted, start, data):  # it may be a second header
+            return above
+        if not self._has_layout(reader):
+            is_stuck = bool(self._bad) and (is_last or len(self._bad) > _MAX_BAD_ABOVE_HEADER)
+            doubt = is_stuck and str(self._report.refusal(*min(self._bad.items())))
+            return self._nothing(doubt or None)
+        for row in rows:
+            reader.learn(row)
+        if doubt_at := reader.settle():
+            return self._above(doubt_at[0], start, data) or self._nothing(str(doubt_at[1]))
+        done = Line(unread.number - 1, "", self._raw[unread.number][0]) if unread else last
+        result = Decoded(
+            done, reader.memory(), [(self._raw[row.number][0], reader.encode(row)) for row in rows]
+        )
+        bad = sorted(number for number in self._bad if number <= done.number)
+        for number in bad:
+            offset, raw = self._raw[number]
+            result.rejects.append((offset, reject(self._name, self._bad[number], raw.rstrip(b"\r\n"))))
+        if firsts := [row.number for row in rows[:1]] + bad[:1]:
+            offset, raw = self._raw[min(firsts)]
+            result.first_end = offset + len(raw.rstrip(b"\r\n"))
+        return result
+
+    def _nothing(self, doubt: str | None) -> Decoded:
+        return Decoded(self._after, self._memory, doubt=doubt)
+
+    def _above(self, number: int | None, start: bytes, data: bytes) -> Decoded | None:
+        """What the lines above that one give by themselves, if anything."""
+        if number is None:
+            return None
+        again = _Pass(
+            self._name, self._form, self._options, self._report, self._after, self._memory, self._resumes
+        )
+        result = again.run(start, data[: self._raw[number][0] - self._after.end], False)
+        return result if result.first_end else None
+
+    def _has_layout(self, reader: Reader) -> bool:
+        return self._form != "csv" or reader.memory() is not self._memory
+
+    def _split(self, start: bytes, data: bytes, is_last: bool) -> tuple[list[Line], Line]:
+        """The lines that are text, and the last whole one. `last.text` is "…" within a line that is too long."""
+        splitter, lines, last = Splitter(self._options.encoding, start[:1], self._report), [], self._after
+        for raw in splitter.split(data):
+            splitter.unfinished, line, flaw = False, None, None
+            try:
+                line = next(filter(None, splitter.lines([raw], last, growing=True)), None)
+            except _Refusal as refusal:
+                flaw = refusal.reason
+            is_cut = splitter.unfinished and len(raw) >= CHUNK_BYTES
+            if splitter.unfinished and not (is_last or is_cut):
+                break
+            if is_cut or last.text == "…":
+                flaw = f"it is part of a line of over {CHUNK_BYTES >> 20} MiB"
+            elif splitter.unfinished:
+                line, flaw = self._unended(splitter, raw, last)
+            elif line and "\0" in line.text and self._form == "lines":
+                flaw = "NUL bytes stand inside it, as where a power cut has joined two lines"
+            number = last.number + 1
+            self._raw[number] = last.end, raw
+            last = Line(number, "…" if is_cut else "", last.end + len(raw))
+            if flaw:
+                self._bad[number] = flaw
+            elif line:
+                lines.append(line._replace(number=number))
+        return lines, last
+
+    def _unended(self, splitter: Splitter, raw: bytes, last: Line) -> tuple[Line | None, str | None]:
+        """A JSON object shows by itself whether it is whole, and the end of a pipe was meant."""
+        if self._name == "-" or (self._form == "jsonl" and raw.rstrip().endswith(b"}")):
+            try:
+                return next(filter(None, splitter.lines([raw], last, growing=False)), None), None
+            except _Refusal as refusal:
+                return None, refusal.reason
+        return None, "its file ends before the line does"
+
+    def _scan(self, reader: Reader, lines: list[Line], is_last: bool) -> tuple[list[Row], Line | None]:
+        """The rows, and the first line of one that is not yet whole."""
+        rows: list[Row] = []
+        places = {line.number: place for place, line in enumerate(lines)}
+        at = tries = 0
+        while True:
+            unbad = (lines[place] for place in range(at, len(lines)) if lines[place].number not in self._bad)
+            try:
+                reader.waiting = None
+                for row in filter(None, reader.scan(unbad, growing=True)):
+                    if reader.done.number - row.number > MAX_QUOTED_LINES:
+                        raise self._torn(reader, row.number)
+                    rows.append(row)
+                if not (reader.waiting and self._has_layout(reader)):
+                    return rows, None
+                opened = next(line for line in lines[at:] if self._opens(line, reader))
+                if not is_last and lines[-1].number - opened.number <= MAX_QUOTED_LINES:
+                    return rows, opened
+                raise self._torn(reader, opened.number)
+            except _Refusal as refusal:
+                if not (self._has_layout(reader) or tries) and refusal.line in places:
+                    self._first_doubted = refusal.line
+                tries += not self._has_layout(reader)
+                if refusal.line not in places or refusal.line in self._bad or tries > _MAX_BAD_ABOVE_HEADER:
+                    raise
+                self._bad[refusal.line] = refusal.reason
+                at = places[refusal.line] + 1 if self._has_layout(reader) else 0
+
+    def _opens(self, line: Line, reader: Reader) -> bool:
+        return line.end > max(reader.done.end, reader.start) and line.number not in self._bad
+
+    def _torn(self, reader: Reader, number: int) -> InputError:
+        reader.done = Line(number, "", self._raw[number][0])
+        return self._report.refusal(number, "a quote opens here and does not close")

@@ -1,0 +1,215 @@
+"""Each line that survives in some file is collected exactly once."""
+
+import gzip
+import os
+import shutil
+from random import Random
+
+import pytest
+
+from logferry import Node
+from logferry.records import Options
+from logferry.sources import files
+from logferry.sources.files import Files
+
+from support.stations import data_of, rejects_of
+
+HEADER = "time,n,celsius\n"
+
+
+def rows(first, last):
+    return "".join(f"2024-01-31T10:{n // 60 % 60:02}:{n % 60:02}Z,{n},20.5\n" for n in range(first, last))
+
+
+def add(path, text):
+    with path.open("ab") as file:
+        file.write(text.encode() if isinstance(text, str) else text)
+
+
+def pack(path):
+    path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+    path.unlink()
+
+
+def numbers(node):
+    return sorted(each["n"] for each in data_of(node))
+
+
+@pytest.fixture
+def logs(tmp_path):
+    (tmp_path / "logs").mkdir()
+    return tmp_path / "logs"
+
+
+def test_daily_files_and_late_writes_to_yesterdays(node, logs):
+    add(logs / "0130.csv", HEADER + rows(0, 33))
+    assert node.collect("readings", logs / "*.csv", once=True).appended == 33
+    add(logs / "0131.csv", HEADER + rows(48, 60))
+    add(logs / "0130.csv", rows(33, 48))
+    assert [node.collect("readings", source, once=True).appended for source in (logs / "*.csv", logs)] == [
+        27,
+        0,
+    ]
+    assert numbers(node) == list(range(60))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_rotation_compression_and_truncation_between_passes(node, logs, seed):
+    random, path, written, rotations = Random(seed), logs / "data.csv", 0, 0
+    add(path, HEADER)
+    for _ in range(25):
+        text = rows(written, written := written + random.choice([1, 2, 40]))
+        add(path, text[: (cut := random.randrange(len(text)))])
+        if random.random() < 0.5:
+            assert node.collect("readings", path, once=True).problems == ()
+        add(path, text[cut:])
+        if random.random() < 0.4:
+            old = logs / random.choice(["data.csv.{}", "data.{}.csv", "data.csv-2024010{}"]).format(
+                rotations := rotations + 1
+            )
+            random.choice([shutil.copy, os.rename])(path, old)
+            path.write_text(HEADER)
+            if random.random() < 0.5:
+                pack(old)
+    node.collect("readings", path, once=True)
+    assert (numbers(node), rejects_of(node), node.status()["records"]) == (list(range(written)), [], written)
+
+
+def test_a_file_emptied_under_its_logger_keeps_its_columns_and_date_order(node, logs):
+    add(path := logs / "data.csv", "day,n\n31/01/2024,1\n")
+    node.collect("readings", path, once=True)
+    path.write_text("01/02/2024,2\n")
+    node.collect("readings", path, once=True)
+    assert data_of(node) == [{"day": "2024-01-31", "n": 1}, {"day": "2024-02-01", "n": 2}]
+
+
+def test_a_file_that_loses_its_end_and_goes_on(node, logs):
+    add(path := logs / "data.csv", HEADER + rows(0, 50))
+    node.collect("readings", path, once=True)
+    path.write_text(HEADER + rows(0, 45) + rows(50, 70))
+    node.collect("readings", path, once=True)
+    assert numbers(node) == list(range(70))
+
+
+def test_files_that_begin_alike_hide_none_of_each_others_lines(node, logs):
+    add(logs / "a.txt", "21\n22\n21\n")
+    node.collect("readings", logs, once=True)
+    add(logs / "b.txt", "21\n23\n21\n24\n")
+    node.collect("readings", logs, once=True)
+    assert data_of(node) == [21, 22, 21, 21, 23, 21, 24]
+
+
+def test_a_restored_home_doubles_nothing_on_the_hub(tmp_path, logs):
+    with Node(tmp_path / "hub", listen="127.0.0.1:0") as hub:
+        hub.follow("readings")
+        Node(home := tmp_path / "station", join=hub.ticket).close()
+        for first, last, before, after in (
+            (0, 10, None, "copy"),
+            (10, 30, None, None),
+            (30, 35, "restore", None),
+        ):
+            if before:
+                shutil.rmtree(home)
+                (tmp_path / "copy").rename(home)
+            add(logs / "data.csv", HEADER * (not first) + rows(first, last))
+            with Node(home) as station:
+                assert station.collect("readings", logs, once=True).problems == ()
+            if after:
+                shutil.copytree(home, tmp_path / "copy")
+        assert numbers(hub) == list(range(35)) and hub.status()["forks"]
+
+
+BAD = {
+    "csv": [
+        b"2024-01-31T10:0",
+        b"2024-01-31T10:00:00Z,7",
+        b"x,1,2,3,4",
+        b"x,\0\0y,1",
+        b"x,\xff,1",
+        b'x,"open,1',
+        b'x,"a"b,1',
+    ],
+    "jsonl": [b'{"n": 1, "cel', b"online", b'{"n":\0\0{"n": 2}', b"\xff"],
+}
+
+
+@pytest.mark.parametrize("place", [1, 30])
+@pytest.mark.parametrize(("kind", "bad"), [(kind, bad) for kind, lines in BAD.items() for bad in lines])
+def test_a_bad_line_is_kept_as_a_reject_and_stops_nothing(node, logs, kind, bad, place):
+    good = rows(0, 60).splitlines(True) if kind == "csv" else [f'{{"n": {n}}}\n' for n in range(60)]
+    path = logs / f"data.{kind}"
+    add(
+        path,
+        (HEADER * (kind == "csv") + "".join(good[:place])).encode()
+        + bad
+        + b"\n"
+        + "".join(good[place:]).encode(),
+    )
+    result = node.collect("readings", logs, once=True)
+    assert (result.appended, result.rejected, result.problems, numbers(node)) == (60, 1, (), list(range(60)))
+    [reject] = rejects_of(node)
+    assert reject["source"] == str(path) and reject["reason"]
+    assert "base64" in reject if b"\xff" in bad else reject["line"] == bad.decode()
+    assert node.status()["rejects"] == 1 and node.collect("readings", logs, once=True).rejected == 0
+
+
+def test_a_cell_may_span_lines_and_passes(node, logs):
+    add(path := logs / "data.csv", 'n,note\n1,plain\n2,"two\n')
+    assert node.collect("readings", path, once=True).appended == 1
+    add(path, 'lines"\n')
+    node.collect("readings", path, once=True)
+    assert data_of(node)[1:] == [{"n": 2, "note": "two\nlines"}]
+
+
+def test_a_last_line_without_its_end_waits_until_the_file_is_idle(node, logs):
+    add(path := logs / "data.csv", HEADER + rows(0, 3)[:-2])
+    assert node.collect("readings", path, once=True).rejected == 0
+    os.utime(path, (0, 0))
+    assert node.collect("readings", path, once=True).rejected == 1 and numbers(node) == [0, 1]
+
+
+def test_a_line_too_long_is_rejected_in_pieces(node, logs):
+    add(logs / "data.txt", "1\n" + "x" * (5 << 19) + "\n2\n")
+    node.collect("readings", logs, once=True)
+    assert data_of(node) == [1, 2] and sum(len(each["line"]) for each in rejects_of(node)) == 5 << 19
+
+
+def test_dates_that_can_be_read_in_two_ways_wait_for_a_flag_or_a_later_row(node, logs):
+    add(path := logs / "data.csv", "day,n\n01/02/2024,1\n")
+    assert "--date-order" in node.collect("readings", path, once=True).problems[0] and not data_of(node)
+    add(path, "13/02/2024,2\n")
+    assert node.collect("readings", path, once=True).problems == ()
+    assert [each["day"] for each in data_of(node)] == ["2024-02-01", "2024-02-13"]
+
+
+def test_a_new_header_within_a_file_is_taken_up(node, logs):
+    add(path := logs / "data.csv", HEADER + rows(0, 3) + "time,n,kelvin\n" + rows(3, 5))
+    assert node.collect("readings", path, once=True).problems == ()
+    assert [list(each)[-1] for each in data_of(node)] == ["celsius"] * 3 + ["kelvin"] * 2
+
+
+class Sink:
+    def __init__(self):
+        self.records = 0
+
+    def remembered(self):
+        return {}
+
+    def sign(self, batches, changes):
+        self.records += sum(len(batch.records) for batch in batches)
+
+
+def test_a_pass_looks_at_few_of_many_old_files_and_at_all_in_turn(logs, monkeypatch):
+    for day in range(100):
+        add(logs / f"{day:03}.csv", HEADER + rows(day, day + 1))
+        os.utime(logs / f"{day:03}.csv", (day, day))
+    os.utime(logs, (0, 0))
+    source, looked = Files([str(logs)], Options(), sink := Sink()), []
+    source.collect()
+    add(logs / "000.csv", rows(100, 101))
+    monkeypatch.setattr(
+        files.os, "stat", lambda path, real=os.stat, **more: looked.append(path) or real(path, **more)
+    )
+    for _ in range(46):
+        source.collect()
+    assert sink.records == 101 and len(looked) < 46 * 15

@@ -1,0 +1,88 @@
+"""The command, as a station runs it."""
+
+import json
+import subprocess
+
+import pytest
+
+from logferry import Node
+
+from support.commands import COMMAND, Cli, eventually
+from support.stations import data_of, rejects_of
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with Node(tmp_path / "hub", listen="127.0.0.1:0") as hub:
+        hub.follow(everything=True)
+        yield hub
+
+
+@pytest.fixture
+def cli(hub, tmp_path):
+    Node(tmp_path / "station", join=hub.ticket).close()
+    return Cli(tmp_path / "station")
+
+
+def started(cli, *arguments):
+    command = [*COMMAND, *map(str, arguments), "--home", cli.home, "--json"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def test_once_exits_0_only_when_the_hub_has_it_all(hub, cli, tmp_path):
+    (file := tmp_path / "data.jsonl").write_text('1\n{"torn\n2\n')
+    assert cli.json("collect", "readings", file, "--once") == {"appended": 2, "rejected": 1, "problems": []}
+    assert (data_of(hub), hub.status()["rejects"], cli.json("status")["rejects"]) == ([1, 2], 1, 1)
+    assert cli.json("status")["retention"]["hub"] == hub.id
+    hub.unfollow(everything=True)
+    file.write_text("3\n")
+    assert "no hub holds" in cli("collect", "readings", file, "--once", expect=1).stderr
+
+
+def test_it_delivers_as_files_grow_signs_checkpoints_and_runs_alone(hub, cli, tmp_path):
+    settings = cli.home / "config.toml"
+    settings.write_text(settings.read_text().replace("checkpoint_every = 21600", "checkpoint_every = 1"))
+    with started(cli, "collect", "readings", tmp_path / "*.jsonl", "--every", 0.1) as process:
+        try:
+            for count in (1, 2):
+                (tmp_path / f"{count}.jsonl").write_text(f"{count}\n")
+                eventually(lambda count=count: len(data_of(hub)) == count)
+            eventually(lambda: data_of(hub, "checkpoints"))
+            assert "is running" in cli("collect", "readings", tmp_path, "--once", expect=1).stderr
+        finally:
+            process.terminate()
+        assert (process.wait(), json.loads(process.stdout.read())["appended"]) == (0, 2)
+
+
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_nothing_read_from_a_pipe_is_lost_at_a_stop_or_a_kill(hub, cli, ending):
+    with Node(cli.home) as station, started(cli, "collect", "readings", "-", "--format", "csv") as process:
+
+        def spooled():
+            with station._home.reading() as store:
+                return store.connection.execute("SELECT count(*) FROM spool").fetchone()[0]
+
+        process.stdin.write(b"n,m\n1,2\n3,4,5\n6,7\n8,")
+        process.stdin.flush()
+        eventually(lambda: spooled() == 3)
+        getattr(process, ending)()
+        process.wait()
+    cli("collect", "readings", "-", input='{"n": 9}')
+    assert data_of(hub) == [{"n": 1, "m": 2}, {"n": 6, "m": 7}, {"n": 9}]
+    assert [each["line"] for each in rejects_of(hub)] == ["3,4,5", "8,"][: 2 if ending == "terminate" else 1]
+
+
+def test_serve_runs_the_topics_of_its_settings_and_stops_on_a_wrong_one(hub, cli, tmp_path):
+    settings = cli.home / "config.toml"
+    for topic in ("rain", "wind"):
+        (tmp_path / f"{topic}.txt").write_text("5\n")
+        table = f'\n[[collect]]\ntopic = "{topic}"\nsources = ["{tmp_path}/{topic}.txt"]\nevery = 0.1\n'
+        settings.write_text(settings.read_text() + table)
+    with started(cli, "serve", "--listen", "127.0.0.1:0") as process:
+        try:
+            eventually(lambda: data_of(hub, "rain") == data_of(hub, "wind") == [5])
+        finally:
+            process.terminate()
+        assert process.wait() == 0
+    settings.write_text(settings.read_text() + 'formt = "csv"\n')
+    assert "'formt' is no option" in cli("serve", "--listen", "127.0.0.1:0", expect=2).stderr
