@@ -47,7 +47,7 @@ def losses(node):
     return [each[1:] for each in said if isinstance(each, statements.Loss)]
 
 
-@pytest.mark.parametrize("seqs", [[50], range(2, 1000, 40)], ids=["one", "many"])
+@pytest.mark.parametrize("seqs", [[50], range(2, 1000, 10)], ids=["one", "a hundred"])
 def test_lost_payloads(edge, hub, deliver, seqs):
     destroy(edge, seqs)
     deliver(edge, hub)

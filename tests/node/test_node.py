@@ -6,6 +6,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -235,3 +236,26 @@ def test_links_do_not_run_on_the_applications_kind_of_loop(tmp_path, monkeypatch
     ):
         assert edge.sync().complete
     assert not asked
+
+
+@pytest.mark.parametrize("other", ["live link", "sync"])
+def test_a_sync_beside_appends_does_not_doubt_the_hub(nodes, other, caplog):
+    hub = nodes.serving("hub")
+    edge, writer, stop = nodes("edge", join=hub.ticket), nodes("edge"), threading.Event()
+    if other == "live link":
+        writer.connect(hub.ticket)
+
+    def write():
+        while not stop.wait(0.002):
+            writer.log("readings").append(b"1")
+            if other == "sync":
+                writer.sync()
+
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(write)
+        try:
+            undelivered = [edge.sync().undelivered for _ in range(60)]
+        finally:
+            stop.set()
+        writing.result()
+    assert not any(undelivered) and "follows" not in caplog.text

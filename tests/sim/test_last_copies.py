@@ -25,12 +25,12 @@ def assert_caught(symptom, faults, **options):
 def words_are_judged_once(monkeypatch):
     """A hub's word passes over what had been dropped when it was heard, even once that has come back."""
 
-    def holding_of(store, log, said):
+    def holding_of(store, log, said, peer):
         owed = [
             (store.retention.first(log.id, *span, *WHOLE, Presence.ABSENT), span[1]) for span in said.missed
         ]
         return acknowledgements.holding_of(
-            store, log, said._replace(missed=tuple(span for span in owed if span[0]))
+            store, log, said._replace(missed=tuple(span for span in owed if span[0])), peer
         )
 
     monkeypatch.setattr("logferry.mesh.ledger.holding_of", holding_of)

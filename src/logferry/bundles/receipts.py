@@ -128,7 +128,7 @@ def _read_words(body: bytes, at: int, lines: list[Line]) -> None:
 
 
 def _encode(line: Line) -> bytes:
-    start, height, complete, missed = line.said
+    start, height, complete, missed, _ = line.said
     ends = (end for span in missed for end in span)
     numbers = _numbers(height, complete, line.top, line.is_followed, len(missed), *ends)
     return names.encode(line.name) + line.name.author + start.ljust(HASH_BYTES, b"\0") + numbers

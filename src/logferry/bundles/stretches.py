@@ -28,7 +28,10 @@ def acknowledged(store: Store, log: StoredLog, holding: Holding | None) -> int:
 
 def runs_after(store: Store, log: StoredLog, held: int) -> Iterator[Strand]:
     """Of the trunk, below its strands."""
-    first, top = held + 1, min(log.checked(log.top), (first_stranded(store, log) or MAX_SEQ) - 1)
+    first, top = (
+        max(held + 1, log.pruned),
+        min(log.checked(log.top), (first_stranded(store, log) or MAX_SEQ) - 1),
+    )
     while first <= top and (first := store.entries.first_held(log.id, first) or top + 1) <= top:
         last = top if first >= log.tail_start else min(top, store.entries.run_end(log.id, first))
         yield Strand(log.id, first, last)
@@ -37,7 +40,9 @@ def runs_after(store: Store, log: StoredLog, held: int) -> Iterator[Strand]:
 
 def strands_lacked(store: Store, owner: bytes, log: StoredLog, peers: Collection[bytes]) -> Iterator[Strand]:
     """What none of these peers is known to have."""
-    for strand in strands_of(store, owner, log):
+    # Of a pruned trunk, the statements that stay for good, and payloads that were fetched back.
+    kept = store.entries.whole_spans(log.id, 1, log.served(log.pruned - 1)) if log.pruned else []
+    for strand in (*(Strand(log.id, *span) for span in kept), *strands_of(store, owner, log)):
         known = [store.branches.of_peer(peer, strand.branch) for peer in sorted(peers)]
         entries = ranges.union(span for each in known for span in each.entries)
         had = ranges.union(span for each in known for span in each.payloads)
@@ -60,7 +65,11 @@ def records_of(
     store: Store, log: StoredLog, cut: Cut, spared_above: int = 0, spares_last: bool = False
 ) -> list[Spare | Carried | Payload]:
     """With the entries that verify its first, so that stretches can come in any order. `spares_last` is for damage."""
-    is_stranded = cut.branch != log.id or cut.last >= (first_stranded(store, log) or MAX_SEQ + 1)
+    is_stranded = (
+        cut.branch != log.id
+        or cut.first < log.pruned
+        or cut.last >= (first_stranded(store, log) or MAX_SEQ + 1)
+    )
     pools = {*lower_pool(cut.first)[:-1], *(lower_pool(cut.last)[:-1] if spares_last else ())}
     wanted = () if is_stranded or cut.offset else sorted(seq for seq in pools if seq > spared_above)
     found: list[Spare | Carried | Payload] = [

@@ -14,6 +14,7 @@ from logferry.mesh.context import NOTES, Context, Fetch
 from logferry.mesh.messages import MAX_HEADS, MAX_SCOPES, Head, Heads, Interests, Listed
 from logferry.mesh.planner import has_pool
 from logferry.replica.acknowledgements import missed_spans
+from logferry.replica.doubts import may_have_doubts
 from logferry.replica.handovers import passed_on
 from logferry.replica.strands import first_stranded
 from logferry.store import Store
@@ -42,12 +43,13 @@ class _Page(NamedTuple):
     through: int
     is_last: bool
     has_strands: bool
+    doubtful: list[LogName]
 
 
 class Announcer:
     """Walks the logs in the order of their last change, so a slow peer costs one number, not a queue."""
 
-    def __init__(self, link: Context, on_strands: Callable[[], None]) -> None:
+    def __init__(self, link: Context, on_strands: Callable[[bool, list[LogName]], None]) -> None:
         self._link = link
         self._on_strands = on_strands
         self._through = 0
@@ -86,12 +88,11 @@ class Announcer:
             return
         self._through = page.through
         self._has_news |= not page.is_last
-        heads = [head for head in page.heads if link.may_get(head.name)]
+        heads = [_as_understood(head, link) for head in page.heads if link.may_get(head.name)]
         count = MAX_HEADS // 4 if any(len(head.missed) > 1 for head in heads) else MAX_HEADS  # what fits
         for start in range(0, len(heads), count):
             link.send(Heads(heads[start : start + count]))
-        if page.has_strands:
-            self._on_strands()
+        self._on_strands(page.has_strands, page.doubtful)
         if not self.has_listed:
             link.report.expected += sum(head.top for head in heads if covers(link.theirs.wants, head.name))
             if page.is_last:
@@ -134,8 +135,9 @@ def _read_page(
             logs += store.logs.statements_of(author)
     told = {each.id: each for log in logs for each in _to_tell(store, log, ours, theirs, ends)}
     heads = [_head(store, log, peer=ends[1]) for log in told.values()]
+    doubtful = [log.name for log in told.values() if may_have_doubts(log)]
     has_strands = any(log.branches or first_stranded(store, log) for log in told.values())
-    return _Page(heads, changed[-1].changed if changed else after, len(changed) < room, has_strands)
+    return _Page(heads, changed[-1].changed if changed else after, len(changed) < room, has_strands, doubtful)
 
 
 def _head(store: Store, log: StoredLog, peer: bytes) -> Head:
@@ -143,7 +145,7 @@ def _head(store: Store, log: StoredLog, peer: bytes) -> Head:
     head = Head.of(log)
     if head.height < head.top and not has_pool(store, log, head.tail_start):  # it goes as a strand
         head = head._replace(tail_start=min(1, head.height), top=head.height)
-    if log.name.author == peer:
+    if log.name.author == peer or log.pruned:
         return head._replace(missed=missed_spans(store, log))
     if (
         log.received < head.height
@@ -152,6 +154,16 @@ def _head(store: Store, log: StoredLog, peer: bytes) -> Head:
     ):
         return head._replace(missed=missed_spans(store, log, _LONGEST_MISSED))
     return head
+
+
+def _as_understood(head: Head, link: Context) -> Head:
+    """Release 0.1.0 would ask for what is pruned, so it is told of a tail. An author needs its acknowledgement."""
+    if not head.pruned or link.has_strands or head.name.author == link.peer:
+        return head
+    tail_start, top = (max(head.tail_start, head.pruned), head.top) if head.top >= head.pruned else (0, 0)
+    return Head(
+        head.name, b"", 0, 0, tail_start, top, head.refills, head.fork, max(head.dropped, head.pruned)
+    )
 
 
 def _to_tell(

@@ -81,6 +81,7 @@ class Context:
     budget: Budget
     ours: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009 (immutable)
     theirs: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009
+    has_strands: bool = False  # the peer has named that feature
     has_turn: bool = True  # at the budget, to decode what has come
     hidden: frozenset[bytes] = frozenset()  # the authors who block the peer, whose logs it does not get
     keyring: Keyring | None = None  # without one, as between two bare links, both ends are readers

@@ -81,7 +81,7 @@ class Exchange:
         self._is_dialler = is_dialler
         self._ledger = Ledger(link)
         self._giver = Giver(link)
-        self._announcer = Announcer(link, self._giver.wake)
+        self._announcer = Announcer(link, self._giver.told)
         self._comparison = Comparison(link, catalog, is_dialler, self._compared)
         self._reconciles = link.options.reconciles and not link.options.fetch
         self._puller = Puller(link, self._ledger)
@@ -96,6 +96,7 @@ class Exchange:
         self._their_notes_credit = NOTES_WINDOW
         self._ours = self._theirs = Phase.OPENING
         self._problems_told = 0
+        self._has_looked_again = False
         self._progress_at = link.now
         self.reread_interests()
 
@@ -262,7 +263,7 @@ class Exchange:
 
     @property
     def _are_strands_idle(self) -> bool:
-        return self._taker.is_idle and (self._giver.is_idle or STRANDS not in self._their_features)
+        return self._taker.is_idle and (self._giver.is_idle or not self._link.has_strands)
 
     @property
     def _is_courier_idle(self) -> bool:
@@ -279,7 +280,9 @@ class Exchange:
 
     def _advance_strands(self, is_writable: bool) -> None:
         self._taker.advance()
-        if is_writable and self._ours is Phase.LISTED and STRANDS in self._their_features:
+        if is_writable and self._ours is Phase.LISTED and self._link.has_strands:
+            if self._theirs >= Phase.LISTED:
+                self._giver.examine_heads()
             self._giver.advance()
 
     def _ask_for_turn(self, p2panda: Replication) -> None:
@@ -306,7 +309,8 @@ class Exchange:
         link = self._link
         if not (self._theirs >= Phase.LISTED and self._puller.is_idle and self._announcer.is_idle):
             return
-        if self._puller.intake.take_has_stored() and link.ours.offers:
+        if (self._puller.intake.take_has_stored() or not self._has_looked_again) and link.ours.offers:
+            self._has_looked_again = True  # even if this link brought nothing, since another may have
             self._announcer.wake()  # our new heads are the peer's receipt
             self._announcer.advance()
             return
@@ -427,6 +431,7 @@ class Exchange:
         self._their_features, self._has_claimed = hello.features, hello.claim is not None
         if self._clearance:
             self._clearance.hear_claim(hello.claim)
+        link.has_strands = STRANDS in hello.features
         self._greeted()
 
     def _hear_of_entries(self, message: Carried | Committed | Offer | Answer | Delivery) -> None:
@@ -447,6 +452,8 @@ class Exchange:
         # A one-shot link takes later heads as receipts only, or it would chase a busy peer for ever.
         pulls = link.options.is_live or self._theirs is Phase.LISTING
         for head in heads:
+            if pulls:
+                self._giver.hear_head(head)
             if pulls and is_offered(link.theirs, head.name):
                 self._puller.hear(head)
             else:

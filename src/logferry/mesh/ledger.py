@@ -12,7 +12,7 @@ from logferry.mesh.catalog import Shared
 from logferry.mesh.context import Context
 from logferry.mesh.messages import Head
 from logferry.replica import handovers
-from logferry.replica.acknowledgements import holding_of
+from logferry.replica.acknowledgements import holding_of, witness
 from logferry.store import Store
 
 _DELAY_SECONDS = 1.0  # losing these writes costs nothing but a stale lag, so they wait for company
@@ -67,7 +67,7 @@ def _record(
     ends: _Ends, heads: list[Head], starts_over: bool, is_troubled: bool, store: Store, now: float
 ) -> None:
     holdings = [
-        holding_of(store, log, head.acknowledgement)
+        witness(store, ends.peer, log, holding_of(store, log, head.acknowledgement, ends.peer))
         for head in heads
         if (log := store.logs.get(head.name.key))
     ]

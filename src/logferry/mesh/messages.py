@@ -71,11 +71,12 @@ class Head(NamedTuple):
     fork: int | None
     dropped: int = 0
     missed: Spans = ()  # the payloads up to `height` that never came; if it names none, all after `complete`
+    pruned: int = 0
 
     @property
     def acknowledgement(self) -> Acknowledgement:
         rest = ((self.complete + 1, self.height),) if self.complete < self.height else ()
-        return Acknowledgement(self.hash, self.height, self.complete, self.missed or rest)
+        return Acknowledgement(self.hash, self.height, self.complete, self.missed or rest, self.pruned)
 
     @classmethod
     def of(cls, log: StoredLog) -> Self:
@@ -95,6 +96,7 @@ class Head(NamedTuple):
             log.fork,
             log.dropped,
             missed,
+            log.pruned,
         )
 
 
@@ -230,7 +232,13 @@ def _items(message: _Own) -> list[Any]:
         case Heads(heads):
             return [
                 _HEADS,
-                [[*head.name, *head[1 : None if head.dropped or head.missed else -2]] for head in heads],
+                [
+                    [
+                        *head.name,
+                        *head[1 : None if head.pruned else -1 if head.dropped or head.missed else -3],
+                    ]
+                    for head in heads
+                ],
             ]
         case Listed():
             return [_LISTED]
@@ -354,6 +362,9 @@ def _head(items: Any) -> Head:
             match rest[6:]:
                 case [int(dropped), [*missed], *_] if all(type(s) is list and len(s) == 2 for s in missed):
                     head = head._replace(dropped=dropped, missed=tuple(map(tuple, missed)))
+            match rest[8:]:
+                case [int(pruned), *_] if 0 <= pruned <= MAX_SEQ:
+                    head = head._replace(pruned=pruned)
             if _is_sound(head):
                 return head
     _malformed("head")

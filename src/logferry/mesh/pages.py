@@ -72,7 +72,11 @@ def _answer(store: Store, key: LogKey, span: Range) -> Answer | None:
     if span.payloads_only:  # both sides must know every size
         if store.entries.get(log.id, span.start) is None:
             return None
-        run_end = log.height if span.start <= log.height else store.entries.run_end(log.id, span.start)
+        run_end = (
+            log.height
+            if log.pruned <= span.start <= log.height
+            else store.entries.run_end(log.id, span.start)
+        )
         end = run_end if not span.sparse and (span.end is None or run_end < span.end) else None
     known = {anchor.seq: anchor} if anchor else {}
     return Answer(log, Held(known.get, store.logs.proof(log), log.top if log.ended else None), end)

@@ -13,6 +13,7 @@ from logferry.formats.topics import LogName
 from logferry.mesh.context import LinkOptions
 from logferry.mesh.messages import Head
 from logferry.protocols.bamboo import NOTIFY, Interest, Range
+from logferry.replica.acknowledgements import hash_at
 from logferry.store import Store
 from logferry.store.failures import RUN_CHECK
 from logferry.store.logs import MAX_SEQ, StoredLog
@@ -62,10 +63,8 @@ class Goal(NamedTuple):
 
 
 def contradicts(store: Store, log: StoredLog, head: Head) -> bool:
-    if head.height == log.served(log.height):
-        return not log.head.startswith(head.hash)
-    entry = store.entries.get(log.id, head.height)
-    return entry is not None and not entry.hash.startswith(head.hash)
+    ours = hash_at(store, log, head.height) if any(head.hash) else None
+    return bool(ours and not ours.startswith(head.hash))
 
 
 def plan(
@@ -86,7 +85,7 @@ def plan(
         store, log, head, goal._replace(first=max(goal.first, so_far.after + 1)), options
     )
     if step is None:
-        offered = goal._replace(first=max(goal.first, head.dropped + 1))
+        offered = goal._replace(first=max(goal.first, head.dropped + 1, head.pruned + 1, log.pruned + 1))
         lacking = store.entries.count_absent(log.id, *offered) if log.complete < log.top else 0
         return Plan(
             None, so_far, log.top, lacking=lacking and max(0, lacking - store.damage.count_given_up(log.id))
@@ -134,8 +133,9 @@ def _fork_step(store: Store, log: StoredLog, head: Head, so_far: Round) -> Step 
     if so_far.agreed is None:
         return None
     in_doubt = log.served(min(log.height, head.height))
-    seq = (so_far.agreed + in_doubt + 1) // 2
-    if in_doubt <= so_far.agreed:
+    agreed = max(so_far.agreed, log.pruned - 1, head.pruned - 1)  # below, there is nothing to compare
+    seq = (agreed + in_doubt + 1) // 2
+    if in_doubt <= agreed:
         seq = log.served(head.height)  # we may hold their head beyond a gap, where there is nothing to halve
         if seq <= so_far.agreed or seq != head.height or not contradicts(store, log, head):
             return None
@@ -148,7 +148,7 @@ def _fork_step(store: Store, log: StoredLog, head: Head, so_far: Round) -> Step 
 
 def _zones(head: Head, options: LinkOptions) -> Iterator[tuple[int, int, bool]]:
     """Where the peer is worth asking, and whether it has said that it holds all of that."""
-    yield 1, head.height, True
+    yield max(1, head.pruned), head.height, True
     if options.fetch:
         yield head.height + 1, head.tail_start - 1, False
     yield max(head.tail_start, head.height + 1), head.top, True
@@ -161,12 +161,14 @@ def _transfer_step(store: Store, log: StoredLog, head: Head, goal: Goal, options
         if first > last or (last <= log.complete and not restores):
             continue
         wanted = (Presence.ABSENT, Presence.DROPPED) if restores else (Presence.ABSENT,)
-        kept = max(first, head.dropped + 1)
+        kept = max(first, head.dropped + 1, head.pruned + 1)
         if restores:
             hole = store.retention.first(log.id, kept, last, *wanted)
         else:
-            hole = store.entries.first_absent(log.id, kept, last, goal.max_size)
+            hole = store.entries.first_absent(log.id, max(kept, log.pruned + 1), last, goal.max_size)
         missing = _first_missing(store, log, first)
+        if restores and first < log.pruned:
+            missing = store.entries.run_end(log.id, first) + 1 if store.entries.get(log.id, first) else first
         if hole is not None and hole < min(missing, log.top):
             span, held = _holes(store, log, hole, min(last, missing - 1), goal.max_size, wanted)
         elif hole is not None or missing <= last:
@@ -210,10 +212,11 @@ def _entries(
 
 
 def has_pool(store: Store, log: StoredLog, seq: int) -> bool:
-    """A held entry has, unless damage has left a hole below it."""
+    """A held entry has, unless damage or pruning has left a hole below it."""
     if store.entries.encoded(log.id, seq) is None:
         return False
-    return not store.damage.any_in(log.id) or all(store.entries.get(log.id, n) for n in lower_pool(seq))
+    is_sound = seq >= log.pruned and not store.damage.any_in(log.id)
+    return is_sound or all(store.entries.get(log.id, n) for n in lower_pool(seq))
 
 
 def _holes(

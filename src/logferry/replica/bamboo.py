@@ -5,6 +5,8 @@ that contradicts the trunk is never turned away: it proves a fork, and lies on a
 links were lost.
 """
 
+from functools import cached_property
+
 from logferry.formats.bamboo import MAX_ENTRY_BYTES, Entry
 from logferry.formats.forks import ForkProof, find_fork
 from logferry.formats.lipmaa import lipmaa
@@ -84,11 +86,7 @@ class _Intake(BranchWriter):
         objection = self._objection(entry, self._entry(entry.seq))
         if objection and objection.verdict is Verdict.REFUSED:
             return objection
-        if (
-            self._log.branches
-            or self._log.is_disputed(entry.seq)
-            or (objection and self._terms.batch.is_stranded)
-        ):
+        if self._log.branches or self._log.is_disputed(entry.seq) or (objection and self._goes_aside(entry)):
             return self._keep_on_a_branch(entry, payload, objection)
         return objection or self.keep(entry, payload)
 
@@ -122,7 +120,7 @@ class _Intake(BranchWriter):
             if objection is None:
                 self._take_over(entry, holder)
                 return self.keep(entry, payload)
-            if not (holder or self._terms.batch.is_stranded):
+            if not (holder or self._goes_aside(entry)):
                 return objection
         writer = self._writer(holder) if holder else self._writer_for(entry, fits_trunk=objection is None)
         if writer is None:
@@ -137,6 +135,10 @@ class _Intake(BranchWriter):
                 log.branches = max(log.branches, writer.log.branch)
         return outcome
 
+    def _goes_aside(self, entry: Entry) -> bool:
+        """Whether it is kept though the trunk cannot hold it."""
+        return self._terms.batch.is_stranded or entry.seq < self._log.pruned
+
     def _writer_for(self, entry: Entry, fits_trunk: bool) -> BranchWriter | None:
         if self._last:
             writer, previous = self._last
@@ -149,6 +151,12 @@ class _Intake(BranchWriter):
             return self._writer(found)
         if fits_trunk and entry.seq == 1:
             return self
+        further = self._store.logs.branches(self._log)[1:]
+        if empty := next(
+            (each for each in further if not each.held and each.id not in {*self._emptied, *self._further}),
+            None,
+        ):
+            return self._writer(empty.id)
         number = self._log.branches + 1
         if number >= MAX_BRANCHES:
             return None
@@ -176,13 +184,17 @@ class _Intake(BranchWriter):
     def _simply_follows(self, entry: Entry) -> bool:
         """The common case, at a third of the cost: nothing can be said against it, and its payload is small."""
         log, seq = self._log, entry.seq
-        is_plain = not (log.ended or log.fork or log.branches)
+        is_plain = not (log.ended or log.fork or (log.branches and not self._has_only_old_branches))
         if seq != log.top + 1 or not is_plain or entry.size > MAX_INLINE_BYTES or seq > MAX_SEQ:
             return False
         if (previous := self._known.get(log.top)) is None or previous.hash != entry.backlink:
             return False
         target = previous if entry.lipmaa_link is None else self._entry(lipmaa(seq))
         return target is not None and target.hash == (entry.lipmaa_link or entry.backlink)
+
+    @cached_property
+    def _has_only_old_branches(self) -> bool:
+        return all(each.top < self._log.top for each in self._store.logs.branches(self._log)[1:])
 
     def _objection(self, entry: Entry, held: Entry | None) -> Outcome | None:
         """Why the trunk cannot hold it."""
@@ -196,6 +208,9 @@ class _Intake(BranchWriter):
             if log.checked(rival.seq) == rival.seq:
                 return against_damage(rival.seq)
             return Outcome(Verdict.REFUSED, "it contradicts a provisional entry whose signature is wrong")
+        if entry.seq < log.pruned:
+            is_ours = held is not None or self._store.damage.covering(log.id, entry.seq)
+            return None if is_ours else Outcome(Verdict.GAP, "its place was pruned")
         if entry.seq > 1 and self._entry(lipmaa(entry.seq)) is None:
             return Outcome(Verdict.GAP, f"it needs entry {lipmaa(entry.seq)}, which is not held")
         return None

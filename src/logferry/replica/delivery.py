@@ -35,10 +35,12 @@ def shortfalls(store: Store, owner: bytes, peer: bytes, before: list[StoredLog])
     for then in before:
         log, holding = store.logs.by_id(then.id), theirs.get(then.id) or Holding(then.id, 0, 0)
         top, stranded = min(then.top, _unstranded_top(store, log)), count_undelivered(store, owner, log, peer)
+        as_strands = store.branches.of_peer(peer, log.id).payloads
         # `complete` also counts entries whose signatures the peer has yet to check.
-        held = max(holding.complete, delivered(store, log, holding))
-        has_lost = store.damage.any_in(log.id)  # `check` tells of that
-        if stranded or (held if has_lost else holding.complete) < top:
+        held = max(holding.complete, delivered(store, log, holding, as_strands), log.pruned and log.dropped)
+        # Nobody can send what is pruned, and `check` tells of what was lost.
+        has_gaps = as_strands or log.pruned or store.damage.any_in(log.id)
+        if stranded or (held if has_gaps else holding.complete) < top:
             unheld = max(0, top - max(held, best.get(log.id, 0))) + count_undelivered(store, owner, log)
             unheld = max(0, unheld - _count_carried(store, log, max(held, best.get(log.id, 0))))
             yield Shortfall(log.name.topic, top, holding, stranded, unheld)
@@ -65,7 +67,9 @@ def _unstranded_top(store: Store, log: StoredLog) -> int:
 
 def _best_delivered(store: Store, author: bytes) -> dict[int, int]:
     """For each of this author's logs, the most that any one peer has had."""
-    logs, best = {log.id: log for log in store.logs.by_author(author)}, dict[int, int]()
+    logs = {log.id: log for log in store.logs.by_author(author)}
+    best = {log.id: log.dropped for log in logs.values()}
     for holding in store.peers.holdings_of(author):
-        best[holding.log] = max(best.get(holding.log, 0), delivered(store, logs[holding.log], holding))
+        stranded = (span for each in store.branches.of_peers(holding.log) for span in each.payloads)
+        best[holding.log] = max(best[holding.log], delivered(store, logs[holding.log], holding, stranded))
     return best

@@ -3,10 +3,11 @@
 from enum import StrEnum
 
 from logferry.errors import UsageError
-from logferry.formats import statements
+from logferry.formats import ranges, statements
 from logferry.formats.scopes import Scope
 from logferry.replica.heights import settle
 from logferry.store import Store
+from logferry.store.logs import StoredLog
 
 
 class Reach(StrEnum):
@@ -40,9 +41,18 @@ def count_forgettable(store: Store, scope: Scope, first: int, last: int) -> int:
         + store.retention.count_dropped(branch.id, first, last)
         + store.entries.count_absent(branch.id, first, last)
         + store.batches.extra(branch.id, first, last, unless_forgotten=True)
+        + _count_pruned(store, branch, first, last)
         for log in store.logs.within(scope)
         for branch in store.logs.branches(log)
     )
+
+
+def _count_pruned(store: Store, log: StoredLog, first: int, last: int) -> int:
+    if first > (last := min(last, log.pruned)):
+        return 0
+    forgotten = ranges.union((span[0], span[-1]) for span in store.logs.tombstones(log, first))
+    spans = ranges.without([(first, last)], forgotten)
+    return ranges.size(spans) - sum(store.entries.count(log.id, *span) for span in spans)
 
 
 def forget(store: Store, scope: Scope, first: int, last: int) -> int:

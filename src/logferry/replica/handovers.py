@@ -14,10 +14,11 @@ is never taken back.
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
+from logferry.formats import ranges
 from logferry.formats.keys import KeyPair
 from logferry.formats.statements import TOPIC, Handover
 from logferry.formats.topics import LogName, is_topic
-from logferry.replica.acknowledgements import vouched
+from logferry.replica.acknowledgements import had_by
 from logferry.replica.statements import sign
 from logferry.store import Store
 from logferry.store.handovers import Standing
@@ -55,7 +56,9 @@ def reliance(store: Store, owner: bytes, hub: bytes) -> Reliance:
     standing, acknowledged = store.handovers.given().get(hub), frozenset[str]()
     if standing and (log := _log_of(store, owner, standing)):
         holding = (store.peers.holdings(hub, owner) or {}).get(log.id)
-        acknowledged = standing.topics if vouched(store, log, holding).covers(standing.seq) else acknowledged
+        acknowledged = (
+            standing.topics if ranges.holds(had_by(store, log, hub, holding), standing.seq) else acknowledged
+        )
     return Reliance(
         acknowledged,
         {topic for keeper, topic in store.handovers.in_effect() if keeper == hub},

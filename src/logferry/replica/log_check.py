@@ -11,6 +11,7 @@ from logferry.formats import bamboo, registry
 from logferry.formats.bamboo import Entry
 from logferry.formats.foreign import AnyName
 from logferry.formats.keys import KeyPair
+from logferry.formats.lipmaa import lower_pool
 from logferry.replica.provisional import Opening
 from logferry.replica.repairs import as_held, decode
 from logferry.store import Store
@@ -87,7 +88,9 @@ class LogCheck:
         elif count >= said.held:
             return
         else:
-            spans = [(1, said.height), (max(said.tail_start, said.height + 1), said.top)]
+            start = max(1, mending.pruned(self._id))
+            spans = [(seq, seq) for seq in lower_pool(start)[:-1]]
+            spans += [(start, said.height), (max(said.tail_start, said.height + 1), said.top)]
         for first, last in (gap for span in spans for gap in mending.gaps(self._id, *span)):
             if not all(store.damage.covering(self._id, seq) for seq in (first, last)):
                 presence = Presence.INLINE if first <= said.complete else Presence.ABSENT

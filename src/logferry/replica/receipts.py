@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from logferry.formats.topics import LogName
 from logferry.replica import handovers, strands
-from logferry.replica.acknowledgements import Acknowledgement, holding_of, missed_spans
+from logferry.replica.acknowledgements import Acknowledgement, holding_of, missed_spans, witness
 from logferry.replica.strands import Word
 from logferry.store import Store
 from logferry.store.logs import StoredLog
@@ -43,7 +43,10 @@ def line_of(store: Store, owner: bytes, log: StoredLog) -> Line:
     said = Acknowledgement(log.head[:HASH_BYTES], *heights, missed_spans(store, log))
     is_followed = log.name.author == owner or store.interests.follow_of(log.name) is not None
     held = islice(strands.strands_of(store, owner, log), MAX_STRANDS)
-    words = tuple(strands.word_on(store, log, strand) for strand in held)
+    words = (
+        *(strands.word_on(store, log, each) for each in held),
+        *islice(strands.acknowledging(store, log), 64),
+    )
     return Line(log.name, said, log.served(log.top), is_followed, words)
 
 
@@ -66,7 +69,9 @@ def record(store: Store, owner: bytes, receipt: Receipt, now_us: int) -> bool:
         peers.clear(writer)
         store.branches.clear_peer(writer)
     logs = ((store.logs.get(line.name.key), line.said) for line in receipt.lines)
-    holdings = [holding_of(store, log, said) for log, said in logs if log]
+    holdings = [
+        witness(store, writer, log, holding_of(store, log, said, writer)) for log, said in logs if log
+    ]
     time_us = seen_us if receipt.serial == serial else min(receipt.time_us, now_us)
     peers.record(writer, holdings, time_us, receipt.passed_on, receipt.serial)
     for line in receipt.lines:

@@ -8,7 +8,7 @@ from logferry.formats.interface import LogFormat, SignedEntry
 from logferry.formats.p2panda import records
 from logferry.formats.varu64 import Malformed
 from logferry.replica.batch import Outcome, Verdict
-from logferry.replica.heights import settle
+from logferry.replica.heights import NO_HASH, runs_of, settle
 from logferry.store import Store
 from logferry.store.foreign import ForeignLog
 from logferry.store.presence import Presence
@@ -29,7 +29,7 @@ def as_held(store: Store, log: int, format: LogFormat[Any]) -> Recorded:
     """What a log's row should say. A foreign log counts only up to its first hole."""
     mending, entries = Mending(store), store.entries
     (held, top), fork = mending.extent(log), mending.first_fork(log)
-    height = top if held == top else entries.run_end(log, 1) if entries.first_held(log, 1) == 1 else 0
+    height, tail_start = runs_of(store, log, held, top, mending.pruned(log))
 
     def entry(seq: int) -> Any:
         return next((decode(format, row.encoded) for row in mending.page(log, seq, seq)), None)
@@ -40,9 +40,9 @@ def as_held(store: Store, log: int, format: LogFormat[Any]) -> Recorded:
     absent, last = entries.first_absent(log, last=height), entry(top)
     head = entry(height if fork is None else min(height, fork - 1))
     complete = height if absent is None else absent - 1
-    tail_start = min(1, top) if held == top else entries.run_start(log, top)
+    no_head = NO_HASH if height and fork != 1 else b""
     ended = int(bool(last and last.is_end))
-    return Recorded(held, height, complete, tail_start, top, head.hash if head else b"", ended, fork)
+    return Recorded(held, height, complete, tail_start, top, head.hash if head else no_head, ended, fork)
 
 
 def recount(store: Store, log_id: int) -> None:

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from logferry.formats import ranges
+from logferry.formats.lipmaa import lower_pool
 from logferry.formats.ranges import Ranges
-from logferry.replica.acknowledgements import MAX_MISSED
+from logferry.replica.acknowledgements import MAX_MISSED, missed_spans
 from logferry.replica.branches import standing
 from logferry.store import Store
 from logferry.store.branches import PeerSpans
 from logferry.store.logs import StoredLog
 from logferry.store.peers import Spans
-from logferry.store.presence import WHOLE, Presence
+from logferry.store.presence import CAME, WHOLE, Presence
 
 HASH_BYTES = 16
 MAX_WORDS = 8  # in answer to one strand
@@ -49,7 +50,11 @@ def strands_of(store: Store, owner: bytes, trunk: StoredLog) -> Iterator[Strand]
     for branch, top in standing(store, owner, trunk):
         seq, top = 1 if branch.branch else first_stranded(store, trunk), branch.checked(top)
         while seq and (first := store.entries.first_held(branch.id, seq)) and first <= top:
-            last = branch.top if first >= branch.tail_start else store.entries.run_end(branch.id, first)
+            last = (
+                branch.top
+                if first >= max(branch.tail_start, branch.pruned)
+                else store.entries.run_end(branch.id, first)
+            )
             yield Strand(branch.id, first, min(last, top))
             seq = last + 1
 
@@ -66,8 +71,26 @@ def word_on(store: Store, trunk: StoredLog, tip: Strand) -> Word:
             has_room = len(missed) < MAX_MISSED
             first = (has_room and store.retention.first(branch, absent, last, *_SETTLED)) or last + 1
             missed.append((absent if has_room else missed.pop()[0], first - 1))
+    if skipped := _skipped(store, trunk, path):
+        missed, offset = ranges.union([*missed, *skipped]), 0
+        missed[MAX_MISSED - 1 :] = [(first, missed[-1][1]) for first, _ in missed[MAX_MISSED - 1 :][:1]]
     entry = store.entries.get(tip.branch, tip.last)
     return Word(path[0].first, tip.last, entry.hash[:HASH_BYTES] if entry else b"", tuple(missed), offset)
+
+
+def acknowledging(store: Store, trunk: StoredLog) -> Iterator[Word]:
+    """On the parts of a trunk that a head cannot speak of: above a gap, pruned, or past its last missed span."""
+    top = min(trunk.checked(trunk.top), (first_stranded(store, trunk) or trunk.top + 1) - 1)
+    if trunk.height < trunk.tail_start <= top:
+        yield word_on(store, trunk, Strand(trunk.id, trunk.tail_start, top))
+    for seq in lower_pool(trunk.pruned) if trunk.pruned and trunk.branches else ():  # some has come again
+        yield from (
+            [word_on(store, trunk, Strand(trunk.id, 1, seq))] if store.entries.encoded(trunk.id, seq) else ()
+        )
+    missed, last = missed_spans(store, trunk), min(top, trunk.height)
+    while len(missed) == MAX_MISSED and (first := missed[-1][0]) <= last:
+        yield (word := word_on(store, trunk, Strand(trunk.id, first, last)))
+        missed = word.missed if word.missed[-1:] != missed[-1:] else ()
 
 
 def answer(store: Store, trunk: StoredLog, offered: Word) -> list[Word]:
@@ -129,6 +152,29 @@ def count_undelivered(store: Store, owner: bytes, trunk: StoredLog, peer: bytes 
             store.entries.count_payloads(branch, *span) for span in ranges.without([(first, last)], had)
         )
     return count
+
+
+def held_path(store: Store, trunk: StoredLog, branch: int, last: int) -> Iterator[Strand]:
+    """Down the backlinks from an entry, through those that are really here: a pruned one ends it."""
+    while True:
+        yield (run := Strand(branch, store.entries.run_start(branch, last), last))
+        lowest, last = store.entries.get(branch, run.first), run.first - 1
+        if not (
+            found := lowest and lowest.backlink and store.branches.find(trunk.name.key, last, lowest.backlink)
+        ):
+            return
+        branch = found[0]
+
+
+def _skipped(store: Store, trunk: StoredLog, path: list[Strand]) -> Ranges:
+    """The payloads on a path that were pruned without having come, and have not come since."""
+    on_trunk = [part[1:] for part in path if part.branch == trunk.id]
+    if not (trunk.pruned and (spans := ranges.common(on_trunk, store.retention.skipped(trunk.id)))):
+        return []
+    runs = held_path(store, trunk, path[-1].branch, path[-1].last)
+    return ranges.without(
+        spans, ranges.union(span for run in runs for span in store.entries.spans(*run, *CAME))
+    )
 
 
 def _path(store: Store, trunk: StoredLog, tip: Strand) -> list[Strand]:

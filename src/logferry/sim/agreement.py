@@ -23,14 +23,17 @@ def disagreement(hosts: list[Machine], hub: Machine | None, custody: Custody) ->
         whole = [
             host for host, follow in follows.items() if (follow.tail, follow.max_payload) == (None, None)
         ]
+        if len({host.key.public for host in whole} | {name.author}) == 1:
+            continue  # the copies of one home cannot link to each other
         sources = {host: log for host, log in logs.items() if host in whole or host.key.public == name.author}
         fork = min((log.fork for log in sources.values() if log.fork), default=None)
+        pruned = max(log.pruned for log in logs.values())
         due = _due(sources, custody)
         for host in follows:
             lack: object
             log = logs.get(host) or StoredLog(0, name)
             if host in whole:
-                lack = _lack(host, log, _due(logs, custody) if host is hub else due)
+                lack = _lack(host, log, _due(logs, custody) if host is hub else due, pruned)
                 lack = lack or (log.fork != fork and f"does not know the fork at {fork}")
             else:
                 newest = max((each.height for each in sources.values()), default=0)
@@ -51,15 +54,16 @@ def _due(sources: Copies, custody: Custody) -> dict[bytes, tuple[int, bool]]:
     return due
 
 
-def _lack(host: Machine, log: StoredLog, due: dict[bytes, tuple[int, bool]]) -> str | None:
+def _lack(host: Machine, log: StoredLog, due: dict[bytes, tuple[int, bool]], pruned: int) -> str | None:
+    """Where some node has pruned, an entry is due only along with its payload."""
     presences: dict[bytes, int] = {}
     for row in rows_of(host, log):
         if row.encoded in presences:
             return f"has two copies of entry {row.seq}"
         presences[row.encoded] = row.presence
     for entry, (seq, has_payload) in due.items():
-        if entry not in presences:
+        if entry not in presences and (has_payload or seq > pruned):
             return f"lacks entry {seq}"
-        if has_payload and presences[entry] == Presence.ABSENT:
+        if has_payload and presences.get(entry) == Presence.ABSENT:
             return f"lacks payload {seq}"
     return None

@@ -11,7 +11,7 @@ from logferry.replica import erasure, handovers, receipts, statements
 from logferry.replica.log_check import LogCheck, name_of
 from logferry.replica.losses import accept_losses
 from logferry.replica.quotas import Quotas
-from logferry.sim.custody import Cause
+from logferry.sim.custody import Cause, rows_of
 from logferry.sim.fleet import Fleet
 from logferry.sim.machine import Machine
 from logferry.sim.scenario import Fault
@@ -98,6 +98,8 @@ def forget(fleet: Fleet, host: Machine) -> None:
         scope, last = Scope(log.name.topic, log.name.author), first + fleet.random.randrange(3)
         with fleet.watch.destroying(host, Cause.FORGET):
             host.act(lambda store, _: erasure.forget(store, scope, first, last))
+        rows = (row for each in host.store.logs.within(scope) for row in rows_of(host, each))
+        fleet.watch.custody.kept_out.update(row.encoded for row in rows if row.presence == Presence.UNSEEN)
 
 
 def block(fleet: Fleet, host: Machine) -> None:

@@ -28,6 +28,8 @@ class Custody:
     """Payloads go by the bytes of their entries."""
 
     def __init__(self, violate: Callable[[str], None]) -> None:
+        self.checkpoints: set[bytes] = set()  # later ones take their place, so their last copy may go
+        self.kept_out: set[bytes] = set()  # by a tombstone that was there first
         self.lake: set[bytes] = set()
         self.held: dict[Machine, set[bytes]] = defaultdict(set)
         self._gone: dict[Machine, dict[bytes, Cause | Rule]] = defaultdict(dict)
@@ -56,12 +58,13 @@ class Custody:
         elif cause is Cause.FORGET:
             self._forgotten[host].update(gone)
         else:
-            for entry in gone:
+            for entry in (entry for entry in gone if entry not in self.checkpoints):
                 self._check_drop(host, entry, cause)
 
     def was_removed(self, entry: bytes) -> bool:
         """On purpose, by some node, which others may then be unable to get it through."""
-        return any(gone.get(entry, Cause.FAULT) is not Cause.FAULT for gone in self._gone.values())
+        causes = (gone.get(entry, Cause.FAULT) for gone in self._gone.values())
+        return entry in self.kept_out or any(cause is not Cause.FAULT for cause in causes)
 
     def _check_drop(self, host: Machine, entry: bytes, rule: Rule) -> None:
         if rule.lake and entry not in self.lake:

@@ -7,15 +7,20 @@ from logferry.sim.machine import Machine
 
 LAKE = "simulated"
 
+_SPARED = 1  # so that logs of a few dozen entries are pruned
+
 
 def make_room(host: Machine, custody: Custody) -> None:
     store = host.store
     if (rule := store.retention.rule()) is None:
         return
+    has_dropped = False
     with store.transaction():
-        count = drop_oldest(store, host.key.public, host.joined, rule, _exported(host))
-    if count:
+        while any(drop_oldest(store, host.key.public, host.joined, rule, _exported(host), _SPARED)):
+            has_dropped = True
+    if has_dropped:
         custody.recount(host, rule)
+        host.on_act(store.last_arrival())
     if store.retention.size() > rule.max_size and handovers.due(store, host.key.public)[0]:
         host.act(lambda store, now: handovers.hand_over(store, host.key, now))
 

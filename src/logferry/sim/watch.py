@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from logferry.formats import bamboo
+from logferry.formats import bamboo, statements
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
@@ -17,6 +17,7 @@ from logferry.sim.custody import Cause, Custody, rows_of
 from logferry.sim.machine import Machine
 from logferry.store.entries import Stored
 from logferry.store.logs import StoredLog
+from logferry.store.presence import Presence
 
 MAX_JOBS = 256  # of one link
 MAX_UNSENT_BYTES = 4 << 20
@@ -46,6 +47,8 @@ class Watch:
             name = host.store.logs.by_id(row.log).name
             self._signed[row.encoded] = self._clock.now, row.inline
             self._versions[name, row.seq].add(row.encoded)
+            if name.topic == STATEMENTS and isinstance(statements.decode(row.inline), statements.Checkpoint):
+                self.custody.checkpoints.add(row.encoded)
             if len(self._versions[name, row.seq]) > 1 and not host.restores:
                 self.violate(f"{host} forked {name} at {row.seq}, though it was never restored")
 
@@ -153,6 +156,8 @@ class Watch:
                 self.violate(
                     f"{host} serves entries {seq} and {row.seq} of {log.name} from different histories"
                 )
+        if row.presence == Presence.UNSEEN:
+            self.custody.kept_out.add(row.encoded)
         if row.payload is not None:
             self.custody.gained(host, row.encoded)
         if row.payload is not None and log.name.author != host.key.public and log.name.topic != STATEMENTS:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from logferry.formats.statements import Checkpoint
 from logferry.replica.quotas import Quotas
+from logferry.replica.statements import sign
 from logferry.sim import chores
 from logferry.sim.agreement import disagreement
 from logferry.sim.faults import ACTIONS
@@ -77,6 +79,11 @@ class World:
         staying = fleet.staying()
         host = fleet.random.choice(staying[: max(2, len(staying) // 2)] if fleet.scenario.faults else staying)
         fleet.append(host, fleet.payloads(fleet.random.choice([1, 1, 3]) if fleet.scenario.faults else 1))
+        if Fault.RETAIN in fleet.scenario.faults and fleet.random.random() < 0.2:
+            self._sign_checkpoint(host)
+
+    def _sign_checkpoint(self, host: Machine) -> None:
+        host.act(lambda store, now: sign(store, host.key, Checkpoint(round(now * 1e6), ()), now))
 
     def _begin_retaining(self, host: Machine) -> None:
         if self._fleet.random.random() < 0.5:

@@ -72,6 +72,13 @@ class Marks:
     def give_up(self) -> None:
         self._db.execute("UPDATE damage SET is_given_up = 1")
 
+    def are_settled(self, log: int) -> bool:
+        """Whether all its marks are given up, and stated."""
+        return not self._where("log = ? AND NOT is_stated", 1, log)
+
+    def remove_through(self, log: int, last: int) -> None:
+        self._db.execute("DELETE FROM damage WHERE log = ? AND last <= ?", (log, last))
+
     def count_given_up(self, log: int) -> int:
         """Payloads that are still absent."""
         query = f"SELECT total({_LACKS_PAYLOADS}) FROM damage WHERE log = ? AND is_given_up"

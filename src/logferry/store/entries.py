@@ -153,8 +153,11 @@ class Entries:
 
     def whole_spans(self, log: int, first: int, last: int) -> Ranges:
         """Of the entries whose payloads are here."""
+        return self.spans(log, first, last, *WHOLE)
+
+    def spans(self, log: int, first: int, last: int, *presences: Presence) -> Ranges:
         spans: Ranges = []
-        query = f"SELECT seq FROM entries WHERE {_SPAN} AND {among(*WHOLE)} ORDER BY seq"
+        query = f"SELECT seq FROM entries WHERE {_SPAN} AND {among(*presences)} ORDER BY seq"
         for (seq,) in self._db.execute(query, (log, first, last)):
             ranges.append(spans, seq)
         return spans

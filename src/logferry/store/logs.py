@@ -36,6 +36,7 @@ _STATE = (
     "missigned",
     "branch",
     "branches",
+    "pruned",
 )
 _SELECT = f"SELECT id, author, topic, generation, {', '.join(_STATE)} FROM logs WHERE format = 'bamboo'"
 TRUNKS = "format = 'bamboo' AND +branch = 0"
@@ -72,6 +73,7 @@ class LogState:
     missigned: bool = False  # entry `unchecked` has turned out to have a wrong signature
     branch: int = 0  # 0 is the trunk, which alone has the fork, the tombstones and what peers have said
     branches: int = 0  # how many further branches the trunk has
+    pruned: int = 0  # below this entry only a few are left, though the heights count all
 
     @property
     def received(self) -> int:
@@ -182,6 +184,10 @@ class Logs:
                     SELECT author FROM logs INDEXED BY logs_by_change WHERE topic = '{STATEMENTS}' {rest})"""
             values *= 2
         return self._db.execute(query, values)
+
+    def longer_than(self, count: int) -> list[StoredLog]:
+        """Those with at least so many entries above what is pruned."""
+        return list(self._where("top - pruned >= ?", count))
 
     def with_payloads(self) -> list[StoredLog]:
         """Those of which retention may have left some, but for statements."""

@@ -14,6 +14,7 @@ class LogGlance(NamedTuple):
     topic: str
     generation: int
     held: int  # on all its branches
+    pruned: int
     complete: int
     top: int
     fork: int | None
@@ -26,7 +27,7 @@ def log_states(store: Store) -> list[LogGlance]:
         """SELECT id, format, author, log_id, topic, generation,
             (SELECT sum(held) FROM logs AS b
                 WHERE (b.author, b.log_id, b.format) = (logs.author, logs.log_id, logs.format)),
-            complete, top, fork, coalesce(claimed, 0),
+            pruned, complete, top, fork, coalesce(claimed, 0),
             (SELECT received_us FROM entries WHERE log = logs.id AND seq = logs.top)
         FROM logs LEFT JOIN (SELECT log, max(complete) AS claimed FROM peer_logs GROUP BY log) ON log = id
         WHERE branch = 0"""

@@ -32,6 +32,7 @@ class Holding(NamedTuple):
     complete: int
     delivered: int = 0  # when this was heard, it had had every payload that we held up to here
     hash: bytes = b""  # the start of the hash of entry `height`; empty if that was found equal to ours
+    earlier: int = 0  # it has pruned its log this far, and was once seen to hold ours
     missed: Spans = ()  # up to `height`, it has had the payloads outside these
 
 
@@ -71,7 +72,7 @@ class Peers:
         )
         peer = self._id(key)
         rows = ((peer, *each[:-1], orjson.dumps(each.missed) if each.missed else None) for each in holdings)
-        self._db.executemany("INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        self._db.executemany("INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def introduce(self, key: bytes, seen_us: int) -> None:
         self._db.execute("INSERT OR IGNORE INTO peers (key, seen_us) VALUES (?, ?)", (key, seen_us))
@@ -84,7 +85,7 @@ class Peers:
             ((peer, topic or "", author or b"", as_of) for topic, author in scopes),
         )
         self._db.executemany(
-            """INSERT OR IGNORE INTO peer_logs SELECT ?, id, 0, 0, 0, x'', NULL FROM logs
+            """INSERT OR IGNORE INTO peer_logs SELECT ?, id, 0, 0, 0, x'', 0, NULL FROM logs
             WHERE author = ? AND log_id = ? AND format = 'bamboo' AND branch = 0""",
             ((peer, *log) for log in but_for),
         )
@@ -120,6 +121,13 @@ class Peers:
         query = "SELECT seen_us, linked_us, receipt_serial FROM peers WHERE key = ?"
         return Contact(*self._db.execute(query, (key,)).fetchone() or ())
 
+    def witnessed(self, key: bytes, log: int) -> int:
+        row = self._db.execute("SELECT seq FROM witnessed WHERE log = ? AND key = ?", (log, key)).fetchone()
+        return int(row[0]) if row else 0
+
+    def set_witnessed(self, key: bytes, log: int, seq: int) -> None:
+        self._db.execute("INSERT OR REPLACE INTO witnessed VALUES (?, ?, ?)", (log, key, seq))
+
     def passed_on(self, key: bytes) -> set[str]:
         """The topics that it has said it hands over to others."""
         row = self._db.execute("SELECT passed_on FROM peers WHERE key = ?", (key,)).fetchone()
@@ -138,10 +146,10 @@ class Peers:
 
 def _known(condition: str) -> str:
     """A query for a peer and a `Holding`. `condition` may name `s.peer` and the columns of `logs`."""
-    said = f"""SELECT peer, log, s.height AS height, s.complete AS complete, delivered, hash, missed
+    said = f"""SELECT peer, log, s.height AS height, s.complete AS complete, delivered, hash, earlier, missed
         FROM peer_logs AS s JOIN logs ON logs.id = log WHERE {condition}"""
     found_equal = (
-        f"""SELECT peer, id, {", ".join([_HELD_THEN] * 3)}, x'', NULL FROM peer_scopes AS s CROSS JOIN logs
+        f"""SELECT peer, id, {", ".join([_HELD_THEN] * 3)}, x'', 0, NULL FROM peer_scopes AS s CROSS JOIN logs
         WHERE {kind} AND {condition} AND {TRUNKS}
         AND NOT EXISTS (SELECT 1 FROM peer_logs WHERE peer = s.peer AND log = logs.id)"""
         for kind in _SCOPE_KINDS

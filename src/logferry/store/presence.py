@@ -13,6 +13,7 @@ class Presence(IntEnum):
 
 
 WHOLE = (Presence.INLINE, Presence.FILE)
+CAME = (*WHOLE, Presence.FORGOTTEN, Presence.DROPPED)
 
 
 def among(*presences: Presence, column: str = "presence") -> str:

@@ -85,6 +85,10 @@ class Mending:
         assert row
         return row.recorded
 
+    def pruned(self, log: int) -> int:
+        found = self._one("SELECT pruned FROM logs WHERE id = ?", log)
+        return found if type(found) is int and found > 0 else 0
+
     def extent(self, log: int) -> tuple[int, int]:
         """How many entries it really has, and the highest."""
         [(count, top)] = self._all("SELECT count(*), coalesce(max(seq), 0) FROM entries WHERE log = ?", log)

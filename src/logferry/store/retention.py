@@ -1,8 +1,10 @@
-"""Payloads that never came, and payloads that are dropped to make room."""
+"""Payloads that never came, and payloads and entries that are dropped to make room."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Set
+from typing import NamedTuple, cast
 
+from logferry.formats import ranges
+from logferry.formats.ranges import Ranges
 from logferry.store.database import Database
 from logferry.store.files import PayloadFiles
 from logferry.store.presence import WHOLE, Presence, among
@@ -77,9 +79,40 @@ class Retention:
         return int(self._db.execute(query, (log, first, last)).fetchone()[0])
 
     def first_unseen(self, log: int, first: int, last: int) -> int | None:
-        return self._seq(
-            f"entries INDEXED BY unseen_payloads WHERE {among(Presence.UNSEEN)} AND {_SPAN}", log, first, last
-        )
+        """Forgotten before it came, or pruned without ever having come."""
+        source = f"entries INDEXED BY unseen_payloads WHERE {among(Presence.UNSEEN)} AND {_SPAN}"
+        skipped = (start for start, _ in self.skipped(log) if first <= start <= last)
+        return min(filter(None, [self._seq(source, log, first, last), *skipped]), default=None)
+
+    def skipped(self, log: int) -> Ranges:
+        return self._db.execute(
+            "SELECT first, last FROM skipped WHERE log = ? ORDER BY first", (log,)
+        ).fetchall()
+
+    def last_of(self, log: int, first: int, last: int, limit: int) -> int | None:
+        """The last of the first `limit` entries in a span."""
+        query = f"SELECT max(seq) FROM (SELECT seq FROM entries WHERE {_SPAN} ORDER BY seq LIMIT ?)"
+        return cast(int | None, self._db.execute(query, (log, first, last, limit)).fetchone()[0])
+
+    def first_after(self, log: int, last: int, arrival: int) -> int | None:
+        """The first entry, up to `last`, that came after that arrival."""
+        return self._seq(f"entries WHERE {_SPAN} AND +arrival > ?", log, 1, last, arrival)
+
+    def prune(self, log: int, last: int, kept: Set[int], skipped: Ranges) -> int:
+        """Returns how many entries went."""
+        count = sum(self.remove(log, *span) for span in ranges.without([(1, last)], ranges.of(kept)))
+        self._db.execute("DELETE FROM skipped WHERE log = ?", (log,))
+        self._db.executemany("INSERT INTO skipped VALUES (?, ?, ?)", [(log, *span) for span in skipped])
+        return count
+
+    def remove(self, log: int, first: int, last: int, after: int = 0) -> int:
+        """The entries of a span that came after that arrival, with their payloads. Returns how many."""
+        values, chosen = (log, first, last, after), f"entries WHERE {_SPAN} AND +arrival > ?"
+        query = f"SELECT DISTINCT seq FROM files WHERE log = {log:d} AND seq IN (SELECT seq FROM {chosen})"
+        for (seq,) in self._db.execute(query, values).fetchall():
+            self._files.remove(log, seq, seq)
+        self._db.execute(f"DELETE FROM payloads WHERE arrival IN (SELECT arrival FROM {chosen})", values)
+        return self._db.change(f"DELETE FROM {chosen}", values)
 
     def _seq(self, source: str, *span: int) -> int | None:
         rows = self._db.execute(f"SELECT seq FROM {source} ORDER BY seq LIMIT 1", span).fetchall()

@@ -32,7 +32,9 @@ _BLANKS: dict[str, dict[str, Any]] = {
     "files": {"length": -1},
     "logs": {},
 }
-_RECOUNT_LOGS = f"""UPDATE logs SET unseen = (SELECT min(seq) FROM entries WHERE log = id AND {among(Presence.UNSEEN)}),
+_RECOUNT_LOGS = f"""UPDATE logs SET unseen = coalesce(
+    (SELECT min(first) FROM skipped WHERE log = id),
+    (SELECT min(seq) FROM entries WHERE log = id AND {among(Presence.UNSEEN)})),
     branches = (SELECT count(*) FROM logs AS other WHERE logs.branch = 0 AND other.branch > 0
         AND (other.author, other.log_id, other.format) = (logs.author, logs.log_id, logs.format))"""
 _LAST_ARRIVAL = """SELECT max(arrival) FROM entries UNION SELECT max(arrival) FROM forks
@@ -179,6 +181,9 @@ class Salvage:
             count = db.change(f"DELETE FROM {table} WHERE log NOT IN (SELECT id FROM logs)", ())
             self.unnamed += count * (table == "entries")
         self._may_lack_logs |= self.unnamed > 0
+        if "skipped" in self.lost:  # or it would acknowledge what never came
+            db.execute("DELETE FROM skipped")
+            db.execute("INSERT INTO skipped SELECT id, 1, pruned FROM logs WHERE pruned > 0")
         # A missing row may read as "the peer has it all". So all goes, and the next link tells it again.
         of_peers = ["peers", *(table for (table,) in db.execute(query, ("peer",)).fetchall())]
         for table in of_peers if self.lost.intersection(of_peers) else ():

@@ -250,10 +250,11 @@ _VERSION_2: list[Step] = [
         complete INTEGER NOT NULL,
         delivered INTEGER NOT NULL,
         hash BLOB NOT NULL,
+        earlier INTEGER NOT NULL,
         missed BLOB,
         PRIMARY KEY (peer, log)
     ) WITHOUT ROWID""",
-    """INSERT INTO peer_logs SELECT peer, log, height, complete, released, x'',
+    """INSERT INTO peer_logs SELECT peer, log, height, complete, released, x'', 0,
         CASE WHEN delivered < height THEN printf('[[%d,%d]]', delivered + 1, height) END FROM peer_logs_1""",
     "DROP TABLE peer_logs_1",
     """CREATE TABLE own (
@@ -291,6 +292,13 @@ _VERSION_2: list[Step] = [
     "DROP TABLE bookmarks",
     _add_branches,
     "CREATE INDEX branched_logs ON logs (changed) WHERE fork IS NOT NULL OR branches > 0",
+    "ALTER TABLE logs ADD COLUMN pruned INTEGER NOT NULL DEFAULT 0",
+    # Of what is pruned, the spans whose payloads never came.
+    "CREATE TABLE skipped (log INTEGER, first INTEGER, last INTEGER, PRIMARY KEY (log, first)) WITHOUT ROWID",
+    # How far a peer was last seen to hold our own trunk. Unlike `peer_logs`, it outlasts the next link.
+    "CREATE TABLE witnessed (log INTEGER, key BLOB, seq INTEGER, PRIMARY KEY (log, key)) WITHOUT ROWID",
+    """INSERT INTO witnessed SELECT log, key, delivered FROM peer_logs JOIN peers ON peer = peers.id
+        JOIN logs ON log = logs.id WHERE key != author AND delivered BETWEEN 1 AND logs.height""",
     # The spans of strands that a peer holds, and of which it has had the payloads too.
     """CREATE TABLE peer_strands (
         log INTEGER NOT NULL,

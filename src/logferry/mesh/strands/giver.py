@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from logferry.formats import bamboo
@@ -10,16 +11,20 @@ from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 from logferry.mesh.companions import is_offered
 from logferry.mesh.context import HEARSAY, Context
-from logferry.mesh.messages import Interests
+from logferry.mesh.messages import Head, Interests
 from logferry.mesh.rounds import Rounds
 from logferry.mesh.strands.notes import MAX_OFFERED, Answer, Delivery, Offer, Reply
 from logferry.replica import Arrival, Piece, strands
+from logferry.replica.acknowledgements import MAX_MISSED, Acknowledgement
+from logferry.replica.doubts import doubted
 from logferry.replica.strands import HASH_BYTES, Strand, Word
 from logferry.store import Store
 from logferry.store.files import read_piece
 
 _LOGS_AT_ONCE = 64
 _DELIVERY_BYTES = 128 << 10
+_MAX_REMEMBERED = 100_000  # heads; the rest wait for another link
+_NOTHING = Acknowledgement(b"", 0, 0, ())
 
 
 class _Offered(NamedTuple):
@@ -39,6 +44,31 @@ class Giver(Rounds[_Offered, _Owed]):
     def __init__(self, link: Context) -> None:
         super().__init__(link, MAX_OFFERED)
         self._through = 0  # the arrival number up to which changes have been looked at
+        self._early: (
+            dict[LogName, Acknowledgement] | None
+        ) = {}  # the peer's heads, until both sides have listed
+        self._doubtful: set[LogName] = set()  # whatever the peer holds
+        self._unexamined: dict[LogName, Acknowledgement] = {}
+
+    def told(self, has_strands: bool, doubtful: list[LogName]) -> None:
+        """Of the heads that we have just sent."""
+        self._has_news |= has_strands
+        self._doubtful.update(doubtful)
+        if self._early is not None:
+            self._unexamined |= {name: self._early.get(name, _NOTHING) for name in doubtful}
+
+    def hear_head(self, head: Head) -> None:
+        said = head.acknowledgement
+        if self._early is not None and len(self._early) < _MAX_REMEMBERED:
+            self._early[head.name] = said
+        is_doubtful = head.pruned or len(head.missed) == MAX_MISSED or head.name in self._doubtful
+        if is_doubtful and self._link.has_strands and len(self._unexamined) < _MAX_REMEMBERED:
+            self._unexamined[head.name] = said
+
+    def examine_heads(self) -> None:
+        """Once both sides have listed their logs."""
+        self._early = None
+        self._has_news |= bool(self._unexamined)
 
     def restart(self) -> None:
         self._through = 0
@@ -53,6 +83,8 @@ class Giver(Rounds[_Offered, _Owed]):
 
     def _find(self) -> None:
         link, after = self._link, self._through
+        names = list(islice(self._unexamined, _LOGS_AT_ONCE if self._early is None else 0))
+        heads = [(name, self._unexamined.pop(name)) for name in names]
 
         def found(page: tuple[list[_Offered], int, bool]) -> None:
             offered, through, has_more = page
@@ -60,7 +92,9 @@ class Giver(Rounds[_Offered, _Owed]):
                 self._through = through
             self._found((each for each in offered if link.may_get(each.name)), has_more)
 
-        link.jobs.read(partial(_read_strands, link.owner, link.peer, link.ours, link.theirs, after), found)
+        link.jobs.read(
+            partial(_read_strands, link.owner, link.peer, link.ours, link.theirs, after, heads), found
+        )
 
     def _offer(self, offered: list[_Offered]) -> None:
         self._link.send(Offer([(name, word) for name, _, word in offered]))
@@ -75,7 +109,13 @@ class Giver(Rounds[_Offered, _Owed]):
 
 
 def _read_strands(
-    owner: bytes, peer: bytes, ours: Interests, theirs: Interests, after: int, store: Store
+    owner: bytes,
+    peer: bytes,
+    ours: Interests,
+    theirs: Interests,
+    after: int,
+    heads: list[tuple[LogName, Acknowledgement]],
+    store: Store,
 ) -> tuple[list[_Offered], int, bool]:
     def is_due(name: LogName) -> bool:
         if not is_offered(ours, name):
@@ -86,11 +126,14 @@ def _read_strands(
         return name.author in (owner, peer) or any(covers(theirs.wants, other.name) for other in others)
 
     logs = store.logs.branched_after(after, _LOGS_AT_ONCE)
+    found = [(log.name, strands.strands_of(store, owner, log)) for log in logs if is_due(log.name)]
+    for name, said in heads:
+        if is_due(name) and (log := store.logs.get(name.key)):
+            found.append((name, doubted(store, owner, log, peer, said)))
     offered = [
-        _Offered(log.name, strand, Word(strand.first, strand.last, tip.hash[:HASH_BYTES]))
-        for log in logs
-        if is_due(log.name)
-        for strand in strands.strands_of(store, owner, log)
+        _Offered(name, strand, Word(strand.first, strand.last, tip.hash[:HASH_BYTES]))
+        for name, some in found
+        for strand in some
         if (tip := store.entries.get(strand.branch, strand.last))
     ]
     return offered, logs[-1].changed if logs else after, len(logs) == _LOGS_AT_ONCE

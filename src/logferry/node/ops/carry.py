@@ -29,6 +29,7 @@ from logferry.node.home.paths import typed_path
 from logferry.node.home.results import Progress
 from logferry.node.ops.documents import check_schema_id
 from logferry.node.ops.retain import make_room
+from logferry.replica.old_entries import remove_repeats
 from logferry.replica.provisional import check_pages
 from logferry.replica.readers import Keyring
 from logferry.replica.receipts import Receipt, record
@@ -102,6 +103,7 @@ def import_with_receipts(
     target = Target(home.path, home.writing, home.key.public, tally)
     with home.reading() as store:
         mail = Mail(target, ring := home.keyring(store), carries)
+        before = store.last_arrival()
     with files.reading(path) as file:
         if file.peek().startswith(proofs.MAGIC):
             raise InputError(f"{path} is a proof, which `logferry verify` reads; nothing was stored")
@@ -118,6 +120,7 @@ def import_with_receipts(
         else:
             cargo = unpack(path, file, tally, on_read, mail.take)
             store_all(_without_impostors(home, ring, cargo, tally), target)
+    _remove_repeats(home, before)
     found, taken = list(mail.receipts.receipts()), []
     for receipt in (receipt for receipt in found if receipt.writer != home.key.public):
         with home.writing() as store:
@@ -155,6 +158,14 @@ def _without_impostors(
             )
         else:
             yield from items
+
+
+def _remove_repeats(home: "Home", after: int) -> None:
+    with home.reading() as store:
+        pruned = [log.id for log in store.logs.branched_after(after, -1) if log.pruned]
+    for log in pruned:
+        with home.writing() as store:
+            remove_repeats(store, store.logs.by_id(log), after)
 
 
 def prove(

@@ -59,16 +59,22 @@ def _held(home: Home, log: LogState, first: int, last: int, through: int | None)
     if log.fork is not None:
         parts += [_rows(home, each, max(first, log.fork), min(last, top)) for each, top in branches]
     by_id = {each.id: each for each, _ in branches}
-    unseen, dropped = max(0, agreed + 1 - first), 0
+    pruned = min(log.pruned, last)
+    unseen, dropped = max(0, agreed + 1 - max(first, pruned + 1)), max(0, pruned + 1 - first)
     for rows in _in_pages(chain.from_iterable(parts)):
-        unseen -= sum((row.seq <= agreed) - (row.presence == Presence.ABSENT) for row in rows)
-        dropped += sum(row.presence == Presence.DROPPED for row in rows)
+        unseen -= sum(
+            (row.seq <= agreed) - (row.presence == Presence.ABSENT) for row in rows if row.seq > pruned
+        )
+        dropped += sum(
+            row.presence == Presence.DROPPED if row.seq > pruned else -(row.payload is not None)
+            for row in rows
+        )
         yield from _records(
             home, log, by_id, [row for row in rows if through is None or row.arrival <= through]
         )
     if unseen:
         logger.warning("%s: %d of the records in this range are not here, or not whole yet", log.name, unseen)
-    if dropped:
+    if dropped > 0:
         logger.warning(
             "%s: %d of the records in this range were dropped after delivery; `fetch` asks a peer for them",
             log.name,

@@ -188,6 +188,7 @@ class Recovery:
     def _native_doubts(self, store: Store) -> Iterator[str]:
         logs, followed = store.logs.within(Scope(None, self._owner)), frozenset(self._followed)
         documents = [log.name.log_id for log in store.p2panda.within(Scope(None, self._owner))]
+        holdings = store.peers.holdings_of(self._owner)  # a peer that has pruned a log still tells its height
         yield from self._receipt_doubts(store)
         if not (logs or documents):
             yield "no peer that answered holds a log of this key"
@@ -196,7 +197,8 @@ class Recovery:
         for log in logs:
             if log.fork is not None or log.ended:
                 continue  # the next entry starts a new generation
-            if log.height < log.top:
+            is_pruned = any(each.log == log.id and each.height >= log.top for each in holdings)
+            if log.height < log.top and not is_pruned:
                 yield f"the peers hold only part of {log.name}: entry {log.height + 1} is missing"
             elif not covers(followed, log.name):
                 yield f"no peer that answered follows {log.name}, so it may go on past entry {log.top}"

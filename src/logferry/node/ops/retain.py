@@ -100,13 +100,15 @@ def _apply(home: Home, rule: Rule) -> int:
             if rule.hub and is_hub_blocked(store, owner, joined, rule):
                 _warn_once(home, f"no payloads are dropped while the hub {rule.hub.hex()[:12]} is blocked")
                 return 0
+        has_freed = False
         while size > rule.max_size:
             with store.transaction():
-                count = drop_oldest(store, owner, joined, rule, exported)
-                size, total = store.retention.size(), total + count
-            if not count:
+                dropped = drop_oldest(store, owner, joined, rule, exported)
+                size, total = store.retention.size(), total + dropped.payloads
+            has_freed |= any(dropped)
+            if not any(dropped):
                 break
-        if total:
+        if has_freed:
             store.free_pages()
     if size > rule.max_size and (hindrance := _hand_over(home)):
         _warn_once(home, hindrance)
@@ -115,8 +117,8 @@ def _apply(home: Home, rule: Rule) -> int:
         awaited += ["in the lake"] if rule.lake else []
         _warn_once(
             home,
-            f"this home is over its limit of {rule.max_size:,} bytes, and goes on growing: entries always stay, "
-            f"and so does each payload until it is {' and '.join(awaited)}",
+            f"this home is over its limit of {rule.max_size:,} bytes, and goes on growing: "
+            f"each payload stays until it is {' and '.join(awaited)}",
         )
     else:
         _last_warning.pop(home, None)

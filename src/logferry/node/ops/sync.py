@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
 from logferry.formats import ranges
 from logferry.formats.p2panda.ids import DEFINITIONS
-from logferry.formats.scopes import Scope
+from logferry.formats.scopes import Scope, covers
 from logferry.mesh.context import Fetch, LinkOptions, Report
 from logferry.node.home.folder import Home
 from logferry.node.home.results import SyncError, SyncResult, added
@@ -21,6 +21,8 @@ from logferry.replica.branches import describe_fork
 from logferry.replica.delivery import Shortfall, shortfalls
 from logferry.replica.readers import Keyring
 from logferry.store.logs import MAX_SEQ, StoredLog
+
+_SECOND_LOOKS = 2
 
 logger = logging.getLogger("logferry")
 
@@ -38,25 +40,24 @@ async def sync(
     own_logs = await asyncio.to_thread(_own_logs, home)
     problems: tuple[str, ...] = ()
     done, remark = None, ""
-    for ticket in tickets:
-        report = await run_resuming(
+
+    def run(ticket: Ticket) -> Awaitable[Report]:
+        return run_resuming(
             partial(network.sync, ticket, options, deadline=deadline),
             lambda report: progress(result_of(report)) if progress else None,
             deadline,
         )
-        result = result_of(report)
-        if not options.fetch:
-            await asyncio.to_thread(make_room, home)
-        if result.complete and options.fetch:
-            result = await asyncio.to_thread(_judge_fetch, home, options.fetch, result)
-        elif result.complete:
-            result, remark = await asyncio.to_thread(_judge_delivery, home, ticket, own_logs, report, result)
-        if report.is_complete and report.withheld:
-            result = await asyncio.to_thread(_judge_withheld, home, report.withheld, result)
-        if report.withholds and not report.sent and not own_logs and ticket not in home.config.peers:
-            logger.warning(
-                "the peer is no reader, so it has not got all that it follows; `invite --reader` makes one"
-            )
+
+    for ticket in tickets:
+        judge = partial(_judge, home, ticket, options.fetch, own_logs)
+        result, said = await asyncio.to_thread(judge, report := await run(ticket))
+        # Another link of this home to the same peer may have overwritten its word with an older one.
+        for _look in range(_SECOND_LOOKS):
+            if not _lacks_what_it_follows(report, own_logs, result):
+                break
+            again, said = await asyncio.to_thread(judge, report := await run(ticket))
+            result = added(result, again)
+        remark = said if result.complete else remark
         if not result.complete:
             problems += result.problems
         elif not (done := added(done, result) if done else result).unheld:
@@ -66,6 +67,30 @@ async def sync(
     if remark:
         logger.warning("%s", "; ".join([remark, *problems[:1]]))
     return done
+
+
+def _judge(
+    home: Home, ticket: Ticket, fetch: Fetch | None, own_logs: list[StoredLog], report: Report
+) -> tuple[SyncResult, str]:
+    result, remark = result_of(report), ""
+    if not fetch:
+        make_room(home)
+    if result.complete and fetch:
+        result = _judge_fetch(home, fetch, result)
+    elif result.complete:
+        result, remark = _judge_delivery(home, ticket, own_logs, report, result)
+    if report.is_complete and report.withheld:
+        result = _judge_withheld(home, report.withheld, result)
+    if report.withholds and not report.sent and not own_logs and ticket not in home.config.peers:
+        logger.warning(
+            "the peer is no reader, so it has not got all that it follows; `invite --reader` makes one"
+        )
+    return result, remark
+
+
+def _lacks_what_it_follows(report: Report, own_logs: list[StoredLog], result: SyncResult) -> bool:
+    topics = set(result.undelivered) if result.unheld and report.is_peer_reader else set()
+    return any(log.name.topic in topics and covers(report.peer_follows, log.name) for log in own_logs)
 
 
 def _own_logs(home: Home) -> list[StoredLog]:

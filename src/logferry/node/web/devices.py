@@ -192,7 +192,7 @@ def _judge_logs(
 def _missing(store: Store, log: LogGlance, known: int, follow: Follow | None) -> int:
     if follow is None or log.fork is not None or log.complete >= known:
         return 0
-    first = max(1, known + 1 - (follow.tail or known))
+    first = max(1, log.pruned, known + 1 - (follow.tail or known))
     held = log.held if first == 1 else store.entries.count(log.id, first, known)
     sizes = {} if follow.max_payload is None else {"max_size": follow.max_payload}
     return known + 1 - first - held + store.entries.count_absent(log.id, first, **sizes)
