@@ -40,7 +40,7 @@ def test_a_second_import_stores_nothing(node, tmp_path):
 
 def test_two_bundles_in_the_wrong_order_name_the_gap_and_then_complete_the_log(node, tmp_path):
     hub = node("hub", listen="127.0.0.1:0")
-    edge, third = node("edge", join=hub.ticket), node("third")
+    edge, third = node("edge", join=hub.ticket), node("third", join=hub.invite(reader=True))
     hub.follow("readings")
     edge.log("readings").extend(numbered(100))
     edge.bundle(tmp_path / "early")
@@ -60,8 +60,8 @@ def test_two_bundles_in_the_wrong_order_name_the_gap_and_then_complete_the_log(n
 def test_a_peer_that_was_never_met_gets_everything(node, tmp_path, caplog):
     edge = node("edge")
     edge.log("readings").extend(numbered(3))
-    assert edge.bundle(tmp_path / "b", peer="ab" * 32).entries == 3
-    assert "never synced with abababababab" in caplog.text
+    assert edge.bundle(tmp_path / "b", peer=(peer := node("stranger").id)).entries == 3
+    assert f"never synced with {peer[:12]}" in caplog.text
 
 
 def test_chosen_topics(node, tmp_path, caplog):

@@ -4,14 +4,19 @@ import pytest
 
 from logferry import Node
 
+from support.homes import make_reader
+
 
 class Nodes:
     """Opens nodes by name, and closes them after the test."""
 
-    def __init__(self, folder, stack):
-        self.folder, self._stack = folder, stack
+    def __init__(self, folder, stack, are_readers):
+        self.folder, self._stack, self._are_readers = folder, stack, are_readers
 
     def __call__(self, name, **options):
+        if self._are_readers:
+            with Node(self.folder / name, join=options.get("join"), key=options.get("key")) as node:
+                make_reader(node)
         return self._stack.enter_context(Node(self.folder / name, **options))
 
     def serving(self, name, join=None, **options):
@@ -32,6 +37,6 @@ class Nodes:
 
 
 @pytest.fixture
-def nodes(tmp_path):
+def nodes(tmp_path, request):
     with ExitStack() as stack:
-        yield Nodes(tmp_path, stack)
+        yield Nodes(tmp_path, stack, request.node.get_closest_marker("among_readers"))

@@ -23,6 +23,7 @@ def blocked(node):
     return [row["key"] for row in node.access()["blocked"]]
 
 
+@pytest.mark.among_readers
 def test_a_blocked_key_gets_nothing_and_gives_nothing_also_through_a_relay(nodes):
     hub, relay, thief, honest = nodes.serving("hub"), nodes.serving("relay"), nodes("thief"), nodes("honest")
     thief.follow("readings")
@@ -57,6 +58,7 @@ def test_a_blocked_key_gets_nothing_and_gives_nothing_also_through_a_relay(nodes
     eventually(lambda: held(hub, thief, "other") and held(thief, hub))
 
 
+@pytest.mark.among_readers
 def test_an_early_fork_does_not_reach_the_blocker_by_link_or_bundle(nodes, tmp_path):
     hub, second, device = nodes.serving("hub"), nodes.serving("second"), nodes("device")
     device.log("readings").append(b"1")
@@ -100,6 +102,7 @@ def test_blocking_twice_signs_one_statement_with_the_heads(nodes, tmp_path):
 
 
 @pytest.mark.parametrize("is_other_branch", [False, True])
+@pytest.mark.among_readers
 def test_only_what_leads_to_the_pin_fills_a_gap_below_it(nodes, tmp_path, is_other_branch):
     hub, relay, device = nodes.serving("hub"), nodes.serving("relay"), nodes("device")
     device.log("readings").append(b"1")
@@ -121,6 +124,7 @@ def test_only_what_leads_to_the_pin_fills_a_gap_below_it(nodes, tmp_path, is_oth
     assert hub.status()["forks"] == []
 
 
+@pytest.mark.among_readers
 def test_a_joined_hubs_block_cuts_a_relays_open_link_and_a_strangers_does_not(nodes, caplog):
     hub = nodes.serving("hub")
     relay = nodes.serving("relay", join=hub.ticket)
@@ -153,6 +157,7 @@ def test_a_stolen_hub_cannot_cut_a_device_off_from_its_other_hub(nodes):
     assert device.sync(hub.ticket).complete
 
 
+@pytest.mark.among_readers
 def test_a_blocked_keys_documents_and_feed_stop_at_the_pin(nodes):
     hub, relay = nodes("hub", ssb="127.0.0.1:0"), nodes.serving("relay", ssb="127.0.0.1:0")
     thief = nodes("thief")

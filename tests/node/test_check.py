@@ -90,6 +90,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.among_readers
 def test_each_kind_of_damage_is_named_and_fetched_again(nodes, pair):
     hub, device = pair
     replica = nodes("replica", join=hub.ticket)
@@ -119,6 +120,7 @@ def test_a_later_sync_or_import_completes_the_repair_and_the_lake_gets_it(pair, 
         assert (hub.check().damage, payloads(hub), hub.export(tmp_path / "lake")) == ((), RECORDS, 3)
 
 
+@pytest.mark.among_readers
 def test_a_hole_that_no_peer_can_fill_does_not_stop_later_entries(nodes, pair):
     hub, device = pair
     tail = nodes("tail", join=hub.ticket)
@@ -228,6 +230,7 @@ def test_provisional_entries_are_checked_too(nodes):
     assert (found(node.check()), node.status()["logs"][0]["provisional"]) == ([(3, "remains")], 0)
 
 
+@pytest.mark.among_readers
 def test_documents_are_repaired(nodes):
     hub = nodes.serving("hub")
     alice = nodes("alice", join=hub.ticket)

@@ -27,7 +27,7 @@ def test_a_device_that_has_lost_the_end_of_a_log_signs_none_until_that_is_accept
     with pytest.raises(HomeError, match="no checkpoint was signed: entry 5 of"):
         device.checkpoint()
     device.check(accept_loss=True)
-    assert device.checkpoint().seq == 1
+    assert device.checkpoint().seq == (2 if format == "native" else 1), "after the statement of the loss"
 
 
 def test_a_hole_below_the_head_is_for_the_audit_to_find(nodes):

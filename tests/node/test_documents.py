@@ -206,7 +206,7 @@ def test_log_ids_use_all_64_bits_and_stay_apart_from_native_logs(node, load):
     made = [records.decode(entries.sign(source.key, n, 1, None, payload).encoded, payload) for n in log_ids]
     hub = node("hub", listen="127.0.0.1:0")
     assert counts(load(hub, map(line_of, source.records() + made))) == (6, 0, 0)
-    bob = node("bob", join=hub.ticket)
+    bob = node("bob", join=hub.invite(reader=True))
     bob.follow(everything=True)
     assert bob.sync().received == 6
     assert [log["log_id"] for log in bob.status()["logs"] if log["topic"] == schema.id] == log_ids
@@ -233,7 +233,7 @@ def test_a_bundle_carries_documents_their_definitions_and_forks(node, load, tmp_
 
 def test_three_nodes_edit_apart_and_push_at_once_over_sockets(node):
     hub = node("hub", listen="127.0.0.1:0")
-    editors = [node(name, join=hub.ticket) for name in ("alice", "bob", "carol")]
+    editors = [node(name, join=hub.invite(reader=True)) for name in ("alice", "bob", "carol")]
     notes = editors[0].define_schema("note", NOTE)
     note = editors[0].create_document(notes, {"title": "", "n": 0})
     assert editors[0].sync().undelivered == (notes,)
@@ -241,7 +241,7 @@ def test_three_nodes_edit_apart_and_push_at_once_over_sockets(node):
     with Node(editors[0]._home.path, listen="127.0.0.1:0") as served:
         for editor in editors[1:]:
             editor.follow(notes)
-            assert editor.sync(served.ticket).received == 4
+            assert editor.sync(served.invite(reader=True)).received == 4
     tips = [editor.update_document(note.id, {"n": n}).view_id for n, editor in enumerate(editors)]
     hub.follow(notes)
     with ThreadPoolExecutor(3) as pool:
@@ -252,7 +252,7 @@ def test_three_nodes_edit_apart_and_push_at_once_over_sockets(node):
         assert editor.document(note.id).view_id == "_".join(sorted(tips))
         assert editor.document(note.id).fields["n"] == tips.index(max(tips))
 
-    editors[1].connect(hub.ticket)
+    editors[1].connect(hub.invite(reader=True))
     hub.delete_document(note.id)
     eventually(lambda: editors[1].document(note.id).deleted)
 
@@ -266,7 +266,7 @@ def test_the_commands_import_follow_sync_and_print_documents(tmp_path):
     result = alice.json("import", path, "--format", "p2panda", expect=1)
     assert (result["stored"], result["duplicate"], result["invalid"]) == (4, 0, 1)
     with Node(alice.home, listen="127.0.0.1:0") as served:
-        Node(bob.home, join=served.ticket).close()
+        Node(bob.home, join=served.invite(reader=True)).close()
         bob("follow", schema.id)
         assert bob.json("sync")["received"] == 4
     [printed] = json_lines(bob("cat", schema.id).stdout)

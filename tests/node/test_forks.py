@@ -113,6 +113,7 @@ def two_branches(tmp_path, one, other):
 BOTH = sorted(numbered(3) + numbered(4, "first") + numbered(5, "second"))
 
 
+@pytest.mark.among_readers
 def test_a_relay_passes_on_the_branch_of_a_device_that_is_gone(hub, nodes, tmp_path):
     relay = nodes.member("relay", hub.ticket)
     two_branches(tmp_path, hub, relay)
@@ -165,6 +166,7 @@ def test_forgetting_covers_every_branch(hub, nodes, tmp_path):
     assert not any(b"second 5" in file.read_bytes() for file in (tmp_path / "hub").glob("logferry.db*"))
 
 
+@pytest.mark.among_readers
 def test_a_block_sets_the_other_branches_aside(hub, nodes, tmp_path):
     relay, late = nodes.member("relay", hub.ticket), nodes.member("late", hub.ticket)
     author = two_branches(tmp_path, hub, relay)
@@ -188,6 +190,7 @@ def test_a_restored_key_recovers_every_branch(hub, nodes, tmp_path):
 
 
 @pytest.mark.parametrize("way", ["sync", "stick"])
+@pytest.mark.among_readers
 def test_what_lies_above_a_lost_entry_is_delivered(hub, nodes, tmp_path, way):
     device = nodes("device", join=hub.ticket)
     device.log("readings").extend(numbered(200))

@@ -45,7 +45,7 @@ def configure(path, old, new):
 
 def test_a_listener_on_every_address_rejoins_when_its_inviter_has_gone(node, tmp_path):
     inviter = node("inviter")
-    other = node("other", join=inviter.ticket)
+    other = node("other", join=inviter.invite(reader=True))
     other.follow("readings")
     node("edge", None, join=inviter.ticket).log("readings").append("one")
     inviter.close()

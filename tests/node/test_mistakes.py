@@ -40,6 +40,7 @@ def seqs(records):
 
 
 @pytest.mark.parametrize("number", [np.int64, np.uint8, float, np.float32])
+@pytest.mark.among_readers
 def test_whole_numbers_of_any_type_mean_the_same(pair, nodes, tmp_path, number):
     hub, edge = pair
     assert seqs(edge.read("readings", first=number(2), last=number(3))) == [2, 3]

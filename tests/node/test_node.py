@@ -80,9 +80,9 @@ def test_a_large_payload_resumes_where_the_link_was_cut(tmp_path, monkeypatch, h
     assert payloads(hub) == [file.read_bytes()]
 
 
-def test_a_live_link_does_not_wait_for_the_poll(tmp_path, monkeypatch, edge):
+def test_a_live_link_does_not_wait_for_the_poll(tmp_path, monkeypatch, hub, edge):
     monkeypatch.setattr(bell, "POLL_SECONDS", 3600)
-    with Node(tmp_path / "live", listen="127.0.0.1:0") as live:
+    with Node(tmp_path / "live", join=hub.invite(reader=True), listen="127.0.0.1:0") as live:
         live.follow("readings")
         edge.connect(live.ticket)
         for count in (1, 2):
@@ -109,12 +109,17 @@ def test_an_author_learns_of_its_fork_and_goes_on_in_a_new_generation(tmp_path, 
         edge.log("readings").extend(["same", "left"])
         copy.log("readings").extend(["same", "right"])
         edge.sync()
-        with pytest.raises(SyncError, match="own log readings has forked") as raised:
+        with pytest.raises(SyncError, match=r"own log readings by .* has forked") as raised:
             copy.sync()
         assert [fork.seq for fork in raised.value.result.forks] == [2]
         copy.log("readings").append("anew")
         copy.sync()
-    assert [(record.generation, record.payload) for record in hub.read()] == [(0, b"same"), (1, b"anew")]
+    assert [(record.generation > 0, record.disputed, record.payload) for record in hub.read()] == [
+        (False, False, b"same"),
+        (False, True, b"left"),
+        (False, True, b"right"),
+        (True, False, b"anew"),
+    ]
 
 
 def test_strangers_cost_only_their_own_connections(hub, edge, caplog):

@@ -88,6 +88,7 @@ def test_small_entries_behind_a_refused_one_leave_no_hole(nodes, hub):
     assert held(hub, device)["latest"] == 13
 
 
+@pytest.mark.among_readers
 def test_a_relay_delivers_the_other_authors(nodes, hub):
     relay = nodes.serving("relay", join=None)
     for name, count in (("greedy", 50), ("modest", 5)):

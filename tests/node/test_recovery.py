@@ -119,7 +119,7 @@ def test_a_peer_that_is_gone_is_named_until_the_risk_is_accepted(make, hub, devi
 def test_a_relay_with_part_of_a_log_or_none_justifies_nothing(make, hub, device, restored, span, doubt):
     relay = make("relay", listen="127.0.0.1:0")
     if span:
-        relay.fetch("readings", hub.ticket, author=device.id, first=span[0], last=span[1])
+        relay.fetch("readings", hub.invite(reader=True), author=device.id, first=span[0], last=span[1])
     with pytest.raises(SyncError, match=doubt):
         restored.recover(relay.ticket)
     assert is_refused(restored)
@@ -133,6 +133,7 @@ def test_documents_come_back_in_schemas_that_the_home_never_heard_of(make, hub, 
         hub.define_schema("other", {"n": "int"}),
     )
     hub.follow(schema)
+    hub.share(schema)
     hub.create_document(unrelated, {"n": 1})
     site = device.create_document(schema, {"name": "a"})
     device.sync()

@@ -131,6 +131,7 @@ def test_dropping_costs_no_sync_and_only_fetch_undoes_it(edge, hub, stick, caplo
     assert edge.retain(hub=hub.id) == 3 and len(held(hub, "readings")) == 4
 
 
+@pytest.mark.among_readers
 def test_no_third_peer_or_second_lake_takes_dropped_payloads_for_delivered(
     nodes, edge, hub, tmp_path, caplog
 ):
@@ -155,6 +156,7 @@ def test_no_third_peer_or_second_lake_takes_dropped_payloads_for_delivered(
     assert gap.endswith("lacks the payloads of entries 1-3")
 
 
+@pytest.mark.among_readers
 def test_two_nodes_that_name_each_other_keep_a_copy(edge, hub, deliver, stick):
     edge.retain(hub=hub.id)
     hub.retain(hub=edge.id)
@@ -187,6 +189,7 @@ def readings(*nodes):
 
 @pytest.mark.parametrize("size", [2, 3])
 @pytest.mark.parametrize("in_turn", [False, True])
+@pytest.mark.among_readers
 def test_hubs_that_name_each_other_in_a_ring_keep_a_copy(carriers, deliver, size, in_turn, caplog):
     hubs = carriers(size)
     ring = list(zip(hubs, hubs[1:] + hubs[:1], strict=True))
@@ -202,6 +205,7 @@ def test_hubs_that_name_each_other_in_a_ring_keep_a_copy(carriers, deliver, size
     assert "counts on this node" in caplog.text
 
 
+@pytest.mark.among_readers
 def test_a_hub_that_has_dropped_a_payload_does_not_release_its_last_copy(carriers, deliver):
     north, south = carriers(2)
     north.retain(hub=south.id)
@@ -215,6 +219,7 @@ def test_a_hub_that_has_dropped_a_payload_does_not_release_its_last_copy(carrier
     assert readings(north, south) == [0, 3]
 
 
+@pytest.mark.among_readers
 def test_a_ring_that_is_opened_makes_room_again(carriers, deliver, stick):
     north, south = carriers(2)
     north.retain(hub=south.id)
@@ -229,6 +234,7 @@ def test_a_ring_that_is_opened_makes_room_again(carriers, deliver, stick):
     assert readings(north, south) == [0, 3]
 
 
+@pytest.mark.among_readers
 def test_a_handover_that_a_backup_may_act_on_is_not_taken_back(nodes, carriers, deliver, tmp_path, caplog):
     north, south = carriers(2)
     north.retain(hub=south.id)
@@ -252,6 +258,7 @@ def copy_of(node, folder):
         store.own.set_unrecovered(())
 
 
+@pytest.mark.among_readers
 def test_a_copy_that_is_put_back_does_not_drop_on_a_stale_word(nodes, carriers, deliver, tmp_path):
     north, south = carriers(2)
     north.retain(hub=south.id)
@@ -267,6 +274,7 @@ def test_a_copy_that_is_put_back_does_not_drop_on_a_stale_word(nodes, carriers, 
     assert readings(north, south) == [0, 3]
 
 
+@pytest.mark.among_readers
 def test_a_hub_that_has_forgotten_a_handover_does_not_close_the_ring(
     nodes, carriers, stick, tmp_path, caplog
 ):
@@ -288,6 +296,7 @@ def test_a_hub_that_has_forgotten_a_handover_does_not_close_the_ring(
     assert "the hub counts on another node" in caplog.text
 
 
+@pytest.mark.among_readers
 def test_a_restored_hub_learns_who_has_come_to_count_on_it(nodes, carriers, stick, tmp_path):
     north, south = carriers(2)
     south.checkpoint()
@@ -305,6 +314,7 @@ def test_a_restored_hub_learns_who_has_come_to_count_on_it(nodes, carriers, stic
     assert readings(north, south) == [0, 3]
 
 
+@pytest.mark.among_readers
 def test_what_is_fetched_back_waits_for_a_hub_that_never_had_it(nodes, edge, hub, deliver):
     write(edge, 3)
     edge.sync()
@@ -318,6 +328,7 @@ def test_what_is_fetched_back_waits_for_a_hub_that_never_had_it(nodes, edge, hub
     assert readings(edge, successor) == [0, 3]
 
 
+@pytest.mark.among_readers
 def test_a_payload_that_a_repair_brings_back_waits_too(nodes, edge, hub):
     write(edge, 3)
     edge.sync()
@@ -338,6 +349,7 @@ def test_a_node_that_closes_after_an_append_does_not_warn_of_room(edge, caplog):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.among_readers
 def test_no_order_of_rules_and_receipts_loses_a_payload(carriers, stick, seed):
     dice, hubs = random.Random(seed), carriers(3)
     for _ in range(40):
@@ -350,6 +362,7 @@ def test_no_order_of_rules_and_receipts_loses_a_payload(carriers, stick, seed):
         assert 3 in readings(*hubs)
 
 
+@pytest.mark.among_readers
 def test_a_device_a_relay_and_a_hub_all_make_room_once_the_lake_has_it(nodes, hub, deliver, tmp_path):
     relay = nodes.member("relay", hub.ticket)
     edge = nodes("edge", join=relay.ticket)
@@ -372,6 +385,7 @@ def test_a_device_a_relay_and_a_hub_all_make_room_once_the_lake_has_it(nodes, hu
     assert [record.author for record in hub.read("checkpoints")] == [relay.id], "one handover serves for good"
 
 
+@pytest.mark.among_readers
 def test_a_hub_that_is_counted_on_still_drops_its_own_logs_and_other_topics(nodes, carriers, deliver):
     first, middle, last = carriers(3)
     first.retain(hub=middle.id)
@@ -448,6 +462,7 @@ def test_a_blocked_key_acknowledges_nothing(nodes, stick):
 
 
 @pytest.mark.parametrize("blocker", ["edge", "spare", "stranger"])
+@pytest.mark.among_readers
 def test_what_a_stolen_hub_acknowledged_before_its_block_is_kept(nodes, hub, stick, caplog, blocker):
     spare, stranger = nodes("spare"), nodes("stranger")
     nodes("edge", join=hub.ticket).close()
@@ -472,6 +487,7 @@ def test_forget_counts_the_dropped_payloads_that_it_erases_from_the_lake(hub, tm
     assert (hub.forget("readings"), hub.forget("readings")) == (4, 0)
 
 
+@pytest.mark.among_readers
 def test_payloads_that_a_hub_has_dropped_leave_it_not_ahead_and_count_in_forget(nodes, hub, tmp_path):
     write(hub, 3)
     hub.export(tmp_path / "lake")

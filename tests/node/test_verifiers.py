@@ -67,7 +67,7 @@ def test_without_a_python_to_start_the_answers_are_the_same(started, monkeypatch
 def test_a_sync_refuses_the_forgery_that_a_process_finds(tmp_path, started):
     with (
         Node(tmp_path / "hub", listen="127.0.0.1:0") as hub,
-        Node(tmp_path / "edge", join=hub.ticket) as edge,
+        Node(tmp_path / "edge", join=hub.invite(reader=True)) as edge,
     ):
         hub.log("readings").extend(numbered(100))
         with hub._home.writing() as store:

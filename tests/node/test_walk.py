@@ -15,6 +15,8 @@ import pytest
 from logferry import LogferryError, Node
 from logferry.store.presence import Presence
 
+from support.homes import make_reader
+
 TOPICS = ("a", "b")
 STEPS = {
     "append": 8,
@@ -49,7 +51,7 @@ class Walk:
         self.dropped = {name: set() for name in self.names}
         self.ever_held = {name: set() for name in self.names}
         for name in self.names:
-            Node(folder / name).close()
+            make_reader(Node(folder / name)).close()
             self.open(name).follow(everything=True)
 
     def close(self):

@@ -45,7 +45,7 @@ class Device:
 
     async def sync(self, ticket):
         """Returns the link, once it has ended. There is no second try."""
-        loop, (key, network, addresses) = asyncio.get_running_loop(), Ticket.parse(ticket)
+        loop, (key, network, addresses, _) = asyncio.get_running_loop(), Ticket.parse(ticket)
         handshake = ClientHandshake(network, self.key, key, os.urandom(32))
         link = Link(Catalog(self.key.public), Suppliers(), handshake, LinkOptions(is_live=False), loop.time())
         _, connection = await loop.create_connection(lambda: Connection(link, self), *addresses[0])

@@ -29,7 +29,9 @@ def test_each_state_is_counted_and_each_metric_is_in_the_manual(fleet, hub, tmp_
     found = metrics(fleet)
     assert (found["missing_entries"], found["forks"], found["stalls_total"], found["healthy"]) == (4, 1, 1, 1)
     assert found["entries"] == hub.status()["entries"]
-    assert found["topic_entries", "readings"] == 5 + 5 + 5 + 5 + 4 + 4 + 1
+    assert found["topic_entries", "readings"] == 5 + 5 + 5 + 5 + 4 + 4 + 1 + 2, (
+        "with both branches of the fork"
+    )
     assert ("device_last_contact_timestamp_seconds", hex_of("Summit"), "Summit") not in found
     names = set(re.findall(r"^# TYPE (logferry_\w+)", get(fleet, "/metrics").text, re.M))
     assert names == set(re.findall(r"logferry_\w+", (PROJECT / "docs/guide/operation.md").read_text()))

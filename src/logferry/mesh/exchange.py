@@ -283,7 +283,9 @@ class Exchange:
         if is_writable and self._ours is Phase.LISTED and self._link.has_strands:
             if self._theirs >= Phase.LISTED:
                 self._giver.examine_heads()
-            self._giver.advance()
+            # A branch that was offered before its start is known would arrive in two parts, and count as two.
+            if not (self._giver.is_idle or self._puller.is_seeking_fork):
+                self._giver.advance()
 
     def _ask_for_turn(self, p2panda: Replication) -> None:
         link = self._link

@@ -76,6 +76,13 @@ class Puller:
         return len(self._passes) == len(self._lingering) + len(self._lazy) and self.intake.is_idle
 
     @property
+    def is_seeking_fork(self) -> bool:
+        resting = self._lingering.keys() | self._lazy.keys()
+        return any(
+            each.round.agreed is not None for name, each in self._passes.items() if name not in resting
+        )
+
+    @property
     def unfinished(self) -> int:
         return sum(pull.download.unfinished for pull in self._pulls.values())
 

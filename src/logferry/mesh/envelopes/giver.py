@@ -130,8 +130,10 @@ def _is_for(link: Context, label: Label) -> bool:
     """Whether the peer has a use for an envelope that we carry."""
     peer, wants = link.peer, link.theirs.wants
     opens_all = link.is_reader or label.founder == peer
-    if label.sealer == peer or label.sealer in link.hidden or not link.ours.offers:
+    if label.sealer in link.hidden or not link.ours.offers:
         return False
+    if label.sealer == peer:  # it is recovering, and would fork its log without these
+        return not link.theirs.offers and covers(wants, label.name)
     if label.to in (peer, MEMBERS):
         return label.is_receipt or covers(wants, label.name)
     if label.to != READERS:
