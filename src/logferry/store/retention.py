@@ -1,6 +1,8 @@
 """Payloads that never came, and payloads and entries that are dropped to make room."""
 
+import os
 from collections.abc import Iterator, Set
+from pathlib import Path
 from typing import NamedTuple, cast
 
 from logferry.formats import ranges
@@ -47,6 +49,18 @@ class Retention:
         query = """SELECT (page_count - freelist_count) * page_size + value
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size, counters WHERE name = 'files' """
         return int(self._db.execute(query).fetchone()[0])
+
+    def capacity(self) -> int | None:
+        """The `size` at which the disk would be full. None in memory, or where the system does not say."""
+        if not (name := self._db.filename):
+            return None
+        try:
+            disk = os.statvfs(name)
+            taken = sum(Path(each).stat().st_size for each in (name, f"{name}-wal"))
+        except OSError:
+            return None
+        [(files,)] = self._db.execute("SELECT value FROM counters WHERE name = 'files'")
+        return disk.f_bavail * disk.f_frsize + taken + int(files) if disk.f_blocks else None
 
     def held(self, log: int, first: int, last: int) -> Iterator[Held]:
         """The whole payloads in a span, in order."""

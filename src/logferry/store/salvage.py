@@ -25,7 +25,7 @@ from logferry.store.presence import Presence, among
 
 KEPT_NAME = f"{DATABASE_NAME}.damaged"
 
-_COUNTED = {"usage", "batch_totals", "sqlite_sequence"}  # as the other tables are filled
+_COUNTED = {"usage", "seniority", "batch_totals", "sqlite_sequence"}  # as the other tables are filled
 # What an index does not hold of a row. `check` works these out, or marks the row as damaged.
 _BLANKS: dict[str, dict[str, Any]] = {
     "entries": {"size": 0, "presence": Presence.ABSENT, "received_us": 0, "entry": b""},

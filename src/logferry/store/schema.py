@@ -345,6 +345,7 @@ _VERSION_2: list[Step] = [
     )""",
     "CREATE INDEX envelopes_in_order ON envelopes (stream, place, is_waiting)",
     *usage.OF_ENVELOPES,
+    *usage.SENIORITY,
     # A signed word, or else the revision of the interests under which the envelope was not wanted again.
     "CREATE TABLE opened (serial INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE, word BLOB, revision INTEGER)",
     "ALTER TABLE own ADD COLUMN envelope_serial INTEGER NOT NULL DEFAULT 0",

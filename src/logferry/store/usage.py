@@ -82,6 +82,27 @@ OF_ENVELOPES = [
         "UPDATE usage SET bytes = bytes - old.size WHERE author = old.sealer",
     ),
 ]
+# Authors in the order in which they became known, and what each has drawn since the disk ran short.
+SENIORITY = [
+    """CREATE TABLE seniority (
+        rank INTEGER PRIMARY KEY,
+        author BLOB NOT NULL UNIQUE,
+        drawn INTEGER NOT NULL DEFAULT 0
+    )""",
+    "INSERT INTO seniority (author) SELECT author FROM logs GROUP BY author ORDER BY min(id)",
+    _trigger(
+        "author_added", "INSERT ON usage", "INSERT OR IGNORE INTO seniority (author) VALUES (new.author)"
+    ),
+    "ALTER TABLE own ADD COLUMN known_before INTEGER",  # how many authors, when it ran short
+]
+
+
+class Standing(NamedTuple):
+    rank: int  # 1 for the first author that the home knew
+    drawn: int
+    known_before: int
+    listed: int | None  # how many keys `allow` lists, if it is in use
+    is_listed: bool
 
 
 class Use(NamedTuple):
@@ -101,6 +122,27 @@ class Usage:
 
     def of_strangers(self) -> int:
         return int(self._db.execute("SELECT value FROM counters WHERE name = 'strangers'").fetchone()[0])
+
+    def standing(self, author: bytes) -> Standing:
+        query = """SELECT coalesce(rank, known + 1), coalesce(drawn, 0), coalesce(known_before, known),
+            (SELECT (SELECT count(DISTINCT key) FROM allowed) FROM counters WHERE name = 'restricted' AND value),
+            ?1 IN (SELECT key FROM allowed)
+            FROM own, (SELECT coalesce(max(rank), 0) AS known FROM seniority) LEFT JOIN seniority ON author = ?1"""
+        return Standing(*self._db.execute(query, (author,)).fetchone())
+
+    def draw(self, author: bytes, size: int) -> None:
+        """On the reserve of the disk."""
+        self._db.execute(
+            """UPDATE own SET known_before = (SELECT coalesce(max(rank), 0) FROM seniority)
+            WHERE known_before IS NULL;
+            INSERT INTO seniority (author, drawn) VALUES (?, ?)
+            ON CONFLICT (author) DO UPDATE SET drawn = drawn + excluded.drawn""",
+            (author, size),
+        )
+
+    def end_shortage(self) -> None:
+        if self._db.change("UPDATE own SET known_before = NULL WHERE known_before NOT NULL", ()):
+            self._db.execute("UPDATE seniority SET drawn = 0 WHERE drawn")
 
     def largest(self, but_for: bytes) -> int:
         query = "SELECT coalesce(max(bytes), 0) FROM usage WHERE author != ?"
