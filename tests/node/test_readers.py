@@ -168,6 +168,25 @@ def test_envelopes_reach_the_hub_in_any_order(nodes, hub, station):
     assert payloads(hub) == records
 
 
+def test_a_hub_that_has_lost_a_whole_log_gets_it_again_through_a_carrier(nodes, hub, station):
+    relay = relay_of(nodes, hub)
+    hub.backup(nodes.folder / "restored")
+
+    def carry_to(reader):
+        for _ in range(2):
+            station.sync(relay.ticket)
+            reader.sync(relay.ticket)
+        station.sync(relay.ticket)
+
+    records = readings(station)
+    carry_to(hub)
+    assert station.status()["undelivered"] == 0
+    hub.close()
+    records += readings(station, first=20)
+    carry_to(restored := nodes("restored"))
+    assert payloads(restored) == records
+
+
 def test_a_carriers_word_drops_nothing(nodes, hub, station):
     relay = relay_of(nodes, hub)
     records = readings(station)

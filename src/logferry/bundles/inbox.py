@@ -113,7 +113,9 @@ def send_receipt(store: Store, ring: Keyring, label: Label, now: float) -> None:
         return
     logs = store.logs.by_author(author)
     lines = [line_of(store, owner, log) for log in logs[-receipts.MAX_LINES_SEALED :]]
-    receipt = Receipt(owner, next_serial(store, now_us), now_us, False, False, passed_on(store), lines)
+    # So that the author also learns of what a restore has taken from here altogether.
+    is_whole = len(lines) == len(logs)
+    receipt = Receipt(owner, next_serial(store, now_us), now_us, is_whole, False, passed_on(store), lines)
     proofs = [
         Forked(log.name, proof, True)
         for log in logs[-receipts.MAX_LINES_SEALED :]

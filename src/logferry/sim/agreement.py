@@ -19,7 +19,11 @@ def disagreement(hosts: list[Machine], hub: Machine | None, custody: Custody) ->
         for log in host.store.logs.within(EVERYTHING):
             copies[log.name][host] = log
     for name, logs in copies.items():
-        follows = {host: follow for host in hosts if (follow := host.store.interests.follow_of(name))}
+        follows = {
+            host: follow
+            for host in hosts
+            if host.is_reader and (follow := host.store.interests.follow_of(name))
+        }
         whole = [
             host for host, follow in follows.items() if (follow.tail, follow.max_payload) == (None, None)
         ]

@@ -62,6 +62,8 @@ def _join_ring(fleet: Fleet, host: Machine, hub: Machine, image: bytes | None) -
 
 
 def set_rule(fleet: Fleet, host: Machine, rule: Rule | None) -> None:
+    if rule and any(each.key.public == rule.hub and not each.is_reader for each in fleet.hosts):
+        return  # as `retain` refuses a carrier
     host.act(lambda store, _: store.retention.set_rule(rule))
     host.act(lambda store, now: handovers.take_back(store, host.key, now))
     make_room(host, fleet.watch.custody)
@@ -133,6 +135,12 @@ def set_quotas(fleet: Fleet, host: Machine, quotas: Quotas) -> None:
     host.quotas = quotas
     if process := fleet.running.get(host):
         process.run(process.quotas_changed)
+
+
+def carry(fleet: Fleet, _: Machine) -> None:
+    """A node that cannot read starts to carry everything, so that envelopes take several routes."""
+    if hosts := [host for host in fleet.staying() if not host.is_reader]:
+        fleet.random.choice(hosts).act(lambda store, _: store.interests.follow(Follow(EVERYTHING)))
 
 
 def stick(fleet: Fleet, host: Machine) -> None:

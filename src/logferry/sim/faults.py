@@ -77,7 +77,7 @@ def jump_clock(fleet: Fleet, host: Machine) -> None:
 def churn(fleet: Fleet, host: Machine) -> None:
     """One leaves for good, if others do not depend on it and it is not the last way in, and another joins."""
     inviters = [other for other in fleet.members() if other is not host]
-    is_hub = fleet.has_hub and not host.number
+    is_hub = host.number < fleet.has_hub + fleet.has_carriers  # or the relay
     if (
         inviters
         and not (is_hub or host.has_blocked)
@@ -159,4 +159,5 @@ ACTIONS: dict[Fault, Callable[[Fleet, Machine], None]] = {
     Fault.QUOTA: chores.quota,
     Fault.STICK: chores.stick,
     Fault.DAMAGE: chores.damage,
+    Fault.CARRY: chores.carry,
 }

@@ -6,6 +6,7 @@ from random import Random
 
 from logferry.formats import bamboo
 from logferry.formats.keys import KeyPair
+from logferry.formats.reading_keys import Grant, ReadingKey, founders_secret
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.replica import Arrival, Batch, check, ingest
 from logferry.replica.author import Author
@@ -14,9 +15,10 @@ from logferry.sim.custody import Cause
 from logferry.sim.machine import Machine
 from logferry.sim.network import Network
 from logferry.sim.process import Process
-from logferry.sim.scenario import Kind, Scenario
+from logferry.sim.scenario import Fault, Kind, Scenario
 from logferry.sim.watch import Watch
 from logferry.store import Store
+from logferry.store.entries import MAX_INLINE_BYTES
 from logferry.store.logs import StoredLog
 
 _TOPICS = ("readings", "alarms")
@@ -33,7 +35,8 @@ class Fleet:
         self.calm_at = scenario.seconds
         self._listeners: dict[str, Process] = {}
         # Devices that do not gossip need a hub. Without one, members must find their topic's followers.
-        self.has_hub = not scenario.faults or self.random.random() < 0.5
+        self.has_hub = not scenario.faults or self.random.random() < 0.6
+        self.has_carriers = Fault.CARRY in scenario.faults and self.has_hub and self.random.random() < 0.7
 
     @property
     def has_faults(self) -> bool:
@@ -57,9 +60,25 @@ class Fleet:
         commit_seconds = self.random.choice([0.002, 0.02, 0.2]) if is_varied else 0.005
         topic = _TOPICS[len(self.hosts) % len(_TOPICS)]
         host = Machine(len(self.hosts), kind, hubs, key, topic, commit_seconds, self.clock, is_honest)
+        if self.has_carriers:
+            self._give_ticket(host, follows)
         for follow in follows:
             host.store.interests.follow(follow)
         return self.plug_in(host)
+
+    def _give_ticket(self, host: Machine, follows: list[Follow]) -> None:
+        """The first is the founder and the second a relay. Most devices can reach only a relay."""
+        founder = (self.hosts or [host])[0].key
+        is_reader = host.number == 0 or (host.number > 1 and self.random.random() < 0.3)
+        host.reading_key = Grant(
+            ReadingKey.make(founder, 0), founders_secret(founder, 0) if is_reader else None
+        )
+        host.store.readers.pin_founder(founder.public)
+        if host.number == 1:
+            host.kind, follows[:] = Kind.MEMBER, [Follow(EVERYTHING)]
+        elif not is_reader and host.is_honest and self.random.random() < 0.7:
+            host.kind = self.random.choice([Kind.DIAL_ONLY, Kind.LEAF, Kind.CRON])
+            host.hubs = self.hosts[1:2]
 
     def plug_in(self, host: Machine) -> Machine:
         host.on_act = partial(self._acted, host)
@@ -88,10 +107,16 @@ class Fleet:
             host.restores += 1
 
     def append(self, host: Machine, payloads: list[bytes]) -> None:
-        host.act(lambda store, now: Author(store, host.key, host.topic, now).extend(payloads))
+        fits = (
+            bool(self.scenario.faults) and sum(map(len, payloads)) < MAX_INLINE_BYTES // 2
+        )  # it has no files
+        batch = fits and self.random.random() < 0.3
+        host.act(lambda store, now: Author(store, host.key, host.topic, now).extend(payloads, batch=batch))
 
     def carry(self, source: Machine, destination: Machine, log: StoredLog, first: int) -> None:
         """By hand, from entry `first` on. Only what the destination follows is taken."""
+        if not destination.is_reader:
+            return
         rows = source.store.entries.page(log.id, first, log.top, 1 << 62)
         arrivals = [
             Arrival(bamboo.decode(row.encoded), None if row.payload is None else row.inline) for row in rows

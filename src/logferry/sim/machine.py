@@ -1,15 +1,20 @@
 """One machine: what outlives a crash."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from logferry.errors import HomeError
 from logferry.formats.keys import KeyPair
+from logferry.formats.reading_keys import Grant
+from logferry.mesh.access import Rules
 from logferry.replica.quotas import Quotas
+from logferry.replica.readers import Keyring
 from logferry.sim.clock import Clock
 from logferry.sim.scenario import Kind
 from logferry.store import Store
+
+NETWORK = bytes(32)
 
 _EPOCH = 1.8e9
 _MAX_KNOWN = 16
@@ -25,6 +30,7 @@ class Machine:
     commit_seconds: float
     clock: Clock
     is_honest: bool = True
+    reading_key: Grant | None = None  # as its ticket gave it; with none, the whole fleet reads
     store: Store = field(default_factory=lambda: Store(Path("simulated"), b""))
     port: int = 7654
     clock_error: float = 0.0
@@ -49,8 +55,20 @@ class Machine:
         return frozenset(hub.key.public for hub in self.hubs)
 
     @property
+    def is_reader(self) -> bool:
+        return self.reading_key is None or self.reading_key.secret is not None
+
+    @property
     def wall_time(self) -> float:
         return _EPOCH + self.clock.now + self.clock_error
+
+    def rules(self) -> Rules:
+        rules = Rules.read(self.store, self.key.public, NETWORK, self.joined)
+        if not (own := self.reading_key):
+            return rules
+        joined = {hub.key.public: Grant(own.key, own.secret, hub.is_reader) for hub in self.hubs}
+        ring = Keyring.read(self.store, self.key, NETWORK, joined, round(self.wall_time * 1e6))
+        return replace(rules, keyring=ring)
 
     def act(self, work: Callable[[Store, float], object]) -> None:
         """One command, in a transaction. A damaged home may refuse to sign."""

@@ -5,6 +5,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from logferry.bundles.inbox import Taken
 from logferry.errors import HomeError
 from logferry.formats.topics import LogName
 from logferry.mesh.access import Rules
@@ -19,14 +20,12 @@ from logferry.protocols.ebt import Suppliers
 from logferry.protocols.gossip import Gossiper, Settings, next_generation
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 from logferry.replica import Outcome
-from logferry.sim.machine import Machine
+from logferry.sim.machine import NETWORK, Machine
 from logferry.sim.network import Network
 from logferry.sim.scenario import Kind, Scenario
 from logferry.sim.sockets import Socket
 from logferry.sim.upkeep import export, make_room
 from logferry.sim.watch import Watch
-
-NETWORK = bytes(32)
 
 _STEER_SECONDS = 1.0
 _UPKEEP_SECONDS = 2.0
@@ -66,7 +65,7 @@ class Process:
         )
         self._membership.set_role(read_role(host.key.public, host.store))
         self._membership.admits = lambda key: key not in self._rules.blocked
-        self._rules = Rules.read(host.store, host.key.public, NETWORK, host.joined)
+        self._rules = host.rules()
         self._budget = Budget()
         self._budget.quotas = host.quotas
         if host.kind is Kind.MEMBER:
@@ -122,7 +121,7 @@ class Process:
     def _pass_on_changes(self) -> None:
         store, has_more = self.host.store, True
         if store.access.revision() != self._rules.revision:
-            self._rules = Rules.read(store, self.host.key.public, NETWORK, self.host.joined)
+            self._rules = self.host.rules()
             self._membership.revision += 1
             for socket in list(self.sockets):
                 socket.drive(socket.link.apply_rules)
@@ -167,7 +166,9 @@ class Process:
         for (socket, job), result in zip(group, results, strict=True):
             listed = result if isinstance(result, list) else getattr(result, "outcomes", ())
             outcomes = [each for each in listed if isinstance(each, Outcome)]
-            socket.committed += len(outcomes)
+            socket.committed += len(outcomes) + sum(
+                each.entries for each in listed if isinstance(each, Taken)
+            )
             self.watch.committed(outcomes)
             self.later(0, partial(socket.job_done, job, result))
         self.changed()
@@ -233,7 +234,7 @@ class Process:
         promise = self.watch.sync_promise(self.host)
 
         def ended(socket: Socket | None) -> None:
-            if socket and socket.link.report.is_complete:
+            if socket and socket.link.report.is_complete and socket.other.process.host.is_reader:
                 promise(socket.other.process.host)
             self.later(_SYNC_SECONDS, self._sync)
 

@@ -31,6 +31,7 @@ class Fault(StrEnum):
     QUOTA = "quota"
     STICK = "stick"
     DAMAGE = "damage"
+    CARRY = "carry"  # where there is a hub, only some nodes read, and devices deliver through the others
 
 
 class Kind(Enum):

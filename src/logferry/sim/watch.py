@@ -22,6 +22,7 @@ from logferry.store.presence import Presence
 MAX_JOBS = 256  # of one link
 MAX_UNSENT_BYTES = 4 << 20
 _MAX_VIOLATIONS = 20
+_MARK_BYTES = 20
 
 
 class Watch:
@@ -97,6 +98,8 @@ class Watch:
             self._held[key] = max(log.complete, self._held[key])
             if host.is_honest and log.fork is not None and len(self._versions[log.name, log.fork]) < 2:
                 self.violate(f"{host} holds a false fork of {log.name} at {log.fork}")
+            if not (host.is_reader or log.name.author == host.key.public or log.name.topic == STATEMENTS):
+                self.violate(f"{host} holds {log.name}, which it may not read")
         for row in store.entries.page_after(after, 1 << 40) if host.is_honest else ():
             self._inspect_entry(host, store.logs.by_id(row.log), row)
 
@@ -123,13 +126,22 @@ class Watch:
                 whole = next(
                     (n for n, row in enumerate(rows) if row.payload is None or row.seq > n + 1), len(rows)
                 )
-                is_whole &= whole == log.top and not is_forked
+                is_whole &= whole == log.top and not (is_forked or host.store.logs.by_id(log.id).branches)
                 if not is_forked and self._held[hub.key.public, log.name] < min(whole, log.complete):
                     self.violate(f"{host} completed a sync, and {hub} lacks some of {log.name}")
             if lacking and is_whole:
                 self.violate(f"{host} completed a sync, and takes {min(lacking)} for undelivered")
 
         return check
+
+    def check_secrecy(self, host: Machine) -> None:
+        """Nowhere in the database of a node that is no reader, free pages included, is another's record plain."""
+        image = b"" if host.is_reader else host.store.image()
+        for (name, seq), versions in self._versions.items() if image else ():
+            is_secret = name.author != host.key.public and name.topic != STATEMENTS
+            ends = (self._signed[entry][1][-_MARK_BYTES:] for entry in versions if is_secret)
+            if any(len(end) == _MARK_BYTES and end in image for end in ends):
+                self.violate(f"{host} holds payload {seq} of {name}, which it may not read")
 
     def check_ledgers(self, hosts: list[Machine]) -> None:
         """No host believes that a peer holds what it never did."""

@@ -56,6 +56,7 @@ class World:
             fleet.watch.check_ledgers(fleet.hosts)
             for host in fleet.hosts:
                 fleet.watch.custody.recount(host)
+                fleet.watch.check_secrecy(host)
         except Exception as error:
             unsettled = "the run ended early"
             fleet.watch.violate(f"logferry raised {error!r}")
@@ -77,7 +78,8 @@ class World:
     def _write(self) -> None:
         fleet = self._fleet
         staying = fleet.staying()
-        host = fleet.random.choice(staying[: max(2, len(staying) // 2)] if fleet.scenario.faults else staying)
+        is_anyone = fleet.has_carriers or not fleet.scenario.faults
+        host = fleet.random.choice(staying if is_anyone else staying[: max(2, len(staying) // 2)])
         fleet.append(host, fleet.payloads(fleet.random.choice([1, 1, 3]) if fleet.scenario.faults else 1))
         if Fault.RETAIN in fleet.scenario.faults and fleet.random.random() < 0.2:
             self._sign_checkpoint(host)
@@ -110,6 +112,13 @@ class World:
                 fleet.crash(host)
                 fleet.start(host)
 
+    def _write_behind_relays(self) -> None:
+        """Only a receipt tells such a device what its hub has lost, and only an envelope brings one."""
+        fleet = self._fleet
+        for host in fleet.staying():
+            if host.hubs and not any(hub.is_reader for hub in host.hubs):
+                fleet.append(host, fleet.payloads(1))
+
     def _settle(self, on_progress: Callable[[float], None]) -> str | None:
         fleet = self._fleet
         fleet.network.cuts.clear()
@@ -122,12 +131,14 @@ class World:
             fleet.start(host)
         self._invite_the_lost()
         hub = fleet.hosts[0] if fleet.has_hub else None
-        step, limit = 1.0, fleet.calm_at + SETTLE_SECONDS
+        rounds, step, limit = 0, 1.0, fleet.calm_at + SETTLE_SECONDS
         while (
             unsettled := disagreement(fleet.staying(), hub, fleet.watch.custody)
         ) and fleet.clock.now < limit:
             for host in fleet.staying():
                 chores.unblock(host)  # again, since a restored one may get its block back from a peer
+            if step > 5 and (rounds := rounds + 1) % 4 == 1:
+                self._write_behind_relays()
             fleet.clock.run(step)
             on_progress(fleet.clock.now)
             step = min(1.2 * step, 20)
