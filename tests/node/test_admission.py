@@ -46,6 +46,7 @@ def test_a_crowd_takes_turns_within_the_budget_beside_noise_and_silence(monkeypa
 
     hub = nodes.serving("hub", ssb="127.0.0.1:0")
     hub.log("firmware").append(os.urandom(100_000))
+    hub.share("firmware")
     hub_budget = hub._network()._network._budget
     monkeypatch.setattr(budget.Budget, "add", watched)
     devices = [Device(f"d{n}", 10, 10_000, "firmware" if n < 5 else None) for n in range(20)]

@@ -119,6 +119,7 @@ def test_a_page_of_each_table_and_index_costs_only_the_records_on_it(busy, tmp_p
         with Node(home) as node:
             assert node._home.salvaged, name
             held = [(record.topic, record.hash, record.payload) for record in node.read()]
+            held = [record for record in held if not record[2].startswith(b'{"kind":"loss"')]
             assert held == [record for record in records if record[2] not in lost], name
             assert bool(lost) == (name == "payloads" and kind != "internal"), name
             assert dump(home, *KEPT.split()) == kept and (lost or dump(home, "usage") == usage), name

@@ -53,8 +53,9 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
 
 
 def _is_carrier(home: Home, store: Store, key: bytes) -> bool:
-    ring = home.keyring(store)
-    is_known = ring.joined.get(key) or (ring.founder and store.peers.contact(key).seen_us)
+    """A ticket or a link shows that. A stick does not, but a carrier's receipt has no record in it anyway."""
+    ring, contact = home.keyring(store), store.peers.contact(key)
+    is_known = ring.joined.get(key) or (ring.founder and contact.seen_us and not contact.receipt_serial)
     return bool(is_known) and not ring.counts_as_reader(key)
 
 
