@@ -8,6 +8,7 @@ from base64 import b64encode
 from collections import Counter
 from contextlib import suppress
 
+import pyarrow.parquet as pq
 import pytest
 
 from logferry import Node, SyncError
@@ -109,7 +110,7 @@ def test_hubs_that_never_met_and_export_in_the_other_order(spark, tmp_path):
     compact(spark, lake, trust=[north.id])
     bare = [(row["seq"], row["branch"]) for row in rows_in(lake / "tables", "entries") if not row["payload"]]
     assert sorted(bare) == [(seq, branch) for seq in (15, 16) for branch in range(3)]
-    assert not any(b"third 1" in path.read_bytes() for path in lake.rglob("*.parquet"))
+    assert not any("third 1" in str(pq.ParquetFile(p).read().to_pylist()) for p in lake.rglob("*.parquet"))
 
 
 def test_a_roll_call_wants_every_branch_and_a_block_keeps_one(spark, tmp_path):

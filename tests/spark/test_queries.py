@@ -69,20 +69,32 @@ def present(record):
 
 def test_types_widen_without_losing_a_digit(spark, lake):
     kind = read(spark, lake, "widened").schema["data"].dataType.simpleString()
-    fields = "big:decimal(38,0),fine:string,id:bigint,late:boolean,list:array<double>,n:double,none:string"
+    fields = "big:decimal(38,0),fine:double,id:bigint,late:boolean,list:array<double>,n:double,none:string"
     assert kind == f"struct<{fields}>"
     assert list(map(present, data_of(spark, lake, "widened"))) == [
-        {"n": 1.0, "id": 9007199254740993, "big": 1, "fine": "9007199254740993", "list": [1.0]},
-        {"n": 1.5, "id": 2, "big": Decimal("9" * 23), "fine": "0.5", "list": [2.5, None], "late": True},
+        {"n": 1.0, "id": 9007199254740993, "big": 1, "list": [1.0]},
+        {"n": 1.5, "id": 2, "big": Decimal("9" * 23), "fine": 0.5, "list": [2.5, None], "late": True},
+    ]
+    assert rescued_in(spark, lake, "widened") == [{"fine": 9007199254740993}, None]
+
+
+def rescued_in(spark, lake, topic):
+    return [
+        row.rescued and json.loads(row.rescued) for row in read(spark, lake, topic).orderBy("seq").collect()
     ]
 
 
-def test_clashing_types_become_text_and_never_null(spark, lake):
+def test_a_tie_goes_to_number_and_then_text_and_the_rest_is_rescued(spark, lake):
     rows = data_of(spark, lake, "clashing")
-    assert [row["v"].replace(" ", "") for row in rows] == ["1", "high", '{"min":0}']
-    assert [row["o"].replace(" ", "") for row in rows] == ['{"a":1}', "[2]", ""]
-    assert [row["deep"] for row in rows] == [{"k": [{"z": "true"}]}, {"k": [{"z": "0"}]}, None]
-    assert (rows[0]["l"], rows[0]["empty"]) == (["1", "x"], {})
+    assert [row["v"] for row in rows] == [1, None, None]
+    assert [row["o"] for row in rows] == ['{"a":1}', "[2]", ""]
+    assert [row["deep"] for row in rows] == [{"k": [{"z": None}]}, {"k": [{"z": 0}]}, None]
+    assert (rows[0]["l"], rows[0]["empty"]) == ([1, None], {})
+    assert rescued_in(spark, lake, "clashing") == [
+        {"l[1]": "x", "deep.k[0].z": True},
+        {"v": "high"},
+        {"v": {"min": 0}},
+    ]
 
 
 def test_every_odd_key_has_a_name(spark, lake):

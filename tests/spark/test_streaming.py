@@ -7,7 +7,6 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from pyspark.errors import StreamingQueryException
 
 from logferry import Node
 from logferry.errors import InputError
@@ -59,19 +58,18 @@ def test_a_checkpoint_outlives_a_crash_the_tables_and_the_type_of_data(spark, tm
     hub, log = Hub(lake, "hub"), signed_log(payloads)
 
     def texts(stream):
-        return sorted(row.n for row in sunk(stream.selectExpr("string(data.n) n"), job))
+        return sorted(row.n for row in sunk(stream.selectExpr("coalesce(string(data.n), rescued) n"), job))
 
     hub.publish(log[:2], payloads[:2])
     assert texts(read_stream(spark, lake, "readings")) == ["1", "2"]
     of_numbers = read_stream(spark, lake, "readings")
     hub.publish(log[2:4], payloads[2:4])
     audit(spark, lake)
-    with pytest.raises(StreamingQueryException, match="MALFORMED_RECORD"):
-        texts(of_numbers)
+    assert texts(of_numbers) == ["1", "2", "3", '{"n":"high"}']
 
     shutil.rmtree(lake / "tables")
     hub.publish(log[4:], payloads[4:])
-    assert texts(read_stream(spark, lake, "readings")) == ["1", "2", "3", "5", "high"]
+    assert texts(read_stream(spark, lake, "readings")) == ["1", "2", "3", "5", '{"n":"high"}']
 
 
 @contextmanager

@@ -1,10 +1,8 @@
 """Printing the result of a query."""
 
-import csv
 import math
 import os
 import re
-import sys
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -23,6 +21,7 @@ from logferry.errors import InputError
 
 MAX_TABLE_ROWS = 1000
 
+_NEEDS_QUOTES = re.compile('[,"\r\n]')
 _FORMULA_STARTS = ("=", "+", "-", "@")
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at each one, quoted or not.
 _INNER_FORMULA = re.compile(r'([;\t\n])(?=[ "]{0,99}(?:[=@]|[+-](?![0-9.]{0,99}(?:[;\t\n]|$))))')
@@ -44,10 +43,15 @@ def as_json(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
 
 
 def as_csv(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_inert, schema.names))
+    """A null is nothing at all, and empty text is two quotes."""
+    print(",".join(_quoted(_inert(name)) for name in schema.names))
     for row in _rows(batches):
-        writer.writerow(_inert(value) if isinstance(value, str | bytes) else _escaped(value) for value in row)
+        cells = (None if v is None else _inert(v) if isinstance(v, str | bytes) else _escaped(v) for v in row)
+        print(",".join("" if cell is None else _quoted(cell) for cell in cells))
+
+
+def _quoted(cell: str) -> str:
+    return cell if cell and not _NEEDS_QUOTES.search(cell) else '"' + cell.replace('"', '""') + '"'
 
 
 def as_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> int:

@@ -26,6 +26,7 @@ from logferry.lake.logs import LogPath, format_of
 from logferry.lake.manifests import MAX_SEGMENT_ROWS, Segment, root_of
 from logferry.lake.segments import Cells
 
+MAX_JSON_BYTES = 16 << 20  # a larger record stays in its file, and has no fields
 LAST_MOMENT_US = 253_402_300_799_999_999  # the end of the year 9999
 
 _KEY = re.compile("[0-9a-f]{64}")
@@ -213,9 +214,10 @@ class Inspection:
         return State.WRONG_SIZE if is_its_own else State.DAMAGED, None
 
     def _opened(self, name: str, entry: SignedEntry) -> tuple[State, bytes]:
-        """A sound payload file stays where it is, unless it is a batch, whose records the tables need."""
-        start = self._lake.read(name, batches.HEAD_BYTES) if entry.size <= batches.MAX_PAYLOAD_BYTES else None
-        if batches.is_batch(entry.log, entry.seq, start or b""):
+        """A sound payload file stays where it is, unless the tables need its records or its fields."""
+        start = (self._lake.read(name, 256) if entry.size <= batches.MAX_PAYLOAD_BYTES else None) or b""
+        is_json = entry.size <= MAX_JSON_BYTES and start.lstrip().startswith(b"{")
+        if is_json or batches.is_batch(entry.log, entry.seq, start):
             if not entry.matches(payload := self._lake.read(name, entry.size) or b""):
                 raise LakeError(f"{self._lake}/{name} changed while it was being read")
             return State.INLINE, payload

@@ -44,8 +44,7 @@ def encode(table: pa.Table, members: list[Member]) -> bytes:
 def members_of(lake: Folder, name: str) -> list[Member]:
     """A hint only: an audit holds each member's rows against its digest. Empty for a broken pack."""
     try:
-        metadata = pq.read_metadata(pa.BufferReader(_footer(lake, name))).metadata
-        members = [Member(*member) for member in orjson.loads(metadata[_KEY])]
+        members = [Member(*member) for member in orjson.loads(metadata_of(lake, name)[_KEY])]
     except (OSError, ValueError, LookupError, TypeError, pa.ArrowException):
         return []
     is_sound = all(tuple(map(type, member)) == (str, str, int) and member.rows > 0 for member in members)
@@ -89,9 +88,11 @@ class Locator:
         return self._packed[topic]
 
 
-def _footer(lake: Folder, name: str) -> bytes:
+def metadata_of(lake: Folder, name: str) -> dict[bytes, bytes]:
+    """Of any Parquet file, from its footer alone."""
     length = int.from_bytes(lake.tail(name, 8)[:4], "little")
-    return b"PAR1" + lake.tail(name, min(length + 8, segments.MAX_FILE_BYTES))
+    footer = b"PAR1" + lake.tail(name, min(length + 8, segments.MAX_FILE_BYTES))
+    return dict(pq.read_metadata(pa.BufferReader(footer)).metadata)
 
 
 def _listing(members: list[Member]) -> bytes:

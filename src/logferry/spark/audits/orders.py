@@ -5,14 +5,11 @@ from functools import partial
 
 from pyspark.sql import SparkSession
 
-from logferry.errors import LakeError
 from logferry.formats import ranges, statements
-from logferry.formats.interface import SignedEntry
 from logferry.formats.ranges import Ranges
 from logferry.formats.statements import Block, Loss, Unblock
 from logferry.formats.topics import is_topic
-from logferry.lake.folder import Folder, Outage
-from logferry.lake.inspection import State
+from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath
 from logferry.replica.blocks import Order, Pins
 from logferry.spark.audits import pipeline, segments
@@ -38,18 +35,17 @@ def _orders(lake: Folder, hubs: Set[str], hand: Hand) -> tuple[set[Order], set[O
     losses: set[Order] = set()
     for _, sources in hand:
         for source, inspection in segments.inspections(lake, sources, lambda _: None, None):
-            for log, (entry, _, state, payload, *_) in inspection.copies():
+            for log, (entry, _, _, payload, *_) in inspection.copies():
                 if payload is None or not (log.author in hubs or b'"loss"' in payload):
                     continue
-                text = large_statement(lake, payload.decode(), entry) if state == State.FILE else payload
-                statement = statements.decode(text)
+                statement = statements.decode(payload)
                 is_order = log.author in hubs and isinstance(statement, Block | Unblock)
                 if (is_order or isinstance(statement, Loss)) and entry.is_signed():
                     order = Order(
                         log.author,
                         log.number,
                         entry.seq,
-                        text.decode(),
+                        payload.decode(),
                         is_order and log.author == source.hub,
                     )
                     (orders if is_order else losses).add(order)
@@ -69,17 +65,6 @@ def losses_in(inventory: Inventory) -> dict[LogPath, Lost]:
                 ranges.union([*entries, *loss.entries]), ranges.union([*payloads, *loss.payloads])
             )
     return {log: lost for log, lost in found.items() if is_topic(log.topic) and not log.format.lake_topic}
-
-
-def large_statement(lake: Folder, name: str, entry: SignedEntry) -> bytes:
-    """A payload that lies in a file of its own. Empty unless it is as it was signed."""
-    try:
-        text = lake.read(name, statements.MAX_STATEMENT_BYTES) or b""
-    except Outage:
-        raise
-    except LakeError:
-        return b""
-    return text if entry.matches(text) else b""
 
 
 def holes(

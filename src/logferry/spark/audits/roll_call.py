@@ -13,10 +13,10 @@ from logferry.formats.ranges import Ranges
 from logferry.lake import erasures
 from logferry.lake.findings import Finding
 from logferry.lake.folder import Folder
-from logferry.lake.logs import LogPath, format_of, key_of
+from logferry.lake.logs import LogPath, key_of
 from logferry.lake.manifests import hub_of
 from logferry.spark.audits.accounts import Account, Holding, Place, Position
-from logferry.spark.audits.orders import large_statement, losses_in
+from logferry.spark.audits.orders import losses_in
 from logferry.spark.audits.outline import Outline
 from logferry.spark.audits.resolve import NOTHING_LOST, Lost
 from logferry.spark.jobs.tasks import Hand, Item, gather
@@ -58,7 +58,7 @@ class RollCall:
         room = 1
         while due:
             accounts = _blank(due, room)
-            for part in self._gather(items, partial(_accounts, self.lake, self.folder, due, room, held)):
+            for part in self._gather(items, partial(_accounts, self.folder, due, room, held)):
                 for author, account in part.items():
                     accounts[author].merge(account)
             hashes = self._hashes({position for each in accounts.values() for position in each.positions()})
@@ -106,20 +106,16 @@ def _blank(due: dict[str, int], room: int) -> dict[str, Account]:
 
 
 def _accounts(
-    lake: Folder, folder: Folder, due: dict[str, int], room: int, held: dict[Place, Holding], hand: Hand
+    folder: Folder, due: dict[str, int], room: int, held: dict[Place, Holding], hand: Hand
 ) -> dict[str, Account]:
     """From the newest back, since most of the older ones then need no parsing."""
     accounts = _blank(due, room)
-    columns = ["author", "generation", "seq", "received_at", "payload", "payload_file"]
+    columns = ["author", "generation", "seq", "received_at", "payload"]
     for file in sorted((file for _, (file,) in hand), reverse=True):
-        rows = list(rows_of(read_table(folder, file, columns)))
-        encoded = read_table(folder, file, ["entry"]).column(0) if any(row[-1] for row in rows) else []
-        for index in reversed(range(len(rows))):
-            author, generation, seq, received_us, payload, payload_file = rows[index]
+        for author, generation, seq, received_us, payload in reversed(
+            list(rows_of(read_table(folder, file, columns)))
+        ):
             if (account := accounts.get(author)) and account.may_care(received_us):
-                if payload_file:
-                    entry = format_of(statements.TOPIC).decode(encoded[index].as_py())
-                    payload = large_statement(lake, payload_file, entry)
                 account.hear(generation, seq, received_us, payload or b"", held)
     return accounts
 

@@ -1,8 +1,10 @@
 """The verified tables as DataFrames, and as views for SQL."""
 
+import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,8 +23,9 @@ from logferry.spark.audits import driver
 from logferry.spark.audits.driver import Audited
 from logferry.spark.audits.reports import RosterFile, roster_in
 from logferry.spark.failures import explained
-from logferry.spark.query import data, declared, device_names, documents, feeds, rejects, streams
+from logferry.spark.query import declared, device_names, documents, feeds, rejects, streams
 from logferry.spark.query.frames import Frames, OwnView
+from logferry.spark.query.topics import Topic
 from logferry.spark.tables import shapes
 from logferry.spark.tables.parquet import ENTRIES, VIEWS
 
@@ -32,6 +35,8 @@ _OWN_VIEWS = (*documents.NAMES, *feeds.VIEWS, *rejects.VIEWS)
 _MAX_NAMES_SHOWN = 20
 # Up to the first semicolon that is in no quotes or comment.
 _STATEMENT = re.compile(r"""(?s)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|--[^\n]*|/\*.*?\*/|[^;])*+""")
+_ALL_FIELDS = re.compile(r"(?i)(select|,|\.)\s*\*|\bdata\b(?!\s*[.\[])|^\s*(from|table)\b")
+logger = logging.getLogger("logferry")
 _registered: WeakKeyDictionary[SparkSession, set[str]] = WeakKeyDictionary()
 
 
@@ -89,7 +94,7 @@ def read_stream(
     elif topic and schema is None and not frames.files(ENTRIES, topic):
         raise InputError(f"the lake has no rows of {topic} yet to work out the type of `data`; pass a schema")
     elif topic:
-        rows = _with_data(rows, frames, topic, schema)
+        rows = Topic(frames, topic).typed(rows) if schema is None else _declared(rows, frames, topic, schema)
     return device_names.named(rows, names)
 
 
@@ -147,7 +152,9 @@ def run_query(
         if roster and name == device_names.VIEW:
             view = device_names.table(spark, roster)
         else:
-            view = device_names.named(_view(frames, name, schemas.get(name)), roster)
+            view = device_names.named(
+                _view(frames, name, schemas.get(name), None if _ALL_FIELDS.search(query) else words), roster
+            )
         view.createOrReplaceTempView(f"`{name}`")
         views[name] = view
     try:
@@ -188,10 +195,20 @@ def _bound(spark: SparkSession, query: str, views: dict[str, DataFrame]) -> Data
     return result
 
 
-def _view(frames: Frames, name: str, schema: StructType | str | None) -> DataFrame:
+def _view(
+    frames: Frames, name: str, schema: StructType | str | None, words: set[str] | None = None
+) -> DataFrame:
+    """`words` are those of a query that names the fields which it uses."""
     if own := _view_of(name):
         return own.read(frames)
-    return frames.view(name) if name in VIEWS else _with_data(frames.entries(name), frames, name, schema)
+    if name in VIEWS:
+        return frames.view(name)
+    if schema is not None:
+        return _declared(frames.entries(name), frames, name, schema)
+    topic = Topic(frames, name)
+    for warning in islice(topic.warnings(name, words), _MAX_NAMES_SHOWN):
+        logger.warning("%s", warning)
+    return topic.view()
 
 
 def _refusal(frames: Frames, name: str) -> LakeError | None:
@@ -206,14 +223,12 @@ def _view_of(name: str) -> OwnView | None:
     return feeds.VIEWS.get(name) or rejects.VIEWS.get(name) or documents.view_of(name)
 
 
-def _with_data(entries: DataFrame, frames: Frames, topic: str, schema: StructType | str | None) -> DataFrame:
+def _declared(entries: DataFrame, frames: Frames, topic: str, schema: StructType | str) -> DataFrame:
     shape = shapes.merged(map(shapes.decode, {file.shape for file in frames.files(ENTRIES, topic)}))
-    if schema is not None:
-        with explained(InputError, f"the schema of {topic} was refused"):
-            kind = entries.select(F.from_json(F.lit("{}"), schema)).schema[0].dataType
-            declared.check_letter_case(kind, shape, topic)
-            return entries.withColumn("data", declared.column(kind))
-    return entries.withColumn("data", data.inferred(shape, may_be_outgrown=entries.isStreaming))
+    with explained(InputError, f"the schema of {topic} was refused"):
+        kind = entries.select(F.from_json(F.lit("{}"), schema)).schema[0].dataType
+        declared.check_letter_case(kind, shape, topic)
+        return entries.withColumns({"data": declared.column(kind), "rescued": F.lit(None).cast("string")})
 
 
 def _require_kinds(spark: object, topic: object, schema: object) -> None:

@@ -1,6 +1,8 @@
 """The Parquet files that an audit derives. Each has a random name, and counts once a version lists it."""
 
 import secrets
+import zlib
+from base64 import b64decode
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -13,10 +15,12 @@ import pyarrow.parquet as pq
 from logferry.errors import LakeError
 from logferry.formats import ranges
 from logferry.formats.ranges import Ranges
+from logferry.lake import packs
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import Copy, State
 from logferry.lake.logs import LogPath, format_of
 from logferry.lake.segments import MOMENT, U64, to_arrow, to_python
+from logferry.spark.tables import shapes
 
 CHUNK_BITS = 10  # a log is verified in chunks of 1,024 entries, so that a long one spreads over many tasks
 
@@ -75,6 +79,7 @@ VIEWS: dict[str, tuple[pa.Schema, tuple[str, ...]]] = {
 }
 
 NO_PAYLOAD = "absent"
+TALLY = b"logferry.tally"  # in the footer of a file of ENTRIES, so that it goes when the payloads are erased
 
 _STATE = {"file": State.FILE, NO_PAYLOAD: State.ABSENT, "damaged": State.DAMAGED}
 
@@ -127,6 +132,13 @@ def read_entries(folder: Folder, name: str) -> pa.Table:
 
 def rows_of(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
     return zip(*map(to_python, table.columns), strict=True)
+
+
+def read_tally(folder: Folder, name: str) -> shapes.Tally:
+    try:
+        return shapes.decode_tally(zlib.decompress(b64decode(packs.metadata_of(folder, name)[TALLY])))
+    except (OSError, ValueError, LookupError, TypeError, zlib.error, pa.ArrowException) as error:
+        raise LakeError(f"cannot read {folder}/{name}; `audit --full` makes it anew") from error
 
 
 def read_firsts(folder: Folder, name: str, columns: list[str]) -> pa.Table:

@@ -1,9 +1,12 @@
 """Writing table files. This is where a batch becomes a row for each of its records."""
 
+from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
+from itertools import repeat
 from typing import Any
+from zlib import compress
 
 import pyarrow as pa
 
@@ -45,10 +48,14 @@ class _Part:
     def __init__(self) -> None:
         self.numbers: dict[str, list[int]] = defaultdict(list)
         self.survey = shapes.Survey()
-        self.size = 0
+        self._size = 0
         self._of_entries: list[list[Any]] = [[] for _ in OF_ENTRY]
         self._of_records: list[list[Any]] = [[] for _ in OF_RECORD]
         self._owners: list[int] = []  # of each record, its entry's index
+
+    @property
+    def size(self) -> int:
+        return self._size + self.survey.size
 
     def add_plain(self, log: LogPath, copies: list[Copy]) -> None:
         entries, _, states, payloads, *_ = zip(*copies, strict=True)
@@ -57,22 +64,25 @@ class _Part:
             [entry.size for entry in entries],
             len(copies),
         )
-        survey: Callable[[bytes], str] = self.survey.add
+        survey: Callable[[bytes, str], str] = self.survey.add
         if not log.format.has_payloads:  # the entry stands in that column, and is kept once
-            payloads, sizes, survey = tuple(encoded), list(map(len, encoded)), lambda _: shapes.OBJECT
+            payloads, sizes, survey = tuple(encoded), list(map(len, encoded)), lambda *_: shapes.OBJECT
             encoded = [b"" if state == _INLINE else text for state, text in zip(states, encoded, strict=True)]
         pairs, first = list(zip(states, payloads, strict=True)), self._add_entries(log, copies)
         self._add_records(
             range(first, first + count),
             sizes,
-            [survey(payload) if state == _INLINE else _CONTENT[state] for state, payload in pairs],
+            [
+                survey(payload, log.author) if state == _INLINE else _CONTENT[state]
+                for state, payload in pairs
+            ],
             [payload if state == _INLINE else None for state, payload in pairs],
             [payload.decode() if state == _FILE else None for state, payload in pairs],
             [0] * count,
             encoded,
             [None] * count,
         )
-        self.size += count * MAX_ENTRY_BYTES + sum(map(len, filter(None, payloads)))
+        self._size += count * MAX_ENTRY_BYTES + sum(map(len, filter(None, payloads)))
 
     def add_batch(self, log: LogPath, copy: Copy, records: Sequence[bytes]) -> None:
         count, sizes = len(records), list(map(len, records))
@@ -80,14 +90,14 @@ class _Part:
         self._add_records(
             [self._add_entries(log, [copy])] * count,
             sizes,
-            map(self.survey.add, records),
+            map(self.survey.add, records, repeat(log.author)),
             records,
             [None] * count,
             range(count),
             [copy.entry.encoded, *rest],
             [copy.payload, *rest],
         )
-        self.size += count * MAX_ENTRY_BYTES + sum(sizes) + copy.entry.size
+        self._size += count * MAX_ENTRY_BYTES + sum(sizes) + copy.entry.size
 
     def table(self) -> pa.Table:
         entries, records = to_arrow(self._of_entries, OF_ENTRY), to_arrow(self._of_records, OF_RECORD)
@@ -202,6 +212,10 @@ class TableWriter:
         self._buffered_bytes -= part.size
         name = new_name(f"{table}/topic={topic}/received_on={date(1970, 1, 1) + timedelta(day)}")
         cells, spans = part.table(), parquet.spans_of(part.numbers, name)
-        shape = shapes.encode(part.survey.shape()) if table == ENTRIES else ""
-        self.write(Written(name, table, len(cells), topic, shape), cells)
+        tally = part.survey.tally() if table == ENTRIES else {}
+        file = Written(name, table, len(cells), topic, shapes.encode(shapes.merged(tally.values())))
+        self.write(
+            file,
+            cells.replace_schema_metadata({parquet.TALLY: b64encode(compress(shapes.encode_tally(tally)))}),
+        )
         self.write(Written(parquet.spans_file(name), SPANS, len(spans), topic), spans)
