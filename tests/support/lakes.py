@@ -20,8 +20,9 @@ DAY_US = 86_400_000_000
 class Hub:
     """Publishes whatever it is given, as no real home would."""
 
-    def __init__(self, lake, name):
-        self._path, self._lake, self._key = lake, marker.create_lake(lake), key_of(name)
+    def __init__(self, lake, name, founder=None):
+        self._founder = founder and key_of(founder).public
+        self._path, self._lake, self._key = lake, marker.create_lake(lake, self._founder), key_of(name)
         self._epoch = secrets.token_hex(8)
         self.id = self._key.public.hex()
         self.manifests = []
@@ -40,7 +41,9 @@ class Hub:
 
     def _sign(self, *content):
         manifest = Manifest(self.id, self._epoch, len(self.manifests) + 1, self.manifests[-1:], *content)
-        name, data = manifests.sign(manifest, self._key)
+        name, data = manifests.sign(
+            manifest._replace(founder=self._founder and self._founder.hex()), self._key
+        )
         self._lake.write(name, data)
         self.manifests.append(name)
 

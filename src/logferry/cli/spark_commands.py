@@ -32,13 +32,13 @@ tables_option = click.option(
     "--tables", metavar="DIR", help="Where to keep the verified tables. By default, LAKE/tables."
 )
 trust_option = click.option(
-    "--trust", multiple=True, metavar="KEY", help="A hub whose tombstones may erase other hubs' copies too."
+    "--trust", multiple=True, metavar="KEY", help="One more hub whose tombstones erase every copy."
 )
 audit_trust_option = click.option(
     "--trust",
     multiple=True,
     metavar="KEY",
-    help="Heed only this hub's blocks and lake-wide erasures. Repeatable.",
+    help="From now on, heed only this hub's blocks and erasures; `founder` is the default. Repeatable.",
 )
 
 
@@ -106,7 +106,6 @@ def audit(
             lake,
             asked,
             full=full,
-            keep_trust=False,
             accept_forks=accept_forks,
             tables=tables,
             progress=progress,
@@ -145,7 +144,8 @@ def compact(
     with output.progress("checking rows") as progress:
         done = compaction.run(_starter(master, remote), lake, trust=trust, tables=tables, progress=progress)
     for hub in done.untrusted:
-        output.warn(f"a hub's tombstones erased only its own copies; to erase everyone's, add --trust {hub}")
+        remedy = f"to erase everyone's, `appoint` it on the founder, or add --trust {hub}"
+        output.warn(f"a hub's tombstones erased only its own copies; {remedy}")
     for name in done.unreadable:
         output.warn(
             f"{name} may hold forgotten payloads, but its rows cannot be read; restore them, or delete it"

@@ -15,7 +15,8 @@ MAX_UNLISTED_SHOWN = 10
 
 def _warn_of_unheeded(report: "Report") -> None:
     for hub in report.unheeded:
-        output.warn(f"the blocks of the hub {hub} count for nothing, as the last --trust did not name it")
+        remedy = "`appoint` it on the founder, or name it with --trust"
+        output.warn(f"the blocks of the hub {hub} count for nothing; to heed them, {remedy}")
 
 
 def warn_of_findings(report: "Report") -> None:

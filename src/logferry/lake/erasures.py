@@ -54,14 +54,18 @@ def trusted_in(names: Iterable[str]) -> list[str]:
     return sorted({name.split("/")[2] for name in names if name.split("/")[1] == EVERYONE})
 
 
-def heeded(names: Iterable[str], blocked: Container[str], earlier: Container[str]) -> set[str]:
+def heeded(
+    names: Iterable[str], blocked: Container[str], trusted: Container[str], earlier: Container[str]
+) -> set[str]:
     """Anyone who can write may leave such a file, so only an `earlier` audit shows that one was in force."""
-    return {
-        name
-        for name in names
-        for _, scope, hub, *_ in [name.split("/")]
-        if reach_of(is_blocked=hub in blocked, in_force=Reach(scope) if name in earlier else None)
-    }
+
+    def is_heeded(name: str) -> bool:
+        _, scope, hub, *_ = name.split("/")
+        in_force = Reach(scope) if name in earlier else None
+        reach = reach_of(is_blocked=hub in blocked, is_trusted=hub in trusted, in_force=in_force)
+        return reach in (scope, EVERYONE)
+
+    return set(filter(is_heeded, names))
 
 
 def name_of(manifest: str, scope: str) -> str:

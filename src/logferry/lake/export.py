@@ -36,10 +36,14 @@ class _Round(NamedTuple):
 
 
 def export(
-    store: Store, key: KeyPair, lake: Location, progress: Callable[[int, int], None] | None = None
+    store: Store,
+    key: KeyPair,
+    lake: Location,
+    progress: Callable[[int, int], None] | None = None,
+    founder: bytes | None = None,
 ) -> int:
     """Publish all that the home held when this began, and the lake lacks. Returns the number of rows."""
-    folder = marker.create_lake(lake)
+    folder = marker.create_lake(lake, founder)
     with store.snapshot():
         through = published.last_exported(store, folder)
         if through is not None and not _has_news(store, through):
@@ -47,7 +51,7 @@ def export(
     with _one_at_a_time(store.home):
         with store.snapshot():
             goal = store.last_arrival()
-        writer = Writer(store, key, folder)
+        writer = Writer(store, key, folder, founder)
         with store.snapshot():
             if not _has_news(store, writer.through):
                 return 0

@@ -69,6 +69,7 @@ class Manifest(NamedTuple):
     previous: list[str]  # the hub's last manifest in each of its epochs
     segments: list[Segment]
     tombstones: dict[str, list[Span]]  # by topic
+    founder: str | None = None  # of the hub's network, by its own word
     version: int = VERSION
 
 
@@ -139,6 +140,7 @@ def _parse(body: Any, root: str) -> Manifest:
         [root + name for name in body["previous"]],
         [_segment(segment, root) for segment in body["segments"]],
         {_topic(topic): _spans(spans, MAX_GENERATION) for topic, spans in body["tombstones"].items()},
+        None if body.get("founder") is None else _hex(body["founder"], 64),
         body["version"],
     )
 

@@ -1,4 +1,4 @@
-"""The file that says a folder is a lake, and of which version."""
+"""The file that says a folder is a lake, of which version, and who founded the network of its first hub."""
 
 import os
 from contextlib import suppress
@@ -6,17 +6,18 @@ from contextlib import suppress
 import orjson
 
 from logferry.errors import LakeError
+from logferry.formats.keys import KEY_BYTES
 from logferry.lake.folder import Folder, Location
 
 NAME = "logferry-lake.json"
 VERSION = 1
 
 
-def create_lake(location: Location) -> Folder:
+def create_lake(location: Location, founder: bytes | None = None) -> Folder:
     """Open a lake for writing, making it if need be."""
     lake = Folder(location)
     if not _is_marked(lake):
-        lake.write(NAME, orjson.dumps({"version": VERSION}) + b"\n")
+        lake.write(NAME, orjson.dumps({"version": VERSION, "founder": founder and founder.hex()}) + b"\n")
     return lake
 
 
@@ -25,6 +26,14 @@ def open_lake(location: Location) -> Folder:
     if not _is_marked(lake):
         raise LakeError(f"{lake} is not a lake: it has no {NAME}. `logferry export` makes one")
     return lake
+
+
+def founder_of(lake: Folder) -> str | None:
+    """Nobody signs the marker, so only a lake's first audit asks."""
+    with suppress(ValueError, LookupError, TypeError):
+        if len(key := bytes.fromhex(orjson.loads(lake.read(NAME, 4096) or b"")["founder"])) == KEY_BYTES:
+            return key.hex()
+    return None
 
 
 def _is_marked(lake: Folder) -> bool:

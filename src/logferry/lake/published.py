@@ -35,10 +35,11 @@ def last_exported(store: Store, lake: Folder) -> int | None:
 class Writer:
     """Adds to one chain of the hub's manifests."""
 
-    def __init__(self, store: Store, key: KeyPair, lake: Folder) -> None:
+    def __init__(self, store: Store, key: KeyPair, lake: Folder, founder: bytes | None) -> None:
         self._store = store
         self._key = key
         self._lake = lake
+        self._founder = founder.hex() if founder else None
         self.hub = key.public.hex()
         every = {name: store.exports.get(_hash_in(name)) for name in manifests.listed(lake, self.hub)}
         notes = {name: note for name, note in every.items() if not manifests.root_of(name)}
@@ -56,7 +57,9 @@ class Writer:
         self._number += 1
         self._count += 1
         previous = sorted(self._heads.values())
-        manifest = Manifest(self.hub, self._epoch, self._number, previous, segments, tombstones)
+        manifest = Manifest(
+            self.hub, self._epoch, self._number, previous, segments, tombstones, self._founder
+        )
         name, data = manifests.sign(manifest, self._key)
         with self._store.transaction():
             self._store.exports.add(str(self._lake), name, _hash_in(name), through, self._count)

@@ -494,7 +494,7 @@ class Node:
         from logferry.node.ops.readers import check_feeds_lake
 
         with self._exports.attempt(), self._home.borrow() as store:
-            count = export(store, self._home.key, lake, progress)
+            count = export(store, self._home.key, lake, progress, self._home.founder)
             check_feeds_lake(self._home)
         self._exports.entries += count
         make_room(self._home)

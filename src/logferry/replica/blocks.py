@@ -81,9 +81,12 @@ class Lineage:
         return True
 
 
-def in_force(orders: Iterable[Order], trusted: Set[str] | None) -> list[Order]:
+def in_force(orders: Iterable[Order], trusted: Set[str] | None, founder: str | None = None) -> list[Order]:
     """For each blocked key, the one block that pins it."""
     heard = sorted(order for order in orders if trusted is None or order.hub in trusted)
+    # A hub cannot answer the founder's block with one of its own.
+    dismissed = Pins(_earliest(_standing([order for order in heard if order.hub == founder])))
+    heard = [order for order in heard if _is_heard(order, dismissed)]
     standing = _standing(heard)
     # A stolen hub loses its say to a hub that nobody blocks. Where two block each other, both are heard.
     accused = {block.key.hex() for _, block in standing}

@@ -23,12 +23,13 @@ from logferry.replica.erasure import Reach, reach_of
 from logferry.spark import arguments
 from logferry.spark.audits import driver
 from logferry.spark.audits.driver import Audited, Progress
-from logferry.spark.audits.reports import Report, parse_keys
+from logferry.spark.audits.reports import Questions, Report, parse_keys
 from logferry.spark.failures import explained
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.tasks import Hand, Item, deal
 from logferry.spark.tables import parquet, versions
 from logferry.spark.tables.inventory import Source
+from logferry.spark.tables.trust import FOUNDER, Choice
 
 SMALL_BYTES = 4 << 20  # a file below this is merged
 PACK_BYTES = 16 << 20
@@ -58,8 +59,9 @@ def compact(
 ) -> Compaction:
     """Merge small segments, and erase forgotten payloads for good. Hubs may go on writing meanwhile.
 
-    A hub's tombstones erase its own copies. Those of the hubs in `trust` erase everyone's, even later ones.
-    A blocked hub's erase nothing, unless they were in force before.
+    A hub's tombstones erase its own copies. Those of the founder, of the hubs that it appoints and, from now
+    on, of those in `trust` erase everyone's, even later ones. A blocked hub's erase nothing, unless they were
+    in force before.
     """
     arguments.require_session(spark)
     return run(lambda: spark, lake, trust=trust, tables=tables, progress=progress)
@@ -73,13 +75,20 @@ def run(
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Compaction:
-    trusted = parse_keys(trust)
+    asked = Questions(trust=Choice(erasers=parse_keys(trust) - {FOUNDER}))
     lake = marker.open_lake(location)
-    before = driver.run(spark, location, tables=tables, progress=progress)
+    before = driver.run(spark, location, asked, tables=tables, progress=progress)
     inventory = before.version.inventory
     blocked = Pins(inventory.blocks).blocks
-    untrusted = _enforce(lake, inventory.with_tombstones, trusted, blocked)
-    erasing = erasures.load(lake, erasures.heeded(erasures.listed(lake), blocked, set(inventory.erasures)))
+    untrusted = _enforce(
+        lake,
+        inventory.with_tombstones,
+        inventory.trust.to_erase(inventory.orders),
+        blocked,
+        inventory.erasures,
+    )
+    heeded = erasures.heeded(erasures.listed(lake), blocked, inventory.trusted(), set(inventory.erasures))
+    erasing = erasures.load(lake, heeded)
     drafts = {place: _drafts(place) for place in (lake, before.folder)} if erasing.spans else {}
 
     outcomes = []
@@ -102,11 +111,13 @@ def run(
     )
 
 
-def _enforce(lake: Folder, manifests: Iterable[str], trusted: set[str], blocked: Container[str]) -> list[str]:
+def _enforce(
+    lake: Folder, manifests: Iterable[str], trusted: set[str], blocked: Container[str], heeded: Container[str]
+) -> list[str]:
     """Before anything is erased, so that no audit takes it for damage. Returns the hubs left untrusted."""
     in_force, untrusted = erasures.listed(lake), set()
     for manifest in manifests:
-        hub, is_wide = hub_of(manifest), erasures.name_of(manifest, Reach.EVERYONE) in in_force
+        hub, is_wide = hub_of(manifest), erasures.name_of(manifest, Reach.EVERYONE) in heeded
         reach = reach_of(
             is_blocked=hub in blocked, is_trusted=hub in trusted, in_force=Reach.EVERYONE if is_wide else None
         )

@@ -22,6 +22,7 @@ from logferry.spark.jobs import meter
 from logferry.spark.tables import duckdb, versions
 from logferry.spark.tables.inventory import Inventory, restamped
 from logferry.spark.tables.parquet import LAKE_FINDINGS, OUTLINES, ROW_FINDINGS, Written
+from logferry.spark.tables.trust import Choice
 from logferry.spark.tables.versions import Disturbed, Version
 from logferry.spark.tables.writer import TableWriter
 
@@ -54,7 +55,7 @@ def audit(
     """Verify what is new in a lake, or with `full` all of it, and bring its tables up to date.
 
     `expect` is the digest of an earlier audit, whose manifests must all still be there. `trust` lists the
-    only hubs whose blocks count, and whose tombstones may have erased other hubs' copies. `roster` is a CSV
+    only hubs whose blocks and erasures count from now on, in place of the founder's choice. `roster` is a CSV
     file of devices, each of which must show that all its data `through` that time or day is in. `tables` is
     where the tables are kept, by default inside the lake. `progress` hears the rows done and their total.
     `accept_forks` marks the branches known so far as seen, so that from now on only a new one is a finding.
@@ -67,7 +68,6 @@ def audit(
         lake,
         asked,
         full=full,
-        keep_trust=False,
         accept_forks=accept_forks,
         tables=tables,
         progress=progress,
@@ -80,24 +80,18 @@ def run(
     asked: Questions = Questions(),  # noqa: B008 (immutable)
     *,
     full: bool = False,
-    keep_trust: bool = True,
     accept_forks: bool = False,
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Audited:
-    """Asks for Spark only if there is much to read, or rows to verify.
-
-    With `keep_trust`, unless other hubs are named, blocks count as they did in the last audit.
-    """
+    """Asks for Spark only if there is much to read, or rows to verify."""
     arguments.require(progress, Callable | None, "`progress` is a function")
     lake, folder = places(location, tables)
     receipts = lake if tables is None else folder
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             with explained(LakeError, "the audit failed"):
-                version, plan = _Attempt(spark, lake, folder, receipts, progress).run(
-                    full, asked.trust, keep_trust
-                )
+                version, plan = _Attempt(spark, lake, folder, receipts, progress).run(full, asked.trust)
             break
         except Disturbed:
             if not attempts_left:
@@ -136,14 +130,13 @@ class _Attempt:
         self._in_force = erasures.listed(lake)
         self._erasures = erasures.load(lake, self._in_force)
 
-    def run(self, full: bool, trust: list[str] | None, keep_trust: bool) -> tuple[Version, Plan]:
+    def run(self, full: bool, choice: Choice) -> tuple[Version, Plan]:
         """Raises `Disturbed` where a compaction may have spoiled the result."""
         last, folder, plan = self._last, self._folder, None
-        trusted = last.inventory.trusted if trust is None and keep_trust else trust
         try:
-            plan = Planner(
-                self._spark, self._lake, folder, last, self._present, self._erasures, trusted
-            ).plan(full)
+            plan = Planner(self._spark, self._lake, folder, last, self._present, self._erasures, choice).plan(
+                full
+            )
             if not plan.is_from_scratch and plan.inventory == last.inventory and last.number:
                 return last, plan
             _keep_receipt(self._receipts, folder, plan.inventory)

@@ -7,7 +7,7 @@ from pyspark.sql import SparkSession
 
 from logferry.formats import ranges, statements
 from logferry.formats.ranges import Ranges
-from logferry.formats.statements import Block, Loss, Unblock
+from logferry.formats.statements import Block, Hub, Loss, Unblock
 from logferry.formats.topics import is_topic
 from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath
@@ -39,7 +39,7 @@ def _orders(lake: Folder, hubs: Set[str], hand: Hand) -> tuple[set[Order], set[O
                 if payload is None or not (log.author in hubs or b'"loss"' in payload):
                     continue
                 statement = statements.decode(payload)
-                is_order = log.author in hubs and isinstance(statement, Block | Unblock)
+                is_order = log.author in hubs and isinstance(statement, Block | Unblock | Hub)
                 if (is_order or isinstance(statement, Loss)) and entry.is_signed():
                     order = Order(
                         log.author,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pyspark.sql import SparkSession
 
 from logferry.formats.ranges import Ranges
-from logferry.lake import erasures, manifests
+from logferry.lake import erasures, manifests, marker
 from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder
 from logferry.lake.logs import LogPath
@@ -14,6 +14,7 @@ from logferry.replica import blocks
 from logferry.replica.blocks import Pins
 from logferry.spark.audits import orders, pipeline
 from logferry.spark.tables.inventory import Inventory, Source, restamped
+from logferry.spark.tables.trust import Choice
 from logferry.spark.tables.versions import FORMAT, Version
 
 
@@ -35,7 +36,7 @@ class Planner:
     last: Version
     present: dict[str, File]  # the table files
     erasures: Erasures  # all that the lake has
-    trusted: list[str] | None  # the hubs whose blocks count, if not all
+    choice: Choice
 
     def plan(self, full: bool) -> Plan:
         listed, known = manifests.listed(self.lake), self.last.inventory
@@ -49,8 +50,7 @@ class Planner:
                 base = replace(known, sources=sources, erasures=sorted(erasing.names))
                 inventory = base.extended(self.lake, listed)
                 new = inventory.sources[len(sources) :]
-                is_stale = inventory.hubs != known.hubs  # a new hub's orders may have come before it did
-                inventory = self._with_blocks(inventory, None if is_stale else new)
+                inventory = self._with_blocks(inventory, new)
                 because = self._repinned(inventory, new)
                 if not because and self._heeded(inventory).names == erasing.names:
                     touched = base.touching(self.lake, forgotten)
@@ -62,19 +62,26 @@ class Planner:
         )
 
     def _heeded(self, inventory: Inventory) -> Erasures:
-        names = erasures.heeded(
-            self.erasures.names, Pins(inventory.blocks).blocks, set(self.last.inventory.erasures)
-        )
+        blocked, earlier = Pins(inventory.blocks).blocks, set(self.last.inventory.erasures)
+        names = erasures.heeded(self.erasures.names, blocked, inventory.trusted(), earlier)
         return self.erasures if names == self.erasures.names else erasures.load(self.lake, names)
 
     def _with_blocks(self, inventory: Inventory, new: list[Source] | None) -> Inventory:
         """Adds the orders and losses in `new` to those of the last audit, or with None looks for them all."""
-        sources, known = (inventory.sources, Inventory()) if new is None else (new, self.last.inventory)
-        found, losses = orders.published(self.spark, self.lake, sources, inventory.hubs)
+        known = self.last.inventory
+        marked = marker.founder_of(self.lake) if known.trust.early is None else None
+        trust = known.trust.updated(self.choice, marked, inventory.founders)
+        inventory = replace(inventory, trust=trust)
+        if (
+            new is None or inventory.speakers != known.speakers
+        ):  # a new hub's orders may have come before it did
+            new, known = inventory.sources, Inventory()
+        found, losses = orders.published(self.spark, self.lake, new, inventory.speakers)
         found.update(known.orders)
-        inventory = replace(inventory, losses=sorted(losses.union(known.losses)))
-        in_force = blocks.in_force(found, None if self.trusted is None else set(self.trusted))
-        return replace(inventory, orders=sorted(found), trusted=self.trusted, blocks=in_force)
+        in_force = blocks.in_force(found, trust.to_block(found), trust.overruling)
+        return replace(
+            inventory, orders=sorted(found), losses=sorted(losses.union(known.losses)), blocks=in_force
+        )
 
     def _repinned(self, inventory: Inventory, new: list[Source]) -> str | None:
         """The tables keep nothing that was set aside, so only the segments can bring it back."""

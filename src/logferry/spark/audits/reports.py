@@ -12,6 +12,7 @@ from pyspark.sql import SparkSession
 
 from logferry.errors import LakeError, UsageError
 from logferry.formats.keys import parse_public_key
+from logferry.formats.statements import Block, decode
 from logferry.lake import erasures
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
@@ -23,6 +24,7 @@ from logferry.spark import arguments
 from logferry.spark.audits import accounts, digests, forks
 from logferry.spark.audits.roll_call import RollCall
 from logferry.spark.failures import explained
+from logferry.spark.tables.inventory import Inventory
 from logferry.spark.tables.parquet import (
     ENTRIES,
     FINDINGS,
@@ -33,6 +35,7 @@ from logferry.spark.tables.parquet import (
     read_table,
     rows_of,
 )
+from logferry.spark.tables.trust import FOUNDER, Choice
 from logferry.spark.tables.versions import Version
 
 MAX_FINDINGS = 1000  # in a report; the `findings` table has them all
@@ -64,11 +67,12 @@ class Report:
     accepted: list[Finding] = field(
         default_factory=list
     )  # forks that were marked as seen, and authors' losses
+    founder: str | None = None  # as the lake's first audit pinned it
 
 
 class Questions(NamedTuple):
     expect: str | None = None
-    trust: list[str] | None = None
+    trust: Choice = Choice()
     roster: Roster | None = None
     through_us: int | None = None
 
@@ -85,7 +89,7 @@ class Questions(NamedTuple):
             raise UsageError("--through needs --roster FILE, which says whose data must be in")
         return cls(
             None if expect is None else digests.parse(expect),
-            None if trust is None else sorted(parse_keys(trust)),
+            Choice(None if trust is None else sorted(parse_keys(trust))),
             roster_in(roster),
             None if through is None else moments.parse_through(through),
         )
@@ -100,7 +104,7 @@ def parse_keys(keys: Iterable[str]) -> set[str]:
     listed = [keys] if isinstance(keys, str | bytes) or not isinstance(keys, Iterable) else list(keys)
     for key in listed:
         arguments.require(key, str, "a key in `trust` is text")
-    return {parse_public_key(key).hex() for key in listed}
+    return {key if key == FOUNDER else parse_public_key(key).hex() for key in listed}
 
 
 def report_on(
@@ -109,9 +113,7 @@ def report_on(
     inventory = version.inventory
     erased_by, pins = erasures.trusted_in(inventory.erasures), Pins(inventory.blocks)
     found = digests.rollbacks(asked.expect, inventory, (lake, folder)) if asked.expect else []
-    if asked.trust is not None:
-        detail = "other hubs' payloads were erased on the word of a hub that you did not name"
-        found += [Finding(Kind.UNTRUSTED, detail, hub=hub) for hub in erased_by if hub not in asked.trust]
+    found += _untrusted(lake, inventory)
 
     fleet = _Fleet(asked, pins)
     with explained(LakeError, "the audit failed"):
@@ -121,7 +123,7 @@ def report_on(
     seen = [fork for fork, is_seen in forked if is_seen]
     losses = islice(map(fleet.named, _stored(folder, version, LOSSES)), MAX_FINDINGS)
     excused = fleet.excused + len(seen) + version.rows(LOSSES)
-    trusted = inventory.hubs if inventory.trusted is None else inventory.trusted
+    blockers = {order.hub for order in inventory.orders if isinstance(decode(order.text.encode()), Block)}
     return Report(
         entries=version.rows(ENTRIES),
         logs=version.rows(LOGS),
@@ -132,13 +134,30 @@ def report_on(
         rebuilt_because=None,
         erased_by=erased_by,
         blocked={key: hub for key, (hub, _) in sorted(pins.blocks.items())},
-        unheeded=sorted({order.hub for order in inventory.orders}.difference(trusted)),
+        unheeded=sorted(blockers - inventory.trust.to_block(inventory.orders)),
         through=None if asked.through_us is None else moments.as_text(asked.through_us),
         devices=len(fleet.due),
         written_off=sorted(fleet.written_off, key=_order),
         unlisted=unlisted,
+        founder=inventory.trust.founder,
         accepted=sorted([*seen, *losses], key=_order)[:MAX_FINDINGS],
     )
+
+
+def _untrusted(lake: Folder, inventory: Inventory) -> Iterator[Finding]:
+    trusted, blocked = inventory.trusted(), Pins(inventory.blocks).blocks
+    for hub in erasures.trusted_in(inventory.erasures) if inventory.trust.chosen is not None else ():
+        if hub not in trusted:
+            detail = "other hubs' payloads were erased on the word of a hub that you did not name"
+            yield Finding(Kind.UNTRUSTED, detail, hub=hub)
+    for hub in erasures.trusted_in(erasures.listed(lake).difference(inventory.erasures)):
+        if hub not in trusted and hub not in blocked:
+            detail = (
+                "a hub that is not trusted claims to erase other hubs' payloads, which counts for nothing"
+            )
+            yield Finding(
+                Kind.UNTRUSTED, detail, hub=hub, file=f"{erasures.FOLDER}/{erasures.EVERYONE}/{hub}"
+            )
 
 
 class _Fleet:

@@ -41,7 +41,7 @@ class RollCall:
     def holdings(self, listed: Set[str]) -> tuple[dict[Place, Holding], list[str]]:
         """Of the listed authors' logs. And the first of the other authors, but for the hubs."""
         inventory = self.version.inventory
-        counted = inventory.hubs if inventory.trusted is None else inventory.trusted
+        counted = inventory.trusted()
         heeded = set(inventory.with_tombstones) - inventory.set_aside()
         signed = (name for name in heeded if hub_of(name) in counted)
         forgotten = erasures.load(self.lake, (erasures.name_of(name, erasures.OWN) for name in signed))

@@ -15,6 +15,7 @@ from logferry.lake.logs import LogPath
 from logferry.lake.manifests import BadManifest, Segment, hub_of, root_of
 from logferry.lake.packs import Locator, Place, is_pack
 from logferry.replica.blocks import Order, Pins
+from logferry.spark.tables.trust import Trust
 
 
 class Source(NamedTuple):
@@ -56,7 +57,8 @@ class Inventory:
     with_tombstones: list[str] = field(default_factory=list)  # manifests
     erasures: list[str] = field(default_factory=list)  # those that the tables reflect
     orders: list[Order] = field(default_factory=list)  # all that the hubs have signed
-    trusted: list[str] | None = None  # the hubs whose orders count, if not all
+    founders: dict[str, str | None] = field(default_factory=dict)  # that each hub names
+    trust: Trust = field(default_factory=Trust)
     blocks: list[Order] = field(default_factory=list)  # those that the tables reflect
     losses: list[Order] = field(default_factory=list)  # that authors have accepted, each in place of a hub
 
@@ -68,6 +70,15 @@ class Inventory:
     def hubs(self) -> set[str]:
         return {hub_of(name) for name in self.stamps}
 
+    @property
+    def speakers(self) -> set[str]:
+        """The authors whose orders are looked for."""
+        return self.hubs.union(filter(None, [self.trust.founder]))
+
+    def trusted(self) -> set[str]:
+        """The hubs that may block, or erase other hubs' copies."""
+        return self.trust.to_block(self.orders) | self.trust.to_erase(self.orders)
+
     def set_aside(self) -> set[str]:
         """The manifests whose tombstones count for nothing, as their hub is blocked."""
         pins, in_force = Pins(self.blocks), set(map(erasures.manifest_of, self.erasures))
@@ -75,13 +86,22 @@ class Inventory:
 
     def to_json(self) -> dict[str, Any]:
         sets = {name: sorted(getattr(self, name)) for name in ("heads", "awaited", "lost")}
-        return vars(self) | sets | {name: list(map(list, getattr(self, name))) for name in _ROWS}
+        return (
+            vars(self)
+            | sets
+            | {"trust": list(self.trust)}
+            | {name: list(map(list, getattr(self, name))) for name in _ROWS}
+        )
 
     @classmethod
     def from_json(cls, body: dict[str, Any]) -> "Inventory":
         sets = {name: set(body[name]) for name in ("heads", "awaited", "lost")}
         rows = {name: [make(*row) for row in body.get(name, ())] for name, make in _ROWS.items()}
         fields: dict[str, Any] = body | sets | rows
+        if "trusted" in fields:  # tables of version 1, whose hubs all counted unless some were chosen
+            hubs = sorted(set(map(hub_of, body["stamps"])))
+            fields["trust"] = fields.pop("trusted"), None, None, hubs or None
+        fields["trust"] = Trust(*fields["trust"])
         return cls(**fields)
 
     def changed_manifest(self, listed: dict[str, File]) -> str | None:
@@ -112,7 +132,7 @@ class Inventory:
         """With the manifests that are new. Their sources come after the earlier ones."""
         stamps, flaws, named = dict(self.stamps), {}, set(self.awaited)
         sources = {source[:5]: source for source in self.sources}
-        locator, with_tombstones = Locator(lake), list(self.with_tombstones)
+        locator, with_tombstones, founders = Locator(lake), list(self.with_tombstones), dict(self.founders)
         unread = [file for name, file in reversed(listed.items()) if name not in stamps]
         while unread:
             file = unread.pop()
@@ -126,6 +146,7 @@ class Inventory:
             unlisted = {name for name in manifest.previous if name not in listed and name not in named}
             unread += filter(None, map(lake.file, sorted(unlisted)))
             named.update(manifest.previous)
+            founders[manifest.hub] = manifest.founder or founders.get(manifest.hub)
             with_tombstones += [file.name] if manifest.tombstones else []
             for segment in manifest.segments:
                 source = Source(manifest.hub, *segment[:4], len(segment.spans), file.name)
@@ -134,7 +155,7 @@ class Inventory:
         heads = (self.heads | stamps.keys() - self.stamps.keys()) - named
         good = set(stamps)
         chains = (stamps, heads, named - good, self.lost - good, flaws)
-        return Inventory(*chains, list(sources.values()), with_tombstones, self.erasures)
+        return Inventory(*chains, list(sources.values()), with_tombstones, self.erasures, founders=founders)
 
     def findings(self) -> list[Finding]:
         found = [(Kind.ALTERED, f"a manifest was ignored: {flaw}", name) for name, flaw in self.flaws.items()]
