@@ -386,7 +386,7 @@ def test_wrong_arguments(lake, tmp_path):
         run("sql", lake, "select * from odd", "--schema", "odd=temp dubble")
 
 
-def test_findings_fail_an_audit_and_only_warn_a_query(lake, tmp_path):
+def test_findings_fail_an_audit_and_a_query_unless_it_asks_for_what_there_is(lake, tmp_path):
     clean = run("audit", lake, "--home", "ignored")
     assert clean.exit_code == 0 and "20 entries verified in 7 logs" in clean.stdout
     Hub(tmp_path, "hub").publish(signed_log([b"a", b"b"]), [b"a", b"x"])
@@ -395,5 +395,7 @@ def test_findings_fail_an_audit_and_only_warn_a_query(lake, tmp_path):
     assert (result.exit_code, report["entries"]) == (1, 1)
     assert [(f["kind"], f["author"], f["seq"]) for f in report["findings"]] == [("damaged", alice, 2)]
     assert re.search(f"damaged +readings +{alice} +2 ", run("audit", tmp_path).stdout)
-    result = run("sql", tmp_path, "select seq from readings", "--json")
+    with pytest.raises(LakeError, match="--partial"):
+        run("sql", tmp_path, "select seq from readings")
+    result = run("sql", tmp_path, "select seq from readings", "--json", "--partial")
     assert (result.exit_code, result.stdout) == (0, '{"seq":1}\n') and "1 finding" in result.stderr

@@ -17,6 +17,8 @@ HOURS = [
     {"time": f"2013-03-01T{hour:02}:00:00Z", "local": f"2013-03-01 {hour:02}:00", "day": "2013-03-01"}
     for hour in range(24)
 ]
+CLOCKS = ["T06:07", " 06:07", "T06:07:08", " 06:07:08.5", "T06:07:08.123456789"]
+SPELLINGS = [f"1600-03-01{clock}{zone}" for clock in CLOCKS for zone in ("", "Z", "+01", "-0530", "+14:00")]
 TOPICS = {  # each author's records
     "quoted": [[*FOUR, {"celsius": "12"}]],
     "erring": [[*FOUR, {"celsius": "ERR"}]],
@@ -24,6 +26,8 @@ TOPICS = {  # each author's records
     "spelt": [[{"Temp": 20}, {"Temp": 22}, {"temp": 99}]],
     "timed": [HOURS],
     "mistimed": [[*HOURS[:3], {"time": "2013-03-01 07:00", "local": "2013-03-02", "day": "2013-02-30"}]],
+    "clocks": [[{f"t{n}": text for n, text in enumerate(SPELLINGS)}]],
+    "seconds": [[{f"t{n}": text for n, text in enumerate(SPELLINGS[10:])}]],
     "labels": [[{"id": "a"}, {"id": "090"}, b'{"id": 20240101.000001}', {"id": ""}, {}]],
     "outvoted": [FOUR[:1], FOUR[1:2], [{"celsius": "ERR"}] * 50],
     "large": [[{"celsius": 1, "photo": "x" * MAX_INLINE_BYTES}, {"celsius": 2}]],
@@ -85,6 +89,16 @@ def test_dates_and_times_of_several_kinds(spark, lake):
         '{"day":"2013-02-30"}',
     )
     assert read(spark, lake, "timed").first().data.day == date(2013, 3, 1)
+
+
+@pytest.mark.parametrize(("topic", "texts"), [("clocks", SPELLINGS), ("seconds", SPELLINGS[10:])])
+def test_each_spelling_of_a_time_is_read_with_and_without_fitting(spark, lake, topic, texts):
+    moments = read(spark, lake, topic).selectExpr(*(f"string(data.t{n})" for n in range(len(texts)))).first()
+    for text, shown in zip(texts, moments, strict=True):
+        meant = datetime.fromisoformat(text)
+        assert datetime.fromisoformat(shown) == (meant.astimezone(UTC) if meant.tzinfo else meant).replace(
+            tzinfo=None
+        )
 
 
 def test_a_query_that_uses_the_field_says_how_many_were_rescued(spark, lake, caplog):

@@ -8,6 +8,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import orjson
@@ -30,13 +31,14 @@ from logferry.spark.tables.shapes import (
     TEXT,
     TWIN,
     WIDE,
+    ZONED_MINUTE,
     ZONED_TIME,
     Shape,
     Tally,
 )
 
 _NUMBERS = (INTEGER, LONG, DECIMAL, DOUBLE)
-_TIMES = (DATE, LOCAL_TIME, ZONED_TIME)
+_TIMES = (DATE, LOCAL_TIME, ZONED_MINUTE, ZONED_TIME)
 _STRINGS = (STRING, *_TIMES, *(QUOTED + kind for kind in _NUMBERS))
 # What a vote is cast for, in the order in which a tie is settled.
 _FAMILIES = (
@@ -53,7 +55,7 @@ _ALSO: dict[str, tuple[str, ...]] = {
     DECIMAL: (INTEGER, LONG),
     DOUBLE: (INTEGER,),
     LOCAL_TIME: (DATE,),
-    ZONED_TIME: (DATE, LOCAL_TIME),
+    ZONED_TIME: (DATE, LOCAL_TIME, ZONED_MINUTE),
     WIDE: (OBJECT,),
 }
 _MARKS = (NULL, TEXT, TWIN, WIDE)
@@ -164,7 +166,9 @@ def _field(key: str, nodes: list[_Node]) -> Field:
         chosen.type = DECIMAL if any(kind == DECIMAL for _, kind in plain) else LONG
         chosen.type = DOUBLE if _winner(plain, [(DOUBLE,), (LONG, DECIMAL)]) == (DOUBLE,) else chosen.type
     elif family == _TIMES:
-        chosen.type = max(kinds.intersection(_TIMES), key=_TIMES.index)
+        chosen.type = (
+            ZONED_TIME if ZONED_MINUTE in kinds else max(kinds.intersection(_TIMES), key=_TIMES.index)
+        )
     elif chosen.type in (OBJECT, ARRAY):
         is_wide = WIDE in kinds
         chosen.members = {} if is_wide else _members(nodes, is_array=chosen.type == ARRAY)
@@ -231,7 +235,7 @@ def _scalar(type: str, kind: str, value: Any) -> Any:
     if type in _NUMBERS:
         return float(value) if type == DOUBLE else orjson.Fragment(str(int(value)))
     if type in (LOCAL_TIME, ZONED_TIME) and kind != type:
-        return value + "T00:00" * (kind == DATE) + "Z" * (type == ZONED_TIME)
+        return datetime.fromisoformat(value).isoformat() + "Z" * (type == ZONED_TIME and kind != ZONED_MINUTE)
     return _text(value) if type == STRING else value
 
 

@@ -30,6 +30,7 @@ INTEGER = "integer"  # a double holds it exactly
 LONG, DECIMAL = "long", "decimal"
 HUGE = "huge"  # a whole number that no type holds, or a value that lies too deep
 DATE, LOCAL_TIME, ZONED_TIME = "date", "local time", "zoned time"  # strings, in ISO 8601
+ZONED_MINUTE = "zoned minute"  # without seconds, which Spark's parser cannot read
 QUOTED = "quoted "  # before the kind of the number that a string spells
 TWIN = "twin"  # a key that stood beside another which differs from it only in case
 WIDE = "wide"  # too many paths below it to list
@@ -37,7 +38,7 @@ TEXT, BINARY = "text", "binary"  # whole payloads that are not JSON objects
 
 _KINDS = {type(None): NULL, bool: BOOLEAN, float: DOUBLE, dict: OBJECT, list: ARRAY}
 _SPELLINGS = re.compile(
-    r"(?P<day>[12]\d{3}-\d\d-\d\d)(?P<time>[T ](?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,9})?)?"
+    r"(?P<day>[12]\d{3}-\d\d-\d\d)(?P<time>[T ](?:[01]\d|2[0-3]):[0-5]\d(?P<seconds>:[0-5]\d(?:\.\d{1,9})?)?"
     r"(?P<zone>Z|[+-](?:0\d|1[0-4])(?::?[0-5]\d)?)?)?"
     r"|[+-]?\d{1,38}(?P<fraction>(?:\.\d{1,38})?(?:[eE][+-]?\d\d?)?)",
     re.ASCII,
@@ -144,10 +145,12 @@ def kind_of(value: Any) -> str:
 def string_kind(text: str) -> str:
     if not (found := _SPELLINGS.fullmatch(text)):
         return STRING
-    day, time, zone, fraction = found.groups()
+    day, time, seconds, zone, fraction = found.groups()
     if day is None:
         return QUOTED + (DOUBLE if fraction else _integer_kind(int(text)))
-    return (ZONED_TIME if zone else LOCAL_TIME if time else DATE) if _is_day(day) else STRING
+    if not _is_day(day):
+        return STRING
+    return (ZONED_TIME if seconds else ZONED_MINUTE) if zone else LOCAL_TIME if time else DATE
 
 
 @lru_cache(maxsize=4096)
