@@ -94,11 +94,13 @@ def audit(
         raise UsageError("--through asks about one moment, so it cannot go with --follow")
     from logferry.spark.audits import driver, continuous, reports  # noqa: I001 - first, as it says which extra is missing
     from logferry.cli import spark_follow
+    from logferry.spark import sessions
 
     asked, spark = reports.Questions.parse(expect, trust or None, roster, through), _starter(master, remote)
     if asked.through_us and asked.through_us > time.time() * 1e6:
         output.warn(f"--through {through} is not over yet, so no device in service can answer for it")
     if follow:
+        sessions.require_streams()
         continuous.progress_folder(driver.places(lake, tables)[1], checkpoint)  # refuse before the long part
     with output.progress("checking rows") as progress:
         audited = driver.run(
@@ -215,14 +217,17 @@ def sql(
 
 
 def _starter(master: str | None, remote: str | None) -> Callable[[], "SparkSession"]:
-    from pyspark.logger import PySparkLogger
-
-    from logferry.spark import session
+    from logferry.spark import session, sessions
 
     if master and remote:
         raise UsageError("--master and --remote contradict each other")
-    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-        PySparkLogger.getLogger(name).addFilter(logging.Filter("none"))  # they repeat errors, with a trace
+    if sessions.is_at_least(4, 0):
+        from pyspark.logger import PySparkLogger
+
+        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+            PySparkLogger.getLogger(name).addFilter(
+                logging.Filter("none")
+            )  # they repeat errors, with a trace
     logging.getLogger().addHandler(logging.NullHandler())  # and so does Py4J
     return cache(lambda: session(master, remote=remote))
 

@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pyspark
 from py4j.protocol import Py4JError  # type: ignore[import-untyped]
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
@@ -54,6 +55,8 @@ def session(
         "spark.sql.variable.substitute": "false",  # or '${price}' in a query would be ''
         "spark.sql.execution.arrow.maxBytesPerBatch": str(BATCH_BYTES),
     }
+    if not is_at_least(4, 0):  # which can limit a batch only by its rows, and some of ours have 1 MiB
+        settings["spark.sql.execution.arrow.maxRecordsPerBatch"] = "256"
     hushed: AbstractContextManager[None] = nullcontext()
     if remote:
         if not remote.startswith("sc://"):
@@ -71,6 +74,15 @@ def session(
             return SparkSession.builder.config(map={**settings, **(config or {})}).getOrCreate()
     except (PySparkException, Py4JError) as error:
         raise SetupError(f"Spark did not start: {gist(error)}") from error
+
+
+def is_at_least(*version: int) -> bool:
+    return tuple(map(int, pyspark.__version__.split(".")[:2])) >= version
+
+
+def require_streams() -> None:
+    if not is_at_least(4, 2):
+        raise SetupError(f"streaming needs PySpark 4.2 or later, and this is {pyspark.__version__}")
 
 
 def network_key(spark: SparkSession) -> bytes | None:

@@ -37,7 +37,7 @@ from logferry.spark.audits.segments import (
 )
 from logferry.spark.audits.verify import Verifier
 from logferry.spark.jobs import wire
-from logferry.spark.jobs.tasks import TASK_BYTES, Item, deal, mapped, task_count
+from logferry.spark.jobs.tasks import TASK_BYTES, Item, by_task, deal, mapped, task_count
 from logferry.spark.sessions import network_key
 from logferry.spark.tables import parquet
 from logferry.spark.tables.inventory import Source
@@ -95,11 +95,8 @@ class Pipeline:
         expected = sum(file.rows for file in outlines + heights)
         expected += sum(source.span_count + (source.rows >> parquet.CHUNK_BITS) for source in sources)
         resolvers = 1 + expected // TASK_OUTLINES
-        pieces = (
-            deal(self.spark, self.lake, items, reader, wire.PIECES)
-            .repartitionById(routing.tasks, "task")
-            .sortWithinPartitions("log", "chunk", "offset")
-        )
+        pieces = by_task(deal(self.spark, self.lake, items, reader, wire.PIECES), routing.tasks)
+        pieces = pieces.sortWithinPartitions("log", "chunk", "offset")
         notes = mapped(
             pieces, Verifier(self.folder, self.meters, self.pins, network_key(self.spark)), wire.NOTES
         )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from logferry.errors import LakeError
@@ -17,10 +18,12 @@ from logferry.formats import registry
 from logferry.lake import marker
 from logferry.lake.folder import Folder
 from logferry.spark.jobs import wire
+from logferry.spark.sessions import is_at_least
 
 TASK_BYTES = 128 << 20
 DRIVER_BYTES = 8 << 20  # less is read sooner than a job starts
 
+_KEYS_TRIED = 32  # for each partition; one that none of them reaches shares another's task
 _MIN_TASK_BYTES = 8 << 20
 _FILE_BYTES = 256 << 10  # opening a file costs about as much as reading this
 _SUMMARIES = pa.schema({"summary": pa.binary()})
@@ -63,9 +66,27 @@ def deal(
             raise LakeError(f"an executor cannot see {lake}; every machine needs it at that address")
         return work(item for _, hand in wire.rows_in(batches) for item in orjson.loads(hand))
 
-    frame = spark.createDataFrame(pa.table({"task": pa.array(hands, pa.int32()), "hand": encoded}))
-    spread = frame.repartitionById(count, "task") if count > 1 else frame.coalesce(1)
+    frame = frame_of(spark, pa.table({"task": pa.array(hands, pa.int32()), "hand": encoded}))
+    spread = by_task(frame, count) if count > 1 else frame.coalesce(1)
     return mapped(spread, play, schema)
+
+
+def frame_of(spark: SparkSession, table: pa.Table) -> DataFrame:
+    if is_at_least(4, 0):
+        return spark.createDataFrame(table)
+    rows = [tuple(row.values()) for row in table.to_pylist()]
+    return spark.createDataFrame(rows, from_arrow_schema(table.schema))
+
+
+def by_task(frame: DataFrame, count: int) -> DataFrame:
+    """Each row goes to the partition that its column `task` names."""
+    if is_at_least(4, 1):
+        return frame.repartitionById(count, "task")
+    # An earlier Spark only hashes, so it is asked for a key that hashes to each partition.
+    tried = frame.sparkSession.range(_KEYS_TRIED * count, numPartitions=1).select(F.col("id").alias("key"))
+    keys = tried.groupBy(F.pmod(F.hash("key"), count).alias("task")).agg(F.min("key").alias("key"))
+    keyed = frame.join(F.broadcast(keys), "task", "left").repartition(count, "key")
+    return keyed.select(*frame.columns)
 
 
 def mapped(

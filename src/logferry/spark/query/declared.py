@@ -8,11 +8,13 @@ from pyspark.sql import types as T
 
 from logferry.errors import InputError
 from logferry.spark.query import data
+from logferry.spark.sessions import is_at_least
 from logferry.spark.tables import shapes
 from logferry.spark.tables.shapes import Path, Shape
 
 _SHOWN_CHARACTERS = 200
 _MAX_FIELDS_NAMED = 50  # each adds to the query's plan
+_NUMBER = r"^-?\d+(\.\d+)?([eE][+-]?\d+)?$"
 _DATED = r'"\d{4}-\d\d?-\d\d?([T ]\d.*)?"'
 # What the JSON of a value must look like, for each type into which Spark's parser would force another value.
 _SPELLINGS: dict[type[T.DataType], str] = {
@@ -78,7 +80,9 @@ def _raw(kind: T.DataType) -> T.DataType | None:
             return (raw := _raw(kind.elementType)) and T.ArrayType(raw)
         case T.MapType():
             return (raw := _raw(kind.valueType)) and T.MapType(kind.keyType, raw)
-    return T.VariantType() if type(kind) in (*_SPELLINGS, T.FloatType) else None
+    if type(kind) not in (*_SPELLINGS, T.FloatType):
+        return None
+    return T.VariantType() if is_at_least(4, 0) else T.StringType()
 
 
 def _is_forced(raw: Column, kind: T.DataType) -> Column:
@@ -91,8 +95,16 @@ def _is_forced(raw: Column, kind: T.DataType) -> Column:
         case T.MapType():
             return F.exists(F.map_values(raw), lambda member: _is_forced(member, kind.valueType))
         case T.FloatType():  # 1e300 would be infinite
-            return F.abs(F.to_json(raw).try_cast("float")) == float("inf")
-    return ~F.to_json(raw).rlike(f"^(null|{_SPELLINGS[type(kind)]})$")
+            return F.abs(F.regexp_substr(_json_of(raw, kind), F.lit(_NUMBER)).cast("float")) == float("inf")
+    return ~_json_of(raw, kind).rlike(f"^(null|{_SPELLINGS[type(kind)]})$")
+
+
+def _json_of(raw: Column, kind: T.DataType) -> Column:
+    if is_at_least(4, 0):
+        return F.to_json(raw)
+    # Text does not say whether it was quoted. Digits that could pass for a year are taken to have been.
+    is_bare = raw.rlike(r"^-?(\d{1,3}|\d{7,})$") | F.lit(isinstance(kind, T.NumericType))
+    return F.when(is_bare, raw).otherwise(F.concat(F.lit('"'), raw, F.lit('"')))
 
 
 def _refusal(cause: Column) -> Column:

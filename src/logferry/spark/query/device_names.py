@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from logferry.formats.ssb.ids import feed_id
 from logferry.lake.segments import MOMENT
 from logferry.records.roster import Roster
+from logferry.spark.jobs.tasks import frame_of
 from logferry.spark.tables.parquet import as_table
 
 VIEW = "roster"
@@ -24,14 +25,14 @@ _NAMES = pa.schema({"_author": _TEXT, "author_name": _TEXT, "_from": MOMENT, "_u
 
 def table(spark: SparkSession, roster: Roster) -> DataFrame:
     rows = [(key.hex(), feed_id(key), *rest) for key, *rest in roster.devices]
-    return spark.createDataFrame(as_table(rows, _ROWS))
+    return frame_of(spark, as_table(rows, _ROWS))
 
 
 def named(rows: DataFrame, roster: Roster | None) -> DataFrame:
     """With `author_name`. For a key that has moved: its name when the row arrived, or else its latest."""
     if roster is None or "author" not in rows.columns:
         return rows
-    names = rows.sparkSession.createDataFrame(as_table(list(_stretches(roster)), _NAMES))
+    names = frame_of(rows.sparkSession, as_table(list(_stretches(roster)), _NAMES))
     applies = F.col("_until").isNull()
     if "received_at" in rows.columns:
         has_begun = F.col("_from").isNull() | (F.col("_from") <= F.col("received_at"))

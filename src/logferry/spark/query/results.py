@@ -1,6 +1,8 @@
 """A query's result on the driver, a batch at a time, however large it is."""
 
 from collections.abc import Iterable, Iterator
+from inspect import signature
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -11,7 +13,9 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from logferry.errors import InputError
 from logferry.spark.failures import explained
 
-_AS_TEXT = (T.YearMonthIntervalType, T.DayTimeIntervalType, T.CalendarIntervalType)
+_IN_UTC: dict[str, Any] = {"timezone": "UTC"} if "timezone" in signature(to_arrow_schema).parameters else {}
+# By name, since Spark 3.5 lacks some.
+_AS_TEXT = ("YearMonthIntervalType", "DayTimeIntervalType", "CalendarIntervalType")
 
 
 def batches_of(result: DataFrame) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -21,7 +25,7 @@ def batches_of(result: DataFrame) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         numbered = result.toDF(*(f"c{index}" for index in range(len(names))))
         plain = numbered.select([_plain(field) for field in numbered.schema.fields])
         try:
-            types = to_arrow_schema(plain.schema, timezone="UTC").types
+            types = to_arrow_schema(plain.schema, **_IN_UTC).types
         except ValueError as error:
             raise InputError(
                 "a column of the result has no type, as array() and map() have none; cast it"
@@ -47,9 +51,11 @@ def _pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _plain(field: T.StructField) -> Column:
-    if isinstance(field.dataType, T.VariantType):
+    if type(field.dataType).__name__ == "VariantType":
         return F.to_json(field.name).alias(field.name)
-    return F.col(field.name).cast("string") if isinstance(field.dataType, _AS_TEXT) else F.col(field.name)
+    return (
+        F.col(field.name).cast("string") if type(field.dataType).__name__ in _AS_TEXT else F.col(field.name)
+    )
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -23,9 +23,10 @@ from logferry.spark.audits import driver
 from logferry.spark.audits.driver import Audited
 from logferry.spark.audits.reports import RosterFile, roster_in
 from logferry.spark.failures import explained
-from logferry.spark.query import declared, device_names, documents, feeds, rejects, streams
+from logferry.spark.query import declared, device_names, documents, feeds, rejects
 from logferry.spark.query.frames import Frames, OwnView
 from logferry.spark.query.topics import Topic
+from logferry.spark.sessions import require_streams
 from logferry.spark.tables import shapes
 from logferry.spark.tables.parquet import ENTRIES, VIEWS
 
@@ -85,6 +86,9 @@ def read_stream(
     at once, bare, and not again.
     """
     own, names = _own_view(spark, topic, schema), roster_in(roster)
+    require_streams()
+    from logferry.spark.query import streams
+
     if own and not own.of_stream:
         raise UsageError(f"{topic} cannot be streamed; only a topic, or all entries, can")
     frames = Frames(spark, driver.run(lambda: spark, lake, tables=tables))
