@@ -4,7 +4,7 @@ import json
 import random
 
 from logferry.formats.bamboo import LogKey
-from logferry.formats.batches import Batch, mark, pack
+from logferry.formats.batches import Batch, Origin, mark, pack
 from logferry.formats.topics import log_id
 from logferry.lake.segments import MAX_INLINE_BYTES
 from logferry.spark import audit, compact, read, read_stream, sql
@@ -12,7 +12,7 @@ from logferry.spark.audits import pipeline
 
 from support.lakes import NOON_US, Hub
 from support.logs import key_of, signed_log
-from support.spark import all_tables, sunk
+from support.spark import all_tables, rows_in, sunk
 
 KEY = LogKey(key_of("alice").public, log_id("readings"))
 
@@ -78,3 +78,41 @@ def test_large_batches_are_opened_and_spread_over_tasks(spark, tmp_path, monkeyp
     rows = read(spark, lake).orderBy("seq", "item").collect()
     assert [row.payload for row in rows] == [record for batch in records for record in batch]
     assert len(list(lake.glob("tables/entries/*/*/*"))) > 1 and not audit(spark, lake).findings
+
+
+def test_lines_that_were_signed_again_are_one_record_each(spark, tmp_path):
+    hub = Hub(lake := tmp_path / "lake", "hub")
+
+    def lines(first, last, source=b"a"):
+        return Batch(readings(first, last), Origin(source * 12, range(first * 30, last * 30 + 1, 30)))
+
+    def served():
+        audit(spark, lake)
+        rows = rows_in(lake / "tables", "entries")
+        return sorted(
+            (json.loads(r["payload"])["n"], r["branch"], r["seq"], r["item"]) for r in rows if r["payload"]
+        )
+
+    first = payloads_of(lines(1, 3), lines(4, 6), lines(7, 8))
+    changed = lines(8, 10)._replace(records=readings(88, 88) + readings(9, 10))  # the file was written anew
+    again = payloads_of(lines(1, 3), lines(4, 5), lines(6, 9), changed, lines(1, 1, b"b"))
+    hub.publish(signed_log(again), again, at=NOON_US + 1)
+    assert [n for n, *_ in served()] == [1, *range(1, 11), 88]
+    hub.publish(signed_log(first), first)
+    expected = [
+        (1, 0, 1, 0),
+        (1, 1, 5, 0),
+        (2, 0, 1, 1),
+        (3, 0, 1, 2),
+        (4, 0, 2, 0),
+        (5, 0, 2, 1),
+        (6, 0, 2, 2),
+    ]
+    assert served() == [*expected, (7, 0, 3, 0), (8, 0, 3, 1), (9, 1, 3, 3), (10, 1, 4, 2), (88, 1, 4, 0)]
+    assert len(sunk(read_stream(spark, lake, "readings"), tmp_path / "job")) == 12
+
+    hub.forget("alice", 3, 3)
+    compact(spark, lake)
+    assert [n for n, *_ in served()] == [1, 1, 2, 3, 4, 5, 6, 9, 10, 88]
+    audit(spark, lake, tables=tmp_path / "full")
+    assert all_tables(tmp_path / "full") == all_tables(lake / "tables")

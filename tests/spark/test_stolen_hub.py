@@ -2,14 +2,15 @@
 
 from contextlib import ExitStack
 
+import pyarrow.parquet as pq
 import pytest
 
 from logferry import Node
-from logferry.lake import erasures, manifests
+from logferry.lake import erasures, manifests, marker
 from logferry.lake.folder import Folder
 from logferry.spark import audit, compact
 
-from support.lakes import Hub, published_rows
+from support.lakes import Hub
 from support.spark import all_tables, rows_in
 
 READINGS = [b"1", b"2", b"3"]
@@ -24,6 +25,9 @@ class Fleet:
             stack.enter_context(Node(folder / name)) for name in ("edge", "north", "south")
         )
         self.edge.log("readings").extend(READINGS)
+        marker.create_lake(self.lake)  # without a founder, so the hubs that the first audit finds are equals
+        self.north.checkpoint()
+        self.north.export(self.lake)
 
     def deliver(self, *hubs):
         self.edge.bundle(self._stick)
@@ -92,7 +96,8 @@ def test_no_tombstone_lifts_a_block(spark, fleet):
     fleet.put_in_force(accomplice.id)
     done = compact(spark, fleet.lake)
     assert (done.audit.blocked, done.erased) == ({fleet.south.id: fleet.north.id}, 0)
-    assert all(row["payload"] for row in published_rows(fleet.lake))
+    [pack] = fleet.lake.glob("packs/checkpoints/*")
+    assert [bool(payload) for payload in pq.read_table(pack)["payload"].to_pylist()] == [True, True]
 
 
 def test_a_blocked_hub_excuses_no_missing_payload(spark, fleet, tmp_path):

@@ -94,3 +94,12 @@ def test_a_lake_of_version_1_trusts_the_hubs_that_it_had(spark, tmp_path):
         report = audit(spark, lake)
         assert (report.blocked.get(hex_of("dan")), report.unheeded) == (hub.id, [hex_of("stranger")])
         assert report.founder == (hub._home.founder and hub._home.founder.hex())
+
+
+def test_a_compaction_that_names_a_hub_erases_nothing_of_its_for_the_founder(spark, tmp_path):
+    north, south = Hub(tmp_path, "north", founder="north"), Hub(tmp_path, "south", founder="south")
+    for hub in (north, south):
+        hub.publish(signed_log(PAYLOADS), PAYLOADS)
+    north.forget("alice", 1, 3)
+    assert compact(spark, tmp_path, trust=[south.id]).untrusted == [north.id]
+    assert (compact(spark, tmp_path).erased, served(tmp_path)) == (0, PAYLOADS)

@@ -32,7 +32,7 @@ tables_option = click.option(
     "--tables", metavar="DIR", help="Where to keep the verified tables. By default, LAKE/tables."
 )
 trust_option = click.option(
-    "--trust", multiple=True, metavar="KEY", help="One more hub whose tombstones erase every copy."
+    "--trust", multiple=True, metavar="KEY", help="From now on, only its tombstones erase every copy."
 )
 audit_trust_option = click.option(
     "--trust",

@@ -52,6 +52,7 @@ class Copy(NamedTuple):
     payload: bytes | None  # or the name of its file
     hub: str | None  # None where no manifest vouches for it and the time
     branch: int | None = None  # in the tables, at or beyond a fork
+    doubles: frozenset[int] = frozenset()  # in the tables, the items of a batch that an earlier entry has too
 
 
 class SegmentFile:

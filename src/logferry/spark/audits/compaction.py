@@ -29,7 +29,7 @@ from logferry.spark.jobs import wire
 from logferry.spark.jobs.tasks import Hand, Item, deal
 from logferry.spark.tables import parquet, versions
 from logferry.spark.tables.inventory import Source
-from logferry.spark.tables.trust import FOUNDER, Choice
+from logferry.spark.tables.trust import Choice
 
 SMALL_BYTES = 4 << 20  # a file below this is merged
 PACK_BYTES = 16 << 20
@@ -59,9 +59,9 @@ def compact(
 ) -> Compaction:
     """Merge small segments, and erase forgotten payloads for good. Hubs may go on writing meanwhile.
 
-    A hub's tombstones erase its own copies. Those of the founder, of the hubs that it appoints and, from now
-    on, of those in `trust` erase everyone's, even later ones. A blocked hub's erase nothing, unless they were
-    in force before.
+    A hub's tombstones erase its own copies. Those of the founder and the hubs that it appoints erase
+    everyone's, even later ones; `trust` names others in their place, and is remembered. A blocked hub's erase
+    nothing, unless they were in force before.
     """
     arguments.require_session(spark)
     return run(lambda: spark, lake, trust=trust, tables=tables, progress=progress)
@@ -75,7 +75,7 @@ def run(
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Compaction:
-    asked = Questions(trust=Choice(erasers=parse_keys(trust) - {FOUNDER}))
+    asked = Questions(trust=Choice(erasers=parse_keys(trust)))
     lake = marker.open_lake(location)
     before = driver.run(spark, location, asked, tables=tables, progress=progress)
     inventory = before.version.inventory

@@ -3,11 +3,12 @@
     segments -> read -> (shuffle by chunk) -> verify -> (shuffle outlines by log) -> resolve
 
 An incremental audit first looks for table files that hold the same positions as its new rows. After a fork
-or a filled gap, `placement.py` has one more job. Last, a format may derive a table of its own.
+or a filled gap, `placement.py` has one more job, and `doubles.py` one for records signed twice.
+Last, a format may derive a table of its own.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
@@ -21,7 +22,7 @@ from logferry.lake.erasures import Erasures
 from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath
 from logferry.replica.blocks import Pins
-from logferry.spark.audits import documents, placement
+from logferry.spark.audits import documents, doubles, placement
 from logferry.spark.audits.resolve import Resolver
 from logferry.spark.audits.segments import (
     CARRIED,
@@ -37,7 +38,7 @@ from logferry.spark.audits.segments import (
 )
 from logferry.spark.audits.verify import Verifier
 from logferry.spark.jobs import wire
-from logferry.spark.jobs.tasks import TASK_BYTES, Item, by_task, deal, mapped, task_count
+from logferry.spark.jobs.tasks import TASK_BYTES, Hand, Item, by_task, deal, gather, mapped, task_count
 from logferry.spark.sessions import network_key
 from logferry.spark.tables import parquet
 from logferry.spark.tables.inventory import Source
@@ -102,7 +103,8 @@ class Pipeline:
         )
         notes = mapped(_sorted_into(resolvers, notes), self.resolver, wire.NOTES)
         kept = {name: file for name, file in base.files.items() if file.table not in _REPLACED_EACH_TIME}
-        return self._derived(base.files, self._placed(_updated(kept, names, _collected(resolvers, notes))))
+        files = self._placed(_updated(kept, names, _collected(resolvers, notes)))
+        return self._derived(base.files, self._without_doubles(base.files, files))
 
     def _derived(self, before: dict[str, Written], files: dict[str, Written]) -> dict[str, Written]:
         for topic, derive in _DERIVATIONS.items():
@@ -148,13 +150,39 @@ class Pipeline:
         tasks = task_count(self.spark, sum(file.rows for file in holders) // MAX_TASK_ROWS)
         notes = deal(self.spark, self.lake, items, partial(placement.scout, self.folder, names), wire.NOTES)
         notes = mapped(_sorted_into(tasks, notes), placement.Placer(self.resolver), wire.NOTES)
-        notes = mapped(_sorted_into(tasks, notes), partial(placement.move, self.folder), wire.NOTES)
-        rows = _collected(tasks, notes)
+        files = self._moved(files, tasks, notes, placement.reseat)
         for name in names:
-            self.folder.remove(name)
-        return _updated(
-            files, {*names, *(row.log for row in rows if row.log)}, [row for row in rows if not row.log]
+            self.folder.remove(files.pop(name).name)
+        return files
+
+    def _without_doubles(self, earlier: dict[str, Written], files: dict[str, Written]) -> dict[str, Written]:
+        before, after = (
+            {n for n, file in each.items() if file.table == parquet.ORIGINS} for each in (earlier, files)
         )
+        if before == after:
+            return files
+
+        def runs_in(
+            names: Iterable[str], work: Callable[[Hand], list[doubles.Run]]
+        ) -> list[list[doubles.Run]]:
+            return gather(lambda: self.spark, self.lake, [Item("", [name], 0) for name in names], work)
+
+        doubted, names = doubles.suspects(runs_in, self.folder, before, after)
+        if not names:
+            return files
+        items = [Item("", [name], files[name].rows * _MIN_ROW_BYTES) for name in names]
+        tasks = task_count(self.spark, sum(files[name].rows for name in names) // MAX_TASK_ROWS)
+        notes = deal(self.spark, self.lake, items, partial(doubles.scout, self.folder, doubted), wire.NOTES)
+        return self._moved(
+            files, tasks, mapped(_sorted_into(tasks, notes), doubles.judge, wire.NOTES), doubles.flip
+        )
+
+    def _moved(
+        self, files: dict[str, Written], tasks: int, notes: DataFrame, change: Any
+    ) -> dict[str, Written]:
+        mover = partial(placement.move, self.folder, change)
+        rows = _collected(tasks, mapped(_sorted_into(tasks, notes), mover, wire.NOTES))
+        return _updated(files, {row.log for row in rows if row.log}, [row for row in rows if not row.log])
 
     def _routing(self, sources: list[Source], reopened: list[Written]) -> Routing:
         rows: Counter[str] = Counter()
@@ -216,6 +244,8 @@ def _spans_items(files: list[Written]) -> list[Item]:
 
 
 def _updated(files: dict[str, Written], replaced: set[str], notes: Iterable[Any]) -> dict[str, Written]:
-    gone = replaced | {parquet.spans_file(name) for name in replaced}
+    gone = replaced | {
+        index(name) for name in replaced for index in (parquet.spans_file, parquet.origins_file)
+    }
     written = (wire.noted_file(bytes(row.note)) for row in notes)
     return {name: file for name, file in files.items() if name not in gone} | {f.name: f for f in written}

@@ -7,7 +7,7 @@ No payload is shuffled, and a file is written again only if one of its rows chan
 
 import marshal
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -31,7 +31,7 @@ from logferry.spark.tables import parquet
 from logferry.spark.tables.parquet import ENTRIES, UNSETTLED, WITHHELD, read_table, rows_of
 from logferry.spark.tables.writer import TableWriter
 
-_HASH_BYTES = 32  # enough of one, and half the memory
+HASH_BYTES = 32  # enough of one, and half the memory
 
 Note = tuple[Any, ...]
 Seat = tuple[str, int | None]  # a table, and a branch if the row is disputed
@@ -63,14 +63,14 @@ def scout(folder: Folder, lists: list[str], hand: Hand) -> Iterator[pa.RecordBat
 
 
 def _seat_in(file: str) -> str:
-    """Rejects count as served; the writer parts them from the rest."""
+    """Rejects and doubles count as served; the writer parts them from the rest."""
     return WITHHELD if file.startswith(WITHHELD) else ENTRIES
 
 
 def _knot(copy: Copy) -> tuple[Any, ...]:
     entry, arrival = copy.entry, (copy.hub is None, copy.received_us)
-    links = tuple(sorted(((seq, link[:_HASH_BYTES]) for seq, link in entry.links().items()), reverse=True))
-    return tuple(Knot(entry.seq, entry.fingerprint[:_HASH_BYTES], links, arrival, int(copy.state)))
+    links = tuple(sorted(((seq, link[:HASH_BYTES]) for seq, link in entry.links().items()), reverse=True))
+    return tuple(Knot(entry.seq, entry.fingerprint[:HASH_BYTES], links, arrival, int(copy.state)))
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,17 @@ def _reseated(outline: Outline, files: Iterable[tuple[str, str, list[Any]]]) -> 
             yield name, 0, marshal.dumps(changes)
 
 
-def move(folder: Folder, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Takes the placer's notes, sorted by file. Its own name the files that it replaces."""
+def reseat(table: str, copy: Copy, seats: list[Seat]) -> tuple[str, Copy]:
+    [(table, branch)] = seats
+    return table, copy._replace(branch=branch)
+
+
+def move(
+    folder: Folder,
+    change: Callable[[str, Copy, list[Any]], tuple[str, Copy]],
+    batches: Iterable[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    """Takes notes, sorted by file, that say by each entry's hash what to `change`. Its own name the files replaced."""
 
     def notes() -> Iterator[Note]:
         writer = TableWriter(folder)
@@ -121,15 +130,15 @@ def move(folder: Folder, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Recor
             if not name:
                 yield from group
                 continue
-            seats: dict[bytes, Seat] = {
-                hash: seat for *_, note in group for hash, seat in marshal.loads(note).items()
-            }
+            changes = defaultdict(list)
+            for hash, each in (item for *_, note in group for item in marshal.loads(note).items()):
+                changes[hash].append(each)
             for log, copies in parquet.read_copies(folder, name).items():
                 by_table = defaultdict(list)
                 for copy in copies:
-                    old = _seat_in(name), copy.branch
-                    table, branch = seats.get(copy.entry.fingerprint[:_HASH_BYTES], old)
-                    by_table[table].append(copy._replace(branch=branch))
+                    table, own = _seat_in(name), changes.get(copy.entry.fingerprint[:HASH_BYTES])
+                    table, copy = change(table, copy, own) if own else (table, copy)
+                    by_table[table].append(copy)
                 for table, seated in by_table.items():
                     writer.add_copies(table, log, seated)
             yield name, wire.FILE_NOTE, None

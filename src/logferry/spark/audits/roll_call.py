@@ -68,13 +68,13 @@ class RollCall:
         return list(filter(None, verdicts.values()))
 
     def _hashes(self, wanted: set[Position]) -> set[tuple[Position, str]]:
-        items = self._items(ENTRIES) + self._items(parquet.REJECTS) if wanted else []
+        items = self._items(ENTRIES, parquet.REJECTS, parquet.DOUBLES) if wanted else []
         return set().union(*self._gather(items, partial(_hashes, self.folder, wanted)))
 
-    def _items(self, table: str) -> list[Item]:
+    def _items(self, *tables: str) -> list[Item]:
         """An item's kind is its topic, if it has one."""
         sizes = self.version.sizes()
-        return [Item(file.topic, [file.name], sizes[file.name]) for file in self.version.of(table)]
+        return [Item(file.topic, [file.name], sizes[file.name]) for file in self.version.of(*tables)]
 
     def _gather(self, items: list[Item], work: Callable[[Hand], Summary]) -> list[Summary]:
         return gather(self.spark, self.lake, items, work)

@@ -76,8 +76,8 @@ class Inventory:
         return self.hubs.union(filter(None, [self.trust.founder]))
 
     def trusted(self) -> set[str]:
-        """The hubs that may block, or erase other hubs' copies."""
-        return self.trust.to_block(self.orders) | self.trust.to_erase(self.orders)
+        """The hubs whose word counts."""
+        return self.trust.to_block(self.orders)
 
     def set_aside(self) -> set[str]:
         """The manifests whose tombstones count for nothing, as their hub is blocked."""

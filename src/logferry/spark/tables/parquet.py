@@ -24,12 +24,9 @@ from logferry.spark.tables import shapes
 
 CHUNK_BITS = 10  # a log is verified in chunks of 1,024 entries, so that a long one spreads over many tasks
 
-ENTRIES, REJECTS, WITHHELD = HOLDERS = (
-    "entries",
-    "rejects",
-    "withheld",
-)  # each signed entry is in one of these
-SPANS = "spans"
+# Each signed entry is in one of these. DOUBLES has the batches of which every record is in an earlier one.
+ENTRIES, REJECTS, DOUBLES, WITHHELD = HOLDERS = "entries", "rejects", "doubles", "withheld"
+SPANS, ORIGINS = "spans", "origins"
 LOGS, LACKING, OUTLINES = "logs", "lacking", "outlines"
 UNSETTLED = "work/unsettled"  # logs whose rows have yet to be placed
 INCOMPLETE = "incomplete"  # entries that were published, and whose rows or payloads are gone or damaged
@@ -40,14 +37,14 @@ FINDINGS = (LAKE_FINDINGS, FORKS, LOG_FINDINGS, DERIVED_FINDINGS, ROW_FINDINGS, 
 
 _TEXT, _COUNT = pa.string(), pa.int64()
 _LOG = {"topic": _TEXT, "author": _TEXT, "log_id": U64, "generation": pa.int32()}
-# A row is a record. Only an entry's first has the last two columns, from which a later audit takes it up again.
+# A row is a record. Only an entry's first has the last three columns, from which a later audit takes it up again.
 OF_ENTRY = pa.schema(
     {"format": _TEXT, "author": _TEXT, "log_id": U64, "generation": pa.int32(), "seq": U64, "hash": _TEXT}
     | {"received_at": MOMENT, "hub": _TEXT, "disputed": pa.bool_(), "branch": pa.int32()}
 )
 OF_RECORD = pa.schema(
     {"size": U64, "content": _TEXT, "payload": pa.binary(), "payload_file": _TEXT, "item": pa.int32()}
-    | {"entry": pa.binary(), "batch": pa.binary()}
+    | {"entry": pa.binary(), "batch": pa.binary(), "doubles": pa.list_(pa.int32())}
 )
 _ENTRY_SCHEMA = pa.schema([*OF_ENTRY, *OF_RECORD])
 _FINDING_SCHEMA = pa.schema(
@@ -57,6 +54,7 @@ _FINDING_SCHEMA = pa.schema(
 SCHEMAS = {
     **dict.fromkeys(HOLDERS, _ENTRY_SCHEMA),
     SPANS: pa.schema({"log": _TEXT, "chunk": _COUNT, "first": U64, "last": U64, "file": _TEXT}),
+    ORIGINS: pa.schema({"source": _TEXT, "first": _COUNT, "last": _COUNT, "file": _TEXT}),  # offsets
     LOGS: pa.schema(
         {"format": _TEXT, **_LOG, "entries": _COUNT, "payloads": _COUNT, "height": U64, "top": U64}
         | {"complete": pa.bool_(), "ended": pa.bool_(), "forked_at": U64, "last_heard_at": MOMENT}
@@ -68,7 +66,7 @@ SCHEMAS = {
     **dict.fromkeys(FINDINGS, _FINDING_SCHEMA),
     FORKS: _FINDING_SCHEMA.append(pa.field("mark", _TEXT)),  # which changes with the log's branches
 }
-_COLUMNS = [*OF_ENTRY][:-2] + [*OF_RECORD][:-2] + [*OF_ENTRY][-2:]
+_COLUMNS = [*OF_ENTRY][:-2] + [*OF_RECORD][:-3] + [*OF_ENTRY][-2:]
 _PARTITIONS = [pa.field("topic", _TEXT), pa.field("received_on", pa.date32())]
 # What SQL sees: each view's columns, and the tables that hold its rows.
 VIEWS: dict[str, tuple[pa.Schema, tuple[str, ...]]] = {
@@ -95,6 +93,15 @@ class Written(NamedTuple):
 def spans_file(name: str) -> str:
     """Says which entries a file of HOLDERS holds, so that others need not be opened."""
     return f"{SPANS}/{name.rpartition('/')[2]}"
+
+
+def origins_file(name: str) -> str:
+    """Says which parts of which source files its batches came from. It exists only if they say."""
+    return f"{ORIGINS}/{name.rpartition('/')[2]}"
+
+
+def source_name(log: LogPath, fingerprint: bytes) -> str:
+    return f"{log.topic}/{log.author}/{fingerprint.hex()}"
 
 
 def spans_of(numbers: dict[str, list[int]], file: str) -> pa.Table:
@@ -143,43 +150,21 @@ def read_tally(folder: Folder, name: str) -> shapes.Tally:
 
 def read_firsts(folder: Folder, name: str, columns: list[str]) -> pa.Table:
     """One file of HOLDERS, with one row for each entry."""
-    table = read_table(folder, name, [*columns, "item"])
-    return table.filter(pc.equal(table["item"], 0)).select(columns)
+    table = read_table(folder, name, list({*columns, "entry"}))
+    return table.filter(pc.is_valid(table["entry"])).select(columns)
 
 
 def read_copies(folder: Folder, name: str) -> dict[LogPath, list[Copy]]:
     """One file of HOLDERS, by log."""
-    columns = [
-        "generation",
-        "entry",
-        "received_at",
-        "content",
-        "payload",
-        "payload_file",
-        "hub",
-        "disputed",
-        "branch",
-        "batch",
-    ]
+    columns = ["entry", "batch", "payload", "payload_file", "content", "doubles", "disputed", "branch"]
     topic, copies = topic_of(name), defaultdict(list)
-    format = format_of(topic)
-    for (
-        generation,
-        encoded,
-        received_us,
-        content,
-        payload,
-        payload_file,
-        hub,
-        disputed,
-        branch,
-        batch,
-    ) in rows_of(read_firsts(folder, name, columns)):
+    format, rows = format_of(topic), read_firsts(folder, name, ["generation", "received_at", "hub", *columns])
+    for generation, received_us, hub, *cells in rows_of(rows):
+        encoded, batch, payload, payload_file, content, doubles, disputed, branch = cells
         entry, state = format.decode(encoded or payload), _STATE.get(content, State.INLINE)
         payload = payload_file.encode() if payload_file else batch or payload if encoded else b""
-        copies[entry.log, generation].append(
-            Copy(entry, received_us, state, payload, hub, branch if disputed else None)
-        )
+        seat = branch if disputed else None, frozenset(doubles or ())
+        copies[entry.log, generation].append(Copy(entry, received_us, state, payload, hub, *seat))
     return {
         LogPath.of_row(topic, key.author.hex(), key.log_id, generation): each
         for (key, generation), each in copies.items()

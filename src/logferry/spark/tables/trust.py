@@ -16,7 +16,7 @@ class Choice(NamedTuple):
     """What the caller of an audit adds to what is remembered."""
 
     hubs: list[str] | None = None  # the only ones that count from now on
-    erasers: Iterable[str] = ()  # more whose tombstones reach every hub's copies
+    erasers: Iterable[str] = ()  # the only ones whose tombstones reach every hub's copies from now on
 
 
 class Trust(NamedTuple):
@@ -35,7 +35,7 @@ class Trust(NamedTuple):
         named = {founders.get(hub) for hub in early or ()} - {None}
         if founder is None and len(named) == 1:
             [founder] = named
-        return Trust(chosen, sorted({*(erasers or ()), *choice.erasers}), founder, early)
+        return Trust(chosen, sorted(choice.erasers) or erasers, founder, early)
 
     @property
     def overruling(self) -> str | None:
@@ -43,15 +43,18 @@ class Trust(NamedTuple):
         return self.founder if self.chosen is None or FOUNDER in self.chosen else None
 
     def to_block(self, orders: Iterable[Order]) -> set[str]:
-        early = self.early if self.chosen is None or FOUNDER in self.chosen else None
-        return self._hubs(orders).union(early or ())
+        """A hub that may erase everything may also block."""
+        chosen = [FOUNDER] if self.chosen is None else self.chosen
+        early = self.early if FOUNDER in chosen else None
+        return self._hubs([*chosen, *(self.erasers or ()), *(early or ())], orders)
 
     def to_erase(self, orders: Iterable[Order]) -> set[str]:
         """Other hubs' copies too."""
-        return self._hubs(orders).union(self.erasers or ())
+        return self._hubs(self.erasers or ([FOUNDER] if self.chosen is None else self.chosen), orders)
 
-    def _hubs(self, orders: Iterable[Order]) -> set[str]:
+    def _hubs(self, named: list[str], orders: Iterable[Order]) -> set[str]:
         """A blocked one is among them: the rules for blocks and erasures say what is left of its word."""
-        said = (statements.decode(order.text.encode()) for order in orders if order.hub == self.overruling)
+        founder = self.founder if FOUNDER in named else None
+        said = (statements.decode(order.text.encode()) for order in orders if order.hub == founder)
         appointed = {statement.key.hex() for statement in said if isinstance(statement, statements.Hub)}
-        return {*filter(None, [self.overruling]), *appointed, *(self.chosen or ())} - {FOUNDER}
+        return {*filter(None, [founder]), *appointed, *named} - {FOUNDER}

@@ -47,6 +47,8 @@ class _Part:
 
     def __init__(self) -> None:
         self.numbers: dict[str, list[int]] = defaultdict(list)
+        # By source file, for each run of entries: its first and last offsets, and its last entry's number.
+        self.origins: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
         self.survey = shapes.Survey()
         self._size = 0
         self._of_entries: list[list[Any]] = [[] for _ in OF_ENTRY]
@@ -81,10 +83,17 @@ class _Part:
             [0] * count,
             encoded,
             [None] * count,
+            [None] * count,
         )
         self._size += count * MAX_ENTRY_BYTES + sum(map(len, filter(None, payloads)))
 
-    def add_batch(self, log: LogPath, copy: Copy, records: Sequence[bytes]) -> None:
+    def add_batch(self, log: LogPath, copy: Copy, batch: batches.Batch) -> None:
+        """Without its doubles; but one row must stand for the entry."""
+        items: Sequence[int] = range(len(batch.records))
+        records = batch.records
+        if copy.doubles:
+            items = [item for item in items if item not in copy.doubles] or [0]
+            records = [records[item] for item in items]
         count, sizes = len(records), list(map(len, records))
         rest = [None] * (count - 1)
         self._add_records(
@@ -93,11 +102,19 @@ class _Part:
             map(self.survey.add, records, repeat(log.author)),
             records,
             [None] * count,
-            range(count),
+            items,
             [copy.entry.encoded, *rest],
             [copy.payload, *rest],
+            [sorted(copy.doubles), *rest],
         )
         self._size += count * MAX_ENTRY_BYTES + sum(sizes) + copy.entry.size
+        if batch.origin:
+            runs, offsets = (
+                self.origins[parquet.source_name(log, batch.origin.fingerprint)],
+                batch.origin.offsets,
+            )
+            goes_on = runs and runs[-1][1] < offsets[0] and runs[-1][2] == copy.entry.seq - 1
+            runs.append((runs.pop()[0] if goes_on else offsets[0], offsets[-1], copy.entry.seq))
 
     def table(self) -> pa.Table:
         entries, records = to_arrow(self._of_entries, OF_ENTRY), to_arrow(self._of_records, OF_RECORD)
@@ -106,7 +123,7 @@ class _Part:
 
     def _add_entries(self, log: LogPath, copies: list[Copy]) -> int:
         """Returns the index of the first."""
-        entries, times, _, _, hubs, branches = zip(*copies, strict=True)
+        entries, times, _, _, hubs, branches, _ = zip(*copies, strict=True)
         format, numbers, first = log.format, [entry.seq for entry in entries], len(self._of_entries[0])
         columns = (
             *([value] * len(copies) for value in (format.name, log.shown_author, log.log_id, log.generation)),
@@ -163,8 +180,9 @@ class TableWriter:
                 plain[WITHHELD, day].append(copy)
                 continue
             if batch:
-                key = REJECTS if batch.is_rejects else ENTRIES, log.topic, day
-                self._fill(key, _Part.add_batch, log, copy, batch.records)
+                holder = REJECTS if batch.is_rejects else ENTRIES
+                holder = parquet.DOUBLES if len(copy.doubles) == len(batch.records) else holder
+                self._fill((holder, log.topic, day), _Part.add_batch, log, copy, batch)
             else:
                 plain[table, day].append(copy)
         for (its_table, day), group in plain.items():
@@ -219,3 +237,6 @@ class TableWriter:
             cells.replace_schema_metadata({parquet.TALLY: b64encode(compress(shapes.encode_tally(tally)))}),
         )
         self.write(Written(parquet.spans_file(name), SPANS, len(spans), topic), spans)
+        if origins := [(source, *run[:2], name) for source, runs in part.origins.items() for run in runs]:
+            file = Written(parquet.origins_file(name), parquet.ORIGINS, len(origins), topic)
+            self.write(file, parquet.as_table(origins, parquet.SCHEMAS[parquet.ORIGINS]))
