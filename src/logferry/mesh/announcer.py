@@ -55,13 +55,13 @@ class Announcer:
         self._through = 0
         self._differing: Iterator[LogKey] = iter(())
         self._has_news = True
-        self._is_reading = False
+        self.is_reading = False
         self.has_listed = False
         self._restarts = 0
 
     @property
     def is_idle(self) -> bool:
-        return not (self._has_news or self._is_reading)
+        return not (self._has_news or self.is_reading)
 
     def wake(self) -> None:
         self._has_news = True
@@ -73,8 +73,8 @@ class Announcer:
 
     def advance(self) -> None:
         link = self._link
-        if self._has_news and not self._is_reading and not link.session.mux.queued(NOTES):
-            self._has_news, self._is_reading = False, True
+        if self._has_news and not self.is_reading and not link.session.mux.queued(NOTES):
+            self._has_news, self.is_reading = False, True
             differing = list(islice(self._differing, MAX_HEADS))
             work = partial(
                 _read_page, differing, self._through, link.ours, link.theirs, (link.owner, link.peer)
@@ -83,7 +83,7 @@ class Announcer:
 
     def _announce(self, restarts: int, page: _Page) -> None:
         link = self._link
-        self._is_reading = False
+        self.is_reading = False
         if restarts != self._restarts:
             return
         self._through = page.through

@@ -11,6 +11,7 @@ from logferry.mesh import messages
 from logferry.mesh.budget import Budget
 from logferry.mesh.choices import Compression, Verify
 from logferry.mesh.jobs import Jobs
+from logferry.mesh.packer import Packer
 from logferry.mesh.steps import describe
 from logferry.protocols.bamboo import Session
 from logferry.protocols.ebt import Suppliers
@@ -82,6 +83,7 @@ class Context:
     ours: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009 (immutable)
     theirs: messages.Interests = messages.Interests(frozenset(), frozenset())  # noqa: RUF009
     has_strands: bool = False  # the peer has named that feature
+    packer: Packer | None = None  # once the peer has said that it can unpack
     has_turn: bool = True  # at the budget, to decode what has come
     hidden: frozenset[bytes] = frozenset()  # the authors who block the peer, whose logs it does not get
     keyring: Keyring | None = None  # without one, as between two bare links, both ends are readers
@@ -102,7 +104,7 @@ class Context:
 
     def send(self, message: messages.Message) -> None:
         self.trace("said", message)
-        self.session.mux.write(NOTES, messages.encode(message))
+        self.session.mux.write(NOTES, messages.encode(message, self.packer))
 
     def trace(self, verb: str, *subjects: object) -> None:
         if self.options.is_traced:

@@ -44,6 +44,7 @@ from logferry.mesh.messages import (
 )
 from logferry.mesh.p2panda.replication import Replication
 from logferry.mesh.p2panda.schemas import Schemas, read_schemas
+from logferry.mesh.packer import PACKS, Packer, Unpacker
 from logferry.mesh.puller import Puller
 from logferry.mesh.strands.giver import Giver
 from logferry.mesh.strands.notes import STRANDS, Answer, Delivery, Offer
@@ -92,7 +93,7 @@ class Exchange:
         self._later_schemas: Schemas | None = None
         self._their_features: tuple[str, ...] = ()
         self._p2panda: Replication | None = None  # once both have said Hello
-        self._reader = messages.MessageReader()
+        self._reader = messages.MessageReader(Unpacker(link.owner, link.peer))
         self._their_notes_credit = NOTES_WINDOW
         self._ours = self._theirs = Phase.OPENING
         self._problems_told = 0
@@ -107,7 +108,10 @@ class Exchange:
     @property
     def has_more_to_say(self) -> bool:
         """As soon as a quick read is done."""
-        return self._ours is Phase.OPENING or self._puller.is_planning or self._supplier.is_reading
+        parts = (self._supplier, self._announcer)
+        return (
+            self._ours is Phase.OPENING or self._puller.is_planning or any(part.is_reading for part in parts)
+        )
 
     @property
     def is_settled(self) -> bool:
@@ -335,7 +339,7 @@ class Exchange:
             features = (RECONCILES,) if link.options.reconciles and not link.options.fetch else ()
             quiet = (QUIET,) if link.options.is_quiet else ()
             claim = self._clearance.claim() if self._clearance else None
-            offered = (*features, STRANDS, *quiet, *schemas.features)
+            offered = (*features, STRANDS, PACKS, *quiet, *schemas.features)
             link.send(Hello(link.options.is_live, interests, features=offered, claim=claim))
             self._greeted()
         elif link.options.is_live:
@@ -426,6 +430,7 @@ class Exchange:
         link = self._link
         self._theirs, link.theirs = Phase.LISTING, hello.interests
         link.report.peer_follows = hello.interests.wants
+        link.packer = Packer(link.owner, link.peer) if PACKS in hello.features else None
         self._reconciles &= RECONCILES in hello.features
         self._compare()
         if not self._is_dialler:

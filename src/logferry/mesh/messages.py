@@ -15,6 +15,7 @@ from logferry.formats.keys import KEY_BYTES
 from logferry.formats.scopes import Scope, in_order
 from logferry.formats.topics import MAX_GENERATION, LogName, is_topic
 from logferry.mesh.envelopes import notes as sealed
+from logferry.mesh.packer import MARK, Packer, Unpacker
 from logferry.mesh.strands import notes as strands
 from logferry.protocols.p2panda import codec
 from logferry.protocols.p2panda.have import MAX_HAVE_BYTES
@@ -166,14 +167,16 @@ _Own = (
 Message = _Own | Carried
 
 
-def encode(message: Message) -> bytes:
+def encode(message: Message, packer: Packer | None = None) -> bytes:
     body = codec.encode(message.message) if isinstance(message, Carried) else cbor2.dumps(_items(message))
+    if packer and isinstance(message, Heads | Ranges):
+        body = packer.pack(body)
     return varu64.encode(len(body)) + body
 
 
 class MessageReader:
-    def __init__(self) -> None:
-        self._buffer = bytearray()
+    def __init__(self, unpacker: Unpacker | None = None) -> None:
+        self._buffer, self._unpacker = bytearray(), unpacker
 
     @property
     def is_between_messages(self) -> bool:
@@ -197,6 +200,8 @@ class MessageReader:
                 return
             body = bytes(self._buffer[start : start + length])
             del self._buffer[: start + length]
+            if self._unpacker and body.startswith(MARK):
+                kind, body = None, self._unpacker.unpack(body)
             if kind in codec.TYPES:
                 yield Carried(codec.decode(body))
             elif (message := _message(_load(body))) is not None:
