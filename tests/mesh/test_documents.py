@@ -68,7 +68,9 @@ def editor(peer):
 def said(monkeypatch):
     """Every message on stream 2, either way."""
     sent, encode = [], messages.encode
-    monkeypatch.setattr(messages, "encode", lambda message: encode(sent.append(message) or message))
+    monkeypatch.setattr(
+        messages, "encode", lambda message, *packer: encode(sent.append(message) or message, *packer)
+    )
     return sent
 
 

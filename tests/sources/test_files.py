@@ -153,6 +153,11 @@ def test_a_bad_line_is_kept_as_a_reject_and_stops_nothing(node, logs, kind, bad,
     assert node.status()["rejects"] == 1 and node.collect("readings", logs, once=True).rejected == 0
 
 
+def test_the_quotes_of_two_torn_lines_swallow_no_rows(node, logs):
+    add(logs / "data.csv", HEADER + rows(0, 5) + 'x,8,"\n' + rows(5, 7) + 'y,9,"\n' + rows(7, 30))
+    assert node.collect("readings", logs, once=True).rejected == 2 and numbers(node) == list(range(30))
+
+
 def test_a_cell_may_span_lines_and_passes(node, logs):
     add(path := logs / "data.csv", 'n,note\n1,plain\n2,"two\n')
     assert node.collect("readings", path, once=True).appended == 1

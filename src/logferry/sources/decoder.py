@@ -180,7 +180,7 @@ class _Pass:
             try:
                 reader.waiting = None
                 for row in filter(None, reader.scan(unbad, growing=True)):
-                    if reader.done.number - row.number > MAX_QUOTED_LINES:
+                    if reader.done.number > row.number and _swallows_rows(reader, row):
                         raise self._torn(reader, row.number)
                     rows.append(row)
                 if not (reader.waiting and self._has_layout(reader)):
@@ -204,3 +204,11 @@ class _Pass:
     def _torn(self, reader: Reader, number: int) -> InputError:
         reader.done = Line(number, "", self._raw[number][0])
         return self._report.refusal(number, "a quote opens here and does not close")
+
+
+def _swallows_rows(reader: Reader, row: Row) -> bool:
+    """The quotes of two torn lines pair up, and make one cell of all the rows between them."""
+    delimiter, marks = (reader.memory() or {})["delimiter"], max(2, len(row.fields) - 1)
+    later_lines = (line for cell in row.fields for line in cell.splitlines()[1:])
+    is_long = reader.done.number - row.number > MAX_QUOTED_LINES
+    return is_long or any(line.count(delimiter) == marks for line in later_lines)

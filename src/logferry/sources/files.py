@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from hashlib import blake2b
 from importlib import import_module
+from itertools import islice
 from lzma import LZMAError
 from pathlib import Path
 from typing import IO
@@ -148,7 +149,7 @@ class Files:
         is_packed = Path(path).suffix in _PACKED
         is_idle = is_packed or (time.time_ns() - sight[2]) / 1e9 > IDLE_SECONDS
         with _opened(path) as file:
-            name, place, is_continued = self._recognise(file, sight)
+            name, place, is_continued = self._recognise(file, path)
             start = _at(file, 0, 1)
             after = (
                 Line(place.line, "…" * place.is_within_line, place.tail[0])
@@ -183,7 +184,7 @@ class Files:
                     break
         self._sights[path] = sight if is_whole or (is_idle and not taken.doubt) else None
 
-    def _recognise(self, file: IO[bytes], sight: Sight) -> tuple[str, Place | None, bool]:
+    def _recognise(self, file: IO[bytes], path: str) -> tuple[str, Place | None, bool]:
         """Its place, and whether to go on from there. A file that has lost its end is read again from its start."""
 
         @cache
@@ -193,6 +194,9 @@ class Files:
         def has(mark: tuple[int, str]) -> bool:
             return digest_before(mark[0]) == mark[1]
 
+        for name, place in islice(reversed(self._places.items()), HOT_FILES):
+            if _path_of(place) == path and has(place.head) and has(place.opening) and has(place.tail):
+                return name, place, True
         alike = [
             (name, place) for name, place in self._places.items() if has(place.head) and has(place.opening)
         ]
