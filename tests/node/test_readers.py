@@ -187,6 +187,15 @@ def test_a_hub_that_has_lost_a_whole_log_gets_it_again_through_a_carrier(nodes, 
     assert payloads(restored) == records
 
 
+def test_a_carrier_that_has_heard_a_stations_block_hears_its_end(nodes, hub, station):
+    relay, records = relay_of(nodes, hub), readings(station)
+    for say in (station.block, station.unblock):
+        say(hub.id)
+        station.sync(relay.ticket)
+    relay.sync(hub.ticket)
+    assert payloads(hub) == records
+
+
 def test_a_carriers_word_drops_nothing(nodes, hub, station):
     relay = relay_of(nodes, hub)
     records = readings(station)

@@ -56,7 +56,7 @@ class Keyring:
         hubs = (
             {founder, *readers.appointed(founder)} - {k for s, k in blocks if s == founder} if founder else ()
         )
-        has_blocks = any(signer == key.public for signer, _ in blocks)
+        has_blocks = store.access.has_ever_blocked(key.public)  # whoever heard the block must hear its end
         ring = cls(
             key,
             founder,

@@ -1,6 +1,6 @@
 """Whether a fleet has converged: every follower holds each record once, on whichever branch it was signed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from logferry.formats.scopes import EVERYTHING
 from logferry.formats.topics import LogName
@@ -14,6 +14,9 @@ Copies = dict[Machine, StoredLog]
 
 def disagreement(hosts: list[Machine], hub: Machine | None, custody: Custody) -> str | None:
     """None once they agree. The hub is owed what any node holds; others, what authors and whole followers do."""
+    if hub is None:  # a mesh keeps one link for each key, so it may pass one of two clones by
+        keys = Counter(host.key.public for host in hosts)
+        hosts = [host for host in hosts if keys[host.key.public] == 1]
     copies: dict[LogName, Copies] = defaultdict(dict)
     for host in hosts:
         for log in host.store.logs.within(EVERYTHING):

@@ -30,7 +30,7 @@ def partition(fleet: Fleet, _: Machine) -> None:
 
 def crash(fleet: Fleet, host: Machine) -> None:
     fleet.crash(host, is_silent=fleet.random.random() < 0.3)
-    if host.number and fleet.random.random() < 0.3:
+    if host.number and not fleet.is_relied_on(host) and fleet.random.random() < 0.3:
         host.port += 1
     fleet.clock.after(fleet.lasts(), partial(fleet.start, host))
 
@@ -77,10 +77,9 @@ def jump_clock(fleet: Fleet, host: Machine) -> None:
 def churn(fleet: Fleet, host: Machine) -> None:
     """One leaves for good, if others do not depend on it and it is not the last way in, and another joins."""
     inviters = [other for other in fleet.members() if other is not host]
-    is_hub = host.number < fleet.has_hub + fleet.has_carriers  # or the relay
     if (
         inviters
-        and not (is_hub or host.has_blocked)
+        and not (fleet.is_relied_on(host) or host.has_blocked)
         and not any(host in other.hubs and not other.known_addresses for other in fleet.hosts)
     ):
         host.has_left = True

@@ -47,6 +47,10 @@ class Fleet:
         """For a newcomer. A run's cost grows with the square of its nodes."""
         return sum(not host.has_left for host in self.hosts) < self.scenario.nodes * 5 // 4 + 1
 
+    def is_relied_on(self, host: Machine) -> bool:
+        """The hub and the relay stay, and at the addresses that their devices have."""
+        return host.number < self.has_hub + self.has_carriers
+
     def add_host(
         self, *inviters: Machine, is_honest: bool = True, follows: list[Follow] | None = None
     ) -> Machine:

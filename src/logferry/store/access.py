@@ -55,6 +55,9 @@ class Access:
         """Each signer with a key that it blocks, in order."""
         return self._db.execute("SELECT signer, key FROM blocks WHERE is_block ORDER BY 1, 2").fetchall()
 
+    def has_ever_blocked(self, signer: bytes) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM blocks WHERE signer = ? LIMIT 1", (signer,)).fetchall())
+
     def allowed(self) -> list[Allowance] | None:
         """None while the node is open to all. An empty list lets nobody in."""
         if not self._counter("restricted"):
