@@ -127,7 +127,7 @@ def measure(
 
 
 def speed_table(folder: Path, csv: Path, count: int, plain_count: int, audits: bool) -> None:
-    plain = measure(folder / "plain", csv, plain_count, [], audits)
+    plain = measure(folder / "unbatched", csv, plain_count, [], audits)
     tenth = measure(folder / "tenth", csv, count // 10, ["--batch"], audits)
     whole = measure(folder / "whole", csv, count, ["--batch"], audits)
     print(

@@ -41,7 +41,7 @@ def fill(home: Path, corpus: Path) -> list[str]:
     authors: set[bytes] = set()
     with closing(Store(follower(home, []))) as store, store.transaction(), corpus.open("rb") as lines:
         while batch := [messages.decode(line) for line in islice(lines, 5000)]:
-            ingest(store, b"", chains.Checked(chains.Batch(SSB, batch)), time.time())
+            ingest(store, b"", chains.Checked(chains.Arrivals(SSB, batch)), time.time())
             authors.update(message.author for message in batch)
     feeds = sorted(map(ids.feed_id, authors))
     follower(home, feeds)

@@ -17,6 +17,7 @@ CONSTANTS = {
     "a note about": "mesh.strands.notes.MAX_BYTES MAX_OFFERED",
     "a statement": "formats.statements.MAX_STATEMENT_BYTES",
     "records in a": "formats.batches.MAX_RECORDS MAX_OPENED_BYTES MAX_PAYLOAD_BYTES",
+    "under [`collect`]": "sources.decoder.CHUNK_BYTES MAX_QUOTED_LINES",
     "a wait for": "store.locks.BUSY_SECONDS",
     "problems kept for": "store.problems.MAX_KEPT MAX_CAUSE_CHARS mesh.context.MAX_RECORDED",
     "findings that `check`": "node.ops.repair.MAX_LISTED",

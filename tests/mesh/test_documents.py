@@ -44,7 +44,7 @@ class Editor:
         return documents.read(self, document_id)
 
     def put(self, some, forged=False):
-        batch = p2panda.Batch(some, asked_for=True)
+        batch = p2panda.Arrivals(some, asked_for=True)
         with self.writing():
             outcomes = ingest(self.store, b"", p2panda.Checked(batch) if forged else p2panda.check(batch), 0)
         assert {outcome.verdict for outcome in outcomes} == {Verdict.STORED}

@@ -8,9 +8,9 @@ from logferry import InputError, Node
 from logferry.formats import bamboo
 from logferry.formats.topics import LogName
 from logferry.mesh.context import LinkOptions
-from logferry.replica import Arrival, Batch, Checked, ingest
+from logferry.replica import Arrival, Arrivals, Checked, ingest
 from logferry.replica.acknowledgements import best_delivered
-from logferry.replica.batch import check_chain
+from logferry.replica.arrivals import check_chain
 from logferry.replica.provisional import check_pages
 
 from support.commands import eventually
@@ -33,7 +33,7 @@ def missigned_at(wrong):
 
 
 def batch_of(entries, payloads=PAYLOADS):
-    return Batch(NAME, list(map(Arrival, entries, payloads)), asked_for=True)
+    return Arrivals(NAME, list(map(Arrival, entries, payloads)), asked_for=True)
 
 
 def take_by_chain(store, entries):

@@ -21,7 +21,7 @@ def one_document(peer):
     source = Replica()
     source.create(source.define(raw="bytes"), raw=Random(0).randbytes(200_000))
     with peer.store.transaction():
-        ingest(peer.store, b"", p2panda.check(p2panda.Batch(source.records(), asked_for=True)), 0)
+        ingest(peer.store, b"", p2panda.check(p2panda.Arrivals(source.records(), asked_for=True)), 0)
     return 3
 
 

@@ -96,7 +96,7 @@ def test_prove_and_forget_take_whole_entries_and_count_their_records(nodes, tmp_
     assert [payload for *_, payload in placed(node)] == RECORDS[5:8]
 
 
-def test_lines_that_are_signed_again_are_read_once(nodes):
+def test_lines_that_are_signed_again_are_read_once(nodes, caplog):
     node = nodes("node")
     with node._home.writing() as store:
         author = Author(store, node._home.key, "readings", 0)
@@ -109,7 +109,7 @@ def test_lines_that_are_signed_again_are_read_once(nodes):
             author.add_batch(Batch(records, Origin(file * 12, offsets)))
     assert placed(node) == [(1, 0, b"x"), (1, 1, b"x"), (2, 1, b"y"), (3, 0, b"other bytes"), (4, 0, b"x")]
     node.forget("readings", last=1)
-    assert placed(node)[0] == (2, 1, b"y")
+    assert placed(node)[0] == (2, 1, b"y") and "entry 2 of readings" in caplog.text
 
 
 @pytest.mark.parametrize("table", ["batches", "batch_totals", "entries"])

@@ -8,8 +8,8 @@ import pytest
 
 from logferry import HomeError, InputError, Node, SyncError
 from logferry.formats.topics import LogName
-from logferry.replica import Arrival, Batch, ingest
-from logferry.replica.batch import check_chain
+from logferry.replica import Arrival, Arrivals, ingest
+from logferry.replica.arrivals import check_chain
 
 from support import ssb
 from support.commands import Cli
@@ -220,7 +220,7 @@ def test_well_signed_entries_that_do_not_link_are_named(nodes):
 def test_provisional_entries_are_checked_too(nodes):
     node, records = nodes("node"), numbered(5)
     entries = signed_log(records)
-    batch = Batch(
+    batch = Arrivals(
         LogName(entries[0].author, "readings"), list(map(Arrival, entries, records)), asked_for=True
     )
     with node._home.writing() as store:

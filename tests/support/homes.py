@@ -2,7 +2,7 @@
 
 from logferry.formats.reading_keys import ReadingKey, founders_secret
 from logferry.formats.topics import LogName
-from logferry.replica import Arrival, Batch, check, ingest
+from logferry.replica import Arrival, Arrivals, check, ingest
 from logferry.store import Store
 
 from support.logs import key_of
@@ -16,7 +16,7 @@ def open_store(folder):
 def give(store, entries, payloads=None, *, topic="readings", now=1_700_000_000.0, **options):
     """Ingest entries of one log, as an import would, and return the verdicts."""
     arrivals = list(map(Arrival, entries, payloads or [None] * len(entries)))
-    batch = Batch(LogName(entries[0].author, topic), arrivals, **{"asked_for": True, **options})
+    batch = Arrivals(LogName(entries[0].author, topic), arrivals, **{"asked_for": True, **options})
     with store.transaction():
         return [outcome.verdict for outcome in ingest(store, key_of("owner").public, check(batch), now)]
 

@@ -23,7 +23,7 @@ def feed(name, contents, after=None):
 
 def give(store, signed, network_key=None):
     """Ingest messages, and return the verdicts."""
-    checked = chains.check(chains.Batch(SSB, signed, network_key=network_key))
+    checked = chains.check(chains.Arrivals(SSB, signed, network_key=network_key))
     with store.transaction():
         return [
             outcome.verdict for outcome in ingest(store, key_of("owner").public, checked, 1_700_000_000.0)

@@ -90,6 +90,6 @@ def signed_log(payloads, key=KEY):
 
 def give(node, notes, payloads):
     """Ingest them, and return the verdicts."""
-    checked = chains.check(chains.Batch(FORMAT, notes, payloads))
+    checked = chains.check(chains.Arrivals(FORMAT, notes, payloads))
     with node._home.writing() as store:
         return [outcome.verdict for outcome in ingest(store, node._home.key.public, checked, 1_700_000_000.0)]

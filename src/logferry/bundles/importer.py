@@ -10,7 +10,7 @@ from logferry.bundles.p2panda_import import Operations
 from logferry.formats.forks import ForkProof
 from logferry.formats.interface import LogFormat
 from logferry.formats.topics import LogName
-from logferry.replica import Arrival, Batch, Checked, Outcome, Verdict, chains, check, ingest
+from logferry.replica import Arrival, Arrivals, Checked, Outcome, Verdict, chains, check, ingest
 from logferry.replica.conveyor import Chunk
 from logferry.replica.pinned import BLOCKED, blocked_among
 from logferry.store import Store
@@ -41,7 +41,7 @@ class _Native(Chunk):
             items = list(run)
             arrivals = [item.content for item in items if isinstance(item.content, Arrival)]
             asked_for = not (proof and items[0].is_spare)
-            self._runs.append((items, check(Batch(name, arrivals, proof, b"", asked_for, is_stranded))))
+            self._runs.append((items, check(Arrivals(name, arrivals, proof, b"", asked_for, is_stranded))))
 
     def commit(self, checked: None, store: Store, now: float) -> tuple[list[list[Outcome]], set[bytes]]:
         owner = self._target.owner
@@ -72,7 +72,7 @@ class _Chains(Chunk):
 
     def check(self) -> chains.Checked:
         names, entries, payloads, _ = zip(*self.items, strict=True)
-        return chains.check(chains.Batch(names[0].format, entries, payloads))
+        return chains.check(chains.Arrivals(names[0].format, entries, payloads))
 
     def commit(self, checked: chains.Checked, store: Store, now: float) -> list[Outcome]:
         return ingest(store, self._target.owner, checked, now)

@@ -21,7 +21,7 @@ from logferry.formats.p2panda import operations
 from logferry.formats.p2panda.records import SignedOperation
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.varu64 import Malformed
-from logferry.replica import Arrival, Batch, Outcome, Verdict, chains, check, ingest, p2panda
+from logferry.replica import Arrival, Arrivals, Outcome, Verdict, chains, check, ingest, p2panda
 from logferry.replica.handovers import passed_on
 from logferry.replica.quotas import Quotas, allowance_for
 from logferry.replica.readers import Keyring
@@ -235,12 +235,12 @@ def _ingest(
     if format.is_sparse:
         proof = first.content if isinstance(first.content, ForkProof) else None
         arrivals = [item.content for item in items if isinstance(item.content, Arrival)]
-        checked = check(Batch(first.name, arrivals, proof, source, not source, first.is_stranded))
+        checked = check(Arrivals(first.name, arrivals, proof, source, not source, first.is_stranded))
         return ingest(store, owner, checked, now, quotas)
     _, entries, payloads, _ = zip(*items, strict=True)
     if format.is_chain:
-        return ingest(store, owner, chains.check(chains.Batch(format, entries, payloads)), now, quotas)
+        return ingest(store, owner, chains.check(chains.Arrivals(format, entries, payloads)), now, quotas)
     signed = [
         SignedOperation(*pair, operations.decode(pair[1])) for pair in zip(entries, payloads, strict=True)
     ]
-    return ingest(store, owner, p2panda.check(p2panda.Batch(signed, not source)), now, quotas)
+    return ingest(store, owner, p2panda.check(p2panda.Arrivals(signed, not source)), now, quotas)

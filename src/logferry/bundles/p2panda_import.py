@@ -70,7 +70,7 @@ class Operations:
                 while self._released and cost < cargo.TRANSACTION_BYTES:
                     item = self._recall(self._released.pop())
                     cost += item.cost
-                    checked = p2panda.Checked(p2panda.Batch([_record(item)], True))
+                    checked = p2panda.Checked(p2panda.Arrivals([_record(item)], True))
                     self.account(item, *ingest(store, self.target.owner, checked, time.time()))
 
     def _put(self, data: bytes) -> None:
@@ -93,7 +93,7 @@ class _Chunk(Chunk):
 
     def check(self) -> p2panda.Checked:
         preceding = _record(self._preceding) if self._preceding else None
-        return p2panda.check(p2panda.Batch(list(map(_record, self.items)), True, preceding))
+        return p2panda.check(p2panda.Arrivals(list(map(_record, self.items)), True, preceding))
 
     def commit(self, checked: p2panda.Checked, store: Store, now: float) -> list[Outcome]:
         return ingest(store, self._operations.target.owner, checked, now)

@@ -28,7 +28,7 @@ from logferry.formats.ssb.canonical import Invalid
 from logferry.formats.ssb.format import SSB
 from logferry.formats.ssb.messages import Message
 from logferry.replica import Outcome, Verdict, chains, ingest
-from logferry.replica.batch import FORGED
+from logferry.replica.arrivals import FORGED
 from logferry.replica.conveyor import Chunk
 from logferry.store import Store
 from logferry.store.early_messages import Early
@@ -176,7 +176,9 @@ class _Importer:
     def _ingest(self, store: Store, signed: list[Message]) -> list[Outcome]:
         """Counts all but those that meet a gap."""
         account = self._account
-        outcomes = ingest(store, self._target.owner, chains.Checked(chains.Batch(SSB, signed)), time.time())
+        outcomes = ingest(
+            store, self._target.owner, chains.Checked(chains.Arrivals(SSB, signed)), time.time()
+        )
         for message, (verdict, reason, *_) in zip(signed, outcomes, strict=True):
             if verdict is Verdict.STORED:
                 account.stored += 1

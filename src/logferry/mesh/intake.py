@@ -12,8 +12,8 @@ from logferry.formats.forks import ForkProof
 from logferry.formats.topics import LogName
 from logferry.mesh.context import Context
 from logferry.protocols.bamboo import Reason, Request, events
-from logferry.replica import Arrival, Batch, Checked, Outcome, Piece, Verdict, check, ingest
-from logferry.replica.batch import check_chain
+from logferry.replica import Arrival, Arrivals, Checked, Outcome, Piece, Verdict, check, ingest
+from logferry.replica.arrivals import check_chain
 from logferry.replica.conveyor import CHUNK_BYTES, ENTRY_COST, Chunk, Conveyor
 from logferry.store import Store
 from logferry.store.entries import MAX_INLINE_BYTES
@@ -242,8 +242,8 @@ def _entry_without_payload(request: Request) -> Entry | None:
     return entry if item and entry and item == (entry.seq, True) and not request.theirs.offset else None
 
 
-def _batch(link: Context, name: LogName, arrivals: list[Arrival], proof: ForkProof | None = None) -> Batch:
-    return Batch(name, arrivals, proof, link.peer, asked_for=link.options.fetch is not None)
+def _batch(link: Context, name: LogName, arrivals: list[Arrival], proof: ForkProof | None = None) -> Arrivals:
+    return Arrivals(name, arrivals, proof, link.peer, asked_for=link.options.fetch is not None)
 
 
 def _ingest(link: Context, checked: Checked, store: Store, now: float) -> _Ingested:

@@ -4,7 +4,7 @@ Start with `ingest.py`, the one way in, and `conveyor.py`, which brings entries 
 `retention.py`, `erasure.py` and `blocks.py` own the rules that take data away; `log_check.py` finds damage.
 """
 
-from logferry.replica.batch import Arrival, Batch, Checked, Outcome, Piece, Verdict, check
+from logferry.replica.arrivals import Arrival, Arrivals, Checked, Outcome, Piece, Verdict, check
 from logferry.replica.ingest import ingest
 
-__all__ = ["Arrival", "Batch", "Checked", "Outcome", "Piece", "Verdict", "check", "ingest"]
+__all__ = ["Arrival", "Arrivals", "Checked", "Outcome", "Piece", "Verdict", "check", "ingest"]

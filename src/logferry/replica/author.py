@@ -9,7 +9,7 @@ from logferry.errors import InputError
 from logferry.formats import bamboo, batches
 from logferry.formats.bamboo import Entry, LinkTargets
 from logferry.formats.keys import KeyPair
-from logferry.replica.batch import Arrival, Batch, Checked, Piece, Verdict
+from logferry.replica.arrivals import Arrival, Arrivals, Checked, Piece, Verdict
 from logferry.replica.generations import current_log
 from logferry.replica.ingest import ingest
 from logferry.replica.recovery import check_recovered, damaged_own
@@ -137,7 +137,7 @@ class Author:
             self._flush()
 
     def _flush(self) -> None:
-        batch = Batch(self.name, self._unstored, asked_for=True)
+        batch = Arrivals(self.name, self._unstored, asked_for=True)
         self._unstored, self._unstored_bytes = [], 0
         outcomes = ingest(self._store, self._key.public, Checked(batch, {}), self._now)
         for (entry, _), outcome in zip(batch.arrivals, outcomes, strict=True):

@@ -13,7 +13,7 @@ from logferry.formats.lipmaa import lipmaa
 from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.replica import branches
-from logferry.replica.batch import Arrival, Checked, Outcome, Piece, Verdict, against_damage
+from logferry.replica.arrivals import Arrival, Checked, Outcome, Piece, Verdict, against_damage
 from logferry.replica.branch_writer import STORED, BranchWriter, Terms
 from logferry.replica.heights import settle
 from logferry.replica.quotas import Allowance

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from logferry.formats.bamboo import Entry
-from logferry.replica.batch import Batch, Outcome, Piece, Verdict
+from logferry.replica.arrivals import Arrivals, Outcome, Piece, Verdict
 from logferry.replica.heights import settle
 from logferry.replica.parts import add_piece, discard_spare
 from logferry.replica.quotas import Allowance
@@ -19,7 +19,7 @@ DUPLICATE = Outcome(Verdict.DUPLICATE)
 class Terms(NamedTuple):
     """What holds for a batch on every branch."""
 
-    batch: Batch
+    batch: Arrivals
     now_us: int
     tombstones: list[range]
     allowance: Allowance | None

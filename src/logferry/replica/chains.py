@@ -7,7 +7,7 @@ from logferry.formats.bamboo import LogKey
 from logferry.formats.foreign import name_of
 from logferry.formats.interface import LogFormat, SignedEntry
 from logferry.formats.keys import Verify, are_signed
-from logferry.replica.batch import FORGED, Outcome, Verdict, against_damage
+from logferry.replica.arrivals import FORGED, Outcome, Verdict, against_damage
 from logferry.replica.pinned import BLOCKED, blocked_among
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
@@ -16,7 +16,7 @@ from logferry.store.foreign import Conflict, ForeignLogs
 _STORED, _DUPLICATE = Outcome(Verdict.STORED), Outcome(Verdict.DUPLICATE)
 
 
-class Batch(NamedTuple):
+class Arrivals(NamedTuple):
     """Entries of any logs of one format, each log's in order."""
 
     format: LogFormat[Any]
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 class Checked(NamedTuple):
     """Made by `check`, or by the author who has just signed the batch."""
 
-    batch: Batch
+    batch: Arrivals
     forged: frozenset[int] = frozenset()  # by the entry's index
 
     def store(self, store: Store, owner: bytes, now: float, allowance: Allowance | None) -> list[Outcome]:
@@ -51,7 +51,7 @@ class Checked(NamedTuple):
         return outcomes
 
 
-def check(batch: Batch, verify: Verify = are_signed) -> Checked:
+def check(batch: Arrivals, verify: Verify = are_signed) -> Checked:
     """Check every signature. Touches no shared state, so any thread may run it."""
     answers = verify([entry.claim(batch.network_key) for entry in batch.entries])
     return Checked(batch, frozenset(n for n, is_signed in enumerate(answers) if not is_signed))

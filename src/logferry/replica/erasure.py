@@ -1,5 +1,6 @@
 """Erasing payloads for good: what may be erased, on whose word, and doing so in a home. Entries always stay."""
 
+import logging
 from enum import StrEnum
 
 from logferry.errors import UsageError
@@ -7,7 +8,10 @@ from logferry.formats import ranges, statements
 from logferry.formats.scopes import Scope
 from logferry.replica.heights import settle
 from logferry.store import Store
-from logferry.store.logs import StoredLog
+from logferry.store.logs import MAX_SEQ, StoredLog
+from logferry.store.presence import WHOLE
+
+logger = logging.getLogger("logferry")
 
 
 class Reach(StrEnum):
@@ -70,4 +74,20 @@ def forget(store: Store, scope: Scope, first: int, last: int) -> int:
                 store.entries.drop_payloads(branch.id, first, through)
                 branch.unseen = store.retention.first_unseen(branch.id, 1, branch.top)
                 settle(store, branch)
+    _warn_of_repeats(store, scope, first, last)
     return count
+
+
+def _warn_of_repeats(store: Store, scope: Scope, first: int, last: int) -> None:
+    """Whole entries are erased, and one that repeats some of these lines may hold others, which must stay."""
+    repeats = {
+        (other.log, other.seq)
+        for log in store.logs.within(scope)
+        for branch in store.logs.branches(log)
+        for seq in store.batches.with_origins(branch.id, first, last)
+        for other in store.batches.earlier_overlaps(branch.id, seq, MAX_SEQ)
+    }
+    for log, seq in sorted(repeats):
+        if store.entries.presence(log, seq) in WHOLE:
+            text = "entry %d of %s holds some of the same lines of a file; forget it too, to erase those"
+            logger.warning(text, seq, store.logs.name_of(log))

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from logferry.formats import statements
 from logferry.replica import bamboo, pinned, statement_index
-from logferry.replica.batch import Checked, Outcome
+from logferry.replica.arrivals import Checked, Outcome
 from logferry.replica.quotas import Allowance, Quotas, allowance_for
 from logferry.store import Store
 

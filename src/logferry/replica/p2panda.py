@@ -12,14 +12,14 @@ from logferry.formats.p2panda.format import P2PANDA
 from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.p2panda.records import SignedOperation
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
-from logferry.replica.batch import FORGED, Outcome, Verdict, against_damage
+from logferry.replica.arrivals import FORGED, Outcome, Verdict, against_damage
 from logferry.replica.pinned import BLOCKED, blocked_among
 from logferry.replica.quotas import Allowance
 from logferry.store import Store
 from logferry.store.foreign import Conflict, ForeignLog
 
 
-class Batch(NamedTuple):
+class Arrivals(NamedTuple):
     """Records, each after those that it needs. Two in a row that contradict each other prove a fork."""
 
     records: Sequence[SignedOperation]
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
 class Checked(NamedTuple):
     """Made by `check`, or by the author who has just signed the batch."""
 
-    batch: Batch
+    batch: Arrivals
     forged: frozenset[int] = frozenset()  # by the record's index
 
     def store(self, store: Store, owner: bytes, now: float, allowance: Allowance | None) -> list[Outcome]:
@@ -51,7 +51,7 @@ class Checked(NamedTuple):
         return outcomes
 
 
-def check(batch: Batch, verify: Verify = are_signed) -> Checked:
+def check(batch: Arrivals, verify: Verify = are_signed) -> Checked:
     """Check every signature. Touches no shared state, so any thread may run it."""
     if batch.preceding and not batch.preceding.entry.is_signed():
         batch = batch._replace(preceding=None)
@@ -68,7 +68,7 @@ def name_of(record: SignedOperation) -> ForeignName:
 
 
 class _Intake:
-    def __init__(self, store: Store, batch: Batch, now_us: int, allowance: Allowance | None) -> None:
+    def __init__(self, store: Store, batch: Arrivals, now_us: int, allowance: Allowance | None) -> None:
         self._store, self._allowance = store, allowance
         self._logs = store.p2panda
         self._asked_for, self._takes_any = batch.asked_for, batch.takes_any

@@ -1,7 +1,7 @@
 """Large payloads on their way in, a piece at a time."""
 
 from logferry.formats.bamboo import Entry
-from logferry.replica.batch import Outcome, Piece, Verdict
+from logferry.replica.arrivals import Outcome, Piece, Verdict
 from logferry.store.files import Part, PayloadFiles
 
 

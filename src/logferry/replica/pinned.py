@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from logferry.replica.batch import Checked, Outcome, Verdict
+from logferry.replica.arrivals import Checked, Outcome, Verdict
 from logferry.replica.blocks import Lineage
 from logferry.store import Store
 

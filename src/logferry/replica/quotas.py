@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
-from logferry.replica.batch import Outcome, Verdict
+from logferry.replica.arrivals import Outcome, Verdict
 from logferry.store import Store
 from logferry.store.usage import Standing
 

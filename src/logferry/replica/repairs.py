@@ -7,7 +7,7 @@ from logferry.formats.bamboo import Entry
 from logferry.formats.interface import LogFormat, SignedEntry
 from logferry.formats.p2panda import records
 from logferry.formats.varu64 import Malformed
-from logferry.replica.batch import Outcome, Verdict
+from logferry.replica.arrivals import Outcome, Verdict
 from logferry.replica.heights import NO_HASH, runs_of, settle
 from logferry.store import Store
 from logferry.store.foreign import ForeignLog

@@ -36,5 +36,5 @@ def publish(store: Store, key: KeyPair, contents: Iterable[Any], now: float) -> 
         except Invalid as error:
             raise InputError(f"nothing was published: message {number} was refused, as {error}") from error
         head = signed[-1].hash
-    ingest(store, key.public, chains.Checked(chains.Batch(SSB, signed)), now)
+    ingest(store, key.public, chains.Checked(chains.Arrivals(SSB, signed)), now)
     return signed

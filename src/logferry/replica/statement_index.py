@@ -2,12 +2,12 @@
 
 from logferry.formats import statements
 from logferry.formats.statements import Block, Handover, Hub, Unblock
-from logferry.replica.batch import Batch, Outcome, Verdict
+from logferry.replica.arrivals import Arrivals, Outcome, Verdict
 from logferry.store import Store
 from logferry.store.handovers import Standing
 
 
-def note_statements(store: Store, owner: bytes, batch: Batch, outcomes: list[Outcome]) -> None:
+def note_statements(store: Store, owner: bytes, batch: Arrivals, outcomes: list[Outcome]) -> None:
     """In the transaction that stores them, so that each binds before it is acknowledged."""
     name, log = batch.name, store.logs.get(batch.name.key)
     for (entry, _), outcome in zip(batch.arrivals, outcomes, strict=True):

@@ -8,7 +8,7 @@ from logferry.formats import bamboo
 from logferry.formats.keys import KeyPair
 from logferry.formats.reading_keys import Grant, ReadingKey, founders_secret
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
-from logferry.replica import Arrival, Batch, check, ingest
+from logferry.replica import Arrival, Arrivals, check, ingest
 from logferry.replica.author import Author
 from logferry.sim.clock import Clock
 from logferry.sim.custody import Cause
@@ -129,7 +129,7 @@ class Fleet:
             ingest(
                 destination.store,
                 destination.key.public,
-                check(Batch(log.name, arrivals)),
+                check(Arrivals(log.name, arrivals)),
                 destination.wall_time,
             )
         self.changed(destination)

@@ -101,6 +101,10 @@ class Batches:
                 return int(seq)
         return 1
 
+    def with_origins(self, log: int, first: int, last: int) -> list[int]:
+        query = "SELECT seq FROM batches WHERE log = ? AND seq BETWEEN ? AND ? AND fingerprint IS NOT NULL"
+        return [seq for (seq,) in self._db.execute(query, (log, first, last))]
+
     def earlier_overlaps(self, log: int, seq: int, arrival: int) -> list[Overlap]:
         """The batches of its author and topic that came before it, from the same part of the same file."""
         query = """SELECT other.log, other.seq, other.first, other.last FROM batches AS own

@@ -46,7 +46,7 @@ def judge(case, store):
         before = [StandIn(*each)._replace(author=message.author) for each in feed("a", head["sequence"])]
         before[-1] = before[-1]._replace(hash=ids.message_hash(head["id"]))
         with store.transaction():
-            ingest(store, b"", chains.Checked(chains.Batch(SSB, before)), 0)
+            ingest(store, b"", chains.Checked(chains.Arrivals(SSB, before)), 0)
         store.ssb.decode = lambda text: (
             next((m for m in before if m.encoded == text), None) or messages.decode(text)
         )

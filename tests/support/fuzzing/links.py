@@ -32,7 +32,7 @@ def image_of(name):
             for schema in (*SYSTEM_SCHEMA_IDS, documents()[-1].operation.schema_id):
                 store.p2panda.interests.follow(Follow(Scope(schema)))
             if name == "alice":
-                ingest(store, b"", p2panda.check(p2panda.Batch(documents())), 0.0)
+                ingest(store, b"", p2panda.check(p2panda.Arrivals(documents())), 0.0)
         return store.image()
 
 

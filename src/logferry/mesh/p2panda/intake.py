@@ -11,7 +11,7 @@ from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
 from logferry.mesh.messages import Committed
 from logferry.protocols.p2panda import Session
 from logferry.replica import Outcome, Verdict, ingest, p2panda
-from logferry.replica.batch import FORGED
+from logferry.replica.arrivals import FORGED
 from logferry.replica.conveyor import ENTRY_COST, Chunk, Conveyor
 from logferry.replica.pinned import BLOCKED
 from logferry.store import Store
@@ -31,7 +31,9 @@ class _Chunk(Chunk):
         self.records: list[SignedOperation] = []
 
     def check(self) -> p2panda.Checked:
-        batch = p2panda.Batch(self.records, preceding=self._preceding, takes_any=self._link.options.recovers)
+        batch = p2panda.Arrivals(
+            self.records, preceding=self._preceding, takes_any=self._link.options.recovers
+        )
         return p2panda.check(batch, self._link.budget.verify)
 
     def commit(self, checked: p2panda.Checked, store: Store, now: float) -> _Ingested:

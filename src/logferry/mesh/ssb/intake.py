@@ -42,7 +42,7 @@ class _Chunk(Chunk):
             except Invalid as error:
                 self.malformed.append((seq, feed, Outcome(Verdict.INVALID, str(error))))
         self.claims = []
-        return chains.check(chains.Batch(SSB, self.messages), self._swarm.budget.verify)
+        return chains.check(chains.Arrivals(SSB, self.messages), self._swarm.budget.verify)
 
     def commit(self, checked: chains.Checked, store: Store, now: float) -> tuple[list[Outcome], View]:
         swarm = self._swarm

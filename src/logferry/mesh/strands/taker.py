@@ -9,7 +9,7 @@ from logferry.mesh.context import Context, LinkOptions
 from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
 from logferry.mesh.planner import goal_of
 from logferry.mesh.strands.notes import Answer, Delivery, Offer, Reply
-from logferry.replica import Arrival, Batch, Checked, Outcome, Piece, Verdict, check, ingest, strands
+from logferry.replica import Arrival, Arrivals, Checked, Outcome, Piece, Verdict, check, ingest, strands
 from logferry.replica.conveyor import ENTRY_COST, Chunk, Conveyor
 from logferry.store import Store
 from logferry.store.logs import StoredLog
@@ -93,7 +93,7 @@ class _Chunk(Chunk):
 
     def check(self) -> Checked:
         link = self._link
-        batch = Batch(
+        batch = Arrivals(
             self.name, self.arrivals, None, link.peer, link.options.fetch is not None, is_stranded=True
         )
         return check(batch, link.budget.verify)

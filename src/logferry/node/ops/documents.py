@@ -129,7 +129,7 @@ def _publish(home: Home, store: Store, operation: Operation) -> bytes:
         for seq in record.entry.links():
             if not ((target := store.p2panda.entry(log, seq)) and target.is_signed()):
                 raise damaged_own(log.name, seq)
-    checked = p2panda.Checked(p2panda.Batch([record], asked_for=True))
+    checked = p2panda.Checked(p2panda.Arrivals([record], asked_for=True))
     [outcome] = ingest(store, home.key.public, checked, time.time())
     if outcome.verdict is not Verdict.STORED:
         raise InputError(f"nothing was written: this node's entry was refused, as {outcome.reason}")

@@ -24,7 +24,7 @@ class Arrival(NamedTuple):
     payload: bytes | Piece | None = None
 
 
-class Batch(NamedTuple):
+class Arrivals(NamedTuple):
     """Entries of one log, each after the entries that it links to."""
 
     name: LogName
@@ -64,12 +64,12 @@ def against_damage(seq: int) -> Outcome:
 class Checked(NamedTuple):
     """Made by `check`, or by the author who has just signed the batch."""
 
-    batch: Batch
+    batch: Arrivals
     flaws: Mapping[int, str]  # by the arrival's index
     is_provisional: bool = False  # only the last signature was checked, which vouches for the bytes of all
 
 
-def check(batch: Batch, verify: Verify = are_signed) -> Checked:
+def check(batch: Arrivals, verify: Verify = are_signed) -> Checked:
     """Check every signature and payload hash. Touches no shared state, so any thread may run it."""
     key, flaws = batch.name.key, {}
     is_signed = verify([entry.claim() for entry, _ in batch.arrivals])
@@ -90,7 +90,7 @@ def check(batch: Batch, verify: Verify = are_signed) -> Checked:
     return Checked(batch, flaws)
 
 
-def check_chain(batch: Batch, verify: Verify = are_signed) -> Checked:
+def check_chain(batch: Arrivals, verify: Verify = are_signed) -> Checked:
     """Of whole entries in a row, check every link and payload hash, and the last signature. Else as `check`."""
     arrivals, key = batch.arrivals, batch.name.key
     is_chain = (
