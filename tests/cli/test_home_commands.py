@@ -77,7 +77,7 @@ def test_forget_asks_first(home):
     cli = home("device")
     cli("append", "notes", "--format", "lines", input="one\ntwo\nthree\n")
     assert "--yes" in cli("forget", "notes", input="", expect=2).stderr
-    assert "3 payloads" in cli("forget", "notes", input="n\n", expect=1).stderr
+    assert "3 records" in cli("forget", "notes", input="n\n", expect=1).stderr
     assert cli.json("forget", "notes", "--to", 2, input="y\n") == {"forgotten": 2}
     assert cli("cat").stdout == "three\n"
 

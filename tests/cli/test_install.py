@@ -62,6 +62,7 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     )
     assert where.startswith(str(packages))
     shown = subprocess.check_output([programs / "logferry", "demo"], **options)
+    assert "holds 12 sealed envelopes, and can read 0 readings" in shown
     assert "verified 2,160 entries, with 0 findings" in shown
     assert "harbour  720       11.0" in shown
     assert "caught: damaged, entry 100" in shown
