@@ -112,7 +112,9 @@ def test_lines_that_were_signed_again_are_one_record_each(spark, tmp_path):
     assert len(sunk(read_stream(spark, lake, "readings"), tmp_path / "job")) == 12
 
     hub.forget("alice", 3, 3)
-    compact(spark, lake)
+    assert compact(spark, lake).doubles == [
+        f"readings/{KEY.author.hex()}/0/{seq}" for seq in (2, 4)
+    ]  # 6 and 9
     assert [n for n, *_ in served()] == [1, 1, 2, 3, 4, 5, 6, 9, 10, 88]
     audit(spark, lake, tables=tmp_path / "full")
     assert all_tables(tmp_path / "full") == all_tables(lake / "tables")

@@ -152,12 +152,17 @@ def compact(
         output.warn(
             f"{name} may hold forgotten payloads, but its rows cannot be read; restore them, or delete it"
         )
+    for topic, author, generation, seq in (name.split("/") for name in done.doubles):
+        entry = f"entry {seq} of {topic} (generation {generation}) by {author}"
+        output.warn(
+            f"{entry} has a record that was erased from another entry; `forget` it too, and compact again"
+        )
     spark_report.warn_of_findings(done.audit)
     files, copies = output.plural(done.merged, "small file"), output.plural(done.erased, "payload")
     output.report(
         as_json, vars(done) | {"audit": spark_report.as_json(done.audit)}, f"merged {files}; erased {copies}"
     )
-    if done.unreadable:
+    if done.unreadable or done.doubles:
         raise SystemExit(1)
 
 

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
@@ -21,7 +21,7 @@ from logferry.lake.rewriter import Outcome, Rewriter, Stray
 from logferry.replica.blocks import Pins
 from logferry.replica.erasure import Reach, reach_of
 from logferry.spark import arguments
-from logferry.spark.audits import driver
+from logferry.spark.audits import doubles, driver
 from logferry.spark.audits.driver import Audited, Progress
 from logferry.spark.audits.reports import Questions, Report, parse_keys
 from logferry.spark.failures import explained
@@ -47,6 +47,7 @@ class Compaction:
     unreadable: list[str]  # damaged files, which may still hold forgotten payloads
     untrusted: list[str]  # hubs with tombstones that reach their own copies only
     audit: Report  # of the lake as compaction left it
+    doubles: list[str] = field(default_factory=list)  # entries that still have a record which this run erased
 
 
 def compact(
@@ -91,6 +92,12 @@ def run(
     erasing = erasures.load(lake, heeded)
     drafts = {place: _drafts(place) for place in (lake, before.folder)} if erasing.spans else {}
 
+    indexes = {file.name for file in before.version.of(parquet.ORIGINS) if file.topic in erasing.topics}
+    with explained(LakeError, "the compaction failed"):
+        outliving = doubles.outliving(
+            doubles.gatherer(spark, lake), before.folder, indexes, erasing.anywhere()
+        )
+
     outcomes = []
     if items := _plan(lake, before, erasing):
         work = partial(_rewrite, Rewriter(lake, erasing, _strays(lake, before, erasing)))
@@ -108,6 +115,7 @@ def run(
         sorted([*unreadable, *_orphans(after, erasing)]),
         untrusted,
         after.report,
+        outliving,
     )
 
 

@@ -15,18 +15,27 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from pyspark.sql import SparkSession
 
 from logferry.formats import ranges
 from logferry.formats.batches import open_batch
 from logferry.formats.ranges import Ranges
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import Copy, State
+from logferry.lake.logs import LogPath
 from logferry.spark.audits.placement import HASH_BYTES
 from logferry.spark.jobs import wire
-from logferry.spark.jobs.tasks import Hand
+from logferry.spark.jobs.tasks import Hand, Item, gather
 from logferry.spark.tables import parquet
 
 _PART_BITS = 22  # one task judges 4 MiB of a source file at a time
+
+_Identity = tuple[int, bytes]  # a record's offset and hash
+Gather = Callable[[Iterable[str], Callable[[Hand], Any]], list[Any]]  # does some work on these files
+
+
+def gatherer(spark: Callable[[], SparkSession], lake: Folder) -> Gather:
+    return lambda names, work: gather(spark, lake, [Item("", [name], 0) for name in names], work)
 
 
 class Run(NamedTuple):
@@ -39,7 +48,7 @@ class Run(NamedTuple):
 
 
 def suspects(
-    runs_in: Callable[[Iterable[str], Callable[[Hand], list[Run]]], list[list[Run]]],
+    runs_in: Gather,
     folder: Folder,
     before: set[str],
     after: set[str],
@@ -75,28 +84,52 @@ def _covered(runs: list[Run], times: int) -> dict[str, Ranges]:
     return {source: ranges.union(spans) for source, spans in found.items()}
 
 
+def _records(
+    folder: Folder, doubted: dict[str, Ranges], name: str
+) -> Iterator[tuple[LogPath, Copy, str, list[tuple[int, _Identity]]]]:
+    """Each batch of a table file with its source, and the items that lie in the doubted parts of that."""
+    for log, copies in parquet.read_copies(folder, name).items():
+        for copy in (copy for copy in copies if copy.state == State.INLINE):
+            batch = open_batch(copy.entry.log, copy.entry.seq, copy.payload or b"")
+            if batch and batch.origin:
+                source = parquet.source_name(log, batch.origin.fingerprint)
+                items = [
+                    (item, (offset, blake2b(record, digest_size=HASH_BYTES).digest()))
+                    for item, (offset, record) in enumerate(
+                        zip(batch.origin.offsets, batch.records, strict=True)
+                    )
+                    if ranges.holds(doubted.get(source, []), offset)
+                ]
+                yield log, copy, source, items
+
+
 def scout(folder: Folder, doubted: dict[str, Ranges], hand: Hand) -> Iterator[pa.RecordBatch]:
     def notes(name: str) -> Iterator[tuple[Any, ...]]:
-        for log, copies in parquet.read_copies(folder, name).items():
-            for entry, received_us, state, payload, hub, _, doubles in copies:
-                batch = (
-                    open_batch(entry.log, entry.seq, payload) if payload and state == State.INLINE else None
-                )
-                if not (batch and batch.origin):
-                    continue
-                source, parts = parquet.source_name(log, batch.origin.fingerprint), defaultdict(list)
-                for item, (offset, record) in enumerate(
-                    zip(batch.origin.offsets, batch.records, strict=True)
-                ):
-                    if ranges.holds(doubted.get(source, []), offset):
-                        identity = offset, blake2b(record, digest_size=HASH_BYTES).digest()
-                        parts[offset >> _PART_BITS].append((identity, item, item in doubles))
-                rank = hub is None, received_us, entry.seq, entry.fingerprint[:HASH_BYTES]
-                yield from (
-                    (f"{source}/{part}", 0, marshal.dumps((rank, name, rows))) for part, rows in parts.items()
-                )
+        for _, copy, source, items in _records(folder, doubted, name):
+            parts = defaultdict(list)
+            for item, identity in items:
+                parts[identity[0] >> _PART_BITS].append((identity, item, item in copy.doubles))
+            rank = copy.hub is None, copy.received_us, copy.entry.seq, copy.entry.fingerprint[:HASH_BYTES]
+            yield from (
+                (f"{source}/{part}", 0, marshal.dumps((rank, name, rows))) for part, rows in parts.items()
+            )
 
     return wire.batched((note for _, (name,) in hand for note in notes(name)), wire.NOTES, "note")
+
+
+def outliving(run: Gather, folder: Folder, indexes: set[str], erased: dict[LogPath, Ranges]) -> list[str]:
+    """The entries that no tombstone covers, and that have a record which is about to be erased from another."""
+    doubted, files = suspects(run, folder, set(), indexes)
+
+    def holders(is_erased: bool, hand: Hand) -> Iterator[tuple[str, tuple[str, _Identity]]]:
+        for _, (name,) in hand:
+            for log, copy, source, items in _records(folder, doubted, name):
+                if ranges.holds(erased.get(log, []), copy.entry.seq) == is_erased:
+                    yield from ((f"{log}/{copy.entry.seq}", (source, identity)) for _, identity in items)
+
+    doomed = set().union(*run(files, lambda hand: {record for _, record in holders(True, hand)}))
+    parts = run(files, lambda hand: {entry for entry, record in holders(False, hand) if record in doomed})
+    return sorted(set().union(*parts))
 
 
 def judge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

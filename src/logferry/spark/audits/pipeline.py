@@ -8,7 +8,7 @@ Last, a format may derive a table of its own.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
@@ -38,7 +38,7 @@ from logferry.spark.audits.segments import (
 )
 from logferry.spark.audits.verify import Verifier
 from logferry.spark.jobs import wire
-from logferry.spark.jobs.tasks import TASK_BYTES, Hand, Item, by_task, deal, gather, mapped, task_count
+from logferry.spark.jobs.tasks import TASK_BYTES, Item, by_task, deal, mapped, task_count
 from logferry.spark.sessions import network_key
 from logferry.spark.tables import parquet
 from logferry.spark.tables.inventory import Source
@@ -161,13 +161,9 @@ class Pipeline:
         )
         if before == after:
             return files
-
-        def runs_in(
-            names: Iterable[str], work: Callable[[Hand], list[doubles.Run]]
-        ) -> list[list[doubles.Run]]:
-            return gather(lambda: self.spark, self.lake, [Item("", [name], 0) for name in names], work)
-
-        doubted, names = doubles.suspects(runs_in, self.folder, before, after)
+        doubted, names = doubles.suspects(
+            doubles.gatherer(lambda: self.spark, self.lake), self.folder, before, after
+        )
         if not names:
             return files
         items = [Item("", [name], files[name].rows * _MIN_ROW_BYTES) for name in names]
