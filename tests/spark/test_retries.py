@@ -15,7 +15,7 @@ from support.spark import QUICK_JVM, all_tables
 _UNLUCKY = """
 import pathlib, sys
 import logferry.spark
-from logferry.spark import pipeline
+from logferry.spark.audits import driver, pipeline
 
 root = pathlib.Path(sys.argv[1])
 
@@ -25,20 +25,20 @@ def is_first(event):
     (root / event).touch()
     return True
 
-class Checker(pipeline.Checker):
+class Verifier(pipeline.Verifier):
     def __call__(self, batches):
         yield from super().__call__(batches)
         if is_first("failed"):
             raise OSError("it has written its files, and fails")
 
-class Resolver(pipeline.Resolver):
+class Resolver(driver.Resolver):
     def __call__(self, batches):
         yield from super().__call__(batches)
         if is_first("lost"):
             for file in list(root.glob("scratch/**/shuffle_*")):
                 file.unlink()
 
-pipeline.Checker, pipeline.Resolver, pipeline.TASK_OUTLINES = Checker, Resolver, 8
+pipeline.Verifier, driver.Resolver, pipeline.TASK_OUTLINES = Verifier, Resolver, 8
 config = {"spark.local.dir": str(root / "scratch"), "spark.driver.defaultJavaOptions": sys.argv[2]}
 logferry.spark.audit(logferry.spark.session("local[1,3]", config), root / "lake", tables=root / "unlucky")
 """
