@@ -100,7 +100,7 @@ def test_fetch_takes_a_part_and_fails_for_what_is_not_there(home):
     hub, reader = home("hub"), home("reader")
     hub("append", "readings", "--format", "lines", input="".join(f"{n}\n" for n in range(1, 101)))
     with hub.serving() as server:
-        fetch = ("fetch", "readings", server.ticket, "--author", server.id)
+        fetch = ("fetch", "readings", hub("invite", "--reader").stdout, "--author", server.id)
         assert reader.json(*fetch, "--from", 70, "--to", 71)["complete"]
         assert reader("cat").stdout == "70\n71\n"
         assert "not all here" in reader(*fetch, "--from", 100, "--to", 101, expect=1).stderr

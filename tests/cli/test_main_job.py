@@ -8,7 +8,7 @@ import pytest
 
 from logferry import Node
 
-from support.commands import json_lines, run
+from support.commands import Cli, json_lines, run
 from support.needs import PROJECT, program, public_file
 from support.spark import shared_spark
 
@@ -29,7 +29,8 @@ def test_three_stations_arrive_through_a_relay(home, tmp_path):
     relay, hub, lake = home("relay", follow="weather"), home("hub", follow="weather"), tmp_path / "lake"
     with relay.serving() as server:
         for station, (count, *_) in STATIONS.items():
-            device, file = home(station), tmp_path / f"{station}.csv"
+            device, file = Cli(tmp_path / station), tmp_path / f"{station}.csv"
+            device("init", "--join", hub("invite").stdout)
             file.write_text(header + "".join(row for row in rows if row.startswith(station)))
             device("append", "weather", file)
             assert device.json("sync", server.ticket)["sent"] == count

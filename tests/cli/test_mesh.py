@@ -142,8 +142,9 @@ def test_two_syncs_at_once_do_no_harm(home):
     hub, device = home("hub", follow="readings"), home("device", follow="readings")
     for cli in (hub, device):
         cli("append", "readings", "--format", "lines", input="line\n" * 3000)
-    with hub.serving() as server, ThreadPoolExecutor() as pool:
-        results = list(pool.map(lambda _: device.json("sync", server.ticket), range(3)))
+    with hub.serving(), ThreadPoolExecutor() as pool:
+        ticket = hub("invite", "--reader").stdout
+        results = list(pool.map(lambda _: device.json("sync", ticket), range(3)))
     assert sum(result["received"] for result in results) == 3000
     assert [(cli.json("status")["entries"], cli.json("status")["forks"]) for cli in (hub, device)] == [
         (6000, [])

@@ -84,7 +84,7 @@ def test_sigterm_ends_a_sync_with_what_has_arrived(home, tmp_path):
     with Node(tmp_path / "hub", listen="127.0.0.1:0") as hub:
         hub.log("readings").extend(os.urandom(20_000) for _ in range(400))
         with (
-            failing(hub.ticket, 5_000_000, times=1, is_silent=True) as ticket,
+            failing(hub.invite(reader=True), 5_000_000, times=1, is_silent=True) as ticket,
             device.start("sync", ticket, "--json", stderr=PIPE) as process,
         ):
             eventually(lambda: payloads(device))

@@ -361,3 +361,12 @@ def test_a_station_with_a_version_1_ticket_learns_the_reading_key(nodes, hub, tm
         assert "stick" not in files_with(tmp_path, MARKER)
         hub.import_file(tmp_path / "stick")
     assert len(payloads(hub)) == 40
+
+
+def test_a_reader_that_dials_a_stranger_says_what_it_withholds(nodes, hub, station, caplog):
+    readings(station)
+    station.sync()
+    with caplog.at_level(logging.WARNING):
+        hub.sync((stranger := nodes.serving("stranger")).ticket)
+    assert payloads(stranger) == []
+    assert "it has not got others' logs" in caplog.text

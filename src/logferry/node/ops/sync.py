@@ -81,10 +81,8 @@ def _judge(
         result, remark = _judge_delivery(home, ticket, own_logs, report, result)
     if report.is_complete and report.withheld:
         result = _judge_withheld(home, report.withheld, result)
-    if report.withholds and not report.sent and not own_logs and ticket not in home.config.peers:
-        logger.warning(
-            "the peer is no reader, so it has not got all that it follows; `invite --reader` makes one"
-        )
+    if report.withholds and not report.received and ticket not in home.config.peers:
+        _warn_of_withholding(home)
     return result, remark
 
 
@@ -144,6 +142,15 @@ def _judge_withheld(home: Home, scopes: list[str], result: SyncResult) -> SyncRe
         logger.warning("%s", text)
         return result
     return replace(result, complete=False, problems=(text, *result.problems))
+
+
+def _warn_of_withholding(home: Home) -> None:
+    with home.reading() as store:
+        if home.keyring(store).is_reader:
+            logger.warning(
+                "the peer is no reader of this node's network, so it has not got others' logs; to make it one, "
+                "run `logferry invite --reader` here, and `join --replace` with that ticket there"
+            )
 
 
 def _describe_unsealed(ring: Keyring, lack: Shortfall) -> str:
