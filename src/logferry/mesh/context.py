@@ -59,7 +59,7 @@ class Report:
     peer_follows: frozenset[Scope] = frozenset()
     problems: list[str] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)  # what is followed here, and may not be read
-    is_peer_reader: bool = True
+    is_peer_reader: bool = True  # of our own logs, at least
     withholds: bool = False  # the peer follows logs of ours that it may not read
     is_over_quota: bool = False  # this node has refused entries for that
     may_resume: bool = False  # the link ended for a cause that may pass

@@ -14,6 +14,7 @@ from logferry.errors import LinkBroken, PeerError, Violation
 from logferry.formats.bamboo import LogKey
 from logferry.formats.foreign import AnyName
 from logferry.formats.p2panda.format import P2PANDA
+from logferry.formats.scopes import Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 from logferry.mesh import messages
@@ -280,7 +281,8 @@ class Exchange:
     def _clear(self) -> None:
         if self._clearance:
             self._clearance.judge()
-            self._link.report.is_peer_reader = self._link.is_reader
+            link = self._link
+            link.report.is_peer_reader = link.is_reader or Scope(None, link.owner) in link.sight
 
     def _advance_strands(self, is_writable: bool) -> None:
         self._taker.advance()
