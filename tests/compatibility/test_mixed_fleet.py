@@ -1,5 +1,7 @@
 """A fleet that is being upgraded, with real processes of release 0.1.0."""
 
+from subprocess import PIPE
+
 import pytest
 
 from logferry import InputError, LakeError, Node, SyncError
@@ -37,7 +39,9 @@ def test_an_upgraded_hub_takes_from_old_stations_and_gives_them_nothing_of_other
         station("append", "readings", input='{"n":2}\n')
         station("sync")
         thief("follow", "--all")
-        thief("sync")
+        assert "invite --reader" in thief("sync", expect=1).stderr
+        with thief.serving(stderr=PIPE) as second_hub:
+            assert any("invite --reader" in line for line in second_hub.stderr)
         assert (payloads(hub), thief("cat", "readings").stdout) == ([b'{"n":1}', b'{"n":2}'], "")
 
         with Node(tmp_path / "station") as upgraded:

@@ -71,6 +71,27 @@ class Courier:
             self._link.send(Withheld(str(scope)))
 
 
+class Notice:
+    """For a peer that runs logferry 0.1, which knows no `Withheld`. It may be a second hub, with a lake to feed."""
+
+    def __init__(self, link: Context) -> None:
+        self._link = link
+        self.text: str | None = None
+        self.is_idle = link.is_reader or not link.theirs.wants
+        if not self.is_idle:
+            link.jobs.read(partial(_withheld, link.peer, link.theirs.wants, link.sight), self._found)
+
+    def _found(self, scopes: list[Scope]) -> None:
+        link, self.is_idle = self._link, True
+        if scopes:
+            self.text = (
+                f"{link.peer.hex()[:12]} may not read others' logs of {scopes[0]}: run `logferry share` on the hub, "
+                "or upgrade that node and `join` it with a ticket from `logferry invite --reader`"
+            )
+            if link.options.is_live:
+                link.problem(self.text)
+
+
 def _withheld(peer: bytes, wants: frozenset[Scope], sight: frozenset[Scope], store: Store) -> list[Scope]:
     return [
         scope

@@ -24,7 +24,7 @@ from logferry.mesh.clearance import Clearance
 from logferry.mesh.companions import is_offered
 from logferry.mesh.comparison import Comparison
 from logferry.mesh.context import HEARSAY, MAX_RECORDED, NOTES, Context
-from logferry.mesh.courier import Courier
+from logferry.mesh.courier import Courier, Notice
 from logferry.mesh.envelopes.notes import Ids, Key, Parcel, Wishes, Withheld
 from logferry.mesh.guard import Guard
 from logferry.mesh.jobs import Job
@@ -79,6 +79,7 @@ class Exchange:
         self._link = link
         self._guard, self._clearance = guard, clearance
         self._courier: Courier | None = None
+        self._notice: Notice | None = None
         self._has_claimed = False  # the peer
         self._is_dialler = is_dialler
         self._ledger = Ledger(link)
@@ -272,7 +273,7 @@ class Exchange:
 
     @property
     def _is_courier_idle(self) -> bool:
-        return self._courier is None or self._courier.is_idle
+        return all(each.is_idle for each in (self._courier, self._notice) if each)
 
     @property
     def _has_room(self) -> bool:
@@ -330,8 +331,9 @@ class Exchange:
         ):
             return
         self._ours = Phase.SETTLED
+        unread = self._notice.text if self._notice and not link.report.received else None
         link.send(
-            Settled(next((each for each in link.report.problems if not each.startswith(HEARSAY)), None))
+            Settled(next((each for each in link.report.problems if not each.startswith(HEARSAY)), unread))
         )
 
     def _state_interests(self, interests: Interests, schemas: Schemas) -> None:
@@ -361,6 +363,8 @@ class Exchange:
             self._clear()
             if self._clearance and self._has_claimed:
                 self._courier = Courier(self._link)
+            elif self._clearance:
+                self._notice = Notice(self._link)
             indexes, features = self._catalog.schemas, self._their_features
             if self._link.options.is_quiet or QUIET in features:
                 self._link.session.ping_seconds = QUIET_PING_SECONDS
