@@ -8,9 +8,10 @@ import os
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from harness import LOGFERRY, TOPIC, follower, serving, timed_sync
+from harness import LOGFERRY, TOPIC, follower, peak_mib, serving, timed_sync
 from replication import HYPERCORE, has_hypercore
 
 from logferry import Node, records
@@ -91,11 +92,15 @@ def bytes_table(folder: Path, csv: Path) -> None:
 def timed(*arguments: object) -> tuple[float, float]:
     """Seconds, and the peak of its memory in MiB."""
     started = time.perf_counter()
-    process = subprocess.Popen([*LOGFERRY, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
+    peak = 0.0
+    with subprocess.Popen([*LOGFERRY, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(OSError, IndexError):  # it has just ended
+                peak = max(peak, peak_mib(process))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.25)
     assert process.returncode == 0, arguments
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    return time.perf_counter() - started, peak
 
 
 def measure(

@@ -133,7 +133,7 @@ BAD = {
 }
 
 
-@pytest.mark.parametrize("place", [1, 30])
+@pytest.mark.parametrize("place", [0, 1, 30])
 @pytest.mark.parametrize(("kind", "bad"), [(kind, bad) for kind, lines in BAD.items() for bad in lines])
 def test_a_bad_line_is_kept_as_a_reject_and_stops_nothing(node, logs, kind, bad, place):
     good = rows(0, 60).splitlines(True) if kind == "csv" else [f'{{"n": {n}}}\n' for n in range(60)]
@@ -156,6 +156,14 @@ def test_a_bad_line_is_kept_as_a_reject_and_stops_nothing(node, logs, kind, bad,
 def test_the_quotes_of_two_torn_lines_swallow_no_rows(node, logs):
     add(logs / "data.csv", HEADER + rows(0, 5) + 'x,8,"\n' + rows(5, 7) + 'y,9,"\n' + rows(7, 30))
     assert node.collect("readings", logs, once=True).rejected == 2 and numbers(node) == list(range(30))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_file_with_nothing_but_torn_rows_gives_rejects(node, logs, count):
+    add(logs / "data.csv", HEADER + '2024-01-31T10:00:00Z,8,"\n' * count)
+    os.utime(logs / "data.csv", (0, 0))
+    result = node.collect("readings", logs, once=True)
+    assert (result.appended, result.rejected, result.problems) == (0, count, ())
 
 
 def test_a_cell_may_span_lines_and_passes(node, logs):

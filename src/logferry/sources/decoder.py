@@ -17,6 +17,7 @@ CHUNK_BYTES = 1 << 20  # read at once, and so also the longest line
 MAX_QUOTED_LINES = 20  # a quote that stays open for longer was torn
 
 _MAX_BAD_ABOVE_HEADER = 5
+_OPEN_QUOTE = "a quote opens here and does not close"
 
 Memory = dict[str, Any] | None
 
@@ -98,9 +99,10 @@ class _Pass:
         if above := self._above(self._first_doubted, start, data):  # it may be a second header
             return above
         if not self._has_layout(reader):
-            is_stuck = bool(self._bad) and (is_last or len(self._bad) > _MAX_BAD_ABOVE_HEADER)
-            doubt = is_stuck and str(self._report.refusal(*min(self._bad.items())))
-            return self._nothing(doubt or None)
+            if self._bad and (is_last or len(self._bad) > _MAX_BAD_ABOVE_HEADER):
+                return self._nothing(str(self._report.refusal(*min(self._bad.items()))))
+            is_stuck = is_last and len(lines) > 1 and reader.waiting
+            return self._nothing(str(self._report.refusal(None, reader.waiting or "")) if is_stuck else None)
         for row in rows:
             reader.learn(row)
         if doubt_at := reader.settle():
@@ -179,10 +181,12 @@ class _Pass:
             unbad = (lines[place] for place in range(at, len(lines)) if lines[place].number not in self._bad)
             try:
                 reader.waiting = None
-                for row in filter(None, reader.scan(unbad, growing=True)):
+                for row in filter(None, reader.scan(unbad, growing=not (is_last and tries))):
                     if reader.done.number > row.number and _swallows_rows(reader, row):
                         raise self._torn(reader, row.number)
                     rows.append(row)
+                if not self._has_layout(reader):
+                    self._refuse_open_quote(lines, is_last)
                 if not (reader.waiting and self._has_layout(reader)):
                     return rows, None
                 opened = next(line for line in lines[at:] if self._opens(line, reader))
@@ -198,17 +202,24 @@ class _Pass:
                 self._bad[refusal.line] = refusal.reason
                 at = places[refusal.line] + 1 if self._has_layout(reader) else 0
 
+    def _refuse_open_quote(self, lines: list[Line], is_last: bool) -> None:
+        """One in the first row hides all the rows by which the header would be known."""
+        for line in lines:
+            is_old = is_last or lines[-1].number - line.number > MAX_QUOTED_LINES
+            if is_old and line.text.count('"') % 2 and line.number not in self._bad:
+                raise self._report.refusal(line.number, _OPEN_QUOTE)
+
     def _opens(self, line: Line, reader: Reader) -> bool:
         return line.end > max(reader.done.end, reader.start) and line.number not in self._bad
 
     def _torn(self, reader: Reader, number: int) -> InputError:
         reader.done = Line(number, "", self._raw[number][0])
-        return self._report.refusal(number, "a quote opens here and does not close")
+        return self._report.refusal(number, _OPEN_QUOTE)
 
 
 def _swallows_rows(reader: Reader, row: Row) -> bool:
     """The quotes of two torn lines pair up, and make one cell of all the rows between them."""
     delimiter, marks = (reader.memory() or {})["delimiter"], max(2, len(row.fields) - 1)
-    later_lines = (line for cell in row.fields for line in cell.splitlines()[1:])
+    inner_lines = (line for cell in row.fields for line in cell.splitlines())
     is_long = reader.done.number - row.number > MAX_QUOTED_LINES
-    return is_long or any(line.count(delimiter) == marks for line in later_lines)
+    return is_long or any(line.count(delimiter) == marks for line in inner_lines)
