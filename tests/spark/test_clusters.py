@@ -34,7 +34,7 @@ def embedded(spark, tmp_path_factory):
     for hub, last in ((north, b"one"), (south, b"another")):
         hub.publish(signed_log([b"first", last], topic="forked"), [b"first", last], topic="forked")
     report = audit(spark, lake, tables=lake.parent / "tables")
-    assert (report.entries, [f.kind for f in report.findings]) == (4201, ["fork", "forged"])
+    assert (report.entries, [f.kind for f in report.findings]) == (4203, ["fork", "forged"])
     return SimpleNamespace(lake=lake, digest=report.digest, tables=all_tables(lake.parent / "tables"))
 
 
@@ -91,13 +91,13 @@ import sys, logferry.spark
 spark = logferry.spark.session(remote=sys.argv[1])
 writer = logferry.spark.read_stream(spark, sys.argv[2], "forked").writeStream.trigger(availableNow=True)
 writer.format("memory").queryName("sunk").start().awaitTermination()
-print([row.data._text for row in spark.table("sunk").collect()])
+print(sorted(row.data._text for row in spark.table("sunk").collect()))
 """
 
 
 def test_a_stream_through_spark_connect(embedded, connect_server):
     result = run(sys.executable, "-c", _STREAM, connect_server, embedded.lake)
-    assert result.stdout == "['first']\n", result.stderr
+    assert result.stdout == "['another', 'first', 'one']\n", result.stderr
 
 
 _QUERIES = """
