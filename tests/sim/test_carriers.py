@@ -25,6 +25,11 @@ def test_records_reach_the_readers_through_carriers():
     assert not list(violations(6))
 
 
+def test_what_a_block_held_back_goes_on_over_a_live_link_once_it_ends():
+    small = SMALL | {"nodes": 3, "seconds": 12, "appends": 12}
+    assert not world.World(scenario(41, **small)).run().violations
+
+
 def test_a_peer_that_is_shown_everything(monkeypatch):
     monkeypatch.setattr(readers.Keyring, "sight", lambda *_, **__: readers.ALL)
     monkeypatch.setattr(readers.Keyring, "takes", lambda *_: True)

@@ -49,7 +49,9 @@ def test_acknowledging_before_the_commit(monkeypatch):
 
 def test_skipping_the_link_check(monkeypatch):
     monkeypatch.setattr("logferry.replica.bamboo._Intake._rival", lambda self, entry, held: held)
-    assert_caught("from different histories", faults="fork")
+    assert_caught(
+        "from different histories", faults="fork", nodes=2, entry_bytes=9, seconds=15, appends=6, loss=0
+    )
 
 
 def test_skipping_the_signature_check(monkeypatch):

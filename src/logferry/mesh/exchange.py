@@ -202,7 +202,11 @@ class Exchange:
                 self._announcer.restart()
                 self._giver.restart()
                 self._p2panda.logs_changed()
-            if self._courier and link.keyring != before[2] and link.options.is_live:
+            if (
+                self._courier
+                and link.options.is_live
+                and (link.keyring != before[2] or before[0] - link.hidden)
+            ):
                 self._courier.restart()
 
     def reread_interests(self) -> None:

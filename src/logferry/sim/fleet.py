@@ -80,7 +80,9 @@ class Fleet:
         host.store.readers.pin_founder(founder.public)
         if host.number == 1:
             host.kind, follows[:] = Kind.MEMBER, [Follow(EVERYTHING)]
-        elif not is_reader and host.is_honest and self.random.random() < 0.7:
+        elif is_reader:
+            host.hubs = self.hosts[:1]  # a carrier cannot invite it
+        elif host.is_honest and self.random.random() < 0.7:
             host.kind = self.random.choice([Kind.DIAL_ONLY, Kind.LEAF, Kind.CRON])
             host.hubs = self.hosts[1:2]
 
