@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from logferry.errors import Violation
 from logferry.formats import statements
@@ -39,6 +39,9 @@ class Download:
     def unfinished(self) -> int:
         """Bytes of a payload that wait in memory for its rest."""
         return len(self._data)
+
+
+C = TypeVar("C", bound=Chunk)
 
 
 class _Acknowledgement(NamedTuple):
@@ -80,15 +83,12 @@ class _Chunk(Chunk):
         self._then(self, result)
 
 
-class Intake:
-    def __init__(self, link: Context, on_committed: Callable[[Download], None]) -> None:
+class Inlet(Generic[C]):
+    """A link's way to `ingest`. It is full while much of what came by it is not on disk yet."""
+
+    def __init__(self, link: Context) -> None:
         self._link = link
-        self._on_committed = on_committed
-        self._conveyor: Conveyor[_Chunk] = Conveyor(link.jobs)
-        self._begin = partial(_Chunk, link, self._committed)
-        self._gathering: Download | None = None  # holds bytes of a large payload that are in no chunk yet
-        self._proofs = 0
-        self._has_stored = False
+        self._conveyor: Conveyor[C] = Conveyor(link.jobs)
 
     @property
     def uncommitted(self) -> int:
@@ -97,6 +97,16 @@ class Intake:
     @property
     def has_room(self) -> bool:
         return self._link.has_turn and self.uncommitted < MAX_UNCOMMITTED_BYTES
+
+
+class Intake(Inlet[_Chunk]):
+    def __init__(self, link: Context, on_committed: Callable[[Download], None]) -> None:
+        super().__init__(link)
+        self._on_committed = on_committed
+        self._begin = partial(_Chunk, link, self._committed)
+        self._gathering: Download | None = None  # holds bytes of a large payload that are in no chunk yet
+        self._proofs = 0
+        self._has_stored = False
 
     @property
     def is_idle(self) -> bool:

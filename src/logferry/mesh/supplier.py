@@ -25,9 +25,8 @@ class _Feed:
     name: LogName
     acknowledged: int = 0  # entries
     part: int | None = None  # the unverified part that we have forwarded bytes of
-    is_current: bool = (
-        False  # it has had all there was, so what comes next was just written, and is in memory
-    )
+    # It has had all there was, so what comes next was just written, and is in memory.
+    is_current: bool = False
 
 
 class Supplier:

@@ -106,9 +106,8 @@ class Standing(NamedTuple):
 
 
 class Use(NamedTuple):
-    size: (
-        int  # of its entries, the payloads that are held whole or in part, its fork proofs and its envelopes
-    )
+    # Of its entries, the payloads that are held whole or in part, its fork proofs and its envelopes.
+    size: int
     is_stranger: bool
 
 

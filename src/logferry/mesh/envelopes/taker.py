@@ -11,33 +11,25 @@ from logferry.formats.varu64 import Malformed
 from logferry.mesh.context import Context
 from logferry.mesh.envelopes.giver import Giver
 from logferry.mesh.envelopes.notes import Ids, Parcel, Wish, Wishes
-from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
-from logferry.replica.conveyor import ENTRY_COST, Chunk, Conveyor
+from logferry.mesh.intake import Inlet
+from logferry.replica.conveyor import ENTRY_COST, Chunk
 from logferry.store import Store
 from logferry.store.envelopes import MAX_OPENED
 
 
-class Taker:
+class Taker(Inlet["_Chunk"]):
     def __init__(
         self, link: Context, giver: Giver, crossed: set[bytes], on_stored: Callable[[], None]
     ) -> None:
         """After `on_stored`, a hub has a receipt to send back."""
-        self._link, self._giver, self._crossed, self._on_stored = link, giver, crossed, on_stored
-        self._conveyor: Conveyor[_Chunk] = Conveyor(link.jobs)
+        super().__init__(link)
+        self._giver, self._crossed, self._on_stored = giver, crossed, on_stored
         self._offer: list[bytes] | None = None
         self._wanted: set[bytes] = set()
         self._is_answering = False
         self._stored = 0
         self._problem: str | None = None
         self.expects_more = False
-
-    @property
-    def uncommitted(self) -> int:
-        return self._conveyor.uncommitted
-
-    @property
-    def has_room(self) -> bool:
-        return self._link.has_turn and self.uncommitted < MAX_UNCOMMITTED_BYTES
 
     @property
     def is_idle(self) -> bool:

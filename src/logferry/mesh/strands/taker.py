@@ -6,33 +6,24 @@ from functools import partial
 from logferry.errors import Violation
 from logferry.formats.topics import LogName
 from logferry.mesh.context import Context, LinkOptions
-from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
+from logferry.mesh.intake import Inlet
 from logferry.mesh.planner import goal_of
 from logferry.mesh.strands.notes import Answer, Delivery, Offer, Reply
 from logferry.replica import Arrival, Arrivals, Checked, Outcome, Piece, Verdict, check, ingest, strands
-from logferry.replica.conveyor import ENTRY_COST, Chunk, Conveyor
+from logferry.replica.conveyor import ENTRY_COST, Chunk
 from logferry.store import Store
 from logferry.store.logs import StoredLog
 
 
-class Taker:
+class Taker(Inlet["_Chunk"]):
     def __init__(self, link: Context, is_pulling: Callable[[LogName], bool]) -> None:
-        self._link = link
+        super().__init__(link)
         self._is_pulling = is_pulling
-        self._conveyor: Conveyor[_Chunk] = Conveyor(link.jobs)
         self._offer: Offer | None = None
         self._is_answering = False
         self._stored = 0
         self._problem: str | None = None
         self._refused: set[LogName] = set()  # not asked for again on this link
-
-    @property
-    def uncommitted(self) -> int:
-        return self._conveyor.uncommitted
-
-    @property
-    def has_room(self) -> bool:
-        return self._link.has_turn and self.uncommitted < MAX_UNCOMMITTED_BYTES
 
     @property
     def is_idle(self) -> bool:
