@@ -17,11 +17,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from random import Random
 
 from harness import LOGFERRY, TOPIC, cpu_seconds, follower, peak_mib
+
+from logferry.store import Store
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -86,12 +88,20 @@ def soak(folder: Path, kills: int, seed: int, by_sql: bool) -> None:
         Node(station, join=node.ticket).close()
     collect = ["collect", TOPIC, folder / "logs/data.csv", broker.source("site/#")]
     commands = {hub: ["serve", "--listen", address], station: [*collect, "--every", 0.05]}
+
+    def wait_for_work() -> None:
+        """Or most kills would hit a process that is still starting, while the broker's queue overflows."""
+        with closing(Store(station)) as store:
+            before = store.last_arrival()
+            eventually(lambda: writer.step() or time.sleep(0.1) or store.last_arrival() > before)
+
     with broker, ExitStack() as stack:
         running = {hub: started(hub, *commands[hub])}
         stack.callback(lambda: [(process.kill(), process.wait()) for process in running.values()])
         subprocess.run([*LOGFERRY, *map(str, collect), "--once", "--home", station], capture_output=True)
         running[station] = started(station, *commands[station])
         for _ in range(kills):
+            wait_for_work()
             for _ in range(random.randint(1, 5)):
                 writer.step()
                 broker.publish("site/a", *(f'{{"m":{m}}}' for m in range(published, published + 3)))

@@ -201,6 +201,29 @@ def test_a_new_header_within_a_file_is_taken_up(node, logs):
     assert [list(each)[-1] for each in data_of(node)] == ["celsius"] * 3 + ["kelvin"] * 2
 
 
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("names", ["n,celsius,rh", "kelvin,pulses"])
+def test_rows_above_and_below_new_firmwares_header_keep_their_own_names(node, logs, names, passes):
+    add(path := logs / "data.csv", HEADER + rows(0, 3))
+    if passes == 2:
+        node.collect("readings", path, once=True)
+    add(path, f"time,{names}\n" + f"2024-02-01T10:00:00Z{',5' * len(names.split(','))}\n" * 2)
+    assert node.collect("readings", path, once=True).problems == ()
+    assert [",".join(each) for each in data_of(node)] == [HEADER.strip()] * 3 + [f"time,{names}"] * 2
+
+
+def test_a_header_that_is_in_doubt_waits_for_its_flag(node, logs):
+    lines = [
+        '"TOA5","Plot","CR300","1001"',
+        '"TIME","N","Volts","Air"',
+        '"TS","RN","V","C"',
+        '"","","Min","Avg"',
+    ]
+    add(path := logs / "data.csv", "\n".join([*lines, '"2024-03-14 00:00:00",0,12.7,4.2', ""]))
+    result = node.collect("readings", path, once=True)
+    assert (result.appended, result.rejected) == (0, 0) and "--header-line" in result.problems[0]
+
+
 class Sink:
     def __init__(self):
         self.records = 0

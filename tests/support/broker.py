@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
+from contextlib import redirect_stderr, redirect_stdout
 
 from paho.mqtt import publish
 
@@ -42,7 +43,8 @@ class Broker:
 
     def publish(self, topic, *payloads, retain=False, **options):
         messages = [(topic, payload, 1, retain) for payload in payloads]
-        publish.multiple(messages, "127.0.0.1", self.port, **options)
+        with redirect_stdout(None), redirect_stderr(None):  # paho remarks on each disconnection
+            publish.multiple(messages, "127.0.0.1", self.port, **options)
 
     def _is_up(self):
         with socket.socket() as probe:

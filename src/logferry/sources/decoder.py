@@ -1,11 +1,13 @@
 """Lines into records, by the rules of `append`. A line that those refuse becomes a reject, and stops nothing."""
 
 import logging
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from logferry.errors import InputError
+from logferry.records.cells import is_value
 from logferry.records.files import make_reader
 from logferry.records.lines import Line, Splitter
 from logferry.records.options import Format, Options
@@ -17,6 +19,7 @@ CHUNK_BYTES = 1 << 20  # read at once, and so also the longest line
 MAX_QUOTED_LINES = 20  # a quote that stays open for longer was torn
 
 _MAX_BAD_ABOVE_HEADER = 5
+_SEPARATOR = re.compile("[,;\t|]")
 _OPEN_QUOTE = "a quote opens here and does not close"
 
 Memory = dict[str, Any] | None
@@ -90,6 +93,15 @@ class _Pass:
     def run(self, start: bytes, data: bytes, is_last: bool) -> Decoded:
         lines, last = self._split(start, data, is_last)
         resumed = self._resumes and self._after.end > 0
+        header = self._memory["header"] if resumed and self._memory else None
+        if self._form == "csv" and (number := _second_header(lines, header)):
+            if number == next(line.number for line in lines if line.text.strip()):
+                fresh = _Pass(self._name, self._form, self._options, self._report, self._after, None, False)
+                result = fresh.run(start, data, is_last)
+                return result if result.first_end else self._nothing(result.doubt)
+            above = self._above(number, start, data)
+            if above:
+                return above
         try:
             reader = make_reader(self._form, self._options, self._report, self._memory, resumed)
             reader.done = self._after
@@ -131,7 +143,7 @@ class _Pass:
             self._name, self._form, self._options, self._report, self._after, self._memory, self._resumes
         )
         result = again.run(start, data[: self._raw[number][0] - self._after.end], False)
-        return result if result.first_end else None
+        return result if result.first_end or (self._after.end and result.done.end > self._after.end) else None
 
     def _has_layout(self, reader: Reader) -> bool:
         return self._form != "csv" or reader.memory() is not self._memory
@@ -196,6 +208,8 @@ class _Pass:
             except _Refusal as refusal:
                 if not (self._has_layout(reader) or tries) and refusal.line in places:
                     self._first_doubted = refusal.line
+                if "header" in refusal.reason and not self._has_layout(reader):
+                    raise  # no line is bad, and a guess would give the columns wrong names
                 tries += not self._has_layout(reader)
                 if refusal.line not in places or refusal.line in self._bad or tries > _MAX_BAD_ABOVE_HEADER:
                     raise
@@ -215,6 +229,22 @@ class _Pass:
     def _torn(self, reader: Reader, number: int) -> InputError:
         reader.done = Line(number, "", self._raw[number][0])
         return self._report.refusal(number, _OPEN_QUOTE)
+
+
+def _second_header(lines: list[Line], header: list[str] | None) -> int | None:
+    """The first line that begins as the header does, has no values, and names other columns: new firmware."""
+    headers, has_rows = [header] if header else [], bool(header)
+    for line in lines:
+        if has_rows and not any(line.text.lstrip('" ').startswith(known[0]) for known in headers):
+            continue
+        cells = [cell.strip('" \r\n') for cell in _SEPARATOR.split(line.text)]
+        if any(map(is_value, cells)):
+            has_rows = has_rows or is_value(cells[0]) or bool(headers)
+        elif len(cells) > 1 and cells[0] and cells not in headers:
+            if has_rows and any(cells[0] == known[0] for known in headers):
+                return line.number
+            headers += [] if has_rows else [cells]
+    return None
 
 
 def _swallows_rows(reader: Reader, row: Row) -> bool:
