@@ -34,6 +34,7 @@ class Custody:
         self.held: dict[Machine, set[bytes]] = defaultdict(set)
         self._gone: dict[Machine, dict[bytes, Cause | Rule]] = defaultdict(dict)
         self._forgotten: dict[Machine, set[bytes]] = defaultdict(set)  # since its disk last went back
+        self._removed: set[bytes] = set()  # a restore may go back to when it was gone
         self._violate = violate
 
     def gained(self, host: Machine, entry: bytes) -> None:
@@ -53,6 +54,7 @@ class Custody:
                 )
             return
         self._gone[host] |= dict.fromkeys(gone, cause)
+        self._removed.update(() if cause is Cause.FAULT else gone)
         if cause is Cause.FAULT:
             self._forgotten[host].clear()
         elif cause is Cause.FORGET:
@@ -63,8 +65,7 @@ class Custody:
 
     def was_removed(self, entry: bytes) -> bool:
         """On purpose, by some node, which others may then be unable to get it through."""
-        causes = (gone.get(entry, Cause.FAULT) for gone in self._gone.values())
-        return entry in self.kept_out or any(cause is not Cause.FAULT for cause in causes)
+        return entry in self.kept_out or entry in self._removed
 
     def _check_drop(self, host: Machine, entry: bytes, rule: Rule) -> None:
         if rule.lake and entry not in self.lake:
