@@ -99,6 +99,36 @@ def test_files_that_begin_alike_hide_none_of_each_others_lines(node, logs):
     assert data_of(node) == [21, 22, 21, 21, 23, 21, 24]
 
 
+@pytest.mark.parametrize("second", ["a.csv", "b.csv"])
+def test_files_that_differ_only_in_the_middle_are_both_read(node, logs, second):
+    for name, wet in (("a.csv", None), (second, 500)):
+        (logs / name).write_text("minute,n\n" + "".join(f"{m},{int(m == wet)}\n" for m in range(1000)))
+        node.collect("readings", logs, once=True)
+    assert {"minute": 500, "n": 1} in data_of(node)
+
+
+@pytest.mark.parametrize("name", ["data-2024-01-31.csv", "data.csv.old", "yesterday"])
+def test_a_file_is_followed_to_any_name_in_its_folder(node, logs, name):
+    add(path := logs / "data.csv", HEADER + rows(0, 3))
+    add(logs / "data-2.csv", HEADER + rows(50, 60))
+    node.collect("readings", path, once=True)
+    add(path, rows(3, 5))
+    path.rename(logs / name)
+    add(path, HEADER + rows(6, 8))
+    node.collect("readings", path, once=True)
+    add(logs / name, rows(5, 6))
+    assert node.collect("readings", path, once=True).problems == ()
+    assert (numbers(node), node.status()["records"]) == (list(range(8)), 8)
+
+
+def test_another_file_in_a_known_inode_is_not_followed(node, logs):
+    add(path := logs / "data.csv", HEADER + rows(0, 3))
+    node.collect("readings", path, once=True)
+    path.rename(logs / "private").write_text(HEADER + rows(50, 60))
+    node.collect("readings", path, once=True)
+    assert numbers(node) == [0, 1, 2]
+
+
 def test_a_restored_home_doubles_nothing_on_the_hub(tmp_path, logs):
     with Node(tmp_path / "hub", listen="127.0.0.1:0") as hub:
         hub.follow("readings")
@@ -179,6 +209,28 @@ def test_a_last_line_without_its_end_waits_until_the_file_is_idle(node, logs):
     assert node.collect("readings", path, once=True).rejected == 0
     os.utime(path, (0, 0))
     assert node.collect("readings", path, once=True).rejected == 1 and numbers(node) == [0, 1]
+
+
+@pytest.mark.parametrize("before", [0, 3])
+@pytest.mark.parametrize("cut", [5, 22, -1])
+def test_a_line_that_a_slow_logger_ends_hours_later_is_read_whole(node, logs, before, cut):
+    add(path := logs / "data.csv", HEADER + rows(0, before) + rows(before, before + 1)[:cut])
+    for hour in (1, 2):
+        os.utime(path, (0, hour * 3600))
+        node.collect("readings", path, once=True)
+    add(path, rows(before, before + 1)[cut:] + rows(before + 1, 6))
+    assert node.collect("readings", path, once=True).problems == ()
+    assert [each["time"] for each in data_of(node)] == [row[:20] for row in rows(0, 6).splitlines()]
+    assert node.status()["rejects"] == bool(before)  # a torn first row only waits
+
+
+def test_a_torn_line_that_later_gets_only_its_line_end_is_rejected_once(node, logs):
+    add(path := logs / "data.jsonl", '{"n": 0}\n{"n"')
+    os.utime(path, (0, 0))
+    node.collect("readings", path, once=True)
+    add(path, '\n{"n": 1}\n')
+    node.collect("readings", path, once=True)
+    assert (numbers(node), node.status()["rejects"]) == ([0, 1], 1)
 
 
 def test_a_line_too_long_is_rejected_in_pieces(node, logs):

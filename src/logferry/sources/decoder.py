@@ -21,6 +21,7 @@ MAX_QUOTED_LINES = 20  # a quote that stays open for longer was torn
 _MAX_BAD_ABOVE_HEADER = 5
 _SEPARATOR = re.compile("[,;\t|]")
 _OPEN_QUOTE = "a quote opens here and does not close"
+_UNENDED = "its file ends before the line does"
 
 Memory = dict[str, Any] | None
 
@@ -35,6 +36,7 @@ class Decoded:
     rejects: list[tuple[int, bytes]] = field(default_factory=list)
     first_end: int = 0  # of the first record or reject
     doubt: str | None = None  # why the lines after `done` cannot be read without a flag
+    unended: Line | None = None  # the line above `done`, if that was rejected for having no line end
 
 
 class _Refusal(InputError):
@@ -119,6 +121,9 @@ class _Pass:
             reader.learn(row)
         if doubt_at := reader.settle():
             return self._above(doubt_at[0], start, data) or self._nothing(str(doubt_at[1]))
+        return self._decoded(reader, rows, unread, last)
+
+    def _decoded(self, reader: Reader, rows: list[Row], unread: Line | None, last: Line) -> Decoded:
         done = Line(unread.number - 1, "", self._raw[unread.number][0]) if unread else last
         result = Decoded(
             done, reader.memory(), [(self._raw[row.number][0], reader.encode(row)) for row in rows]
@@ -127,6 +132,8 @@ class _Pass:
         for number in bad:
             offset, raw = self._raw[number]
             result.rejects.append((offset, reject(self._name, self._bad[number], raw.rstrip(b"\r\n"))))
+        if self._bad.get(done.number) == _UNENDED:
+            result.unended = Line(done.number - 1, "", self._raw[done.number][0])
         if firsts := [row.number for row in rows[:1]] + bad[:1]:
             offset, raw = self._raw[min(firsts)]
             result.first_end = offset + len(raw.rstrip(b"\r\n"))
@@ -182,7 +189,7 @@ class _Pass:
                 return next(filter(None, splitter.lines([raw], last, growing=False)), None), None
             except _Refusal as refusal:
                 return None, refusal.reason
-        return None, "its file ends before the line does"
+        return None, _UNENDED
 
     def _scan(self, reader: Reader, lines: list[Line], is_last: bool) -> tuple[list[Row], Line | None]:
         """The rows, and the first line of one that is not yet whole."""

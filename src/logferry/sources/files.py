@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from hashlib import blake2b
 from importlib import import_module
 from itertools import islice
@@ -51,10 +51,13 @@ class Place:
     head: tuple[int, str]  # where its first record ends, and the digest of what lies before that
     opening: tuple[int, str]  # the same, some way further
     tail: tuple[int, str]  # and for all that has been taken
+    checksum: int  # of every byte taken, as two files may differ only in the middle
+    torn: int  # where a last line ended that was rejected for having no line end
     line: int
     is_within_line: bool
     memory: Memory
-    path: str
+    path: str  # the last that a pattern matched
+    inode: int
     sight: Sight | None  # when nothing was left in it
     time: float
 
@@ -74,6 +77,7 @@ class Files:
         self._sights = {_path_of(place): place.sight for place in self._places.values()}
         self._folders: list[tuple[str, int]] | None = None
         self._paths: list[str] = []  # the oldest first
+        self._former: dict[str, str] = {}  # the names of files that were renamed out of the patterns
         self._turn = 0
 
     def collect(self) -> None:
@@ -113,6 +117,7 @@ class Files:
 
     def _listed(self) -> list[str]:
         times: dict[str, int] = {}
+        inodes: set[int] = set()
         for pattern in self._patterns:
             if os.path.isdir(pattern):
                 found = [path for path in glob.glob(f"{glob.escape(pattern)}/*") if self._format_of(path)]
@@ -124,8 +129,25 @@ class Files:
                 with suppress(FileNotFoundError):
                     if stat.S_ISREG((status := os.stat(path)).st_mode):
                         times[path] = status.st_mtime_ns
+                        inodes.add(status.st_ino)
+        self._former = {}
+        for path, former, changed in self._renamed(inodes):
+            self._former[path], times[path] = former, changed
         self._sights = {path: sight for path, sight in self._sights.items() if path in times}
         return sorted(times, key=lambda path: (times[path], path))
+
+    def _renamed(self, listed: set[int]) -> Iterator[tuple[str, str, int]]:
+        """Known files under names that no pattern matches, each with its former name and its time."""
+        missed = {place.inode: place for place in self._places.values() if place.inode not in listed}
+        for folder in {os.path.dirname(_path_of(place)) for place in missed.values()}:
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    place = missed.get(entry.inode())
+                    if place and entry.is_file() and entry.path != _path_of(place):
+                        with suppress(OSError), open(entry.path, "rb") as file:
+                            # The inode of a deleted file is soon another's.
+                            if _digest_before(file, place.head[0]) == place.head[1]:
+                                yield entry.path, _path_of(place), entry.stat().st_mtime_ns
 
     def _forget_gone(self) -> None:
         old = [
@@ -143,13 +165,14 @@ class Files:
         )
 
     def _read(self, path: str, sight: Sight) -> None:
-        if (form := self._format_of(path)) is None:
+        named = self._former.get(path, path)
+        if (form := self._format_of(named)) is None:
             self._sink.complain(f"{printable(path)}: its name does not tell its format; pass --format")
             return
         is_packed = Path(path).suffix in _PACKED
         is_idle = is_packed or (time.time_ns() - sight[2]) / 1e9 > IDLE_SECONDS
         with _opened(path) as file:
-            name, place, is_continued = self._recognise(file, path)
+            name, place, is_continued = self._recognise(file, named, sight)
             start = _at(file, 0, 1)
             after = (
                 Line(place.line, "…" * place.is_within_line, place.tail[0])
@@ -167,14 +190,29 @@ class Files:
                 if place and after.end and _digest(before) != place.tail[1]:
                     return  # it was emptied just now, and the next pass looks again
                 is_last = len(data) < CHUNK_BYTES
-                taken = self._decoder.decode(path, form, start, data, after, memory, is_idle and is_last)
-                is_whole = is_last and taken.done.end == after.end + len(data)
+                end, torn = after.end + len(data), place.torn if place and is_continued else 0
+                is_final = is_idle and is_last and end != torn
+                taken = self._decoder.decode(path, form, start, data, after, memory, is_final)
+                is_whole = is_last and end in (taken.done.end, torn)
+                if torn > after.end and data[torn - after.end :].startswith((b"\r", b"\n")):
+                    taken.rejects = [each for each in taken.rejects if each[0] != after.end]  # signed before
+                if taken.unended:  # a logger that buffers may yet end it, and its rest alone is no line
+                    taken.done, torn = taken.unended, end
                 if taken.doubt:
                     self._sink.complain(taken.doubt)
                 if not (taken.first_end or after.end) or (taken.done.end == after.end and not is_whole):
                     break
                 name, place = self._advanced(name, place, taken, before + data, after.end - len(before))
-                place = replace(place, path=os.fsencode(path).hex(), sight=sight if is_whole else None)
+                place = replace(
+                    place,
+                    checksum=zlib.crc32(
+                        data[: taken.done.end - after.end], place.checksum if after.end else 0
+                    ),
+                    torn=torn,
+                    path=os.fsencode(named).hex(),
+                    inode=sight[0],
+                    sight=sight if is_whole else None,
+                )
                 self._sink.sign(
                     list(_batches_of(taken, place.fingerprint)), {name: orjson.dumps(asdict(place))}
                 )
@@ -184,24 +222,23 @@ class Files:
                     break
         self._sights[path] = sight if is_whole or (is_idle and not taken.doubt) else None
 
-    def _recognise(self, file: IO[bytes], path: str) -> tuple[str, Place | None, bool]:
+    def _recognise(self, file: IO[bytes], path: str, sight: Sight) -> tuple[str, Place | None, bool]:
         """Its place, and whether to go on from there. A file that has lost its end is read again from its start."""
-
-        @cache
-        def digest_before(end: int) -> str:
-            return _digest(_at(file, max(0, end - _WINDOW), min(end, _WINDOW)))
+        digest_before = cache(partial(_digest_before, file))
+        checksum_before = cache(partial(_checksum_before, file))
 
         def has(mark: tuple[int, str]) -> bool:
             return digest_before(mark[0]) == mark[1]
 
         for name, place in islice(reversed(self._places.items()), HOT_FILES):
-            if _path_of(place) == path and has(place.head) and has(place.opening) and has(place.tail):
+            has_grown = (_path_of(place), place.inode) == (path, sight[0]) and sight[1] > place.tail[0]
+            if has_grown and has(place.head) and has(place.opening) and has(place.tail):
                 return name, place, True
         alike = [
             (name, place) for name, place in self._places.items() if has(place.head) and has(place.opening)
         ]
         for name, place in sorted(alike, key=lambda pair: -pair[1].tail[0]):
-            if has(place.tail):
+            if has(place.tail) and checksum_before(place.tail[0]) == place.checksum:
                 return name, place, True
         return "", alike[-1][1] if alike else None, False
 
@@ -219,7 +256,7 @@ class Files:
             # Files whose first records are the very same, as where no line has a time, must not hide each other's.
             twins = len({each.fingerprint for each in self._places.values() if each.head == head})
             fingerprint = _digest(data[: taken.first_end] + b"\n" * twins)
-            place = Place(fingerprint, head, head, head, 0, False, None, "", None, 0)
+            place = Place(fingerprint, head, head, head, 0, 0, 0, False, None, "", 0, None, 0)
         opening = min(end, place.head[0] + _WINDOW // 4)
         return name or f"file {os.urandom(8).hex()}", replace(
             place,
@@ -271,6 +308,17 @@ def _opened(path: str) -> Iterator[IO[bytes]]:
 def _at(file: IO[bytes], offset: int, size: int) -> bytes:
     file.seek(offset)
     return file.read(size)
+
+
+def _digest_before(file: IO[bytes], end: int) -> str:
+    return _digest(_at(file, max(0, end - _WINDOW), min(end, _WINDOW)))
+
+
+def _checksum_before(file: IO[bytes], end: int) -> int:
+    checksum = 0
+    for offset in range(0, end, CHUNK_BYTES):
+        checksum = zlib.crc32(_at(file, offset, min(CHUNK_BYTES, end - offset)), checksum)
+    return checksum
 
 
 def _digest(data: bytes) -> str:
