@@ -39,6 +39,29 @@ def test_once_exits_0_only_when_the_hub_has_it_all(hub, cli, tmp_path):
     assert "no hub holds" in cli("collect", "readings", file, "--once", expect=1).stderr
 
 
+def test_once_does_not_exit_0_when_it_is_stopped_before_it_delivers(hub, cli, tmp_path):
+    (file := tmp_path / "data.jsonl").write_text("1\n")
+    with Node(cli.home) as station, started(cli, "collect", "readings", file, "-", "--once") as process:
+        try:
+            eventually(lambda: data_of(station))
+        finally:
+            process.terminate()
+        assert (process.wait(), data_of(hub)) == (143, [])
+
+
+def test_behind_a_relay_it_drops_on_the_hubs_word(hub, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("logferry.node.ops.collect.KEPT_BYTES", 0)
+    (file := tmp_path / "data.jsonl").write_text("1\n")
+    with Node(tmp_path / "relay", join=hub.ticket, listen="127.0.0.1:0") as relay:
+        relay.follow("readings")
+        relay.sync()
+        with Node(tmp_path / "station", join=relay.ticket) as station:
+            station.collect("readings", file, once=True)
+            assert station.status()["retention"]["hub"] == hub.id and "check that key" not in caplog.text
+            eventually(lambda: relay.sync() and station.sync() and not data_of(station))
+    assert data_of(hub) == [1]
+
+
 def test_it_delivers_as_files_grow_signs_checkpoints_and_runs_alone(hub, cli, tmp_path):
     settings = cli.home / "config.toml"
     settings.write_text(settings.read_text().replace("checkpoint_every = 21600", "checkpoint_every = 1"))

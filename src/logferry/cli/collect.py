@@ -44,5 +44,7 @@ def collect(topic: str, sources: tuple[str, ...], home: Path, as_json: bool, **o
         result = running.result()
     rejected = f", and {plural(result.rejected, 'reject')}" * bool(result.rejected)
     report(as_json, result, f"appended {plural(result.appended, 'record')} to {topic}{rejected}")
+    if signal.signal and options["once"]:  # 0 would say that a hub has it all
+        raise signals.Stopped(signal.signal)
     if result.problems and not signal.signal:
         raise SystemExit(1)

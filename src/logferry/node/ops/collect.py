@@ -15,7 +15,7 @@ from logferry.formats import batches
 from logferry.formats.batches import Batch
 from logferry.node.home.folder import Home
 from logferry.node.home.results import SyncError, SyncResult
-from logferry.node.ops.retain import make_room, retain
+from logferry.node.ops.retain import is_carrier, make_room, retain
 from logferry.records import Options
 from logferry.replica.author import Author
 from logferry.replica.delivery import count_unheld
@@ -207,9 +207,11 @@ def limit_size(home: Home) -> None:
     with home.reading() as store:
         is_due = home.hubs and "retention" not in Sources(store.connection, "").remembered()
         has_rule = store.retention.rule() is not None
+        readers = (hub.key for hub in home.hubs if not is_carrier(home, store, hub.key))
+        keeper = next(readers, home.keyring(store).founder)  # whose receipts come back through a relay
     try:
-        if is_due and not has_rule:
-            retain(home, home.hubs[0].key.hex(), None, KEPT_BYTES)
+        if is_due and keeper and not has_rule:
+            retain(home, keeper.hex(), None, KEPT_BYTES)
         if is_due:
             with home.writing() as store:
                 Sources(store.connection, "").remember({"retention": b""})

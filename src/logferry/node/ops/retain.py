@@ -41,7 +41,7 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
         lake = Folder(lake).url
     rule = Rule(bytes.fromhex(hub) if hub else None, lake, max_size or 0)
     with home.writing() as store:
-        if rule.hub and _is_carrier(home, store, rule.hub):
+        if rule.hub and is_carrier(home, store, rule.hub):
             raise UsageError(
                 f"{rule.hub.hex()[:12]} is no reader, so it holds this node's records only sealed, and its word "
                 "frees none of them; name the hub, whose receipts come back through carriers"
@@ -52,7 +52,7 @@ def retain(home: Home, hub: str | None, lake: str | os.PathLike[str] | None, max
     return _apply(home, rule)
 
 
-def _is_carrier(home: Home, store: Store, key: bytes) -> bool:
+def is_carrier(home: Home, store: Store, key: bytes) -> bool:
     """A ticket or a link shows that. A stick does not, but a carrier's receipt has no record in it anyway."""
     ring, contact = home.keyring(store), store.peers.contact(key)
     is_known = ring.joined.get(key) or (ring.founder and contact.seen_us and not contact.receipt_serial)
@@ -63,9 +63,8 @@ def _warn_of_slips(home: Home, rule: Rule) -> None:
     """A mistyped key or path would never release anything."""
     with home.reading() as store:
         hub = rule.hub
-        if hub and not (
-            store.peers.contact(hub).seen_us or any(peer.key == hub for peer in home.config.peers)
-        ):
+        known = {home.keyring(store).founder, *(peer.key for peer in home.config.peers)}
+        if hub and not (hub in known or store.peers.contact(hub).seen_us):
             logger.warning("this node has neither joined nor heard from %s, so check that key", hub.hex())
         if rule.lake and not _exported(store, rule.lake):
             logger.warning("nothing is dropped until this node has exported to %s", rule.lake)
