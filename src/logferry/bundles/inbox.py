@@ -47,16 +47,22 @@ def take(store: Store, ring: Keyring, envelope: Envelope, now: float, quotas: Qu
     """One that has come on a link."""
     taken, is_stored = _take(store, ring, envelope, now, quotas)
     while is_stored and (label := store.envelopes.first_of(_stream(envelope.label), is_waiting=True)):
-        more, is_stored = _take_held(store, ring, Label.read(label)[0], now)
-        taken = taken._replace(entries=taken.entries + more.entries)
+        waiting = _held(store, Label.read(label)[0])
+        more, is_stored = _take(store, ring, waiting, now, quotas)
+        if more.refusal:  # so that it is wanted again, from the carrier that still has it
+            store.envelopes.remove(waiting.label.id)
+        taken = more._replace(entries=taken.entries + more.entries)
     return taken
 
 
 def open_held(store: Store, ring: Keyring, now: float) -> None:
-    """For a carrier that has become a reader, or a reader that has learned a secret."""
+    """For a carrier that has become a reader, or a reader that has learned a secret.
+
+    Each was let in as it came, so it now goes in whatever is followed.
+    """
     for label in [Label.read(each)[0] for each in store.envelopes.labels()]:
         if label.to == READERS and ring.secret_of(label.founder, label.serial):
-            _take_held(store, ring, label, now)
+            _take(store, ring, _held(store, label), now, None, is_held=True)
 
 
 def keep(store: Store, envelope: Envelope, is_waiting: bool = False) -> bool:
@@ -128,9 +134,8 @@ def send_receipt(store: Store, ring: Keyring, label: Label, now: float) -> None:
     keep(store, seals.seal(back, [*proofs, *receipts.sign(receipt, ring.key)], name._replace(topic="")))
 
 
-def _take_held(store: Store, ring: Keyring, label: Label, now: float) -> tuple[Taken, bool]:
-    """It was let in as it came, so it now goes in whatever is followed."""
-    return _take(store, ring, Envelope(label, store.envelopes.data(label.id) or b""), now, None, is_held=True)
+def _held(store: Store, label: Label) -> Envelope:
+    return Envelope(label, store.envelopes.data(label.id) or b"")
 
 
 def _take(
@@ -139,8 +144,10 @@ def _take(
     """Also whether all of it is now stored."""
     label, owner = envelope.label, ring.key.public
     whose = f"an envelope of {label.sealer.hex()[:12]}"
+    if not ring.takes(store, label.name, label.sealer):
+        return _carry(store, owner, envelope, quotas), False
     try:
-        content = content_of(ring, envelope) if ring.takes(store, label.name, label.sealer) else None
+        content = content_of(ring, envelope)
         if content is None and label.to == READERS and ring.secret_of(label.founder, label.serial):
             raise Malformed("it is not sealed to the readers")
     except Malformed as error:
