@@ -43,6 +43,7 @@ CONSTANTS = {
     "an envelope; its": "MAX_BYTES MAX_CONTENT_BYTES MAX_RECIPIENTS",
     "envelopes of one": "MAX_OFFERED MAX_OPENED MAX_WORDS",
     "old reading keys": "MAX_OLD_KEYS",
+    "blocked keys that": "MAX_BARRED",
     "a reason in": "MAX_TEXT",
     "a compressed packet": "MAX_COMPRESSED_BYTES",
     "a peer's open requests": "MAX_PEER_REQUESTS",

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 
 from logferry import InputError, LakeError, Node, SyncError, UsageError
+from logferry.bundles import outbox
 from logferry.node.home.ticket import Ticket
 
 from support.commands import Cli, eventually
@@ -370,3 +371,65 @@ def test_a_reader_that_dials_a_stranger_says_what_it_withholds(nodes, hub, stati
         hub.sync((stranger := nodes.serving("stranger")).ticket)
     assert payloads(stranger) == []
     assert "it has not got others' logs" in caplog.text
+
+
+def test_a_hub_that_lacks_the_newest_secret_frees_no_envelope_that_it_has_not_stored(
+    nodes, hub, station, tmp_path
+):
+    second = nodes("second", join=hub.invite(reader=True))
+    hub.appoint(second.id)
+    second.follow("readings")
+    second.sync()
+    relay, records = relay_of(nodes, hub), readings(station)
+    station.sync(relay.ticket)
+    hub.rotate()
+    hub.bundle(tmp_path / "receipt", receipt_only=True)
+    second.import_file(tmp_path / "receipt")
+    assert not second.access()["is_reader"]
+    second.sync(relay.ticket)
+    second.sync()
+    assert payloads(second) == records
+
+
+def test_no_reader_hands_the_new_secret_to_one_that_the_founder_has_blocked(nodes, hub, station, tmp_path):
+    second = nodes.serving("second", join=hub.invite(reader=True))
+    third = nodes.serving("third", join=second.invite(reader=True))
+    stolen = nodes.serving("stolen", join=second.invite(reader=True))
+    honest = nodes("honest", join=third.invite(reader=True))
+    for reader in (second, third, stolen, honest):
+        reader.sync()
+    for other in (hub, third):
+        stolen.sync(other.ticket)
+    hub.block(stolen.id)
+    for reader in (second, third, honest):
+        reader.sync()
+    stolen.sync(third.ticket)
+
+    station.sync()
+    records = readings(station)
+    station.bundle(tmp_path / "after")
+    for reader in (stolen, honest):
+        reader.import_file(tmp_path / "after")
+    assert (payloads(stolen), payloads(honest)) == ([], records)
+
+
+def test_envelopes_that_have_waited_for_their_turn_count_against_the_quota(nodes, hub, station, monkeypatch):
+    early, late = relay_of(nodes, hub, "early"), relay_of(nodes, hub, "late")
+    hub.close()
+    settings = nodes.folder / "hub" / "config.toml"
+    settings.write_text("author_quota = 100000\n" + settings.read_text())
+    hub = nodes("hub")
+    # A greedy station leaves out the entries that would let a stretch be stored as it comes.
+    monkeypatch.setattr("logferry.bundles.stretches.lower_pool", lambda seq: [seq])
+    readings(station, 1)
+    station.sync(early.ticket)
+    station.log("readings").extend([bytes(20_000)] * 50)
+    with monkeypatch.context() as patch:
+        due = outbox.due
+        patch.setattr(outbox, "due", lambda *given: [each for each in due(*given) if each.label.order > 1])
+        station.sync(late.ticket)
+    hub.sync(late.ticket)
+    assert payloads(hub) == []
+    with pytest.raises(SyncError, match="author_quota"):
+        hub.sync(early.ticket)
+    assert 0 < sum(map(len, payloads(hub))) < 100_000

@@ -10,7 +10,7 @@ from logferry.formats.reading_keys import Grant, ReadingKey
 from logferry.formats.scopes import Scope
 from logferry.mesh.access import Rules
 from logferry.mesh.context import Context
-from logferry.mesh.envelopes.notes import FOUNDER_BYTES, Claim, Key
+from logferry.mesh.envelopes.notes import FOUNDER_BYTES, MAX_BARRED, Claim, Key
 from logferry.replica.readers import Keyring
 from logferry.store import Store
 
@@ -60,7 +60,7 @@ class Clearance:
             if (after := ring.learning(keys)) != ring or self._founder:
                 self._learned += keys
                 if rules.keyring and (rules.keyring.founder or self._founder):
-                    link.jobs.commit(partial(_remember, after, keys))
+                    link.jobs.commit(partial(_remember, after, keys, told))
 
     def judge(self) -> None:
         """Once both have said Hello, and again whenever the rules may have changed. Raises if the link must close."""
@@ -121,7 +121,8 @@ class Clearance:
         was_reader = newest is not None and (
             peer in ring.hubs or ring.proven.get(peer, newest.serial) < newest.serial
         )
-        return ring.is_reader and was_reader and peer not in rules.barred
+        is_barred = peer in rules.barred or peer in ring.barred
+        return ring.is_reader and was_reader and not is_barred and len(ring.barred) <= MAX_BARRED
 
     def _needs_no_proof(self, ring: Keyring) -> bool:
         """The founder does not. Nor, until a node has heard of one, does the 0.1 hub that it has always trusted."""
@@ -154,14 +155,16 @@ class Clearance:
                 (key, secret) for key in ring.reading_keys if hands_secrets and (secret := ring.known[key])
             ]
             self._told = self._claim_of(ring)
-            self._link.send(Key(newest, self._told.proof, held))
+            self._link.send(Key(newest, self._told.proof, held, sorted(ring.barred) if held else []))
         self._has_handed = hands_secrets
 
 
-def _remember(ring: Keyring, keys: Keys, store: Store, now: float) -> None:
+def _remember(ring: Keyring, keys: Keys, told: Key, store: Store, now: float) -> None:
     if store.readers.founder()[0] is None:
         store.readers.pin_founder(ring.founder)
     for key, secret in keys:
         store.readers.add_key(key, secret)
+    if told.key in dict(told.secrets):
+        store.access.set_barred(told.key.public, told.barred)
     if any(secret for _, secret in keys):
         inbox.open_held(store, ring, now)

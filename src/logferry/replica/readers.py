@@ -34,6 +34,7 @@ class Keyring:
     proven: Mapping[bytes, int]
     shares: tuple[Share, ...]
     has_blocks: bool
+    barred: frozenset[bytes] = frozenset()  # by the founder, so they are handed no secret
 
     @classmethod
     def read(
@@ -68,7 +69,11 @@ class Keyring:
             tuple(readers.shares()),
             has_blocks,
         )
-        return ring.learning([*readers.keys(), *(grant[:2] for grant in grants)])
+        ring = ring.learning([*readers.keys(), *(grant[:2] for grant in grants)])
+        # A new secret comes with the founder's blocks, filed under its key: it travels faster than statements do.
+        sources = (founder, ring.newest and ring.newest.public)
+        barred = (key for source, key in (*blocks, *store.access.barred()) if source in sources)
+        return replace(ring, barred=frozenset(barred))
 
     def learning(self, keys: Iterable[tuple[ReadingKey, bytes | None]]) -> Self:
         known = dict(self.known)

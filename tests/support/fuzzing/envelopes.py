@@ -71,7 +71,7 @@ def _notes():
     )
     said = [
         hello,
-        notes.Key(_KEY, bytes(16), [(_KEY, _SECRET)]),
+        notes.Key(_KEY, bytes(16), [(_KEY, _SECRET)], [_ALICE.public]),
         notes.Withheld("readings"),
         notes.Ids([bytes(16)], [word]),
         notes.Wishes([notes.Wish.WANTED, word], 1, "a problem", True),

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 from logferry.formats import envelopes
 from logferry.formats.envelopes import ID_BYTES, Opened
+from logferry.formats.keys import KEY_BYTES
 from logferry.formats.reading_keys import MAX_SERIAL, PROOF_BYTES, ReadingKey
 from logferry.formats.varu64 import Malformed
 from logferry.replica.readers import MAX_OLD_KEYS
 from logferry.store.logs import MAX_SEQ
 
 MAX_OFFERED = 512
+MAX_BARRED = 30_000  # what fits one note
 MAX_BYTES = envelopes.MAX_BYTES + 64
 FOUNDER_BYTES = 4
 KEY, WITHHELD, IDS, WISHES, PARCEL = TYPES = range(76, 81)
@@ -34,6 +36,7 @@ class Key(NamedTuple):
     key: ReadingKey
     proof: bytes
     secrets: list[tuple[ReadingKey, bytes]]
+    barred: list[bytes]  # the keys that those must not be handed on to
 
 
 class Withheld(NamedTuple):
@@ -73,8 +76,9 @@ Note = Key | Withheld | Ids | Wishes | Parcel
 
 def items_of(note: Note) -> list[Any]:
     match note:
-        case Key(key, proof, secrets):
-            return [KEY, key.encode(), proof, [[each.encode(), secret] for each, secret in secrets]]
+        case Key(key, proof, secrets, barred):
+            held = [[each.encode(), secret] for each, secret in secrets]
+            return [KEY, key.encode(), proof, held, b"".join(barred)]
         case Ids(ids, words):
             return [IDS, b"".join(ids), [word.encode() for word in words]]
         case Wishes(wishes):
@@ -95,8 +99,15 @@ def claim_of(items: list[Any]) -> Claim:
 def note_of(kind: int, fields: list[Any]) -> Note:
     """Raises `Malformed`."""
     match fields:
-        case [bytes(key), bytes(proof), [*secrets], *_] if kind == KEY and len(secrets) <= 1 + MAX_OLD_KEYS:
-            return Key(ReadingKey.read(key)[0], claim_of([b"", 0, proof]).proof, list(map(_secret, secrets)))
+        case [bytes(key), bytes(proof), [*secrets], bytes(barred), *_] if (
+            kind == KEY and len(secrets) <= 1 + MAX_OLD_KEYS and len(barred) % KEY_BYTES == 0
+        ):
+            return Key(
+                ReadingKey.read(key)[0],
+                claim_of([b"", 0, proof]).proof,
+                list(map(_secret, secrets)),
+                [barred[at : at + KEY_BYTES] for at in range(0, len(barred), KEY_BYTES)],
+            )
         case [str(what), *_] if kind == WITHHELD:
             return Withheld(what)
         case [bytes(ids), [*words], *_] if (
