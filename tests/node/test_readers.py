@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 
@@ -433,3 +434,28 @@ def test_envelopes_that_have_waited_for_their_turn_count_against_the_quota(nodes
     with pytest.raises(SyncError, match="author_quota"):
         hub.sync(early.ticket)
     assert 0 < sum(map(len, payloads(hub))) < 100_000
+
+
+def test_a_station_on_a_live_link_seals_again_what_a_restored_hub_has_lost(nodes, tmp_path):
+    with Node(tmp_path / "hub") as first:
+        first.follow("readings")
+        ticket = first.invite()
+    shutil.copytree(tmp_path / "hub", tmp_path / "restored")
+    hub = nodes.serving("hub")
+    relay = relay_of(nodes, hub)
+    station = nodes("station", join=ticket)
+    station.connect(relay.ticket)
+    records = readings(station)
+    eventually(lambda: carried(relay))
+    with patch("logferry.bundles.inbox.send_receipt"):  # as if a later one had replaced it on the way
+        relay.sync(hub.ticket)
+    hub.close()
+
+    restored = nodes.serving("restored")
+
+    def deliver_more():
+        records.extend(readings(station, 1, len(records)))
+        relay.sync(restored.ticket)
+        return payloads(restored)[:20] == records[:20]
+
+    eventually(deliver_more, 20)

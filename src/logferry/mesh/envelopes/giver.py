@@ -49,6 +49,12 @@ class Giver(Rounds[_Offered, _Offered]):
         self._through, self._cuts_offered = 0, set()
         self.wake()
 
+    def offer_again(self, ids: set[bytes]) -> None:
+        """Only the answer to an offer marks a cut as opened, and only then can a receipt show that it was lost."""
+        if not self._cuts_offered.isdisjoint(ids):
+            self._cuts_offered -= ids
+            self.wake()
+
     def promise(self) -> bool:
         """Whether there may be more to offer. If so, the peer will hear when that is over."""
         self._owes_end |= not super().is_idle

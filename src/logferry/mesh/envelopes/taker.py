@@ -44,6 +44,7 @@ class Taker(Inlet["_Chunk"]):
             self._conveyor.charge(ENTRY_COST + len(note.envelope))
         elif note.words:
             self._link.jobs.commit(partial(_free, note.words))
+            self._giver.offer_again({word.id for word in note.words})
         else:
             self._offer, self.expects_more = note.ids, bool(note.ids)
 
