@@ -121,7 +121,7 @@ def test_ids_and_named_columns_stay_text(read):
         ("a,b\n1,NA\n", [{"a": 1, "b": None}], "--text 'b' keeps it"),
         ("a\n1\n#DIV/0!\n", [{"a": 1}, {"a": None}], "line 3: '#DIV/0!'"),
         ("a,b\n1,2\n2,inf\n", [{"a": 1, "b": 2}, {"a": 2, "b": None}], "line 3: 'inf'"),
-        ("a,b\n1,2\n2,ERR\n", [{"a": 1, "b": "2"}, {"a": 2, "b": "ERR"}], "line 3: 'ERR'"),
+        ("a,b\n1,2\n2,ERR\n", [{"a": 1, "b": 2}, {"a": 2, "b": "ERR"}], "line 3: 'ERR'"),
         ("a,b,c\n1,2,3\n4,5\n", [{"a": 1, "b": 2, "c": 3}, {"a": 4, "b": 5, "c": None}], "line 3"),
         ("a,A,,a_2\n1,2,3,4\n", [{"a": 1, "A_2_2": 2, "column_3": 3, "a_2": 4}], "second column"),
         ("date,b\n45322,1\n", [{"date": 45322, "b": 1}], "spreadsheet's date"),
@@ -189,7 +189,7 @@ def test_a_refusal_names_the_flag_that_settles_it(read, content, message, option
 
 
 def test_a_data_loggers_rows_of_units(read):
-    content = "TOA5,Mast,CR1,7\nat,volts,temp\nTS,Volts,Deg C\n,Avg,Avg\n2024-01-02 03:00:00,12.5,NAN\n"
+    content = "Logger,Mast,CR1,7\nat,volts,temp\nTS,Volts,Deg C\n,Avg,Avg\n2024-01-02 03:00:00,12.5,NAN\n"
     content += "2024-01-02 04:00:00,12.5,3\n"
     with pytest.raises(InputError, match="--header-line"):
         read(content)
@@ -298,10 +298,9 @@ def test_a_row_of_missing_values_is_no_rule_of_dashes(read):
 
 
 @pytest.mark.parametrize("second", ["wind,temp,site", "site,WIND,temp", "site,temp,rain"])
-def test_a_header_that_changes_far_down_is_refused(read, second):
+def test_a_header_that_changes_far_down_names_the_rows_below_it(read, second):
     content = "site,temp,wind\n" + "x,1,2\n" * 200 + second + "\nx,2,1\n"
-    with pytest.raises(InputError, match="line 202: this is another header"):
-        read(content)
+    assert read(content).rows[200:] == [dict(zip(second.split(","), ["x", 2, 1], strict=True))]
     assert len(read(content, text_columns=("temp", "wind")).rows) == 202
 
 

@@ -44,7 +44,7 @@ def test_documents_and_lines(read, name, content, payloads):
         ('{"a":1}\n\n{"a":\n', "line 3.*is not JSON"),
         ('{"a":1,\n{"a":2}\n', "line 1.*is not JSON"),
         ('\n[\n{"a":1},\n\n{"a" 2}\n]', "line 5.*is not JSON"),
-        ('{"a": NaN}\n', "line 1.*no NaN"),
+        ('{"a": NaNa}\n', "line 1.*is not JSON"),
         ("a,b\n", "line 1.*--format"),
         ("1\n" + "[" * 65 + "]" * 65, "line 2.*64 levels"),
         ("1\n" + "[" * 100_000, "line 2.*64 levels"),

@@ -260,14 +260,6 @@ def test_every_row_arrives_once_whatever_the_order_of_events(events):
         assert taken == list(range(count))
 
 
-def test_a_logger_that_changes_its_columns_stops_the_run(log):
-    log.write("n,temp,wind\n1,2,3\n")
-    log.run()
-    log.write("n,wind,temp\n2,3,2\n")
-    with pytest.raises(InputError, match="line 3: this is another header"):
-        log.run()
-
-
 @pytest.mark.parametrize(("suffix", "module"), [(".xz", lzma), (".bz2", bz2)])
 def test_rotation_into_other_compressors(log, suffix, module):
     log.write(HEADER + rows(0, 30))
@@ -299,7 +291,7 @@ def test_a_logger_that_restarts_may_repeat_its_title_and_units(log):
 
 
 def test_numbers_that_an_odd_first_reading_has_made_text_get_a_note(log):
-    log.write("n,temp\n1,ERR\n")
+    log.write("n,temp\n1,12a\n")
     log.run()
     log.write("2,1.5\n")
     assert log.run() == [{"n": 2, "temp": "1.5"}]

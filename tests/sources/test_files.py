@@ -266,7 +266,7 @@ def test_rows_above_and_below_new_firmwares_header_keep_their_own_names(node, lo
 
 def test_a_header_that_is_in_doubt_waits_for_its_flag(node, logs):
     lines = [
-        '"TOA5","Plot","CR300","1001"',
+        '"Logger","Plot","CR300","1001"',
         '"TIME","N","Volts","Air"',
         '"TS","RN","V","C"',
         '"","","Min","Avg"',

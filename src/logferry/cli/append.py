@@ -34,6 +34,11 @@ from logferry.node.ops.log import Log, append_payloads, preview_file
 @click.option("--header-line", type=int, metavar="N", help="CSV: the header's line; 0 for none.")
 @click.option("--text", multiple=True, metavar="COLUMN", help="CSV: keep a column as text.")
 @click.option("--date-order", metavar="dmy|mdy|ymd", help="CSV: how to read 01/02/2024.")
+@click.option(
+    "--number", "number_columns", multiple=True, metavar="COLUMN", help="CSV: read a column as numbers."
+)
+@click.option("--missing", multiple=True, metavar="MARKER", help="CSV: a cell that means no value.")
+@click.option("--names", metavar="A,B,C", help="CSV: the columns' names.")
 @home_option
 @json_option
 def append(
@@ -49,6 +54,9 @@ def append(
     header_line: int | None,
     text: tuple[str, ...],
     date_order: str | None,
+    number_columns: tuple[str, ...],
+    missing: tuple[str, ...],
+    names: str | None,
     home: Path,
     as_json: bool,
 ) -> None:
@@ -61,6 +69,9 @@ def append(
         header_line=header_line,
         text_columns=text,
         date_order=cast(Any, date_order and date_order.lower()),
+        number_columns=number_columns,
+        missing=missing,
+        names=names or (),
     )
     file = None if file == Path("-") else file
     if new and file is None:

@@ -31,6 +31,11 @@ from logferry.node.node import Node
 @click.option("--header-line", type=int, metavar="N", help="CSV: the header's line; 0 for none.")
 @click.option("--text", "text_columns", multiple=True, metavar="COLUMN", help="CSV: keep a column as text.")
 @click.option("--date-order", metavar="dmy|mdy|ymd", help="CSV: how to read 01/02/2024.")
+@click.option(
+    "--number", "number_columns", multiple=True, metavar="COLUMN", help="CSV: read a column as numbers."
+)
+@click.option("--missing", multiple=True, metavar="MARKER", help="CSV: a cell that means no value.")
+@click.option("--names", metavar="A,B,C", help="CSV: the columns' names.")
 @home_option
 @json_option
 def collect(topic: str, sources: tuple[str, ...], home: Path, as_json: bool, **options: Any) -> None:

@@ -42,10 +42,18 @@ _MONTHS = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for 
 _DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})([-/. ])(\d\d?|[a-z]{3,9})(?:\2|, )(\d{1,4})(.*)", re.A | re.I)
 _USUAL_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?Z?", re.A)
 _TIME = re.compile(
-    r"(?:T|,? +)(\d\d?):([0-5]\d)(?::([0-5]\d|60)([.,]\d+)?)?"
+    r"(?:T|,? +)(\d\d?):([0-5]?\d)(?::(60|[0-5]?\d)([.,]\d+)?)?"
     r"[ \u202f]?([ap]m)? ?(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?",
     re.A | re.I,
 )
+
+
+_SHORT_YEAR = re.compile(r"\d\d([-/. ])[a-z]{3,9}\1\d\d?(?!\d)", re.A | re.I)
+
+
+def year_first(cell: str) -> str:
+    """`24-Jan-25` as `2024-Jan-25`."""
+    return ("20" if cell < "69" else "19") + cell if _SHORT_YEAR.match(cell) else cell
 
 
 def is_value(cell: str) -> bool:
@@ -129,4 +137,4 @@ def _time(text: str) -> str | None:
         zone = "Z"
     elif zone:
         zone = f"{zone[:3]}:{zone[3:].lstrip(':') or '00'}"
-    return f"T{hour:02}:{minute}:{second or '00'}{fraction.replace(',', '.')}{zone}"
+    return f"T{hour:02}:{minute:0>2}:{second:0>2}{fraction.replace(',', '.')}{zone}"

@@ -36,6 +36,15 @@ def make_reader(
 
 def format_of(path: Path, options: Options, report: Report, default: Format | None = None) -> Format:
     form = options.choose_format(EXTENSIONS.get(path.suffix.lower(), default))
+    if options.format is None and form in (None, "lines") and path.is_file():
+        with report.reading(), path.open("rb") as file:
+            opening = file.read(4096)
+        if form is None and opening.startswith((b'"TOA5",', b"TOA5,")):
+            return "csv"
+        lines = opening.splitlines()[:-1]
+        counts = ({line.count(mark) for line in lines} for mark in b"\t;,")
+        if form and len(lines) > 2 and any(len(each) == 1 and min(each) > 1 for each in counts):
+            report.note(None, "looks like a table, which --format csv reads; --format lines ends this note")
     if form is None and path.suffix.lower() in _WORKBOOKS:
         raise report.refusal(None, "is a workbook; save it as CSV, or pass --format raw to take it whole")
     if form is None and path.suffix.lower() in _COMPRESSED:
@@ -128,7 +137,7 @@ def _read(source: Source, form: Format, options: Options) -> Part | Whole:
     if form == "raw":
         return Whole(source)
     if form == "jsonl":
-        reader: Reader = JsonFile(report, named_json=source.path.suffix.lower() == ".json")
+        reader: Reader = JsonFile(report, source.size, named_json=source.path.suffix.lower() == ".json")
     else:
         reader = make_reader(form, options, report)
     part = Part(source, reader, options.encoding, START, growing=False)

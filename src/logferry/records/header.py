@@ -15,6 +15,9 @@ from logferry.records.report import Report, show
 from logferry.records.rows import Rows, extent, is_blank
 
 REMARKS = ("#", "//", "```")
+TOA5 = re.compile(
+    r'"?TOA5"?,'
+)  # Campbell's loggers write a line about themselves, the names, and two of units
 _DELIMITERS = "\t;,|"
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n\0])"?[,;\t]*+\s*', re.I)
 _UNIT = re.compile(
@@ -53,10 +56,15 @@ def parse(lines: list[Line], delimiter: str, report: Report) -> list[Row]:
 
 def find_layout(lines: list[Line], options: Options, report: Report, *, more: bool) -> Layout | None:
     """None if there is no table, or if `more` lines may come and these do not show it yet."""
+    if lines and options.header_line is None and TOA5.match(lines[0].text):
+        top = parse(lines[:4], ",", report)
+        if len(top) < 4:
+            return None
+        return Layout(",", top[1].fields, top[3].number + 1, frozenset(map(digest, top)))
     declared = _SEP_LINE.fullmatch(lines[0].text) if lines and not options.header_line else None
     lines = lines[1:] if declared else lines
     given = options.delimiter or (declared[1] if declared else None)
-    tables = {mark: parse(lines, mark, report) for mark in given or _DELIMITERS}
+    tables = {mark: _first_table(parse(lines, mark, report)) for mark in given or _DELIMITERS}
     named = options.header_line is not None
     starts = {mark: 0 if named else _header_index(rows) for mark, rows in tables.items()}
     scores = {
@@ -80,6 +88,11 @@ def find_layout(lines: list[Line], options: Options, report: Report, *, more: bo
     if more and _may_be_only_units(below, named=named):
         return None
     body = _body(header, below, report, named=named)
+    if not named and above and (joined := _joined(above[-1], header)):
+        report.note(header.number, "the names stand on this line and the one above it, and are joined")
+        _check(above[:-1], Row(above[-1].number, joined), [], report)
+        passed = (row for row in rows if row.number < body and _is_only_words(row))
+        return Layout(delimiter, joined, body, frozenset(map(digest, passed)))
     if not named:
         _check(above, header, [row for row in below if row.number >= body], report)
     if not given and len(header.fields) == 1 and re.search(r"\W", header.fields[0]):
@@ -88,13 +101,64 @@ def find_layout(lines: list[Line], options: Options, report: Report, *, more: bo
     return Layout(delimiter, header.fields, body, frozenset(map(digest, passed)))
 
 
+def could_be_names(row: Row) -> bool:
+    cells = [cell.lower() for cell in row.fields if cell]
+    return len(cells) > 1 and len(cells) < 2 * len(set(cells) - MISSING) and not has_values(row)
+
+
+def replaces(row: Row, header: list[str]) -> bool:
+    """Whether the row is a new header, as new firmware writes: it begins as the old one, or has most of its names."""
+    names = {cell.casefold() for cell in header if cell}
+    shared = len(names.intersection(map(str.casefold, row.fields)))
+    is_alike = row.fields[0] == header[0] != "" or (shared > 1 and 2 * shared > len(names))
+    return is_alike and row.fields != header and could_be_names(row)
+
+
+def _first_table(rows: list[Row]) -> list[Row]:
+    """The rows above a second header, which must have no say in finding the first."""
+    headers: list[Row] = []
+    for index, (before, row) in enumerate(pairwise(rows), 1):
+        if could_be_names(before):
+            headers.append(before)
+        for header in headers:
+            data = (other for other in rows[:index] if other.number > header.number and has_values(other))
+            if replaces(row, header.fields) and (first := next(data, None)):
+                is_label = len(header.fields) == 2 and header.fields[1] not in row.fields
+                if is_value(first.fields[0]) or not is_label:  # as in a title such as `Date,Monday`
+                    return rows[:index]
+    return rows
+
+
+def _joined(upper: Row, header: Row) -> list[str] | None:
+    """Names that only the line above them tells apart."""
+    if len(upper.fields) != len(header.fields) or upper.number + 1 < header.number or has_values(upper):
+        return None
+    joined = [" ".join(filter(None, pair)) for pair in zip(upper.fields, header.fields, strict=True)]
+    is_repeated = len(set(filter(None, header.fields))) < _filled(header)
+    return joined if is_repeated and _filled(upper) > 1 and len(set(joined)) == len(joined) else None
+
+
+def _first_data(above: list[Row], header: Row) -> Row | None:
+    """Titles are labels with their values. Data begins with a value, repeats its label, or has many values."""
+    for row, following in pairwise([*above, header]):
+        if _filled(row) < 2 or not has_values(row) or row.fields[0].startswith(REMARKS):
+            continue
+        leads = has_values(Row(row.number, row.fields[:1]))
+        if following is header and leads and row.number + 1 == header.number:
+            return row
+        is_run = len(row.fields) == len(following.fields) and has_values(following)
+        if is_run and (leads or row.fields[0] == following.fields[0] or sum(map(is_value, row.fields)) > 1):
+            return row
+    return None
+
+
 def _is_only_words(row: Row) -> bool:
     return not has_values(row) and any(cell and cell.lower() not in MISSING for cell in row.fields)
 
 
 def _may_be_only_units(below: list[Row], *, named: bool) -> bool:
     """A logger writes up to two rows under its header well before its first reading."""
-    if not named and len(below) == 1 and _are_units(below[0]):
+    if not named and len(below) == 1 and are_units(below[0]):
         return True
     has_unit = any(_UNIT.fullmatch(cell) or cell == "TS" for cell in below[0].fields)  # TS: a timestamp's
     return has_unit and len(below) <= 2 and not any(map(has_values, below))
@@ -129,7 +193,7 @@ def _header_index(rows: list[Row]) -> int | None:
     candidates = [index for index in candidates if _filled(rows[index]) > 1] or candidates
     if not candidates or data == len(rows) or data - candidates[0] > 5:
         return next(iter(candidates), None)
-    names = [index for index in candidates if not _are_units(rows[index])] or candidates
+    names = [index for index in candidates if not are_units(rows[index])] or candidates
     return max(names, key=lambda i: (len(rows[i].fields) == len(rows[data].fields), _filled(rows[i])))
 
 
@@ -158,11 +222,11 @@ def _lone_header_index(rows: list[Row], more: bool) -> int | None:
     data = next((place for place, index in enumerate(plain[:5]) if has_values(rows[index])), 0)
     if data and all(is_value(rows[index].fields[0]) for index in plain[data:]):
         words = [index for index in plain[:data] if rows[index].fields[0].lower() not in MISSING]
-        return next((index for index in reversed(words) if not _are_units(rows[index])), plain[0])
+        return next((index for index in reversed(words) if not are_units(rows[index])), plain[0])
     return next(iter(plain), None)
 
 
-def _are_units(row: Row) -> bool:
+def are_units(row: Row) -> bool:
     cells = [cell for cell in row.fields if cell not in ("", _NO_UNIT)]
     is_one_empty_reading = not cells and all(row.fields)
     units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
@@ -177,9 +241,9 @@ def _body(header: Row, below: list[Row], report: Report, *, named: bool) -> int:
         labels = _labelled(row, below[data:])
         cells = set(filter(None, row.fields))
         only_units = cells == {_NO_UNIT} or all(map(_UNIT.fullmatch, cells))
-        if row.fields == header.fields or not (labels > 1 or (_are_units(row) and (labels or only_units))):
+        if row.fields == header.fields or not (labels > 1 or (are_units(row) and (labels or only_units))):
             break
-        if not named and not _are_units(row):
+        if not named and not are_units(row):
             raise report.refusal(row.number, f"this or line {header.number} could be the header; {_NAME_IT}")
         report.note(row.number, f"passed over a row of units: {show(', '.join(row.fields))}")
         body = following.number
@@ -213,12 +277,16 @@ def _check(above: list[Row], header: Row, below: list[Row], report: Report) -> N
     if has_values(header):
         raise report.refusal(header.number, f"this looks like data, with no header above it; {_NAME_IT}")
     for index, (before, row) in enumerate(pairwise([header, *below])):
-        could_be_names = len(set(row.fields)) == _filled(row) >= _filled(header) and not has_values(row)
+        is_full = len(set(row.fields)) == _filled(row) >= _filled(header) and not has_values(row)
         needed = 1 if row.number > before.number + 1 else 2
-        if could_be_names and row.fields != header.fields and _labelled(row, below[index + 1 :]) >= needed:
+        if is_full and row.fields != header.fields and _labelled(row, below[index + 1 :]) >= needed:
             raise report.refusal(row.number, f"this or line {header.number} could be the header; {_NAME_IT}")
     if not above:
         return
+    if data := _first_data(above, header):
+        raise report.refusal(
+            header.number, f"this looks like a header, but line {data.number} above it like data; {_NAME_IT}"
+        )
     title = above[-1]
     stands_apart = title.number + 1 < header.number or title.fields[0].startswith(REMARKS)
     if not stands_apart and _rivals(title, header, below):

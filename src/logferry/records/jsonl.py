@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 
 import orjson
 
@@ -14,31 +14,47 @@ from logferry.records.report import Report, show
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'  # an unclosed one matches too, or a search would be quadratic
 _STRUCTURE = re.compile(_STRING + r"|[\[\]{},]")
 _PADDING = re.compile(f"({_STRING})|\\s+")
+_NOT_FINITE = re.compile(f"({_STRING})|(?<![\\w.-])(?:NaN|-?Infinity)\\b")
+_PIECE = re.compile(f'(?:[^"]{{1,256}}+|{_STRING}){{1,256}}+(?:[^",]++|{_STRING})*+')  # up to a comma
+_NO_BRACKET = re.compile(_STRING + r'|[^"\[\]{}]++')
+_LIST_OF_OBJECTS = re.compile(r"\[\s*+\{.*\}\s*+\]", re.S)
+_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
+_SHORT = 65536  # characters that are parsed at once
 _SPACE = " \t\r\n"
 _UNPACK = "`jq -c '.[]'` turns an array into one record a line"
 
 
 class JsonLines(Reader):
     def check(self, line: Line) -> str:
-        text = line.text.strip(_SPACE)
+        text = self._finite(line.text.strip(_SPACE), line.number)
         if self.is_second_pass:
             return text
         try:
-            value = orjson.loads(text)
+            _validate(text)
         except orjson.JSONDecodeError as error:
             raise self.report.refusal(line.number, _explain(text, error)) from None
         if _is_too_deep(text):
             raise self.report.refusal(line.number, f"the record is {TOO_DEEP}")
-        if _is_list_of_objects(value):
+        if _LIST_OF_OBJECTS.fullmatch(text):
             self.report.note(line.number, f"an array on a line is one record; {_UNPACK}", once="array")
         return text
+
+    def _finite(self, text: str, number: int | None) -> str:
+        """Python writes NaN and Infinity, which no reader of JSON need take."""
+        if "NaN" not in text and "Infinity" not in text:
+            return text
+        finite = "".join(_NOT_FINITE.sub(lambda found: found[1] or "null", piece) for piece in _pieces(text))
+        if finite != text:
+            self.report.note(number, "JSON has no NaN or Infinity, so each becomes null", once="nan")
+        return finite
 
 
 class JsonFile(JsonLines):
     """A whole file, which may also be one array of records or one object over many lines."""
 
-    def __init__(self, report: Report, *, named_json: bool) -> None:
+    def __init__(self, report: Report, size: int, *, named_json: bool) -> None:
         super().__init__(report)
+        self._size = size
         self._named_json = named_json
 
     def scan(self, lines: Lines, *, growing: bool) -> Iterator[Row | None]:
@@ -50,27 +66,28 @@ class JsonFile(JsonLines):
 
     def _is_document(self, opening: list[str]) -> bool:
         try:
-            value = orjson.loads(opening[0])
+            _validate(self._finite(opening[0], None))
         except orjson.JSONDecodeError:
             # Two lines that open objects are JSON Lines, the first of them broken.
             return opening[0][0] == "[" or (opening[0][0] == "{" and opening[-1][0] != "{")
-        is_array = isinstance(value, list) if self._named_json else _is_list_of_objects(value)
+        is_array = opening[0][0] == "[" if self._named_json else bool(_LIST_OF_OBJECTS.fullmatch(opening[0]))
         return is_array and len(opening) == 1
 
     def _join(self, lines: Iterable[Line]) -> str:
+        if self._size > MAX_RECORD_BYTES:
+            raise self.report.refusal(None, f"the JSON document is {TOO_LARGE}; {_UNPACK}")
         text = bytearray()
         number = 1
         for line in lines:
-            if line.end > MAX_RECORD_BYTES:
-                raise self.report.refusal(line.number, f"the JSON document is {TOO_LARGE}; {_UNPACK}")
             text += b"\n" * (line.number - number) + line.text.rstrip("\r\n").encode()
             number = line.number
         return text.decode()
 
     def _document(self, lines: Iterable[Line]) -> Iterator[Row]:
-        text = self._join(lines)
+        text = self._finite(self._join(lines), None)
+        is_array = text.lstrip().startswith("[")
         try:
-            is_array = isinstance(orjson.loads(text), list)
+            _validate(text)
         except orjson.JSONDecodeError as error:
             line = text.split("\n", error.lineno)[error.lineno - 1]
             raise self.report.refusal(error.lineno, _explain(line.strip(), error)) from None
@@ -83,7 +100,7 @@ class JsonFile(JsonLines):
             if _is_too_deep(item):
                 raise self.report.refusal(number, f"the record is {TOO_DEEP}")
             if item:
-                yield Row(number, [_PADDING.sub(r"\1", item)])
+                yield Row(number, ["".join(_PADDING.sub(r"\1", piece) for piece in _pieces(item))])
 
 
 def _explain(text: str, error: orjson.JSONDecodeError) -> str:
@@ -91,8 +108,6 @@ def _explain(text: str, error: orjson.JSONDecodeError) -> str:
         return f"the record is {TOO_DEEP}"
     if text in ("[", "{"):
         advice = "; each record needs one line, as `jq -c` writes it"
-    elif re.search(r"[:,\[]\s*-?(NaN|Infinity)\b", text):
-        advice = "; JSON has no NaN or Infinity, so write null"
     else:
         advice = (
             "" if text.startswith(("{", "[", "]", "}", '"')) else "; for other kinds of input pass --format"
@@ -100,8 +115,30 @@ def _explain(text: str, error: orjson.JSONDecodeError) -> str:
     return f"{show(text)} is not JSON ({error.msg}, at column {error.colno}){advice}"
 
 
-def _is_list_of_objects(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+def _pieces(text: str) -> Iterable[str]:
+    """Cut before commas, and never within a string."""
+    return [text] if len(text) <= _SHORT else (piece[0] for piece in _PIECE.finditer(text))
+
+
+def _validate(text: str) -> None:
+    """Parsed whole, a text of small items takes thirty times its size. So each piece is made a document."""
+    if len(text) <= _SHORT:
+        orjson.loads(text)
+        return
+    opened, at = "", 0
+    for piece in _pieces(text):
+        before = opened.replace("{", '{"":') + "0" if at else ""
+        opened += _NO_BRACKET.sub("", piece)
+        for _ in range(MAX_DEPTH):
+            opened = opened.replace("{}", "").replace("[]", "")
+        after = ',"":0' if opened.endswith("{") else ",0"
+        after += opened[::-1].replace("{", "}").replace("[", "]")
+        try:
+            orjson.loads(before + piece + (after if at + len(piece) < len(text) else ""))
+        except orjson.JSONDecodeError as error:
+            place = at + min(max(error.pos - len(before), 0), len(piece))
+            raise orjson.JSONDecodeError(error.msg, text, place) from None
+        at += len(piece)
 
 
 def _structure(text: str) -> Iterator[tuple[re.Match[str], int]]:
@@ -115,7 +152,8 @@ def _structure(text: str) -> Iterator[tuple[re.Match[str], int]]:
 def _is_too_deep(text: str) -> bool:
     if text.count("[") + text.count("{") <= MAX_DEPTH:
         return False
-    return any(depth > MAX_DEPTH for _, depth in _structure(text))
+    brackets = chain.from_iterable(_NO_BRACKET.sub("", piece) for piece in _pieces(text))
+    return any(map(MAX_DEPTH.__lt__, accumulate(map(_STEPS.__getitem__, brackets))))
 
 
 def _items(array: str) -> Iterator[tuple[int, int]]:

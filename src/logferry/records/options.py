@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, get_args
 
@@ -33,12 +33,19 @@ class Options:
     header_line: int | None = None
     text_columns: Sequence[str] = ()
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    number_columns: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    names: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        names = self.text_columns or ()
-        object.__setattr__(self, "text_columns", (names,) if isinstance(names, str) else tuple(names))
-        if not all(isinstance(name, str) for name in self.text_columns):
-            raise UsageError(f"text_columns takes the names of columns, not {self.text_columns!r}")
+        if self.names and isinstance(self.names, str):
+            object.__setattr__(self, "names", [name.strip() for name in self.names.split(",")])
+        for option in ("text_columns", "number_columns", "missing", "names"):
+            given = getattr(self, option) or ()
+            words = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+            if not all(isinstance(word, str) for word in words):
+                raise UsageError(f"{option} takes strings, not {words!r}")
+            object.__setattr__(self, option, words)
         if str(self.delimiter).lower() in ("tab", "\\t"):  # a tab is hard to type in a shell
             object.__setattr__(self, "delimiter", "\t")
         if self.format not in (None, *get_args(Format)):
@@ -76,6 +83,9 @@ class Options:
             "--header-line": self.header_line,
             "--text": self.text_columns or None,
             "--date-order": self.date_order,
+            "--number": self.number_columns or None,
+            "--missing": self.missing or None,
+            "--names": self.names or None,
         }
         for flag, value in csv_flags.items():
             if value is not None and chosen not in (None, "csv"):

@@ -4,7 +4,7 @@ import csv
 import re
 from itertools import islice
 
-from logferry.records.limits import MAX_COLUMNS, MAX_RECORD_BYTES, TOO_LARGE
+from logferry.records.limits import MAX_COLUMNS, MAX_RECORD_BYTES, MAX_ROW_LINES, TOO_LARGE
 from logferry.records.lines import Line
 from logferry.records.reader import Row
 from logferry.records.report import Report
@@ -39,6 +39,10 @@ class Rows:
             self._held += line.text.encode()
             if len(self._held) > MAX_RECORD_BYTES:
                 raise self._report.refusal(number, f"the row is {TOO_LARGE}; is a quote left open?")
+            if line.number - number >= MAX_ROW_LINES:
+                raise self._report.refusal(
+                    number, f"the row has over {MAX_ROW_LINES:,} lines; is a quote left open?"
+                )
             if shape["open"]:
                 self.opened = number
                 return None

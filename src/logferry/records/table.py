@@ -1,15 +1,26 @@
 """CSV rows into JSON objects."""
 
 import re
+from bisect import bisect
 from collections.abc import Iterator
 from itertools import chain
-from operator import getitem
-from typing import Any
+from operator import attrgetter, getitem
+from typing import Any, NamedTuple
 
 from logferry.errors import InputError
-from logferry.records.cells import is_value
+from logferry.records.cells import FAILED, MISSING, is_value
 from logferry.records.columns import Column, question, resolve
-from logferry.records.header import REMARKS, Layout, digest, find_layout, has_values, parse
+from logferry.records.header import (
+    REMARKS,
+    Layout,
+    are_units,
+    could_be_names,
+    digest,
+    find_layout,
+    has_values,
+    parse,
+    replaces,
+)
 from logferry.records.limits import MAX_COLUMNS, MAX_NAME_LENGTH
 from logferry.records.lines import Line, Lines
 from logferry.records.options import Options
@@ -23,6 +34,17 @@ _TORN = re.compile("\0[^\0\n]")  # at a cell's end they are a C string's padding
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.I)
 
 
+class _Section(NamedTuple):
+    """The rows under one header."""
+
+    line: int  # of a header that replaced another
+    layout: Layout
+    columns: list[Column]
+    pairs: list[dict[str, str]]
+    optional: frozenset[int]  # columns that are left out where they are empty
+    named: int
+
+
 class Table(Reader):
     def __init__(
         self, options: Options, report: Report, memory: dict[str, Any] | None, resumed: bool
@@ -32,10 +54,10 @@ class Table(Reader):
         self._options = options
         self._memory = memory
         self._layout: Layout | None = None
-        self._columns: list[Column] = []
-        self._named = 0
-        self._folded: set[str] = set()
-        self._other_header: int | None = None
+        self._sections: list[_Section] = []
+        self._columns: dict[str, Column] = {}  # a name keeps its type under a new header
+        self._headings: set[int] = set()  # the lines of later headers and their units
+        self._previous: Row | None = None  # the last record
         if memory and resumed:
             surround = frozenset(memory.get("surround", ()))
             self._adopt(Layout(options.delimiter or memory["delimiter"], memory["header"], 0, surround))
@@ -53,7 +75,8 @@ class Table(Reader):
                 self.start = line.end
             elif row := rows.feed(line):
                 self.done = line
-                if self._is_record(row, self._layout):
+                if self._is_record(row):
+                    self._previous = row
                     yield row
         if rows.opened and not growing:
             raise self.report.refusal(rows.opened, "a quote opens here and never closes")
@@ -113,36 +136,99 @@ class Table(Reader):
         self._adopt(Layout(delimiter, header, 0))
         return True
 
-    def _adopt(self, layout: Layout) -> None:
+    def _adopt(self, layout: Layout, line: int = 0) -> None:
         if len(layout.header) > MAX_COLUMNS:
-            raise self.report.refusal(None, f"the table has more than the limit of {MAX_COLUMNS} columns")
-        names = _names(layout.header)
+            raise self.report.refusal(
+                line or None, f"the table has more than the limit of {MAX_COLUMNS} columns"
+            )
+        header = self._renamed(layout.header, line)
+        names = _names(header)
         if max(map(len, names)) > MAX_NAME_LENGTH:
             raise self.report.refusal(
-                layout.body - 1, f"a column's name is over {MAX_NAME_LENGTH} characters"
+                line or layout.body - 1, f"a column's name is over {MAX_NAME_LENGTH} characters"
             )
-        for wanted in self._options.text_columns:
-            if wanted.casefold() not in map(str.casefold, names):
-                known = ", ".join(map(show, names[:30]))
-                raise self.report.refusal(None, f"--text {show(wanted)} is not among the columns: {known}")
-        same_dialect = self._memory and self._memory["delimiter"] == layout.delimiter
-        kinds = self._memory["kinds"] if self._memory and same_dialect else {}
-        self._columns = [Column(name, kinds.get(name), self._options, self.report) for name in names]
-        self._layout, self._pairs = layout, [column.pairs for column in self._columns]
-        self._named = extent(layout.header)
-        self._folded = {cell.casefold() for cell in layout.header if cell}
-        for cell, name in zip(layout.header, names, strict=True):
+        memory = self._memory if self._memory and self._memory["delimiter"] == layout.delimiter else {}
+        if not line and (layout.body or not self._memory):
+            self._check_flags([*names, *memory.get("kinds", ())])
+        for name in names:
+            if name not in self._columns:
+                kinds, hint = memory.get("kinds", {}).get(name), memory.get("hints", {}).get(name)
+                self._columns[name] = Column(name, kinds, hint, self._options, self.report)
+        columns = [self._columns[name] for name in names]
+        blank = [index for index, cell in enumerate(header) if not cell]
+        optional = frozenset(blank if any(header) else blank[1:][-1:])  # a trailing separator makes no column
+        pairs: list[dict[str, str]] = [column.pairs for column in columns]
+        self._sections.append(_Section(line, layout, columns, pairs, optional, extent(header)))
+        self._layout = self._layout or layout
+        for cell, name in zip(header, names, strict=True):
             if cell and layout.body and not cell.endswith(name):
                 self.report.note(None, f"a second column named {show(cell)} becomes {show(name)}", cell)
 
-    def _is_record(self, row: Row, layout: Layout) -> bool:
-        (line, cells), header = row, layout.header
+    def _renamed(self, header: list[str], line: int) -> list[str]:
+        if not (given := list(self._options.names)):
+            return header
+        if line or not (extent(header) or len(header) - 1) <= len(given) <= len(header):
+            fault = f"the table has {len(header)} columns" if not line else "here the header changes"
+            raise self.report.refusal(None, f"--names has {len(given)} names, but {fault}")
+        return given + header[len(given) :]
+
+    def _check_flags(self, names: list[str]) -> None:
+        for flag, columns in (
+            ("--text", self._options.text_columns),
+            ("--number", self._options.number_columns),
+        ):
+            for wanted in columns:
+                if wanted.casefold() not in map(str.casefold, names):
+                    known = ", ".join(map(show, list(dict.fromkeys(names))[:30]))
+                    raise self.report.refusal(
+                        None, f"{flag} {show(wanted)} is not among the columns: {known}"
+                    )
+
+    def _section(self, row: Row) -> _Section:
+        if row.number >= self._sections[-1].line:
+            return self._sections[-1]
+        return self._sections[bisect(self._sections, row.number, key=attrgetter("line")) - 1]
+
+    def _places_of_values(self, section: _Section, row: Row) -> list[int]:
+        """Where the last record above this row had values."""
+        if not self._previous or self._previous.number > row.number:
+            return [index for index, column in enumerate(section.columns) if column.fixed and column.kinds]
+        pairs = enumerate(zip(section.columns, self._previous.fields, strict=False))
+        return [index for index, (column, cell) in pairs if is_value(cell) and not column.is_named_text]
+
+    def _is_heading(self, row: Row, section: _Section) -> bool:
+        """Whether a row of words is a new header, or its units. Both passes must agree, so the first decides."""
+        if self.is_second_pass or row.number in self._headings:
+            return row.number in self._headings
+        if any(map(is_value, row.fields)):
+            return False
+        places = self._places_of_values(section, row)
+        if places and replaces(row, section.layout.header):
+            self._adopt(section.layout._replace(header=row.fields), row.number)
+            self.report.note(row.number, "a new header, which names the rows below it", once="new header")
+        elif section.line and row.number - 1 in self._headings and are_units(row):
+            self.report.note(row.number, f"passed over a row of units: {show(', '.join(row.fields))}")
+        else:
+            words = {cell.lower() for index in places for cell in row.fields[index : index + 1] if cell}
+            words -= MISSING | FAILED | {marker.lower() for marker in self._options.missing}
+            if len(words) == len(places) > 1 and could_be_names(row) and not has_values(row):
+                advice = (
+                    "move new names and their rows to a file of their own, or name markers with --missing"
+                )
+                raise self.report.refusal(row.number, f"words stand where all the values belong; {advice}")
+            return False
+        self._headings.add(row.number)
+        return True
+
+    def _is_record(self, row: Row) -> bool:
+        section = self._section(row)
+        (line, cells), layout, header = row, section.layout, section.layout.header
         if is_blank(row):
             return False
         if _TORN.search("\n".join(cells)):
             advice = "as where a power cut has joined two rows; correct or remove the line"
             raise self.report.refusal(line, f"NUL bytes stand inside a cell, {advice}")
-        if cells == header:
+        if cells == header and line not in self._headings:
             self.report.note(line, "passed over the header, here and wherever it is repeated", once="header")
             return False
         if layout.surround and digest(row) in layout.surround:
@@ -151,9 +237,11 @@ class Table(Reader):
                 line, f"passed over {first}, and any other repeated title or units", once="title"
             )
             return False
-        is_short = len(cells) < (self._named or len(header) - 1)
+        is_short = len(cells) < (section.named or len(header) - 1)
         if cells[0].startswith("```") or (is_short and cells[0].startswith(REMARKS)):
             self.report.note(line, f"passed over {show(cells[0])}, and any remark like it", once="remark")
+            return False
+        if self._is_heading(row, section):
             return False
         if (len(cells) > len(header) and any(cells[len(header) :])) or (is_short and len(cells) == 1):
             advice = "a cell that holds the separator needs quotes; or check --delimiter and --header-line"
@@ -171,69 +259,59 @@ class Table(Reader):
 
     def is_footer(self, last: Row) -> bool:
         """A sum under the table: its label stands where a value belongs, or it leaves cells empty."""
-        first = self._columns[0]
+        section = self._section(last)
+        first = section.columns[0]
         if not _is_total(last) or first.name.casefold() in map(str.casefold, self._options.text_columns):
             return False
-        if all(last.fields[: self._named]) and not first.holds_values():
+        if all(last.fields[: section.named]) and not first.holds_values():
             return False
         self.report.note(last.number, f"passed over a row of totals; --text {show(first.name)} keeps it")
         return True
 
-    def _is_other_header(self, row: Row) -> bool:
-        """Mostly the header's names, where values belong: the rows below it would get the wrong names."""
-        shared = len(self._folded.intersection(map(str.casefold, row.fields)))
-        if shared < 2 or 2 * shared <= len(self._folded) or has_values(row):
-            return False
-        return any(column.holds_values() or (column.fixed and column.kinds) for column in self._columns)
-
     def learn(self, record: Row) -> None:
-        if self._other_header or self._is_other_header(record):
-            self._other_header = self._other_header or record.number
-            return
         if _is_total(record):
             self.report.note(record.number, "this looks like a row of totals, and is a record", once="total")
-        for column, cell in zip(self._columns, record.fields, strict=False):
+        for column, cell in zip(self._section(record).columns, record.fields, strict=False):
             column.learn(record.number, cell)
 
     def settle(self) -> tuple[int, InputError] | None:
         if not self._layout:
             return None
-        for column in self._columns:
+        columns = list(self._columns.values())
+        for column in columns:
             column.settle()
-        resolve(self._columns, self._layout.delimiter)
-        doubts = [(c.doubt[0], question(c, c.doubt[1])) for c in self._columns if c.doubt]
+        resolve(columns, self._layout.delimiter)
+        doubts = [(c.doubt[0], question(c, c.doubt[1])) for c in columns if c.doubt]
         if self._layout.delimiter == "," and not self._options.decimal:
             advice = "could be a number or a list; pass --decimal , or --decimal . (which leaves it text)"
             doubts += [
                 (c.comma[0], f"{show(c.comma[1])} in column {show(c.name)} {advice}")
-                for c in self._columns
+                for c in columns
                 if c.comma and c.kinds
             ]
-        if self._other_header:
-            advice = "move it and the rows below it to a file of their own"
-            doubts.append((self._other_header, f"this is another header, unlike the first; {advice}"))
         if not doubts:
             return None
         line, message = min(doubts)
         return line, self.report.refusal(line, message)
 
     def encode(self, record: Row) -> bytes:
-        assert self._layout
-        if all(self._layout.header):
-            return ("{" + ",".join(map(getitem, self._pairs, record.fields)) + "}").encode()
-        pairs = [
-            column.pairs[cell]
-            for column, name, cell in zip(self._columns, self._layout.header, record.fields, strict=False)
-            if name or cell or not self._named  # a trailing separator makes no column
-        ]
+        section = self._section(record)
+        pairs: Iterator[str] = map(getitem, section.pairs, record.fields)
+        if section.optional:
+            pairs = (pair for at, pair in enumerate(pairs) if record.fields[at] or at not in section.optional)
         return ("{" + ",".join(pairs) + "}").encode()
 
     def memory(self) -> dict[str, Any] | None:
         if not self._layout:
             return self._memory
-        kinds = {column.name: sorted(column.kinds) for column in self._columns if column.fixed}
-        memory = {"delimiter": self._layout.delimiter, "header": self._layout.header, "kinds": kinds}
-        return memory | {"surround": sorted(self._layout.surround)} if self._layout.surround else memory
+        _, layout, columns, *_ = self._sections[-1]
+        kinds = {column.name: sorted(column.kinds) for column in columns if column.fixed}
+        extras = {
+            "hints": {column.name: column.hint for column in columns if column.hint},
+            "surround": sorted(layout.surround),
+        }
+        memory = {"delimiter": layout.delimiter, "header": layout.header, "kinds": kinds}
+        return memory | {key: value for key, value in extras.items() if value}
 
 
 def _is_total(row: Row) -> bool:

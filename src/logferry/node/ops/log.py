@@ -61,7 +61,8 @@ class Log:
     ) -> range:
         """Append a file's records, all or none. With `new`, only those that it has gained since the last call.
 
-        `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `text_columns` and `date_order`.
+        `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `date_order`, `names`, `missing`,
+        `text_columns` and `number_columns`.
         """
         path, settings = typed_path(path), records.Options.of(options)
         with ExitStack() as stack:
