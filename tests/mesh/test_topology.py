@@ -1,3 +1,4 @@
+from contextlib import closing
 from random import Random
 
 import pytest
@@ -9,6 +10,9 @@ from logferry.mesh.topology.neighbours import MAX_CHOSEN, choose
 from logferry.mesh.topology.roles import Circle
 from logferry.node.home.address import Address
 from logferry.node.net.gossip_port import settings_for
+
+from support.homes import open_store
+from support.logs import key_of
 
 A, B = bytes(32), b"\1" * 32
 
@@ -130,3 +134,14 @@ def test_of_two_nodes_that_dial_each_other_one_hangs_up(owner, other, hangs_up):
 def test_where_gossip_may_lead(own, address, is_allowed):
     """Only the rule is asked; nothing is sent."""
     assert settings_for(A, Address(own), ()).may_send_to(address) == is_allowed
+
+
+def test_an_author_passes_over_a_member_that_makes_an_exception_for_its_topic(tmp_path):
+    with closing(open_store(tmp_path)) as store, store.transaction():
+        store.interests.follow(Follow(EVERYTHING))
+        store.interests.follow(Follow(Scope("readings"), tail=2))
+        excepting = frozenset(circle.token for circle in read_role(b"", store).circles)
+    members = {bytes([n]) * 32: excepting for n in range(1, 9)}
+    members[whole := b"w" * 32] = frozenset([Circle(EVERYTHING, False).token])
+    for author in (key_of(name).public for name in "abcd"):
+        assert choose(author, Role((), (Scope("readings", author),)), members, 0) == [whole]

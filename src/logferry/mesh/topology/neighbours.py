@@ -59,9 +59,11 @@ def _attachments(role: Role, circles: dict[bytes, list[bytes]]) -> Iterator[list
     for scope in role.sources:
         narrowest = Circle(scope, True)
         present = [c for c in (narrowest, *narrowest.wider()) if c in role.circles or circles[c.token]]
+        # A member of a whole circle may make an exception for these logs, and would then pass on only a part.
+        in_part = {key for circle in present if circle.is_partial for key in circles[circle.token]}
         for circle in present:
             if circle not in role.circles and not any(other in present for other in circle.wider()):
-                yield circles[circle.token]
+                yield [key for key in circles[circle.token] if key not in in_part] or circles[circle.token]
 
 
 def _place(key: bytes) -> int:

@@ -34,7 +34,7 @@ class Circle(NamedTuple):
 
 
 class Role(NamedTuple):
-    circles: tuple[Circle, ...] = ()  # none lies within another
+    circles: tuple[Circle, ...] = ()  # one lies within another only if it is a partial exception to it
     sources: tuple[Scope, ...] = ()  # held here without being followed: its own logs, and imported ones
 
 
@@ -44,7 +44,11 @@ def read_role(owner: bytes, store: Store, is_reader: bool = True) -> Role:
     followed = {
         Circle(scope, (tail, size) != (None, None) or not is_reader): None for scope, tail, size in follows
     }
-    circles = [circle for circle in followed if followed.keys().isdisjoint(circle.wider())]
+    circles = [
+        circle
+        for circle in followed
+        if not any(other in followed and other.is_partial == circle.is_partial for other in circle.wider())
+    ]
     topics = store.logs.topics_of(owner, MAX_CIRCLES + 1)
     own = [Scope(topic, owner) for topic in topics] if len(topics) <= MAX_CIRCLES else [Scope(None, owner)]
     offered = set(store.interests.offers(MAX_CIRCLES)) - {circle.scope for circle in followed}
