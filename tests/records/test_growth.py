@@ -38,6 +38,7 @@ class Log:
             taken = [json.loads(payload) for payload in records]
         assert records.total == len(taken)
         self.position, self.notes = records.position, "\n".join(records.notes)
+        self.bad_lines = records.bad_lines
         return taken
 
     def numbers(self, **options):
@@ -73,8 +74,8 @@ def test_a_file_that_grows_a_byte_at_a_time_gives_each_row_once(log, encoding):
     assert taken == [{"n": 1.5, "t": "é\r\n;"}, {"n": 22, "t": "x"}]
     assert "half-written" in log.notes
     log.write("\r\n1;2;3\r\n".encode(encoding).removeprefix("".encode(encoding)))
-    with pytest.raises(InputError, match="line 9"):
-        log.run(encoding=encoding)
+    assert log.run(encoding=encoding) == [{"n": 3, "t": "y"}]
+    assert "line 9" in log.bad_lines[0].error
 
 
 def test_later_rows_are_typed_like_the_first(log):
@@ -148,10 +149,10 @@ def test_a_file_that_came_and_went_between_runs_is_named(log):
     os.utime(log.path, (0, 0))
     log.run()
     log.path.rename(log.path.with_name("data.csv.2"))
-    log.write(HEADER + rows(2, 4), log.old)
+    log.write(HEADER + rows(2, 4), log.path.with_name("data.old.csv"))
     log.write(HEADER + rows(4, 5))
     assert log.numbers() == [4]
-    assert "not read, though written since the last run: data.csv.1;" in log.notes
+    assert "not read, though written since the last run: data.old.csv;" in log.notes
 
 
 def test_a_new_file_may_bring_new_columns(log):

@@ -24,6 +24,8 @@ from logferry.node.ops.log import Log, append_payloads, preview_file
 @click.argument("file", type=Path, required=False, help="Without it, standard input.")
 @click.option("--format", "file_format", metavar="jsonl|csv|lines|raw", help="[default: by the extension]")
 @click.option("--new", is_flag=True, help="Take only what the file has gained since last time.")
+@click.option("--from-start", is_flag=True, help="With --new: this is a new file, so take all of it.")
+@click.option("--finished", is_flag=True, help="With --new: take a last line that has no line end.")
 @click.option("--batch", is_flag=True, help="Sign many records in each entry, compressed.")
 @click.option("--dry-run", is_flag=True, help="Show the records, and append nothing.")
 @click.option(
@@ -46,6 +48,8 @@ def append(
     file: Path | None,
     file_format: str | None,
     new: bool,
+    from_start: bool,
+    finished: bool,
     batch: bool,
     dry_run: bool,
     encoding: str,
@@ -76,23 +80,24 @@ def append(
     file = None if file == Path("-") else file
     if new and file is None:
         raise UsageError("--new needs a file, to remember how far it has been read")
+    growth = {"new": new, "from_start": from_start, "finished": finished}
     with closing(Home(home)) as opened:
         log = Log(opened, topic)
         if dry_run:
             with dispensable(sys.stdout):
-                _preview(opened, topic, file, options, new, as_json)
+                _preview(opened, topic, file, options, growth, as_json)
             return
         if file is None and _is_redirected():
             count = _append_redirected(opened, topic, options, batch)
         elif file is None:
             count = _append_pipe(opened, topic, options, batch)
         else:
-            count = _append_file(log, file, options, new, batch)
+            count = _append_file(log, file, options, growth, batch)
     with dispensable(sys.stdout, OSError):  # exit code 1 would invite a retry, which doubles the records
         report(as_json, {"appended": count}, f"appended {plural(count, 'record')} to {topic}")
 
 
-def _append_file(log: Log, file: Path, options: records.Options, new: bool, batch: bool) -> int:
+def _append_file(log: Log, file: Path, options: records.Options, growth: dict[str, bool], batch: bool) -> int:
     count = 0
 
     def note(done: int, total: int) -> None:
@@ -101,7 +106,7 @@ def _append_file(log: Log, file: Path, options: records.Options, new: bool, batc
         update(done, total)
 
     with progress("appending") as update:
-        log.append_file(file, new=new, batch=batch, progress=note, **asdict(options))
+        log.append_file(file, batch=batch, progress=note, **(asdict(options) | growth))
     return count
 
 
@@ -137,14 +142,21 @@ def _append_pipe(home: Home, topic: str, options: records.Options, batch: bool) 
 
 
 def _preview(
-    home: Home, topic: str, file: Path | None, options: records.Options, new: bool, as_json: bool
+    home: Home,
+    topic: str,
+    file: Path | None,
+    options: records.Options,
+    growth: dict[str, bool],
+    as_json: bool,
 ) -> None:
     if file is None and not _is_redirected():
         count = sum(_show(batch, as_json) for batch in records.read_pipe(sys.stdin.buffer, options, warn))
     else:
         stdin = sys.stdin.buffer
         source = (
-            preview_file(home, topic, file, options, new) if file else records.read_redirected(stdin, options)
+            preview_file(home, topic, file, options, **growth)
+            if file
+            else records.read_redirected(stdin, options)
         )
         with source:
             count = _show(source, as_json)

@@ -4,7 +4,7 @@ Start at `files.py`; `growth.py` reads a file that grows.
 """
 
 from logferry.records.files import Records, read_file, read_redirected
-from logferry.records.growth import find_former, read_growth
+from logferry.records.growth import find_former, find_rotated, read_growth
 from logferry.records.options import Options
 from logferry.records.pipe import read_pipe
 from logferry.records.values import encode_record
@@ -14,6 +14,7 @@ __all__ = [
     "Records",
     "encode_record",
     "find_former",
+    "find_rotated",
     "read_file",
     "read_growth",
     "read_pipe",

@@ -85,6 +85,8 @@ class Records:
         self._parts = list(parts)
         self._files = files
         self.total = sum(part.total for part in self._parts)
+        readers = (part.reader for part in self._parts if isinstance(part, Part))
+        self.bad_lines = [line for reader in readers for line in (reader.bad or {}).values()]
         self.notes = notes
         self.position = position
 

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,37 +21,55 @@ from logferry.records.source import Source
 _BACKUPS = ("~", ".bak", ".orig")  # an editor renames a file too
 
 
-def read_growth(path: Path, options: Options, position: bytes | None) -> Records:
+def read_growth(path: Path, options: Options, position: bytes | None, finished: bool = False) -> Records:
     with ExitStack() as stack:
-        growth = _Growth(path, options, stack)
+        growth = _Growth(path, options, stack, finished)
         with growth.report.reading():
-            reached = growth.read(Position.load(position, growth.report) if position else None)
+            last = Position.load(position, growth.report) if position else None
+            reached = growth.read(last)
+        reached = replace(reached, rotated=growth.rotated or (last.rotated if last else ()))
         return Records(growth.parts, growth.notes, reached.dump(), stack.pop_all())
+
+
+def _holds(path: Path, position: Position) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return position.is_in(Source(path, file, Report(path, lambda _: None)))
+    return False
+
+
+def find_rotated(path: Path, own: bytes | None, known: Iterable[tuple[Path, bytes]]) -> bytes | None:
+    """How far this file was read under the name that it had before a rotation, if that is further than `own`."""
+    report = Report(path, lambda _: None)
+    last = Position.load(own, report) if own else None
+    reached = last.offset if last and _holds(path, last) else 0
+    for former, saved in known:
+        for position in (Position(**fields) for fields in Position.load(saved, report).rotated):
+            if position.offset > reached and saved != own and _holds(path, position):
+                is_same = position.is_distinctive or position.inode == path.stat().st_ino
+                if is_same and former.parent == path.parent.resolve():
+                    return position.dump()
+    return None
 
 
 def find_former(path: Path, known: Iterable[tuple[Path, bytes]]) -> tuple[Path, bytes] | None:
     """Among other paths and their positions, the one whose file has moved to `path`."""
     report = Report(path, lambda _: None)
-
-    def holds(name: Path, position: Position) -> bool:
-        with suppress(OSError):
-            if name.is_file():
-                with name.open("rb") as file:
-                    return position.is_in(Source(name, file, report))
-        return False
-
     moved = [
         (position.offset, former, saved)
         for former, saved in known
         if (position := Position.load(saved, report)).is_distinctive
-        and holds(path, position)
-        and not holds(former, position)
+        and _holds(path, position)
+        and not _holds(former, position)
     ]
     return max(moved)[1:] if moved else None
 
 
 class _Growth:
-    def __init__(self, path: Path, options: Options, stack: ExitStack) -> None:
+    def __init__(self, path: Path, options: Options, stack: ExitStack, finished: bool) -> None:
+        self.rotated: list[dict[str, Any]] = []
+        self._finished = finished
         self.notes: list[str] = []
         self.parts: list[Part] = []
         self.report = Report(path, self.notes.append)
@@ -90,20 +108,24 @@ class _Growth:
         if not is_renamed:
             if last.is_in(current):
                 if not last.offset:
-                    self._note_unread(siblings, None)
+                    self._note_unread(siblings, [])
                 return self._take(current, last)
             if moved := last.find_moved(current, self._options.encoding):
                 return self._after_move(current, last, moved)
-            if last.opens(current):
+            # The hole that truncation leaves under a writer looks the same each time.
+            if last.opens(current) and current.read(0, 4) != bytes(4):
                 raise self.report.refusal(
                     None,
                     f"begins with rows already taken, but no longer has the last of them (line {last.line}), "
-                    "so its new rows cannot be told from the old. Restore it; or move it to another folder, "
-                    "append its new rows without --new, and let the logger start afresh",
+                    "so its new rows cannot be told from the old. "
+                    "Restore it; or, if it is a new file, pass --from-start once",
                 )
         old = old or siblings.copied()
-        self._note_unread(siblings, old)
-        return self._after_rotation(old, current, last)
+        if not old and (kept := last.find_overlap(current, self._options.encoding)):
+            return self._after_move(current, last, kept)
+        olds = [old, *siblings.between(old)] if old else []
+        self._note_unread(siblings, olds)
+        return self._after_rotation(olds, current, last)
 
     def _after_move(self, current: Source, last: Position, moved: Line) -> Position:
         self.report.note(moved.number, "the last row taken has moved here; going on after it")
@@ -116,22 +138,26 @@ class _Growth:
             self.report.note(None, f"{gained}, which are not appended")
         return reached
 
-    def _after_rotation(self, old: Source | None, current: Source, last: Position) -> Position:
-        if old:
-            finished = self._scan(old, last.last_line, last.table)
+    def _after_rotation(self, olds: list[Source], current: Source, last: Position) -> Position:
+        for old in olds:
+            earlier = last if old is olds[0] else None
+            finished = self._scan(old, earlier.last_line if earlier else START, last.table)
             self.report.note(
                 None, f"was rotated; {printable(old.path.name)} had {finished.total} more records"
             )
-            last = Position.after(finished, self._format, last)
-        else:
+            if earlier or finished.total:
+                last = Position.after(finished, self._format, earlier)
+                self.rotated.append(asdict(last))
+        if not olds:
             lost = f"any rows that it gained after line {last.line} are not appended"
             self.report.note(
                 None, f"was rotated or emptied, and its old content is not in its folder: {lost}"
             )
         fresh = self._scan(current, START, last.table)
         self._note_rest(fresh, "left for next time")
-        if old:
-            self._note_rest(finished, "not appended" if fresh.total else "left for next time")
+        for part in self.parts[:-1]:
+            is_watched = part is self.parts[-2] and not fresh.total
+            self._note_rest(part, "left for next time" if is_watched else "not appended")
         # Until the new file has a record, its logger may still be writing to the old one.
         return Position.after(fresh, self._format, None) if fresh.total else last
 
@@ -145,7 +171,8 @@ class _Growth:
             with suppress(OSError):  # or a power cut could take back rows that the position has passed
                 os.fsync(source.descriptor)
         reader = make_reader(self._format, self._options, source.report, table, resumed=after.end > 0)
-        self.parts.append(Part(source, reader, self._options.encoding, after, growing=True))
+        reader.bad = {}
+        self.parts.append(Part(source, reader, self._options.encoding, after, growing=not self._finished))
         return self.parts[-1]
 
     def _note_rest(self, part: Part, fate: str) -> None:
@@ -154,8 +181,8 @@ class _Growth:
         elif part.splitter.unfinished:
             part.source.report.note(None, f"the last line has no line end, so it may be half-written; {fate}")
 
-    def _note_unread(self, siblings: Siblings, old: Source | None) -> None:
-        if names := siblings.unread(old):
+    def _note_unread(self, siblings: Siblings, read: list[Source]) -> None:
+        if names := siblings.unread(read):
             listed = ", ".join(map(printable, names[:10]))
             advice = "if they hold rows of this log, append them without --new"
             self.report.note(None, f"not read, though written since the last run: {listed}; {advice}")

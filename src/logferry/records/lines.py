@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from logferry.records.limits import MAX_RECORD_BYTES, TOO_LARGE
@@ -36,6 +36,7 @@ class Splitter:
         self._ends = ("\r".encode(name), "\n".encode(name))
         self._width = len(self._ends[1])
         self.unfinished = False
+        self.set_aside: Callable[[int, bytes, Exception], bool] = lambda *_: False
 
     def split(self, data: bytes) -> list[bytes]:
         if self._ends == (b"\r", b"\n"):
@@ -65,8 +66,10 @@ class Splitter:
             try:
                 text = self._decode(raw, number)
             except ValueError as error:
-                yield None
-                raise self._report.refusal(number, str(error)) from None
+                refusal, text = self._report.refusal(number, str(error)), "\n"
+                if not self.set_aside(number, raw, refusal):
+                    yield None
+                    raise refusal from None
             yield Line(number, text, end)
 
     def _is_ended(self, raw: bytes) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from logferry.errors import InputError
 from logferry.records.lines import Line
 from logferry.records.reader import Reader, Row
 from logferry.records.source import Source
@@ -15,6 +16,7 @@ class Part:
         self.source = source
         self.reader = reader
         self.splitter = source.splitter(encoding)
+        self.splitter.set_aside = reader.set_aside
         self._after = reader.done = after
         self._growing = growing
         self.total = 0
@@ -28,6 +30,8 @@ class Part:
             self.total -= 1
         elif last:
             reader.learn(last)
+        if reader.bad and not after.end and len(reader.bad) > self.total:  # a flag is missing
+            raise InputError(next(iter(reader.bad.values())).error)
         if doubt := reader.settle():
             raise doubt[1]
 

@@ -1,5 +1,7 @@
 """How far `--new` has read, and how to know that file again by its content."""
 
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from hashlib import blake2b
 from typing import Any, Self
@@ -17,10 +19,15 @@ _WINDOW = 4096
 _OPENING = 256  # bytes of records that two files will not share by chance
 _ANCHOR_LINES = 3
 _ANCHOR_BYTES = 32
+_OVERLAPS = (10, 40, 160, 640)  # bytes before the offset, by which a sliding window is known
 
 
 def _digest(data: bytes) -> str:
     return blake2b(data, digest_size=12).hexdigest()
+
+
+def _checksum(data: bytes) -> str:
+    return f"{zlib.crc32(data):08x}"
 
 
 def _before(source: Source, end: int, size: int = _WINDOW) -> bytes:
@@ -44,6 +51,8 @@ class Position:
     inode: int  # a hint only: copies change it, and file systems reuse it
     modified_ns: int
     table: dict[str, Any] | None
+    overlaps: str = ""
+    rotated: Sequence[dict[str, Any]] = ()  # the positions in the files that the last rotation finished
 
     @classmethod
     def after(cls, part: Part, form: Format, earlier: "Position | None") -> Self:
@@ -70,6 +79,7 @@ class Position:
             inode=source.stat.st_ino,
             modified_ns=source.stat.st_mtime_ns,
             table=part.reader.memory() if done.end else None,
+            overlaps="".join(_checksum(window[-size:]) for size in _OVERLAPS if size <= len(window)),
         )
 
     @classmethod
@@ -116,6 +126,18 @@ class Position:
                     return None
                 found = line
         return found
+
+    def find_overlap(self, source: Source, encoding: str) -> Line | None:
+        """Where the last rows taken end, in a file that has dropped older ones and now begins with these."""
+        found = []
+        for line in source.splitter(encoding).lines(source.chunks(0), START, growing=True):
+            if not line or line.end >= self.offset:
+                break
+            sizes = [size for size in _OVERLAPS if size <= line.end - self.start]
+            kept = _before(source, line.end, _OVERLAPS[-1])
+            if sizes and self.overlaps.startswith("".join(_checksum(kept[-size:]) for size in sizes)):
+                found.append(line)
+        return found[0] if len(found) == 1 else None
 
 
 def is_copied_into(old: Source, new: Source) -> bool:

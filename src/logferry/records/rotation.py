@@ -16,6 +16,10 @@ from logferry.records.source import Source, spool
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
 
+def _series(path: Path) -> str:
+    return re.sub(r"\d+", "0", path.stem if path.suffix in _COMPRESSORS else path.name)
+
+
 class Siblings:
     """The other files in a log's folder, newest first."""
 
@@ -48,36 +52,46 @@ class Siblings:
         plausible = (path for path in self._files if position.is_distinctive or self._is_recent(path, 0))
         return next(filter(None, map(self._open, plausible)), None)
 
-    def unread(self, old: Source | None) -> list[str]:
+    def between(self, old: Source) -> list[Source]:
+        """The files that were rotated after that one, oldest first. Their names differ from its in numbers only."""
+        later = [
+            path
+            for path, status in reversed(self._files.items())
+            if status.st_mtime_ns > old.stat.st_mtime_ns and _series(path) == _series(old.path)
+        ]
+        opened = (self._open(path, is_known=False) for path in later if self._related.search(path.name))
+        return [source for source in opened if source and source.size and not self._position.is_in(source)]
+
+    def unread(self, read: list[Source]) -> list[str]:
         """Files that came and went between two runs, as far as names and times tell."""
         recent = (path for path, status in self._files.items() if status.st_size and self._is_recent(path, 1))
-        return [path.name for path in recent if not old or path != old.path]
+        return [path.name for path in recent if all(path != source.path for source in read)]
 
     def _is_recent(self, path: Path, margin_ns: int) -> bool:
         is_newer = self._files[path].st_mtime_ns >= self._position.modified_ns + margin_ns
         return is_newer and bool(self._related.search(path.name))
 
-    def _open(self, path: Path) -> Source | None:
+    def _open(self, path: Path, is_known: bool = True) -> Source | None:
         report = Report(path, self._notes.append)
         with ExitStack() as stack, suppress(OSError, EOFError, ImportError):
             file = stack.enter_context(path.open("rb"))
             status = os.fstat(file.fileno())
             if path.suffix in _COMPRESSORS:
-                if not (copy := self._unpack(file, _COMPRESSORS[path.suffix], stack)):
+                if not (copy := self._unpack(file, _COMPRESSORS[path.suffix], stack, is_known)):
                     return None
                 source = Source(path, copy, report)
                 source.stat = status
             else:
                 source = Source(path, file, report)
-            if self._position.is_in(source):
+            if not is_known or self._position.is_in(source):
                 self._stack.enter_context(stack.pop_all())
                 return source
         return None
 
-    def _unpack(self, file: IO[bytes], module: str, stack: ExitStack) -> IO[bytes] | None:
+    def _unpack(self, file: IO[bytes], module: str, stack: ExitStack, is_known: bool) -> IO[bytes] | None:
         compressor = import_module(module)  # only now, as some Pythons are built without it
         with suppress(getattr(compressor, "LZMAError", zlib.error)), compressor.open(file) as unpacked:
-            if self._position.opens_with(unpacked.read(self._position.head_end)):
+            if not is_known or self._position.opens_with(unpacked.read(self._position.head_end)):
                 unpacked.seek(0)
                 return spool(unpacked, stack)
         return None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from logferry import records
 from logferry.errors import InputError, UsageError
+from logferry.formats import batches
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
 from logferry.node.home.arguments import as_text
@@ -55,24 +56,29 @@ class Log:
         path: str | os.PathLike[str],
         *,
         new: bool = False,
+        from_start: bool = False,
+        finished: bool = False,
         batch: bool = False,
         progress: "Progress | None" = None,
         **options: Any,
     ) -> range:
         """Append a file's records, all or none. With `new`, only those that it has gained since the last call.
 
+        With `new`, bad lines are signed as rejects, and raise `InputError` once all else is in.
         `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `date_order`, `names`, `missing`,
         `text_columns` and `number_columns`.
         """
         path, settings = typed_path(path), records.Options.of(options)
+        if (from_start or finished) and not new:
+            raise UsageError("--from-start and --finished go with --new")
         with ExitStack() as stack:
             # Growth is read under the write lock, so that two runs at once cannot both take the same rows.
             source = None if new else stack.enter_context(records.read_file(path, settings))
             with self._home.writing() as store:
                 place = _place_of(path)
                 if source is None:
-                    former, position = _position(store, self.topic, path)
-                    source = stack.enter_context(records.read_growth(path, settings, position))
+                    former, position = (None, None) if from_start else _position(store, self.topic, path)
+                    source = stack.enter_context(records.read_growth(path, settings, position, finished))
                     if former:
                         store.positions.remove(self.topic, former)
                         source.notes.insert(0, f"{path} was {former}; going on after the rows taken there")
@@ -81,12 +87,16 @@ class Log:
                 appended = author.extend(
                     source, (lambda done: progress(done, total)) if progress else None, batch
                 )
+                _sign_rejects(author, source)
                 # A whole file leaves a position too, but never over one that may still wait for a rotated file.
                 if source.position is not None and (new or not store.positions.get(self.topic, place)):
                     store.positions.save(self.topic, place, source.position)
         for note in source.notes:
             logger.warning("%s", note)
         make_room(self._home)
+        if bad := source.bad_lines:
+            named = "; ".join(line.error for line in bad[:3])
+            raise InputError(f"{named} ({total:,} records went in, and {len(bad):,} bad line(s) as rejects)")
         return appended
 
     def end(self) -> int:
@@ -96,6 +106,18 @@ class Log:
             if not author.seq:
                 raise InputError(f"this node has no open log in {Scope(self.topic)}")
             return author.end()
+
+
+def _sign_rejects(author: Author, source: records.Records) -> None:
+    if source.bad_lines:
+        from logferry.sources.source import reject
+
+        lines = (
+            reject(line.source, line.error.removeprefix(f"{line.source}, "), line.raw)
+            for line in source.bad_lines
+        )
+        for run in batches.in_batches(lines):
+            author.add_batch(batches.Batch(run, is_rejects=True))
 
 
 def _can_iterate(records: object) -> bool:
@@ -111,7 +133,8 @@ def append_payloads(home: Home, topic: str, payloads: Iterable[bytes | Path], ba
 
 def _position(store: Store, topic: str, path: Path) -> tuple[Path | None, bytes | None]:
     """Where the file was before, if it has moved, and how far it has been read."""
-    if position := store.positions.get(topic, _place_of(path)):
+    own = store.positions.get(topic, _place_of(path))
+    if position := records.find_rotated(path, own, store.positions.of_topic(topic)) or own:
         return None, position
     return records.find_former(path, store.positions.of_topic(topic)) or (None, None)
 
@@ -121,10 +144,12 @@ def _place_of(path: Path) -> Path:
     return path.parent.resolve() / path.name
 
 
-def preview_file(home: Home, topic: str, path: Path, options: records.Options, new: bool) -> records.Records:
+def preview_file(
+    home: Home, topic: str, path: Path, options: records.Options, new: bool, from_start: bool, finished: bool
+) -> records.Records:
     """What `append_file` would take now."""
     if not new:
         return records.read_file(path, options)
     with home.reading() as store:
         _, position = _position(store, topic, path)
-    return records.read_growth(path, options, position)
+    return records.read_growth(path, options, None if from_start else position, finished)
