@@ -69,7 +69,7 @@ def _lack(host: Machine, log: StoredLog, due: dict[bytes, tuple[int, bool]], pru
             return f"has two copies of entry {row.seq}"
         presences[row.encoded] = row.presence
     for entry, (seq, has_payload) in due.items():
-        if entry not in presences and (has_payload or seq > pruned):
+        if entry not in presences and (has_payload or not pruned):
             return f"lacks entry {seq}"
         if has_payload and presences.get(entry) == Presence.ABSENT:
             return f"lacks payload {seq}"

@@ -127,6 +127,7 @@ class World:
                 host.has_left = True
                 fleet.crash(host)
             chores.set_quotas(fleet, host, Quotas())
+            host.clock_error = 0.0
             chores.give_up(host)
             fleet.start(host)
         self._invite_the_lost()
