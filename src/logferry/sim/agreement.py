@@ -44,9 +44,8 @@ def disagreement(hosts: list[Machine], hub: Machine | None, custody: Custody) ->
                 lack = lack or (log.fork != fork and f"does not know the fork at {fork}")
             else:
                 newest = max((each.height for each in sources.values()), default=0)
-                lack = (
-                    bool(whole) and not (fork or log.fork) and log.top < newest and "lacks the newest entries"
-                )
+                top = max(each.top for each in host.store.logs.branches(log)) if log.id else 0
+                lack = bool(whole) and not (fork or log.fork) and top < newest and "lacks the newest entries"
             if lack:
                 return f"{host} {lack} of {name}"
     return None
