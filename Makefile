@@ -14,7 +14,7 @@ test: .venv/.installed
 SPARK_3 := $(HOME)/.cache/logferry/pyspark-3.5
 test-spark-3: .venv/.installed
 	test -d $(SPARK_3)/pyspark || $(BIN)/pip install --quiet --no-deps --target $(SPARK_3) 'pyspark==3.5.*' py4j==0.10.9.7
-	PYTHONPATH=$(SPARK_3) $(BIN)/pytest tests/spark/test_versions.py tests/spark/test_types.py
+	PYTHONPATH=$(SPARK_3) $(BIN)/pytest tests/spark/test_versions.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -85,6 +85,7 @@ CONSTANTS = {
     "SSB connections; those": ("MAX_CONNECTIONS MAX_LINKS_OF_A_PEER MAX_LAN_PEERS"),
     "saved clocks": "MAX_CLOCKS",
     "a line, a": "MAX_RECORD_BYTES",
+    "lines in one": "MAX_ROW_LINES",
     "nesting in a": "MAX_DEPTH",
     "columns; a column's": "MAX_COLUMNS MAX_NAME_LENGTH",
     "lines searched for": "_SAMPLE_LINES _SAMPLE_BYTES",

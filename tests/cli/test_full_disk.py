@@ -1,6 +1,7 @@
 """A disk that is really full: a small tmpfs, in a mount namespace. Run as a script, this file is its inside."""
 
 import os
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,12 +11,13 @@ import pytest
 
 from logferry import HomeError, InputError, LakeError, Node, SyncError
 
-from support.commands import Cli
+from support.commands import Cli, eventually
 from support.logs import numbered
 from support.needs import lacking, program
 from support.web import get
 
 FULL = "the disk is full"
+SHORT = re.compile("the disk is (nearly )?full")
 MOUNT = 'mount -t tmpfs -o size=8m tmpfs "$1/disk"'
 
 
@@ -68,11 +70,11 @@ def hub(folder, disk):
             records += new
             fill(disk, leave)
             if leave:
-                assert FULL in Cli(folder / "device")("sync", expect=1).stderr
+                assert SHORT.search(Cli(folder / "device")("sync", expect=1).stderr)
+            if len(new) > 1:  # one payload that is too large leaves the hub room for others
+                eventually(lambda: get(server.http_address, "/healthz").status == 503, 30)
                 health, page = get(server.http_address, "/healthz"), get(server.http_address)
-                assert (
-                    (health.status, page.status) == (503, 200) and FULL in health.text and FULL in page.text
-                )
+                assert page.status == 200 and SHORT.search(health.text) and SHORT.search(page.text)
             for _ in range(3):
                 with suppress(SyncError):
                     device.sync()
@@ -83,7 +85,9 @@ def hub(folder, disk):
             assert held[:acknowledged] == records[:acknowledged] and (len(held) < len(records) or not leave)
             free(disk)
             assert device.sync().complete and device.status()["undelivered"] == 0
-            assert not leave or get(server.http_address, "/healthz").status == 200
+            eventually(
+                lambda leave=leave: not leave or get(server.http_address, "/healthz").status == 200, 30
+            )
         with Node(cli.home) as node:
             assert (payloads(node), node.check().damage, server.poll()) == (records, (), None)
     assert 1 <= log.read_text().count(FULL) <= 6 and "Traceback" not in log.read_text(), log.read_text()

@@ -43,7 +43,7 @@ def test_three_stations_arrive_through_a_relay(home, tmp_path):
     assert {station: figures for station, *figures in answer} == STATIONS
 
 
-def test_a_flipped_byte_and_a_copied_home_are_named_and_withheld(tmp_path):
+def test_a_flipped_byte_and_a_copied_home_are_named(tmp_path):
     lake = tmp_path / "lake"
     with Node(tmp_path / "device") as device, Node(tmp_path / "sound") as sound:
         device.log("readings").extend([{"is": "shared"}] * 2)
@@ -65,8 +65,9 @@ def test_a_flipped_byte_and_a_copied_home_are_named_and_withheld(tmp_path):
     [report] = json_lines(run("audit", lake, "--json", expect=1).stdout)
     findings = {(finding["kind"], finding["author"], finding["seq"]) for finding in report["findings"]}
     assert findings == {("fork", device.id, 3), ("damaged", sound.id, 2)}
-    done = run("sql", lake, "SELECT data.is FROM readings ORDER BY 1", "--json")
-    assert [row["is"] for row in json_lines(done.stdout)] == ["good", "good", "shared", "shared"]
+    done = run("sql", lake, "SELECT data.is, disputed FROM readings ORDER BY 1", "--json", "--partial")
+    rows = [("copy", True), ("device", True), ("good", False), ("shared", False)]
+    assert [tuple(row.values()) for row in json_lines(done.stdout)] == sorted(2 * rows)
     assert "2 findings" in done.stderr
 
 

@@ -30,7 +30,8 @@ def states(node):
 def test_twelve_processes_join_from_one_ticket_and_outlive_the_inviter(home, tmp_path):
     with ExitStack() as stack:
         inviter = stack.enter_context(home("inviter", follow="readings").serving())
-        nodes = [stack.enter_context(Node(tmp_path / str(n), join=inviter.ticket)) for n in range(11)]
+        ticket = Cli(tmp_path / "inviter")("invite", "--reader").stdout
+        nodes = [stack.enter_context(Node(tmp_path / str(n), join=ticket)) for n in range(11)]
         followers = nodes[:7]
         for node in followers:
             node.follow("readings")
@@ -81,7 +82,8 @@ def test_gossip_over_ipv6(tmp_path):
     with ExitStack() as stack:
         hub = stack.enter_context(Node(tmp_path / "hub", listen="[::1]:0"))
         one, other = (
-            stack.enter_context(Node(tmp_path / name, join=hub.ticket, listen="[::1]:0")) for name in "ab"
+            stack.enter_context(Node(tmp_path / name, join=hub.invite(reader=True), listen="[::1]:0"))
+            for name in "ab"
         )
         other.follow("readings")
         one.log("readings").append("past a hub that follows nothing")
@@ -114,7 +116,7 @@ def test_a_node_that_cannot_use_udp_says_so_and_still_syncs(tmp_path, caplog):
 
 def test_a_leaf_links_to_one_hub_at_a_time_and_does_not_gossip(tmp_path):
     with Node(tmp_path / "first", listen="127.0.0.1:0") as first:
-        spare = Node(tmp_path / "spare", join=first.ticket, listen="127.0.0.1:0")
+        spare = Node(tmp_path / "spare", join=first.invite(reader=True), listen="127.0.0.1:0")
         spare.follow("readings")
         Cli(tmp_path / "leaf")("init", "--leaf", "--join", first.ticket, "--join", spare.ticket)
         with (

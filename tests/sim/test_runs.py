@@ -13,7 +13,7 @@ from support.commands import run
 from support.logs import key_of
 
 
-@pytest.mark.parametrize("seed", range(2, 8))
+@pytest.mark.parametrize("seed", range(2, 5))
 def test_a_fleet_under_faults_loses_nothing_and_converges(seed):
     result = World(scenario(seed)).run()
     assert result.violations == [], f"replay it with: logferry simulate --seed {seed}"

@@ -98,7 +98,7 @@ def test_messages_flow_round_a_ring(nodes):
 def test_each_kind_of_link_keeps_to_its_own_logs(tmp_path):
     with (
         Node(tmp_path / "hub", listen="127.0.0.1:0", ssb="127.0.0.1:0", ssb_cap=CAP) as hub,
-        Node(tmp_path / "native", join=hub.ticket) as native,
+        Node(tmp_path / "native", join=hub.invite(reader=True)) as native,
         Node(tmp_path / "social", ssb_cap=CAP) as social,
     ):
         hub.log("readings").append({"n": 1})

@@ -69,7 +69,7 @@ def test_it_says_who_is_behind_worst_first(browser, fleet):
         ("Pier", "up to date", "3 h ago", "0"),
     ]
     assert texts(browser, "#devices .problem") == ["the peer went silent"]
-    assert texts(browser, "#forks li") == ["Quarry: readings is withheld from entry 2 on"]
+    assert texts(browser, "#forks li") == ["Quarry: readings is disputed from entry 2 on"]
     loaded = browser.execute_script("return performance.getEntriesByType('resource').map(each => each.name)")
     assert set(loaded) == {f"http://{fleet}/style.css", f"http://{fleet}/icon.svg"}
 

@@ -115,6 +115,5 @@ def _catch_tampering(spark: "SparkSession", lake: Path, copy: Path) -> None:
         print(
             f"   caught: {finding.kind}, entry {finding.seq} by {str(finding.author)[:12]}: {finding.detail}"
         )
-    print(
-        f"   Spark now serves {logferry.spark.read(spark, copy, topic='readings').count():,} rows, without it."
-    )
+    sound = logferry.spark.read(spark, copy, topic="readings", partial=True).count()
+    print(f"   A query now fails, unless it asks for what is sound: Spark then serves {sound:,} rows.")

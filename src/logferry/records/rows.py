@@ -55,7 +55,8 @@ class Rows:
         if '"' in text or self._delimiter == " " or not text:
             cells = next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))
         else:
-            cells = text.split(self._delimiter)
+            cells = text.split(self._delimiter, MAX_COLUMNS)
+            cells[-1] = cells[-1].replace(self._delimiter, "")
         # Spreadsheets can pad a row far past the limit. One filled cell there is enough to refuse it.
         cells[MAX_COLUMNS:] = islice(filter(str.strip, cells[MAX_COLUMNS:]), 1)
         return Row(number, list(map(str.strip, cells)))

@@ -28,6 +28,11 @@ def reserve_of(capacity: int) -> int:
     return max(capacity // 10, min(capacity // 2, MIN_RESERVE_BYTES))
 
 
+def is_in_reserve(store: Store) -> bool:
+    capacity = store.retention.capacity()
+    return bool(capacity and store.retention.size() > capacity - reserve_of(capacity))
+
+
 def share_of(standing: Standing) -> float:
     """Of the reserve. All shares add up to less than 1, however many keys come.
 

@@ -20,6 +20,7 @@ from logferry.node.net.traffic import Exports, Traffic
 from logferry.node.ops.status import read_status
 from logferry.node.web.devices import Device, Fleet, State
 from logferry.records.roster import Roster, read_roster
+from logferry.replica.quotas import is_in_reserve
 from logferry.store.overview import entries_held
 
 FAILED_EXPORTS = 3  # in a row, before a node counts as unhealthy
@@ -27,6 +28,7 @@ FULL_HOME = 0.99  # of its quota; entries are refused just short of the whole
 FRESH_SECONDS = 2.0
 SAMPLE_SECONDS = 10.0
 HISTORY_SECONDS = 3600
+_NEARLY_FULL = "the disk is nearly full, so each author may add only its share of the rest"
 _REST = 10  # a snapshot is kept at least this many times as long as it took to make
 
 logger = logging.getLogger("logferry")
@@ -131,10 +133,10 @@ class Watch:
     def _sample(self) -> Sample:
         traffic, quota = self._traffic(), self._quotas.current().home
         with self._home.reading() as store:
-            is_full = quota and (size := store.retention.size()) >= FULL_HOME * quota
-            self._quota_failure = (
-                f"the home has {size:,} bytes, and its `home_quota` is {quota:,}" if is_full else None
-            )
+            if quota and (size := store.retention.size()) >= FULL_HOME * quota:
+                self._quota_failure = f"the home has {size:,} bytes, and its `home_quota` is {quota:,}"
+            else:
+                self._quota_failure = _NEARLY_FULL if is_in_reserve(store) else None
             return Sample(time.monotonic(), entries_held(store), traffic.bytes_in, traffic.bytes_out)
 
     def _keep_sampling(self) -> None:
