@@ -136,7 +136,7 @@ def test_where_gossip_may_lead(own, address, is_allowed):
     assert settings_for(A, Address(own), ()).may_send_to(address) == is_allowed
 
 
-def test_an_author_passes_over_a_member_that_makes_an_exception_for_its_topic(tmp_path):
+def test_an_author_or_follower_passes_over_a_member_that_makes_an_exception_for_its_topic(tmp_path):
     with closing(open_store(tmp_path)) as store, store.transaction():
         store.interests.follow(Follow(EVERYTHING))
         store.interests.follow(Follow(Scope("readings"), tail=2))
@@ -145,3 +145,4 @@ def test_an_author_passes_over_a_member_that_makes_an_exception_for_its_topic(tm
     members[whole := b"w" * 32] = frozenset([Circle(EVERYTHING, False).token])
     for author in (key_of(name).public for name in "abcd"):
         assert choose(author, Role((), (Scope("readings", author),)), members, 0) == [whole]
+        assert choose(author, Role((Circle(Scope("readings"), False),)), members, 0) == [whole]

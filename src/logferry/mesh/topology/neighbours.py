@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from heapq import nsmallest
 
-from logferry.formats.scopes import EVERYTHING
+from logferry.formats.scopes import EVERYTHING, Scope
 from logferry.mesh.topology.roles import BY_AUTHOR, BY_TOPIC, PARTIAL, Circle, Role
 
 MAX_CHOSEN = 12
@@ -47,9 +47,16 @@ def choose(owner: bytes, role: Role, members: Mapping[bytes, frozenset[bytes]], 
 
 def _attachments(role: Role, circles: dict[bytes, list[bytes]]) -> Iterator[list[bytes]]:
     """Groups of keys, of which we need one each."""
+
+    def unexcepting(keys: list[bytes], scope: Scope) -> list[bytes]:
+        """A member of a whole circle may make an exception for these logs, and would pass on only a part."""
+        narrowest = Circle(scope, True)
+        in_part = {key for c in (narrowest, *narrowest.wider()) if c.is_partial for key in circles[c.token]}
+        return [key for key in keys if key not in in_part] or keys
+
     for circle in role.circles:
         if wider := [key for other in circle.wider() for key in circles[other.token]]:
-            yield wider
+            yield wider if circle.is_partial else unexcepting(wider, circle.scope)
         # Two such circles can share a log whose writer has gone, with nobody wider to join them.
         crossing = _CROSSING.get(circle.token[0])
         if crossing and not circles[Circle(EVERYTHING, False).token]:
@@ -59,11 +66,9 @@ def _attachments(role: Role, circles: dict[bytes, list[bytes]]) -> Iterator[list
     for scope in role.sources:
         narrowest = Circle(scope, True)
         present = [c for c in (narrowest, *narrowest.wider()) if c in role.circles or circles[c.token]]
-        # A member of a whole circle may make an exception for these logs, and would then pass on only a part.
-        in_part = {key for circle in present if circle.is_partial for key in circles[circle.token]}
         for circle in present:
             if circle not in role.circles and not any(other in present for other in circle.wider()):
-                yield [key for key in circles[circle.token] if key not in in_part] or circles[circle.token]
+                yield unexcepting(circles[circle.token], scope)
 
 
 def _place(key: bytes) -> int:
