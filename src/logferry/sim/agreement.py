@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from logferry.formats.scopes import EVERYTHING
+from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.topics import LogName
 from logferry.sim.custody import Custody, rows_of
 from logferry.sim.machine import Machine
@@ -40,7 +41,9 @@ def disagreement(hosts: list[Machine], hub: Machine | None, custody: Custody) ->
             lack: object
             log = logs.get(host) or StoredLog(0, name)
             if host in whole:
-                lack = _lack(host, log, _due(logs, custody) if host is hub else due, pruned)
+                # A node that does not follow statements passes them on only beside their author's other logs.
+                is_owed_all = host is hub and name.topic != STATEMENTS
+                lack = _lack(host, log, _due(logs, custody) if is_owed_all else due, pruned)
                 lack = lack or (log.fork != fork and f"does not know the fork at {fork}")
             else:
                 newest = max((each.height for each in sources.values()), default=0)
