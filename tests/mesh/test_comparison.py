@@ -9,8 +9,8 @@ from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.mesh.announcer import is_shared
 from logferry.mesh.context import LinkOptions
 from logferry.mesh.messages import Interests
-from logferry.replica.acknowledgements import best_delivered
 from logferry.replica.author import Author
+from logferry.replica.delivery import best_delivered
 from logferry.store.logs import Logs
 
 from support.logs import key_of, numbered

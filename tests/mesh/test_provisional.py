@@ -9,8 +9,8 @@ from logferry.formats import bamboo
 from logferry.formats.topics import LogName
 from logferry.mesh.context import LinkOptions
 from logferry.replica import Arrival, Arrivals, Checked, ingest
-from logferry.replica.acknowledgements import best_delivered
 from logferry.replica.arrivals import check_chain
+from logferry.replica.delivery import best_delivered
 from logferry.replica.provisional import check_pages
 
 from support.commands import eventually

@@ -20,7 +20,7 @@ class Shortfall(NamedTuple):
 
 
 def count_unheld(store: Store, owner: bytes) -> int:
-    best = _best_delivered(store, owner)
+    best = best_delivered(store, owner)
     return sum(
         max(0, (top := _unstranded_top(store, log)) - best.get(log.id, 0))
         + max(0, store.batches.extra(log.id, best.get(log.id, 0) + 1, top))
@@ -31,7 +31,7 @@ def count_unheld(store: Store, owner: bytes) -> int:
 
 def shortfalls(store: Store, owner: bytes, peer: bytes, before: list[StoredLog]) -> Iterator[Shortfall]:
     """What the peer lacks of the node's own logs, as they were `before` a sync."""
-    theirs, best = store.peers.holdings(peer, owner) or {}, _best_delivered(store, owner)
+    theirs, best = store.peers.holdings(peer, owner) or {}, best_delivered(store, owner)
     for then in before:
         log, holding = store.logs.by_id(then.id), theirs.get(then.id) or Holding(then.id, 0, 0)
         top, stranded = min(then.top, _unstranded_top(store, log)), count_undelivered(store, owner, log, peer)
@@ -48,7 +48,7 @@ def shortfalls(store: Store, owner: bytes, peer: bytes, before: list[StoredLog])
 
 def count_carried(store: Store, owner: bytes) -> int:
     """Of the records that count as unheld, those that a carrier has taken sealed."""
-    best, count = _best_delivered(store, owner), 0
+    best, count = best_delivered(store, owner), 0
     for log in store.logs.by_author(owner):
         count += _count_carried(store, log, held := best.get(log.id, 0))
         spans = ranges.without(store.envelopes.carried(log.id), [(0, held)])
@@ -65,7 +65,7 @@ def _unstranded_top(store: Store, log: StoredLog) -> int:
     return min(log.top, (first_stranded(store, log) or MAX_SEQ) - 1)
 
 
-def _best_delivered(store: Store, author: bytes) -> dict[int, int]:
+def best_delivered(store: Store, author: bytes) -> dict[int, int]:
     """For each of this author's logs, the most that any one peer has had."""
     logs = {log.id: log for log in store.logs.by_author(author)}
     best = {log.id: log.dropped for log in logs.values()}
