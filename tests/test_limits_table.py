@@ -96,7 +96,7 @@ CONSTANTS = {
     "a payload that": "MAX_RETURNED_BYTES",
     "one round of": "ROUND_BYTES",
     "a segment or": "MAX_SEGMENT_ROWS MAX_FILE_BYTES",
-    "a manifest": "MAX_BYTES",
+    "a manifest": "MAX_BYTES MAX_OPENED_BYTES",
     "operations that define": "MAX_DEFINITIONS",
     "nesting in `data`": "MAX_DEPTH MAX_PATHS_IN_FIELD MAX_PATHS",
     "findings in an": "MAX_FINDINGS",

@@ -10,13 +10,13 @@ from logferry import Node
 from logferry.errors import LakeError
 from logferry.formats.scopes import Scope
 from logferry.lake import export as exporting
-from logferry.lake import segments
+from logferry.lake import segments, volumes
 from logferry.lake.export import export
 from logferry.lake.folder import Folder
 from logferry.replica.erasure import forget
 
 from support.homes import give, open_store
-from support.lakes import published, published_rows
+from support.lakes import published, published_rows, watched
 from support.logs import key_of, numbered, signed_log
 from support.needs import PROJECT
 
@@ -38,6 +38,20 @@ def lake(tmp_path):
 @pytest.fixture
 def small_rounds(monkeypatch):
     monkeypatch.setattr(exporting, "ROUND_BYTES", 2000)
+
+
+@pytest.fixture(params=["loose", "bound"])
+def export_and_bind(request, monkeypatch):
+    """The second kind of lake has its manifests bound after every export."""
+    monkeypatch.setattr(volumes, "MIN_LOOSE", 1 if request.param == "bound" else 1000)
+    monkeypatch.setattr(exporting, "ROUND_BYTES", 1000)
+
+    def both(store, key, lake):
+        rows = export(store, key, lake)
+        volumes.bind(Folder(lake))
+        return rows
+
+    return both
 
 
 def take(store, log, first, last):
@@ -126,7 +140,8 @@ def test_a_payload_forgotten_during_the_export_stays_out(store, lake, monkeypatc
     assert [row["presence"] for row in published_rows(lake)] == ["absent"]
 
 
-def test_a_restored_home_neither_skips_nor_doubles(store, lake, tmp_path):
+def test_a_restored_home_neither_skips_nor_doubles(store, lake, tmp_path, export_and_bind):
+    export = export_and_bind
     take(store, ALICE, 1, 10)
     export(store, KEY, lake)
     take(store, ALICE, 11, 12)
@@ -142,7 +157,8 @@ def test_a_restored_home_neither_skips_nor_doubles(store, lake, tmp_path):
     assert len({manifest.epoch for manifest in published(lake)}) == 2
 
 
-def test_two_copies_of_a_home_take_turns(store, lake, tmp_path):
+def test_two_copies_of_a_home_take_turns(store, lake, tmp_path, export_and_bind):
+    export = export_and_bind
     take(store, ALICE, 1, 5)
     export(store, KEY, lake)
     twin = copy_home(store, tmp_path / "twin")
@@ -152,7 +168,8 @@ def test_two_copies_of_a_home_take_turns(store, lake, tmp_path):
     assert_holds_once(lake, ALICE[:14] + BOB[:20])
 
 
-def test_a_lake_that_was_emptied_moved_or_copied(store, lake, tmp_path):
+def test_a_lake_that_was_emptied_moved_or_copied(store, lake, tmp_path, export_and_bind):
+    export = export_and_bind
     take(store, ALICE, 1, 10)
     export(store, KEY, lake)
     shutil.rmtree(lake)
@@ -175,6 +192,21 @@ def test_the_rows_of_a_lost_manifest_are_published_again(store, lake, small_roun
     take(store, ALICE, 30, 30)
     export(store, KEY, lake)
     assert_holds_once(lake, ALICE)
+
+
+def test_exports_list_little_even_without_compaction_and_still_mend_a_loss(store, lake, monkeypatch):
+    payloads = numbered(340)
+    log, counts = signed_log(payloads), watched(monkeypatch)
+    for seq, (entry, payload) in enumerate(zip(log, payloads, strict=True), 1):
+        if seq == 100:
+            volumes.bind(Folder(lake))
+        elif seq == 320:
+            [volume] = lake.glob("volumes/*/*/*")
+            volume.unlink()
+        give(store, [entry], [payload])
+        export(store, KEY, lake)
+    assert counts["listed"] < 34 * len(log)
+    assert_holds_once(lake, log)
 
 
 def test_exports_at_once_share_the_work(store, lake, small_rounds):

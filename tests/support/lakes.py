@@ -1,12 +1,14 @@
 """Lakes for tests: written without a home, read without Spark, and tampered with."""
 
 import secrets
+from collections import Counter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logferry.formats import bamboo
-from logferry.lake import manifests, marker, segments
+from logferry.lake import manifests, marker, segments, volumes
+from logferry.lake.folder import Folder
 from logferry.lake.logs import format_of
 from logferry.lake.manifests import Manifest, Span
 from logferry.lake.segments import Row
@@ -49,8 +51,9 @@ class Hub:
 
 
 def published(lake):
-    folder = marker.open_lake(lake)
-    return [manifests.load(folder, name) for name in manifests.listed(folder)]
+    library = volumes.Library(marker.open_lake(lake))
+    names = {name for volume in library.bound for name in library.members(volume)}.union(library.loose)
+    return [library.load(name) for name in sorted(names)]
 
 
 def published_rows(lake):
@@ -78,3 +81,24 @@ def rewrite(path, change):
 
 def badly_signed(entry):
     return bamboo.decode(entry.encoded[:-64] + bytes(64))
+
+
+def watched(monkeypatch):
+    """Counts the files that this process lists in any folder, and the files and bytes that it reads and writes."""
+    counts, files, read, write = Counter(), Folder.files, Folder.read, Folder.write
+
+    def counted_files(folder, under):
+        counts.update(listed=len(found := files(folder, under)))
+        return found
+
+    def counted_read(folder, *arguments):
+        counts.update(reads=1, bytes_read=len((data := read(folder, *arguments)) or b""))
+        return data
+
+    def counted_write(folder, name, data):
+        counts.update(bytes_written=len(data) if isinstance(data, bytes) else 0)
+        write(folder, name, data)
+
+    for name, method in {"files": counted_files, "read": counted_read, "write": counted_write}.items():
+        monkeypatch.setattr(Folder, name, method)
+    return counts

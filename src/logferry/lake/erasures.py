@@ -12,7 +12,7 @@ from functools import cached_property
 
 from logferry.formats import ranges
 from logferry.formats.ranges import Ranges
-from logferry.lake import manifests
+from logferry.lake import manifests, volumes
 from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath
 from logferry.lake.manifests import BadManifest
@@ -82,7 +82,7 @@ def load(lake: Folder, names: Iterable[str]) -> Erasures:
     pieces: dict[str, dict[LogPath, Ranges]] = defaultdict(lambda: defaultdict(list))
     for name in names:
         with suppress(BadManifest):
-            manifest = manifests.load(lake, manifest_of(name))
+            manifest = volumes.load(lake, manifest_of(name))
             logs = pieces[EVERYONE if name.split("/")[1] == EVERYONE else manifest.hub]
             for topic in filter(is_erasable, manifest.tombstones):
                 for author, generation, first, last in manifest.tombstones[topic]:

@@ -1,6 +1,8 @@
 """Manifests: a hub's signed word on what it has added to the lake."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -104,21 +106,38 @@ def sign(manifest: Manifest, key: KeyPair) -> tuple[str, bytes]:
 
 
 def load(lake: Folder, name: str) -> Manifest:
-    """Raises `BadManifest`."""
-    try:
-        data = lake.read(name, MAX_BYTES) or b""
+    """From a file of its own; `volumes.load` also finds a bound one. Raises `BadManifest`."""
+    with _understood():
+        return decode(name, lake.read(name, MAX_BYTES) or b"")
+
+
+def decode(name: str, data: bytes) -> Manifest:
+    with _understood():
         body, seal = data.splitlines()
         hub, signature = hub_of(name), orjson.loads(seal)["signature"]
         if not is_signed_by(bytes.fromhex(hub), _CONTEXT + body, bytes.fromhex(signature)):
             raise BadManifest("its signature is wrong")
         manifest = _parse(orjson.loads(body), root_of(name))
+    if root_of(name) + _name_of(manifest, data) != name:
+        raise BadManifest("it is not the manifest that its name promises")
+    return manifest
+
+
+def unchecked(data: bytes) -> tuple[str, Manifest]:
+    """With its name, for a caller who finds that name in a signed manifest."""
+    with _understood():
+        manifest = _parse(orjson.loads(data.partition(b"\n")[0]), "")
+    return _name_of(manifest, data), manifest
+
+
+@contextmanager
+def _understood() -> Iterator[None]:
+    try:
+        yield
     except (BadManifest, Outage):
         raise
     except (LakeError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise BadManifest("it cannot be read as a manifest") from error
-    if root_of(name) + _name_of(manifest, data) != name:
-        raise BadManifest("it is not the manifest that its name promises")
-    return manifest
 
 
 def _name_of(manifest: Manifest, data: bytes) -> str:

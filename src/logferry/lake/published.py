@@ -8,15 +8,19 @@ manifests were made from another history, and are compared entry by entry.
 
 import secrets
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from logferry.errors import HomeError
+from logferry.formats import ranges
 from logferry.formats.bamboo import digest
 from logferry.formats.keys import KeyPair
-from logferry.lake import erasures, manifests, version1
+from logferry.formats.ranges import Ranges
+from logferry.lake import erasures, manifests, version1, volumes
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import Inspection, SegmentFile, State
 from logferry.lake.manifests import BadManifest, Manifest, Segment, Span
@@ -24,16 +28,61 @@ from logferry.lake.packs import Locator
 from logferry.lake.segments import Row
 from logferry.store import Store
 
+LISTED_PER_EXPORT = 32  # files, on average: a longer listing serves for more exports
+
 
 def last_exported(store: Store, lake: Folder) -> int | None:
     """The arrival that this home's last export to this place reached, if its manifest is still there."""
     name = store.exports.last_manifest(str(lake))
-    note = store.exports.get(_hash_in(name)) if name and lake.file(name) else None
+    note = store.exports.get(_hash_in(name)) if name and _is_there(lake, name) else None
     return note.through if name and note and not version1.may_leave_out(store, lake, name) else None
 
 
+def _is_there(lake: Folder, name: str) -> bool:
+    """It is bound only if a copy of this home has gone on from it."""
+    return bool(lake.file(name) or volumes.Finder(lake, manifests.hub_of(name)).volume_with(name))
+
+
+@dataclass
+class _Survey:
+    """What a lake has of the hub's manifests. A volume goes by its last."""
+
+    heads: dict[str, str]  # by epoch
+    count: int
+    through: int
+    foreign: set[str]  # manifests and volumes
+    last: str | None  # the head from which this home goes on
+    uses_left: int
+
+    @classmethod
+    def of(cls, store: Store, lake: Folder, hub: str) -> "_Survey":
+        library = volumes.Library(lake, hub)
+        extents = {volume: volumes.extent_of(volume) for volume in library.bound}
+        tips = {name: name for name in library.loose} | {volume: each.tip for volume, each in extents.items()}
+        every = {name: store.exports.get(_hash_in(name)) for name in sorted(tips.values())}
+        notes = {name: note for name, note in every.items() if not manifests.root_of(name)}
+        numbers: dict[str, Ranges] = defaultdict(list)
+        for extent in extents.values():
+            numbers[extent.tip.split("/")[2]].append((extent.first, extent.last))
+        bound = {epoch: ranges.union(spans) for epoch, spans in numbers.items()}
+        names = filter(None, map(manifests.parse_name, notes))
+        count = sum(map(ranges.size, bound.values()))
+        count += sum(not ranges.holds(bound.get(name.epoch, []), name.number) for name in names)
+        heads = {name.split("/")[2]: name for name in notes}
+        note, name = max(((note, name) for name, note in notes.items() if note), default=(None, ""))
+        if note and (note.manifests > count or version1.may_leave_out(store, lake, name)):
+            note = None  # the lake has lost some, or may lack some, so nothing can be taken for granted
+        through = note.through if note else 0
+        foreign = {file for file, tip in tips.items() if not (its := every[tip]) or its.through > through}
+        last = name if note and name in heads.values() else None
+        return cls(heads, count, through, foreign, last, len(tips) // LISTED_PER_EXPORT)
+
+
+_surveys: dict[tuple[Path, str], _Survey] = {}  # by home and lake, as this process last left each
+
+
 class Writer:
-    """Adds to one chain of the hub's manifests."""
+    """Adds to one chain of the hub's manifests. Only one at a time may be in use for a home."""
 
     def __init__(self, store: Store, key: KeyPair, lake: Folder, founder: bytes | None) -> None:
         self._store = store
@@ -41,30 +90,29 @@ class Writer:
         self._lake = lake
         self._founder = founder.hex() if founder else None
         self.hub = key.public.hex()
-        every = {name: store.exports.get(_hash_in(name)) for name in manifests.listed(lake, self.hub)}
-        notes = {name: note for name, note in every.items() if not manifests.root_of(name)}
-        self._count = len(notes)
-        self._heads = {name.split("/")[2]: name for name in notes}
-        note, name = max(((note, name) for name, note in notes.items() if note), default=(None, ""))
-        if note and (note.manifests > len(notes) or version1.may_leave_out(store, lake, name)):
-            note = None  # the lake has lost some, or may lack some, so nothing can be taken for granted
-        self.through = note.through if note else 0
-        self.foreign = {name for name, note in every.items() if not note or note.through > self.through}
-        head = manifests.parse_name(name) if note and name in self._heads.values() else None
-        self._epoch, self._number = (head.epoch, head.number) if head else (secrets.token_hex(8), 0)
+        survey, last = _surveys.get((store.home, lake.url)), store.exports.last_manifest(str(lake))
+        if survey and survey.uses_left and last and survey.last == last and lake.file(last):
+            survey.uses_left -= 1
+        else:
+            survey = _surveys[store.home, lake.url] = _Survey.of(store, lake, self.hub)
+        self._survey, self.foreign = survey, survey.foreign
+
+    @property
+    def through(self) -> int:
+        return self._survey.through
 
     def publish(self, segments: list[Segment], tombstones: dict[str, list[Span]], through: int) -> None:
-        self._number += 1
-        self._count += 1
-        previous = sorted(self._heads.values())
-        manifest = Manifest(
-            self.hub, self._epoch, self._number, previous, segments, tombstones, self._founder
-        )
+        survey = self._survey
+        head = manifests.parse_name(survey.last or "")
+        epoch, number = (head.epoch, head.number + 1) if head else (secrets.token_hex(8), 1)
+        previous = sorted(survey.heads.values())
+        manifest = Manifest(self.hub, epoch, number, previous, segments, tombstones, self._founder)
         name, data = manifests.sign(manifest, self._key)
         with self._store.transaction():
-            self._store.exports.add(str(self._lake), name, _hash_in(name), through, self._count)
+            self._store.exports.add(str(self._lake), name, _hash_in(name), through, survey.count + 1)
         self._lake.write(name, data)
-        self._heads[self._epoch], self.through = name, through
+        survey.heads[epoch] = survey.last = name
+        survey.count, survey.through = survey.count + 1, through
 
 
 class ForeignRows:
@@ -118,19 +166,25 @@ def _refresh(db: sqlite3.Connection, lake: Folder, names: set[str]) -> None:
 
 
 class _SoundRows:
-    """Reads the hash of each sound row of a manifest, and whether the lake needs its payload no more."""
+    """Reads the hash of each sound row of a manifest or a volume, and whether the lake needs its payload no more."""
 
     def __init__(self, lake: Folder) -> None:
         self._lake = lake
         self._locator = Locator(lake)
+        self._finder = volumes.Finder(lake)
         self._erasures = erasures.load(lake, erasures.listed(lake))
         self._open = lru_cache(maxsize=4)(lambda name: SegmentFile(lake, name))
 
     def of(self, name: str) -> Iterator[tuple[bytes, bool]]:
         try:
-            manifest = manifests.load(self._lake, name)
+            is_volume = name.startswith(volumes.FOLDER)
+            found = list(self._finder.members(name).values()) if is_volume else [self._finder.load(name)]
         except BadManifest:
             return
+        for manifest in found:
+            yield from self._of(manifest)
+
+    def _of(self, manifest: Manifest) -> Iterator[tuple[bytes, bool]]:
         for segment in manifest.segments:
             if place := self._locator.place(segment):
                 within = (self._open(place.file.name), place.start)

@@ -7,11 +7,12 @@ from typing import Any
 from pyspark.sql.datasource import DataSource, DataSourceStreamReader, InputPartition
 from pyspark.sql.types import StructType
 
-from logferry.lake import erasures, manifests, packs
+from logferry.lake import erasures, manifests, packs, volumes
 from logferry.lake.folder import Folder
 
 _WATCHED = (
     manifests.FOLDER,
+    volumes.FOLDER,
     "segments",
     packs.FOLDER,
     "payloads",

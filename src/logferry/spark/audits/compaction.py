@@ -1,9 +1,9 @@
-"""Compaction: put tombstones in force, merge small segments, and erase payloads from every file."""
+"""Compaction: put tombstones in force, merge small files, and erase payloads from every file."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 
 from logferry.errors import LakeError
 from logferry.formats import ranges
-from logferry.lake import erasures, marker, packs
+from logferry.lake import erasures, marker, packs, volumes
 from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder, Location, is_draft
 from logferry.lake.inspection import SegmentFile
@@ -21,14 +21,14 @@ from logferry.lake.rewriter import Outcome, Rewriter, Stray
 from logferry.replica.blocks import Pins
 from logferry.replica.erasure import Reach, reach_of
 from logferry.spark import arguments
-from logferry.spark.audits import doubles, driver
+from logferry.spark.audits import digests, doubles, driver
 from logferry.spark.audits.driver import Audited, Progress
 from logferry.spark.audits.reports import Questions, Report, parse_keys
 from logferry.spark.failures import explained
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.tasks import Hand, Item, deal
 from logferry.spark.tables import parquet, versions
-from logferry.spark.tables.inventory import Source
+from logferry.spark.tables.inventory import Source, touching
 from logferry.spark.tables.trust import Choice
 
 SMALL_BYTES = 4 << 20  # a file below this is merged
@@ -103,6 +103,8 @@ def run(
         work = partial(_rewrite, Rewriter(lake, erasing, _strays(lake, before, erasing)))
         with explained(LakeError, "the compaction failed"):
             outcomes = [Outcome(*row) for row in deal(spark(), lake, items, work, _OUTCOMES).collect()]
+    volumes.bind(lake)
+    digests.bind(lake if tables is None else before.folder)
     after = driver.run(spark, location, tables=tables, progress=progress)
     _purge_tables(spark, after, erasing)
     for place, earlier in drafts.items():
@@ -139,7 +141,7 @@ def _enforce(
 def _plan(lake: Folder, audited: Audited, erasing: Erasures) -> list[Item]:
     """An item is some files of one topic, each with its hub, that are to become one."""
     inventory, flawed = audited.version.inventory, audited.version.flawed(audited.folder)
-    hubs = {source.file: source.hub for source in inventory.sources}
+    hubs = inventory.hubs_by_file()
     files = {
         name: file
         for under in ("segments", packs.FOLDER)
@@ -185,7 +187,7 @@ def _orphans(audited: Audited, erasing: Erasures) -> Iterator[str]:
     """Large payloads whose rows are lost, so that nothing says whether they are the forgotten ones."""
     lake, inventory, flawed = audited.lake, audited.version.inventory, audited.version.flawed(audited.folder)
     suspects = [source for source in inventory.sources if source.payload_files and source.file in flawed]
-    for source in replace(inventory, sources=suspects).touching(lake, erasing.anywhere()):
+    for source in touching(lake, suspects, erasing.anywhere()):
         named = {(cells.hash or b"").hex() for cells in SegmentFile(lake, source.file).rows}
         yield from (n for n in lake.files(source.segment.payload_folder) if n.rpartition("/")[2] not in named)
 

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field, replace
 
 from pyspark.sql import SparkSession
 
+from logferry.formats import statements
 from logferry.formats.ranges import Ranges
-from logferry.lake import erasures, manifests, marker
+from logferry.lake import erasures, marker
 from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder
 from logferry.lake.logs import LogPath
+from logferry.lake.volumes import Library
 from logferry.replica import blocks
 from logferry.replica.blocks import Pins
 from logferry.spark.audits import orders, pipeline
-from logferry.spark.tables.inventory import Inventory, Source, restamped
+from logferry.spark.tables.inventory import Inventory, Source, restamped, touching
 from logferry.spark.tables.trust import Choice
 from logferry.spark.tables.versions import FORMAT, Version
 
@@ -39,27 +41,26 @@ class Planner:
     choice: Choice
 
     def plan(self, full: bool) -> Plan:
-        listed, known = manifests.listed(self.lake), self.last.inventory
-        because = None
-        if not full and not (because := self._upheaval(listed)):
+        library, because = Library(self.lake), None
+        if not full and not (because := self._upheaval(library)):
+            known = self.last.inventory.opened(library)
             sources = restamped(self.lake, known.sources)
             moved = {old: new for old, new in zip(known.sources, sources, strict=True) if old != new}
             erasing = self._heeded(known)
             forgotten = erasures.load(self.lake, erasing.names - set(known.erasures)).anywhere()
             if not (because := self._doubt(moved, erasing, forgotten)):
                 base = replace(known, sources=sources, erasures=sorted(erasing.names))
-                inventory = base.extended(self.lake, listed)
+                inventory = base.extended(library)
                 new = inventory.sources[len(sources) :]
                 inventory = self._with_blocks(inventory, new)
                 because = self._repinned(inventory, new)
                 if not because and self._heeded(inventory).names == erasing.names:
                     touched = base.touching(self.lake, forgotten)
-                    return Plan(inventory, erasing, touched + new, False, None, forgotten)
-        inventory = self._with_blocks(known.emptied().extended(self.lake, listed), None)
+                    return Plan(inventory.folded(library), erasing, touched + new, False, None, forgotten)
+        inventory = self._with_blocks(self.last.inventory.emptied().extended(library), None)
         erasing = self._heeded(inventory)
-        return Plan(
-            replace(inventory, erasures=sorted(erasing.names)), erasing, inventory.sources, True, because
-        )
+        folded = replace(inventory, erasures=sorted(erasing.names)).folded(library)
+        return Plan(folded, erasing, inventory.sources, True, because)
 
     def _heeded(self, inventory: Inventory) -> Erasures:
         blocked, earlier = Pins(inventory.blocks).blocks, set(self.last.inventory.erasures)
@@ -75,7 +76,7 @@ class Planner:
         if (
             new is None or inventory.speakers != known.speakers
         ):  # a new hub's orders may have come before it did
-            new, known = inventory.sources, Inventory()
+            new, known = inventory.sources_of(self.lake, [statements.TOPIC]), Inventory()
         found, losses = orders.published(self.spark, self.lake, new, inventory.speakers)
         found.update(known.orders)
         in_force = blocks.in_force(found, trust.to_block(found), trust.overruling)
@@ -85,21 +86,21 @@ class Planner:
 
     def _repinned(self, inventory: Inventory, new: list[Source]) -> str | None:
         """The tables keep nothing that was set aside, so only the segments can bring it back."""
-        if not self.last.inventory.sources:
+        if not self.last.inventory.rows:
             return None
         if changed := set(inventory.blocks) ^ set(self.last.inventory.blocks):
             return f"the key {min(Pins(changed).blocks)} was blocked or unblocked"
         if not (new and inventory.blocks):
             return None
         holes = orders.holes(self.spark, self.lake, self.folder, self.last, Pins(inventory.blocks))
-        is_filling = replace(inventory, sources=new).touching(self.lake, holes)
+        is_filling = touching(self.lake, new, holes)
         return "more of a blocked key's pinned history has arrived" if is_filling else None
 
-    def _upheaval(self, listed: dict[str, File]) -> str | None:
+    def _upheaval(self, library: Library) -> str | None:
         known, present = self.last.inventory, self.present
         if self.last.format != FORMAT:
             return "the tables are those of an earlier logferry"
-        if name := known.changed_manifest(listed) or min(
+        if name := known.changed_manifest(library) or min(
             set(known.erasures) - self.erasures.names, default=""
         ):
             return _changed(self.lake, name)
@@ -114,6 +115,10 @@ class Planner:
         if not moved and not forgotten:
             return None
         flawed, topics = self.last.flawed(self.folder), {log.topic for log in forgotten}
+        is_any_gone = not all(new.size for new in moved.values())
+        for file in sorted(self.last.inventory.moved_files(self.lake)):
+            if file in flawed or is_any_gone:
+                return _changed(self.lake, file)
         for old, new in moved.items():
             if old.file in flawed or not new.size:
                 return _changed(self.lake, old.file)

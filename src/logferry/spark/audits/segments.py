@@ -14,7 +14,7 @@ import pyarrow as pa
 from logferry.errors import LakeError
 from logferry.formats import ranges
 from logferry.formats.ranges import Ranges
-from logferry.lake import manifests
+from logferry.lake import volumes
 from logferry.lake.erasures import Erasures
 from logferry.lake.findings import Finding
 from logferry.lake.folder import Folder
@@ -89,7 +89,7 @@ class Reader:
     def _segment(self, source: Source, inspection: Inspection) -> Iterator[tuple[Any, ...]]:
         segment = source.segment
         if not inspection.is_as_published:
-            published = manifests.load(self.lake, source.manifest).segments
+            published = volumes.load(self.lake, source.manifest).segments
             inspection.report_losses(next(other for other in published if other[:4] == segment[:4]))
         by_log: dict[LogPath, list[Copy]] = defaultdict(list)
         for log, copy in inspection.copies():
