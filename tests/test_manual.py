@@ -19,7 +19,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", ["guide/documents.md", "spec/ebt.md", "spec/gossip.md"])
+@pytest.mark.parametrize("name", ["reference/documents.md", "spec/ebt.md", "spec/gossip.md"])
 def test_the_example_runs(name, tmp_path):
     example = (PROJECT / "docs" / name).read_text().split("```python\n")[1].split("```")[0]
     assert "assert" in example
@@ -51,8 +51,5 @@ def test_every_link_leads_somewhere():
     assert broken == []
 
 
-def test_every_test_that_is_named_exists():
-    sources = "".join(path.read_text() for path in PROJECT.glob("tests/**/*.py"))
-    named = {name for page in PAGES for name in re.findall(r"`(test_\w+)`", page.read_text())}
-    assert len(named) > 50
-    assert named - set(re.findall(r"def (test_\w+)", sources)) == set()
+def test_no_page_names_a_test():
+    assert [page.name for page in PAGES if re.search(r"`test_\w+", page.read_text())] == []

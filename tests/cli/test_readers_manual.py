@@ -1,4 +1,4 @@
-"""The walk through docs/guide/readers.md, with a process for each command."""
+"""The walk through docs/guide/security.md, with a process for each command."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from support.needs import PROJECT
 
 
 def test_a_stick_a_laptop_and_two_configurations(tmp_path):
-    page = (PROJECT / "docs/guide/readers.md").read_text()
+    page = (PROJECT / "docs/guide/security.md").read_text()
     lines = [line for block in re.findall(r"```sh\n(.*?)```", page, re.S) for line in block.splitlines()]
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     options, printed = {"cwd": tmp_path, "env": env, "text": True}, []

@@ -1,4 +1,4 @@
-"""The walk through docs/guide/fleets.md, with a process for each command but `sql`, which would start a Spark."""
+"""The walk through docs/guide/fleet.md, with a process for each command but `sql`, which would start a Spark."""
 
 import os
 import re
@@ -30,7 +30,7 @@ def steal(folder):
 
 
 def test_provisioning_a_daily_report_a_theft_and_a_replacement(spark, tmp_path):
-    page = (PROJECT / "docs/guide/fleets.md").read_text()
+    page = (PROJECT / "docs/guide/fleet.md").read_text()
     lines = [
         line for block in re.findall(r"```sh\n(.*?)```", page, re.S) for line in block.splitlines() if line
     ]

@@ -34,7 +34,7 @@ def test_each_state_is_counted_and_each_metric_is_in_the_manual(fleet, hub, tmp_
     )
     assert ("device_last_contact_timestamp_seconds", hex_of("Summit"), "Summit") not in found
     names = set(re.findall(r"^# TYPE (logferry_\w+)", get(fleet, "/metrics").text, re.M))
-    assert names == set(re.findall(r"logferry_\w+", (PROJECT / "docs/guide/operation.md").read_text()))
+    assert names == set(re.findall(r"logferry_\w+", (PROJECT / "docs/reference/monitoring.md").read_text()))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A fleet's devices, from one CSV file. The rules are in docs/guide/fleets.md."""
+"""A fleet's devices, from one CSV file. The rules are in docs/reference/rosters.md."""
 
 import logging
 import os

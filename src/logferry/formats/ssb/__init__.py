@@ -1,4 +1,4 @@
-"""Secure Scuttlebutt's classic feeds. See docs/guide/ssb.md.
+"""Secure Scuttlebutt's classic feeds. See docs/spec/ssb.md.
 
 Start with `messages.py`. `canonical.py` is the JSON that a signature covers, and `graph.py` who follows whom.
 """

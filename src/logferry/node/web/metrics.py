@@ -1,4 +1,4 @@
-"""`/metrics`, in Prometheus's text format. docs/guide/operation.md lists them."""
+"""`/metrics`, in Prometheus's text format. docs/reference/monitoring.md lists them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Secure Scuttlebutt's wire: muxrpc, and the calls that replicate feeds. See docs/guide/ssb.md.
+"""Secure Scuttlebutt's wire: muxrpc, and the calls that replicate feeds. See docs/spec/ssb.md.
 
 Start at `muxrpc.py`.
 """
