@@ -13,12 +13,13 @@ if TYPE_CHECKING:
     from logferry.node.home.results import Fork, Record, SyncError, SyncResult
     from logferry.node.node import Node
     from logferry.node.ops.backup import BackupResult
-    from logferry.node.ops.carry import BundleResult, ImportResult, Proof, verify
+    from logferry.node.ops.carry import BundleResult, ImportResult, Proof
     from logferry.node.ops.checkpoints import CheckpointResult
     from logferry.node.ops.collect import CollectResult
     from logferry.node.ops.documents import Document
     from logferry.node.ops.log import Log
     from logferry.node.ops.repair import CheckResult, Damage
+    from logferry.node.ops.verify import Evidence, verify
 
 __all__ = [
     "AsyncLog",
@@ -30,6 +31,7 @@ __all__ = [
     "CollectResult",
     "Damage",
     "Document",
+    "Evidence",
     "Fork",
     "HomeError",
     "ImportResult",
@@ -56,7 +58,8 @@ _MODULES |= {
     "CollectResult": "ops.collect",
     "Document": "ops.documents",
 }
-_MODULES |= dict.fromkeys(["BundleResult", "ImportResult", "Proof", "verify"], "ops.carry")
+_MODULES |= dict.fromkeys(["BundleResult", "ImportResult", "Proof"], "ops.carry")
+_MODULES |= dict.fromkeys(["Evidence", "verify"], "ops.verify")
 
 
 def __getattr__(name: str) -> object:

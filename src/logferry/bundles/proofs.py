@@ -63,14 +63,9 @@ def write_proof(
         )
         file.writelines(data for _, data in payloads.pieces(pool[-1]))
         file.seek(0)
-        if not (proof := _verify(file, None)):
+        if not (proof := verify_proof(file, None)):
             raise HomeError(f"the home's copy of {log.name} is damaged: {proof.problem}")
     return proof
-
-
-def verify_proof(path: Path, author: bytes | None) -> Proof:
-    with files.reading(path) as file:
-        return _verify(file, author)
 
 
 def _log_with(store: Store, owner: bytes, scope: Scope, generation: int | None, seq: int) -> StoredLog:
@@ -118,7 +113,7 @@ def _pool(store: Store, log: StoredLog, entry: Entry) -> list[Stored]:
     return pool[::-1]
 
 
-def _verify(file: BinaryIO, author: bytes | None) -> Proof:
+def verify_proof(file: BinaryIO, author: bytes | None) -> Proof:
     head = file.read(_HEAD_BYTES)
     try:
         name, entry, at = _read_pool(head)

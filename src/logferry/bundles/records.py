@@ -183,7 +183,7 @@ def decode(kind: int, body: bytes) -> Known | Unknown:
         case _Kind.SPARE:
             return Spare(*_named_entry(body)[:2])
         case _Kind.LISTED:
-            return _listed(body)
+            return decode_listed(body)
         case _Kind.FORK:
             return _forked(body)
     return _decode_other(kind, body)
@@ -220,7 +220,7 @@ def _named_entry(body: bytes) -> tuple[LogName, Entry, int]:
     return names.name_of(entry, topic, generation), entry, at
 
 
-def _listed(body: bytes) -> Listed:
+def decode_listed(body: bytes) -> Listed:
     topic, generation, author_at = names.read(body, 0)
     first, at = varu64.decode(body, author_at + KEY_BYTES)
     last, _ = varu64.decode(body, at)

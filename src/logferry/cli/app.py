@@ -52,6 +52,7 @@ _COMMANDS = {
     "export": "home_commands.export",
     "audit": "spark_commands.audit",
     "sql": "spark_commands.sql",
+    "evidence": "spark_commands.evidence",
     "compact": "spark_commands.compact",
     "simulate": "simulate.simulate",
 }

@@ -1,13 +1,15 @@
 """Commands that carry entries in files."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 import logferry
-from logferry.cli.cat import content_fields
 from logferry.cli.options import (
     home_option,
     json_option,
@@ -15,11 +17,13 @@ from logferry.cli.options import (
     topic_argument,
     unused_home_option,
 )
-from logferry.cli.output import plural, progress, report, warn
+from logferry.cli.output import plural, print_json, printable, progress, report, warn
 from logferry.errors import UsageError
+from logferry.formats.contents import content_fields
 from logferry.node.node import Node
 
 if TYPE_CHECKING:
+    from logferry.bundles.examination import Evidence, Stretch
     from logferry.node.ops.carry import Proof
 
 
@@ -121,17 +125,58 @@ def prove(
 
 
 @click.command()
-@click.argument("file", type=Path, help="The proof to check.")
+@click.argument("file", type=Path, help="The proof, or the evidence, to check.")
 @click.option("--author", metavar="KEY", help="Fail unless this key signed it.")
+@click.option("--roster", type=Path, metavar="FILE", help="Fail unless keys in this CSV file signed it.")
+@click.option(
+    "--out", type=Path, metavar="FILE", help="Write the records of evidence here, as lines of JSON."
+)
 @unused_home_option
 @json_option
-def verify(file: Path, author: str | None, as_json: bool) -> None:
-    """Check a proof. Needs no home."""
-    proof = logferry.verify(file, author=author)
-    fields = _fields(proof) | ({} if proof.payload is None else content_fields(proof.payload))
-    report(as_json, fields, f"valid: {_described(proof)}" if proof else f"not valid: {proof.problem}")
-    if not proof:
+def verify(file: Path, author: str | None, roster: Path | None, out: Path | None, as_json: bool) -> None:
+    """Check a proof, or evidence. Needs no home."""
+    if out == Path("-"):
+        raise UsageError("name a file: records are written only once all of them have been checked")
+    shown = logferry.verify(file, author=author, roster=roster, out=out)
+    if not shown:
+        report(as_json, {"valid": False, "problem": shown.problem}, f"not valid: {shown.problem}")
         raise SystemExit(1)
+    if isinstance(shown, logferry.Proof):
+        fields = _fields(shown) | ({} if shown.payload is None else content_fields(shown.payload))
+        report(as_json, fields, f"valid: {_described(shown)}")
+    elif as_json:
+        print_json({key: value for key, value in asdict(shown).items() if key != "problem"})
+    else:
+        print("\n".join(map(printable, _account_of(shown))))
+
+
+def _account_of(shown: "Evidence") -> Iterator[str]:
+    authors = plural(len({each.author for each in shown.logs}), "author")
+    yield f"valid: {plural(shown.records, 'record')} of {shown.topic}, signed by {authors}"
+    for (author, name), stretches in groupby(shown.logs, attrgetter("author", "name")):
+        yield f"{name} ({author})" if name else author
+        yield from (f"  {_line_of(stretch)}" for stretch in stretches)
+    yield f"Its writer says, unsigned, that it chose them at the audit {shown.digest}, where {shown.where}"
+    yield "It does not prove:"
+    yield from (f"  {line}" for line in shown.unproven)
+
+
+def _line_of(each: "Stretch") -> str:
+    place = f" of generation {each.generation}" * bool(each.generation) + f" on branch {each.branch}" * bool(
+        each.branch
+    )
+    remarks = {
+        plural(each.records, "record"): True,
+        f"{each.disputed:,} disputed": each.disputed,
+        f"{plural(each.erased, 'entry', 'entries')} erased or withheld": each.erased,
+        f"{plural(each.undecodable, 'batch', 'batches')} unreadable": each.undecodable,
+        plural(each.rejected, "rejected line"): each.rejected,
+        f"{each.doubles:,} more signed twice": each.doubles,
+        f"the log forks at entry {each.forked_at}": each.forked_at,
+    }
+    vouched = f"its checkpoint of {each.checkpoint} names entry {each.checkpoint_seq}"
+    counts = ", ".join(text for text, is_so in remarks.items() if is_so)
+    return f"entries {each.first} to {each.last}{place}: {counts}; {vouched if each.checkpoint else 'no checkpoint'}"
 
 
 def _refuse_dash(path: Path) -> None:
@@ -140,8 +185,6 @@ def _refuse_dash(path: Path) -> None:
 
 
 def _fields(proof: "Proof") -> dict[str, object]:
-    if not proof:
-        return {"valid": False, "problem": proof.problem}
     return {key: value for key, value in asdict(proof).items() if key not in ("problem", "payload")}
 
 

@@ -1,9 +1,8 @@
 """`logferry cat`."""
 
-import base64
 import shutil
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -12,6 +11,7 @@ import orjson
 from logferry.cli.options import author_option, from_option, home_option, to_option
 from logferry.cli.output import dispensable, warn, write_line
 from logferry.errors import InputError, UsageError
+from logferry.formats.contents import content_fields
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.p2panda.texts import for_json
 from logferry.node.home.folder import Home
@@ -91,13 +91,3 @@ def _as_json(record: Record) -> bytes:
     return orjson.dumps(
         fields | (content_fields(record.payload) if record.size <= _MAX_SHOWN_BYTES else {"data": None})
     )
-
-
-def content_fields(payload: bytes) -> dict[str, object]:
-    with suppress(orjson.JSONDecodeError):
-        orjson.loads(payload)
-        # As written, so that no number is rounded. In valid JSON a line end is never inside a string.
-        return {"data": orjson.Fragment(payload.translate(None, b"\r\n"))}
-    with suppress(UnicodeDecodeError):
-        return {"data": payload.decode()}
-    return {"data": None, "base64": base64.b64encode(payload).decode()}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from logferry.cli import output, spark_report
-from logferry.cli.options import interval_of, json_option, roster_option, unused_home_option
+from logferry.cli.options import interval_of, json_option, roster_option, topic_argument, unused_home_option
 from logferry.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,6 +30,10 @@ master_option = click.option("--master", metavar="URL", help="Spark's master. By
 remote_option = click.option("--remote", metavar="URL", help="A Spark Connect server: sc://HOST:PORT.")
 tables_option = click.option(
     "--tables", metavar="DIR", help="Where to keep the verified tables. By default, LAKE/tables."
+)
+at_option = click.option("--at", metavar="DIGEST", help="See the lake as the audit with this digest saw it.")
+partial_option = click.option(
+    "--partial", is_flag=True, help="Take what there is, though rows are missing, damaged or since erased."
 )
 trust_option = click.option(
     "--trust", multiple=True, metavar="KEY", help="From now on, only its tombstones erase every copy."
@@ -179,7 +183,8 @@ def compact(
     metavar="TOPIC=FIELDS",
     help="The type of `data`, as in 'readings=celsius double'.",
 )
-@click.option("--partial", is_flag=True, help="Query what there is, though rows are missing or damaged.")
+@at_option
+@partial_option
 @roster_option
 @audit_trust_option
 @tables_option
@@ -193,6 +198,7 @@ def sql(
     form: Output | None,
     out: Path | None,
     schema: tuple[str, ...],
+    at: str | None,
     partial: bool,
     roster: Path | None,
     trust: tuple[str, ...],
@@ -204,12 +210,12 @@ def sql(
     """Query a lake's verified rows with Spark, auditing first whatever is new."""
     form, schemas = _chosen_format(form, as_json, out), _schemas(schema)
     from logferry.cli import spark_output
-    from logferry.spark.audits import driver, reports
+    from logferry.spark.audits import earlier, reports
     from logferry.spark.query import results, views
 
     asked, spark = reports.Questions.parse(trust=trust or None, roster=roster), _starter(master, remote)
     with output.progress("checking rows") as progress:
-        audited = driver.run(spark, lake, asked, tables=tables, progress=progress)
+        audited = earlier.run(spark, lake, asked, at, partial, tables=tables, progress=progress)
     spark_report.warn_of_findings(audited.report)
     result = views.run_query(spark(), audited, query, schemas, asked.roster, partial)
     if out is not None:
@@ -219,6 +225,55 @@ def sql(
         spark_output.as_table(*results.batches_of(result.limit(spark_output.MAX_TABLE_ROWS + 1)))
     else:
         (spark_output.as_json if form is Output.JSON else spark_output.as_csv)(*results.batches_of(result))
+    output.warn(f"as of the audit {audited.report.digest}")
+
+
+@click.command()
+@lake_argument
+@topic_argument
+@click.option("--where", required=True, metavar="CONDITION", help="Spark SQL on the topic's columns.")
+@click.option("--out", type=Path, required=True, metavar="FILE", help="The file to write.")
+@at_option
+@partial_option
+@roster_option
+@tables_option
+@master_option
+@remote_option
+@json_option
+@unused_home_option
+def evidence(
+    lake: str,
+    topic: str,
+    where: str,
+    out: Path,
+    at: str | None,
+    partial: bool,
+    roster: Path | None,
+    tables: str | None,
+    master: str | None,
+    remote: str | None,
+    as_json: bool,
+) -> None:
+    """Write the signed records behind a report, which anyone can check with `verify`."""
+    if out == Path("-"):
+        raise UsageError("name a file: evidence cannot go to standard output")
+    from logferry.spark.audits import earlier, reports
+    from logferry.spark.query.evidence import check, write
+
+    check(topic, where)
+    asked, spark = reports.Questions.parse(roster=roster), _starter(master, remote)
+    with output.progress("checking rows") as progress:
+        audited = earlier.run(spark, lake, asked, at, partial, tables=tables, progress=progress)
+    spark_report.warn_of_findings(audited.report)
+    done = write(spark(), audited, topic, where, out, asked.roster, partial)
+    rejected = f" and {output.plural(done.rejected, 'rejected line')}" if done.rejected else ""
+    output.report(
+        as_json,
+        done,
+        f"wrote {output.plural(done.matched, 'matching record')} of {output.plural(done.logs, 'log')} to {out} "
+        f"({output.plural(done.size, 'byte')}), as of the audit {done.digest}; "
+        f"it also discloses {output.plural(done.others, 'other record')}{rejected}",
+    )
 
 
 def _starter(master: str | None, remote: str | None) -> Callable[[], "SparkSession"]:

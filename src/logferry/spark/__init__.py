@@ -16,15 +16,18 @@ from logferry.spark.audits.compaction import Compaction, compact  # noqa: E402
 from logferry.spark.audits.continuous import follow  # noqa: E402
 from logferry.spark.audits.driver import audit  # noqa: E402
 from logferry.spark.audits.reports import Report  # noqa: E402
+from logferry.spark.query.evidence import EvidenceResult, evidence  # noqa: E402
 from logferry.spark.query.views import read, read_stream, sql  # noqa: E402
 from logferry.spark.sessions import session  # noqa: E402
 
 __all__ = [
     "Compaction",
+    "EvidenceResult",
     "Finding",
     "Report",
     "audit",
     "compact",
+    "evidence",
     "follow",
     "read",
     "read_stream",

@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from logferry.bundles import files, proofs, receipts, ssb_import
+from logferry.bundles import evidence, files, proofs, receipts, ssb_import
 from logferry.bundles.cargo import Cargo, ForeignCargo, Target
 from logferry.bundles.importer import store_all
 from logferry.bundles.mail import Mail
@@ -24,7 +24,7 @@ from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.reading_keys import box_public
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
-from logferry.node.home.arguments import as_int, as_optional_int, as_text, check_names
+from logferry.node.home.arguments import as_int, as_optional_int, as_text
 from logferry.node.home.paths import typed_path
 from logferry.node.home.results import Progress
 from logferry.node.ops.documents import check_schema_id
@@ -39,7 +39,7 @@ from logferry.store.logs import MAX_SEQ
 if TYPE_CHECKING:
     from logferry.node.home.folder import Home
 
-__all__ = ["BundleResult", "ImportResult", "Proof", "bundle", "import_file", "prove", "verify"]
+__all__ = ["BundleResult", "ImportResult", "Proof", "bundle", "import_file", "prove"]
 
 _FORMATS = ("bundle", "p2panda", "ssb")
 
@@ -105,8 +105,10 @@ def import_with_receipts(
         mail = Mail(target, ring := home.keyring(store), carries)
         before = store.last_arrival()
     with files.reading(path) as file:
-        if file.peek().startswith(proofs.MAGIC):
-            raise InputError(f"{path} is a proof, which `logferry verify` reads; nothing was stored")
+        if file.peek().startswith((proofs.MAGIC, evidence.MAGIC)):
+            raise InputError(
+                f"{path} is a proof or evidence, which `logferry verify` reads; nothing was stored"
+            )
         size = os.fstat(file.fileno()).st_size
 
         def on_read(done: int) -> None:
@@ -191,9 +193,3 @@ def _output(home: "Home", path: str | os.PathLike[str]) -> Path:
     if target.parent == home.path.resolve() and target.name.startswith(DATABASE_NAME):
         raise InputError(f"{path} is this home's own database; choose another name")
     return path
-
-
-def verify(path: str | os.PathLike[str], *, author: str | None = None) -> Proof:
-    """Check a proof, with no home. The result is false if the proof fails, or is not by `author`."""
-    check_names(None, author)
-    return proofs.verify_proof(typed_path(path), None if author is None else parse_public_key(author))

@@ -21,7 +21,7 @@ from logferry.lake.rewriter import Outcome, Rewriter, Stray
 from logferry.replica.blocks import Pins
 from logferry.replica.erasure import Reach, reach_of
 from logferry.spark import arguments
-from logferry.spark.audits import digests, doubles, driver
+from logferry.spark.audits import digests, doubles, driver, earlier
 from logferry.spark.audits.driver import Audited, Progress
 from logferry.spark.audits.reports import Questions, Report, parse_keys
 from logferry.spark.failures import explained
@@ -107,8 +107,9 @@ def run(
     digests.bind(lake if tables is None else before.folder)
     after = driver.run(spark, location, tables=tables, progress=progress)
     _purge_tables(spark, after, erasing)
-    for place, earlier in drafts.items():
-        for draft in earlier & _drafts(place):  # not written to all this while, so its writer is dead
+    earlier.sweep(after.folder, after.version.inventory.erasures)
+    for place, found in drafts.items():
+        for draft in found & _drafts(place):  # not written to all this while, so its writer is dead
             place.remove(draft.name)
     unreadable = [name for o in outcomes for name in o.unreadable if name.split("/")[1] in erasing.topics]
     return Compaction(

@@ -1,29 +1,51 @@
-"""Digests: a few characters, kept elsewhere, that pin all the manifests which an audit saw.
+"""Digests: a few characters, kept elsewhere, that pin all which decided an audit's tables.
 
-A digest is the hash of a receipt that lists the newest manifests; each of those pins the ones before it.
+A digest is the hash of a receipt. That lists the newest manifests, each of which pins the ones before it, and the
+erasures and blocks that were in force.
 """
 
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import blake2b
+from typing import NamedTuple
 
 import zstandard
 
 from logferry.errors import UsageError
+from logferry.formats import statements
+from logferry.lake.erasures import manifest_of
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
-from logferry.lake.manifests import hub_of
+from logferry.lake.manifests import hub_of, parse_name
 from logferry.lake.volumes import MIN_LOOSE, SMALL_BYTES, Finder
+from logferry.replica.blocks import Order
 from logferry.spark.tables.inventory import Inventory
 
 FOLDER = "digests"
 
 _TITLE = b"logferry digest "
-_HEADER = "logferry digest 1"
+_BLOCK = "block "
 _LOOSE = re.compile(rf"{FOLDER}/[0-9a-f]{{32}}\.txt")
 _BOOK = re.compile(rf"{_LOOSE.pattern}\.zst")
 _MAX_BYTES = 64 << 20
+
+
+class Receipt(NamedTuple):
+    heads: list[str]
+    erasures: list[str]
+    blocks: list[str] | None  # each one's `mark_of`; None if it does not say
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Receipt":
+        header, *lines = text.decode(errors="replace").splitlines()
+        blocks = [line.removeprefix(_BLOCK) for line in lines if line.startswith(_BLOCK)]
+        heads, erased = list(filter(parse_name, lines)), list(filter(manifest_of, lines))
+        return cls(heads, erased, None if header.endswith(" 1") else blocks)
+
+
+def mark_of(block: Order) -> str:
+    return _digest(f"{block.hub} {block.text}".encode())
 
 
 def digest_of(inventory: Inventory) -> str:
@@ -47,12 +69,13 @@ def parse(text: str) -> str:
 
 def rollbacks(digest: str, inventory: Inventory, places: tuple[Folder, Folder]) -> list[Finding]:
     """`places` are the lake and the folder of its tables."""
-    receipt = _receipt(inventory) if digest == digest_of(inventory) else _found(digest, places)
-    if receipt is None:
+    if digest == digest_of(inventory):
+        return []
+    if (receipt := find(digest, places)) is None:
         detail = f"the lake has no record of the audit {digest}: it was rolled back, or is another lake"
         return [Finding(Kind.ROLLBACK, detail, file=_name(digest))]
     finder = Finder(places[0])
-    gone = [name for name in receipt.decode().splitlines()[1:] if not inventory.knows(finder, name)]
+    gone = [name for name in receipt.heads if not inventory.knows(finder, name)]
     detail = f"a manifest that the audit {digest} saw is gone"
     return [Finding(Kind.ROLLBACK, detail, hub=hub_of(name), file=name) for name in gone]
 
@@ -83,13 +106,13 @@ def _write_book(place: Folder, held: dict[str, list[bytes]]) -> None:
             place.remove(name)
 
 
-def _found(digest: str, places: Iterable[Folder]) -> bytes | None:
+def find(digest: str, places: Iterable[Folder]) -> Receipt | None:
     for place in places:
         names, tried = {_name(digest)}, set[str]()
         while names:  # a compaction may bind them meanwhile
             for receipt in (receipt for name in names for receipt in _receipts_in(place, name)):
                 if _digest(receipt) == digest:
-                    return receipt
+                    return Receipt.parse(receipt)
             tried |= names
             names = set(filter(_BOOK.fullmatch, place.files(FOLDER))) - tried
     return None
@@ -107,7 +130,11 @@ def _receipts_in(place: Folder, name: str) -> list[bytes]:
 
 
 def _receipt(inventory: Inventory) -> bytes:
-    return "".join(f"{line}\n" for line in (_HEADER, *sorted(inventory.heads))).encode()
+    """Of version 1 where the manifests say it all."""
+    said = (statements.decode(order.text.encode()) for order in inventory.orders)
+    version = 2 if inventory.erasures or any(isinstance(each, statements.Block) for each in said) else 1
+    lines = [*inventory.heads, *inventory.erasures, *(_BLOCK + mark_of(block) for block in inventory.blocks)]
+    return _TITLE + "".join(f"{line}\n" for line in (version, *sorted(lines))).encode()
 
 
 def _digest(receipt: bytes) -> str:

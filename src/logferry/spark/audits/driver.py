@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 from pyspark.sql import SparkSession
@@ -14,7 +14,7 @@ from logferry.replica.blocks import Pins
 from logferry.spark import arguments
 from logferry.spark.audits import digests, forks, orders
 from logferry.spark.audits.pipeline import Pipeline
-from logferry.spark.audits.plan import Plan, Planner
+from logferry.spark.audits.plan import Pin, Plan, Planner
 from logferry.spark.audits.reports import Questions, Report, RosterFile, report_on
 from logferry.spark.audits.resolve import Resolver
 from logferry.spark.failures import explained
@@ -37,6 +37,7 @@ class Audited:
     folder: Folder
     version: Version
     report: Report
+    erased: dict[str, str] = field(default_factory=dict)  # by topic, what an earlier audit's tables have lost
 
 
 def audit(
@@ -83,6 +84,7 @@ def run(
     accept_forks: bool = False,
     tables: Location | None = None,
     progress: Progress | None = None,
+    pin: Pin | None = None,
 ) -> Audited:
     """Asks for Spark only if there is much to read, or rows to verify."""
     arguments.require(progress, Callable | None, "`progress` is a function")
@@ -91,7 +93,7 @@ def run(
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             with explained(LakeError, "the audit failed"):
-                version, plan = _Attempt(spark, lake, folder, receipts, progress).run(full, asked.trust)
+                version, plan = _Attempt(spark, lake, folder, receipts, progress).run(full, asked.trust, pin)
             break
         except Disturbed:
             if not attempts_left:
@@ -130,13 +132,13 @@ class _Attempt:
         self._in_force = erasures.listed(lake)
         self._erasures = erasures.load(lake, self._in_force)
 
-    def run(self, full: bool, choice: Choice) -> tuple[Version, Plan]:
+    def run(self, full: bool, choice: Choice, pin: Pin | None) -> tuple[Version, Plan]:
         """Raises `Disturbed` where a compaction may have spoiled the result."""
         last, folder, plan = self._last, self._folder, None
         try:
-            plan = Planner(self._spark, self._lake, folder, last, self._present, self._erasures, choice).plan(
-                full
-            )
+            plan = Planner(
+                self._spark, self._lake, folder, last, self._present, self._erasures, choice, pin
+            ).plan(full)
             if not plan.is_from_scratch and plan.inventory == last.inventory and last.number:
                 return last, plan
             _keep_receipt(self._receipts, folder, plan.inventory)

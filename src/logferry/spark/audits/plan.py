@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from pyspark.sql import SparkSession
 
@@ -15,6 +16,7 @@ from logferry.lake.volumes import Library
 from logferry.replica import blocks
 from logferry.replica.blocks import Pins
 from logferry.spark.audits import orders, pipeline
+from logferry.spark.audits.digests import Receipt, mark_of
 from logferry.spark.tables.inventory import Inventory, Source, restamped, touching
 from logferry.spark.tables.trust import Choice
 from logferry.spark.tables.versions import FORMAT, Version
@@ -30,6 +32,13 @@ class Plan:
     forgotten: dict[LogPath, Ranges] = field(default_factory=dict)  # newly
 
 
+class Pin(NamedTuple):
+    """Holds an audit to what an earlier one saw. What has been erased since stays erased."""
+
+    receipt: Receipt
+    now: Inventory
+
+
 @dataclass
 class Planner:
     spark: Callable[[], SparkSession]
@@ -39,9 +48,10 @@ class Planner:
     present: dict[str, File]  # the table files
     erasures: Erasures  # all that the lake has
     choice: Choice
+    pin: Pin | None = None
 
     def plan(self, full: bool) -> Plan:
-        library, because = Library(self.lake), None
+        library, because, heads = Library(self.lake), None, self.pin.receipt.heads if self.pin else None
         if not full and not (because := self._upheaval(library)):
             known = self.last.inventory.opened(library)
             sources = restamped(self.lake, known.sources)
@@ -50,14 +60,14 @@ class Planner:
             forgotten = erasures.load(self.lake, erasing.names - set(known.erasures)).anywhere()
             if not (because := self._doubt(moved, erasing, forgotten)):
                 base = replace(known, sources=sources, erasures=sorted(erasing.names))
-                inventory = base.extended(library)
+                inventory = base.extended(library, heads)
                 new = inventory.sources[len(sources) :]
                 inventory = self._with_blocks(inventory, new)
                 because = self._repinned(inventory, new)
                 if not because and self._heeded(inventory).names == erasing.names:
                     touched = base.touching(self.lake, forgotten)
                     return Plan(inventory.folded(library), erasing, touched + new, False, None, forgotten)
-        inventory = self._with_blocks(self.last.inventory.emptied().extended(library), None)
+        inventory = self._with_blocks(self.last.inventory.emptied().extended(library, heads), None)
         erasing = self._heeded(inventory)
         folded = replace(inventory, erasures=sorted(erasing.names)).folded(library)
         return Plan(folded, erasing, inventory.sources, True, because)
@@ -65,6 +75,7 @@ class Planner:
     def _heeded(self, inventory: Inventory) -> Erasures:
         blocked, earlier = Pins(inventory.blocks).blocks, set(self.last.inventory.erasures)
         names = erasures.heeded(self.erasures.names, blocked, inventory.trusted(), earlier)
+        names = set(self.pin.now.erasures) if self.pin else names
         return self.erasures if names == self.erasures.names else erasures.load(self.lake, names)
 
     def _with_blocks(self, inventory: Inventory, new: list[Source] | None) -> Inventory:
@@ -72,14 +83,19 @@ class Planner:
         known = self.last.inventory
         marked = marker.founder_of(self.lake) if known.trust.early is None else None
         trust = known.trust.updated(self.choice, marked, inventory.founders)
-        inventory = replace(inventory, trust=trust)
+        inventory = replace(inventory, trust=(trust := self.pin.now.trust if self.pin else trust))
         if (
             new is None or inventory.speakers != known.speakers
         ):  # a new hub's orders may have come before it did
             new, known = inventory.sources_of(self.lake, [statements.TOPIC]), Inventory()
         found, losses = orders.published(self.spark, self.lake, new, inventory.speakers)
         found.update(known.orders)
-        in_force = blocks.in_force(found, trust.to_block(found), trust.overruling)
+        if self.pin and (marks := self.pin.receipt.blocks) is not None:
+            in_force = sorted(
+                {order._replace(is_own_copy=False) for order in found if mark_of(order) in marks}
+            )
+        else:
+            in_force = blocks.in_force(found, trust.to_block(found), trust.overruling)
         return replace(
             inventory, orders=sorted(found), losses=sorted(losses.union(known.losses)), blocks=in_force
         )

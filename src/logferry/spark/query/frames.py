@@ -57,6 +57,8 @@ class Frames:
             cause = f"rows of {worst} are missing or damaged ({count:,} or more)"
         elif gone := inventory.awaited | inventory.lost | inventory.flaws.keys():
             cause = f"the manifest {min(gone)} is missing or damaged, and with it rows of any topic"
+        elif erased := [text for name, text in self.audited.erased.items() if topic in (None, name)]:
+            return LakeError(f"{erased[0]}. Query what is left with --partial (in Python, partial=True)")
         else:
             return None
         return LakeError(

@@ -19,9 +19,9 @@ from logferry.lake.folder import Location
 from logferry.lake.logs import format_of
 from logferry.records.roster import Roster
 from logferry.spark import arguments
-from logferry.spark.audits import driver
+from logferry.spark.audits import driver, earlier
 from logferry.spark.audits.driver import Audited
-from logferry.spark.audits.reports import RosterFile, roster_in
+from logferry.spark.audits.reports import Questions, RosterFile, roster_in
 from logferry.spark.failures import explained
 from logferry.spark.query import declared, device_names, documents, feeds, rejects
 from logferry.spark.query.frames import Frames, OwnView
@@ -47,6 +47,7 @@ def read(
     topic: str | None = None,
     *,
     schema: StructType | str | None = None,
+    at: str | None = None,
     partial: bool = False,
     roster: RosterFile | None = None,
     tables: Location | None = None,
@@ -57,9 +58,10 @@ def read(
     "documents" or a p2panda schema id in place of a topic, the rows are documents. "ssb_messages" and
     "ssb_follows" give those views. With a `roster` file, rows that have an author get `author_name`.
     If rows are known to be missing or damaged it raises `LakeError`, unless `partial` asks for what there is.
+    `at` is the digest of an earlier audit, whose rows and types it then gives.
     """
     own, names = _own_view(spark, topic, schema), roster_in(roster)
-    frames = Frames(spark, driver.run(lambda: spark, lake, tables=tables))
+    frames = Frames(spark, earlier.run(lambda: spark, lake, Questions(), at, partial, tables=tables))
     topics = frames.audited.version.inventory.hubs_by_topic()
     if topic and not own and schema is None and topic not in topics:
         known = _listed(sorted(topics)) or "none yet"
@@ -108,6 +110,7 @@ def sql(
     query: str,
     *,
     schemas: Schemas | None = None,
+    at: str | None = None,
     partial: bool = False,
     roster: RosterFile | None = None,
     tables: Location | None = None,
@@ -116,6 +119,7 @@ def sql(
 
     A `roster` file adds the table `roster`, and the column `author_name` to each that has an author.
     A table whose rows are known to be missing or damaged raises `LakeError`, unless `partial` is set.
+    `at` is the digest of an earlier audit, whose rows and types the query then sees.
     """
     arguments.require_session(spark)
     arguments.require(query, str, "a query is text")
@@ -123,9 +127,9 @@ def sql(
     for topic, schema in (schemas or {}).items():
         _require_kinds(spark, topic, schema)
     names = roster_in(roster)
-    return run_query(
-        spark, driver.run(lambda: spark, lake, tables=tables), query, schemas or {}, names, partial
-    )
+    audited = earlier.run(lambda: spark, lake, Questions(), at, partial, tables=tables)
+    logger.info("the query sees the audit %s", audited.report.digest)
+    return run_query(spark, audited, query, schemas or {}, names, partial)
 
 
 def run_query(
