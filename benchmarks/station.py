@@ -1,28 +1,37 @@
-"""`collect` under abuse, and what it costs a station.
+"""`collect` under abuse, beside a Mosquitto bridge, and what it costs a station. Name the parts to run, or none.
 
 In the soak a writer rotates, compresses, truncates and tears lines, and publishes to Mosquitto, while `collect`,
 the broker and the hub are stopped at random. `collect` and the hub get `kill -9`. The broker gets SIGTERM,
 since Mosquitto itself saves its queue only then, or by a timer.
+
+The bridge runs over TLS at QoS 1. Bytes are those of TCP's payload in both directions, once a link is up.
 """
 
 import argparse
 import gzip
 import itertools
+import json
 import logging
 import os
+import select
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
 
-from harness import LOGFERRY, TOPIC, cpu_seconds, follower, peak_mib
+from harness import LOGFERRY, TOPIC, Verdicts, cpu_seconds, follower, peak_mib, serving, timed_sync
+from paho.mqtt import client, enums
 
+from logferry.replica.author import Author
 from logferry.store import Store
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -31,9 +40,9 @@ from logferry import Node
 from logferry.records import Options
 from logferry.sources.files import Files
 
-from support.broker import Broker
+from support.broker import Broker, certified
 from support.commands import eventually, json_lines, run
-from support.stations import rejects_of
+from support.stations import data_of, rejects_of
 
 HEADER = "time,n,celsius\n"
 
@@ -45,6 +54,11 @@ def row(n: int) -> str:
 def started(home: Path, *arguments: object) -> subprocess.Popen[bytes]:
     command = [*LOGFERRY, *map(str, arguments), "--home", home]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Writer:
@@ -81,9 +95,7 @@ def soak(folder: Path, kills: int, seed: int, by_sql: bool) -> None:
     (folder / "logs").mkdir()
     random, hub, station = Random(seed), follower(folder / "hub"), folder / "station"
     writer, broker, published = Writer(folder / "logs/data.csv", random), Broker(folder), 0
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     with Node(hub, advertise=address) as node:
         Node(station, join=node.ticket).close()
     collect = ["collect", TOPIC, folder / "logs/data.csv", broker.source("site/#")]
@@ -126,12 +138,13 @@ def soak(folder: Path, kills: int, seed: int, by_sql: bool) -> None:
         )
         if by_sql:
             node.export(folder / "lake")
-            data = json_lines(
-                run("sql", folder / "lake", f"SELECT data.n, data.m FROM {TOPIC}", "--json").stdout
-            )
+            query = f"SELECT data.n, data.m, NULL AS line FROM {TOPIC}"
+            query += " UNION ALL SELECT NULL, NULL, line FROM logferry_rejects"
+            data = json_lines(run("sql", folder / "lake", query, "--json").stdout)
+            rejects = [each["line"] for each in data if each.get("line") is not None]
     lines, messages = (Counter(each[key] for each in data if each.get(key) is not None) for key in "nm")
     assert lines == Counter(writer.good), (lines - Counter(writer.good), Counter(writer.good) - lines)
-    assert set(rejects) == set(writer.torn), set(rejects) ^ set(writer.torn)
+    assert sorted(rejects) == sorted(writer.torn), set(rejects) ^ set(writer.torn)
     assert messages.keys() == set(range(published)), set(range(published)) - messages.keys()
     print(
         f"{kills} stops: each of {len(writer.good):,} good lines once, all {len(writer.torn):,} torn ones in the "
@@ -143,68 +156,218 @@ def written_bytes(pid: int) -> int:
     return int(Path(f"/proc/{pid}/io").read_text().split("\nwrite_bytes:")[1].split()[0])
 
 
-def cost(folder: Path, batches: int, every: float) -> None:
+def readings(count: int) -> Iterator[str]:
+    """One a second, of about 88 bytes, whose values drift."""
+    random, values = Random(1), [20.5, 60.0, 1013.2]
+    for second in range(count):
+        values = [round(value + random.gauss(0, 0.1), 2) for value in values]
+        now = datetime.fromtimestamp(1_700_000_000 + second, UTC).strftime("%FT%TZ")
+        reading = {"time": now, **dict(zip(("celsius", "humidity", "pressure"), values, strict=True))}
+        yield json.dumps(reading, separators=(",", ":"))
+
+
+class Meter(threading.Thread):
+    """Passes connections on to a port, and counts their bytes."""
+
+    def __init__(self, port: int) -> None:
+        super().__init__(daemon=True)
+        self._server, self._target = socket.create_server(("127.0.0.1", 0)), port
+        self.port, self.bytes = self._server.getsockname()[1], 0
+        self.start()
+
+    def run(self) -> None:
+        other: dict[socket.socket, socket.socket] = {}
+        while True:
+            ready = select.select([self._server, *other], [], [])[0][0]
+            with suppress(OSError):
+                if ready is self._server:
+                    near, far = ready.accept()[0], socket.create_connection(("127.0.0.1", self._target))
+                    other |= {near: far, far: near}
+                    continue
+                if data := ready.recv(1 << 16):
+                    self.bytes += len(data)
+                    other[ready].sendall(data)
+                    continue
+            if ready in other:
+                other.pop(partner := other.pop(ready)).close()
+                partner.close()
+
+
+class Bridge:
+    """A station's broker, which passes `site/#` on to a remote one."""
+
+    def __init__(self, folder: Path, is_metered: bool) -> None:
+        for name in ("local", "remote"):
+            (folder / name).mkdir()
+        key, self._certificate = certified(folder)
+        unbounded = ["allow_anonymous true", "max_queued_messages 0"]
+        self.remote = Broker(folder / "remote", f"keyfile {key}", f"certfile {self._certificate}", *unbounded)
+        self.meter = Meter(self.remote.port) if is_metered else None
+        self.local = Broker(
+            folder / "local",
+            *unbounded,
+            "connection uplink",
+            f"address 127.0.0.1:{(self.meter or self.remote).port}",
+            f"bridge_cafile {self._certificate}",
+            "notifications false",
+            "topic site/# out 1",
+        )
+
+    def listen(self, filter: str, stack: ExitStack) -> list[float]:
+        """When each such message reaches the remote broker."""
+        times, is_ready = list[float](), threading.Event()
+        listener = client.Client(enums.CallbackAPIVersion.VERSION2)
+        listener.tls_set(str(self._certificate))
+        listener.on_message = lambda *_: times.append(time.perf_counter())
+        listener.on_subscribe = lambda *_: is_ready.set()
+        listener.connect("127.0.0.1", self.remote.port)
+        listener.subscribe(filter, 1)
+        listener.loop_start()
+        stack.callback(listener.loop_stop)
+        assert is_ready.wait(20)
+        return times
+
+
+def link(folder: Path, verdicts: Verdicts, batches: int, every: float) -> None:
+    """The same readings go to the bridge, to a station that reads a file, and to one that reads the local broker."""
+    bridge, path, count = Bridge(folder, True), folder / "data.jsonl", round(batches * every)
+    first, *rest = readings(count + 1)
+    with ExitStack() as stack:
+        stack.enter_context(bridge.remote)
+        arrived = bridge.listen("site/#", stack)
+        stack.enter_context(bridge.local).publish("site/a", first, retain=True)
+        path.write_text(first + "\n")
+        hubs, meters = {}, {"the bridge": bridge.meter}
+        for name, source in (("a file", path), ("MQTT", bridge.local.source("site/#"))):
+            meters[name] = meter = Meter(port := free_port())
+            home = follower(folder / f"hub of {name}")
+            hub = Node(home, listen=f"127.0.0.1:{port}", advertise=f"127.0.0.1:{meter.port}")
+            hubs[name] = stack.enter_context(hub)
+            Node(folder / name, join=hub.ticket).close()
+            collect = ["collect", TOPIC, source]
+            assert started(folder / name, *collect, "--once").wait() == 0
+            process = stack.enter_context(started(folder / name, *collect, "--every", every))
+            stack.callback(process.terminate)
+        eventually(lambda: arrived and all(data_of(hub, "checkpoints") for hub in hubs.values()))
+        before, begun = {name: meter.bytes for name, meter in meters.items()}, time.monotonic()
+        for second, reading in enumerate(rest):
+            time.sleep(max(0, begun + second - time.monotonic()))
+            bridge.local.publish("site/a", reading)
+            with path.open("a") as file:
+                print(reading, file=file)
+        eventually(lambda: len(arrived) > count)
+        time.sleep(0.5)
+        spent = {"the bridge": bridge.meter.bytes - before["the bridge"]}
+        for name, hub in hubs.items():
+            eventually(lambda hub=hub: len(data_of(hub)) > count, 2 * every + 10)
+            time.sleep(0.5)  # for the receipt
+            spent[name] = meters[name].bytes - before[name]
+    print(f"bytes for each of {count} readings:", ", ".join(f"{k} {v / count:.1f}" for k, v in spent.items()))
+    for name in hubs:
+        verdicts.at_least(
+            f"the bridge's bytes, as a multiple of collect's from {name}",
+            spent["the bridge"] / spent[name],
+            8,
+        )
+
+
+def drain(folder: Path, verdicts: Verdicts, count: int) -> None:
+    """The station's backlog is in batches of 60, and its hub commits them. The remote broker keeps nothing."""
+    bridge, backlog = Bridge(folder, False), list(readings(count))
+    with bridge.local:
+        bridge.local.publish("site/edge", backlog[0])
+        bridge.local.publish("site/a", *backlog[1:-1])
+        bridge.local.publish("site/edge", backlog[-1])
+    with bridge.remote, ExitStack() as stack:
+        edges = bridge.listen("site/edge", stack)
+        with bridge.local:
+            eventually(lambda: len(edges) == 2, 600)
+    theirs = edges[1] - edges[0]
+    with serving(follower(folder / "hub")) as (ticket, _):
+        with Node(folder / "station", join=ticket) as node, node._home.writing() as store:
+            author = Author(store, node._home.key, TOPIC, time.time())
+            for at in range(0, count, 60):
+                author.extend(map(str.encode, backlog[at : at + 60]), batch=True)
+        ours = timed_sync(folder / "station", ticket)["seconds"]
+    with Node(folder / "hub") as hub:
+        assert len(data_of(hub)) == count
+    print(f"readings a second, of {count:,}: the bridge {count / theirs:,.0f}, logferry {count / ours:,.0f}")
+    verdicts.faster("draining a backlog", "the bridge", theirs / ours, 10)
+
+
+def cost(folder: Path, verdicts: Verdicts, batches: int, every: float) -> None:
     """Of one reading a second from a file, with a live link to a hub."""
     (path := folder / "data.csv").write_text(HEADER + row(0))
     with Node(follower(folder / "hub"), listen="127.0.0.1:0") as hub:
         Node(folder / "station", join=hub.ticket).close()
         with started(folder / "station", "collect", TOPIC, path, "--every", every) as process:
-            eventually(lambda: hub.status()["records"])
+            eventually(lambda: data_of(hub) and data_of(hub, "checkpoints"))
             cpu, written = cpu_seconds(process.pid), written_bytes(process.pid)
             for n in range(1, (seconds := round(batches * every) + 1) + 1):
                 with path.open("a") as file:
                     file.write(row(n))
                 time.sleep(1)
-            print(
-                f"a station: {peak_mib(process):.0f} MiB, {(cpu_seconds(process.pid) - cpu) / seconds:.2%} of a core, "
-                f"{(written_bytes(process.pid) - written) / batches / 1000:.0f} kB written for each batch"
-            )
+            verdicts.under("a station's memory, MiB", peak_mib(process), 60)
+            verdicts.under("its share of a core, %", (cpu_seconds(process.pid) - cpu) / seconds * 100, 1)
+            written = written_bytes(process.pid) - written
+            assert written, "this file system counts no writes; set TMPDIR to a folder on a disk"
+            verdicts.under("written for each batch, kB", written / batches / 1000, 200)
             process.terminate()
 
 
 class _Forgetful:
-    remembered = dict
+    def remembered(self, prefix: str) -> dict[str, bytes]:
+        return {}
 
     def sign(self, batches: object, changes: object) -> None:
         pass
 
 
-def pass_seconds(folder: Path, old_files: int) -> float:
-    """Of reading 60 new rows, without the commit, which is the same for both."""
-    folder.mkdir()
-    for day in range(old_files + 1):
-        (path := folder / f"{day:05}.csv").write_text(HEADER + row(day))
-    os.utime(folder, (0, 0))
-    (files := Files([str(folder)], Options(), _Forgetful())).collect()
-    begun = time.process_time()
-    for _ in range(50):
+def passes(folder: Path, verdicts: Verdicts) -> None:
+    """Each reads 60 new rows. The commit, which is the same for both, is left out."""
+    sources, seconds = {}, {0: list[float](), 2000: list[float]()}
+    for old_files in seconds:
+        (logs := folder / str(old_files)).mkdir()
+        for day in range(old_files + 1):
+            (path := logs / f"{day:05}.csv").write_text(HEADER + row(day))
+        os.utime(logs, (0, 0))
+        sources[old_files] = path, Files([str(logs)], Options(), _Forgetful())
+    for turn, old_files in itertools.product(range(200), seconds):
+        path, files = sources[old_files]
         with path.open("a") as file:
-            file.writelines(map(row, range(60)))
+            file.writelines(map(row, range(60 * turn, 60 * turn + 60)))
+        begun = time.process_time()
         files.collect()
-    return (time.process_time() - begun) / 50
+        seconds[old_files].append(time.process_time() - begun)
+    one, many = (sum(each[1:]) / len(each[1:]) for each in seconds.values())
+    print(f"a pass: {one * 1000:.2f} ms with one file, and {many * 1000:.2f} ms beside 2,000 old ones")
+    verdicts.at_most("a pass beside 2,000 old files, as a multiple", many / one, 2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=300, help="0 leaves the soak out")
+    parser.add_argument("parts", nargs="*", metavar="soak|link|drain|cost|passes")
+    parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--no-sql", action="store_true", help="read the hub's home, and not its lake")
-    parser.add_argument(
-        "--batches", type=int, default=2, help="over which the cost is taken; 0 leaves that out"
-    )
+    parser.add_argument("--batches", type=int, default=2, help="over which bytes and cost are taken")
     parser.add_argument("--every", type=float, default=60)
-    options = parser.parse_args()
+    parser.add_argument("--backlog", type=int, default=100_000)
+    options, verdicts = parser.parse_args(), Verdicts()
     logging.getLogger("logferry").setLevel(logging.ERROR)
-    if options.kills:
+    parts = {
+        "soak": lambda folder: soak(folder, options.kills, options.seed, not options.no_sql),
+        "link": lambda folder: link(folder, verdicts, options.batches, options.every),
+        "drain": lambda folder: drain(folder, verdicts, options.backlog),
+        "cost": lambda folder: cost(folder, verdicts, options.batches, options.every),
+        "passes": lambda folder: passes(folder, verdicts),
+    }
+    if unknown := set(options.parts) - parts.keys():
+        parser.error(f"there is no part {min(unknown)}")
+    for name in options.parts or parts:
         with tempfile.TemporaryDirectory() as folder:
-            soak(Path(folder), options.kills, options.seed, not options.no_sql)
-    with tempfile.TemporaryDirectory() as folder:
-        if options.batches:
-            cost(Path(folder), options.batches, options.every)
-            one, many = pass_seconds(Path(folder, "one"), 0), pass_seconds(Path(folder, "many"), 2000)
-            print(
-                f"a pass: {one * 1000:.1f} ms with one file, and {many * 1000:.1f} ms beside 2,000 old ones"
-            )
+            parts[name](Path(folder))
+    sys.exit(bool(verdicts.missed))
 
 
 if __name__ == "__main__":

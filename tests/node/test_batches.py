@@ -108,8 +108,9 @@ def test_lines_that_are_signed_again_are_read_once(nodes, caplog):
         ):
             author.add_batch(Batch(records, Origin(file * 12, offsets)))
     assert placed(node) == [(1, 0, b"x"), (1, 1, b"x"), (2, 1, b"y"), (3, 0, b"other bytes"), (4, 0, b"x")]
-    node.forget("readings", last=1)
-    assert placed(node)[0] == (2, 1, b"y") and "entry 2 of readings" in caplog.text
+    assert node.forget("readings", first=3, last=3) == 1  # it shares a place with entry 2, but no record
+    assert node.forget("readings", last=1) == 4 and "entries 1 to 2 of readings" in caplog.text
+    assert placed(node) == [(4, 0, b"x")]
 
 
 @pytest.mark.parametrize("table", ["batches", "batch_totals", "entries"])

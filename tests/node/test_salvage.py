@@ -94,7 +94,7 @@ def busy(tmp_path_factory):
     return folder / "home"
 
 
-KEPT = """scopes allowed blocks retired_secrets retention_rule file_positions tombstones own unrecovered operations
+KEPT = """scopes allowed blocks retired_secrets retention_rule source_places tombstones own unrecovered operations
     documents ssb_contacts ssb_roots files"""
 
 

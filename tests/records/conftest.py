@@ -11,7 +11,6 @@ class Result:
             self.payloads = list(records)
         assert records.total == len(self.payloads)
         self.notes = "\n".join(records.notes)
-        self.position = records.position
 
     @property
     def rows(self):

@@ -56,10 +56,10 @@ def test_new_knows_a_file_whose_folder_has_moved(node, file):
     assert numbers(node) == list(range(33))
 
 
-def test_a_copy_beside_its_original_and_another_topic_start_afresh(node, file):
+def test_a_copy_adds_nothing_and_another_topic_starts_afresh(node, file):
     node.log("t").append_file(file, new=True)
     copy = shutil.copy(file, file.with_name("copy.csv"))
-    assert len(node.log("t").append_file(copy, new=True)) == 30
+    assert len(node.log("t").append_file(copy, new=True)) == 0
     assert len(node.log("u").append_file(file.rename(file.with_name("moved.csv")), new=True)) == 30
 
 

@@ -3,26 +3,25 @@
 import json
 import random
 import tracemalloc
+from types import SimpleNamespace
 
 import orjson
 import pytest
 
 from logferry.errors import InputError
-from logferry.records import Options, read_growth
+
+from support.stations import Cron
 
 
 @pytest.fixture
-def grow(tmp_path, result):
+def grow(tmp_path):
     """Add text to a file, and take what is new."""
-    position = None
+    cron = Cron(tmp_path / "grown.csv")
 
     def grow(text, **options):
-        nonlocal position
-        with (tmp_path / "grown.csv").open("a") as file:
+        with cron.path.open("a") as file:
             file.write(text)
-        got = result(read_growth(tmp_path / "grown.csv", Options(**options), position))
-        position = got.position
-        return got
+        return SimpleNamespace(rows=cron.run(**options))
 
     return grow
 
@@ -101,8 +100,14 @@ def test_numbers_with_a_unit(read, grow):
 
 
 def test_a_column_that_began_as_text_can_be_made_numbers(grow):
-    assert grow("n,dir\n1,090\n").rows[0]["dir"] == "090"
-    assert grow("2,045\n", number_columns=["dir"]).rows[0]["dir"] == 45
+    assert grow("n,x\n1,090\n").rows[0]["x"] == "090"
+    assert grow("2,045\n", number_columns=["x"]).rows[0]["x"] == 45
+
+
+@pytest.mark.parametrize("name", ["dir", "WindDir", "wind_direction", "Bearing (deg)", "hour"])
+def test_a_bearing_is_a_number_though_its_first_batch_has_only_090(grow, name):
+    rows = grow(f"n,{name}\n1,090\n").rows + grow("2,270\n").rows
+    assert [row[name] for row in rows] == [90, 270]
 
 
 def test_names_on_two_lines_are_joined(read):

@@ -8,6 +8,7 @@ from random import Random
 import pytest
 
 from logferry import Node
+from logferry.formats.scopes import Scope
 from logferry.records import Options
 from logferry.sources import files
 from logferry.sources.files import Files
@@ -89,6 +90,96 @@ def test_a_file_that_loses_its_end_and_goes_on(node, logs):
     path.write_text(HEADER + rows(0, 45) + rows(50, 70))
     node.collect("readings", path, once=True)
     assert numbers(node) == list(range(70))
+
+
+@pytest.mark.parametrize("step", [1, 3, 4])
+@pytest.mark.parametrize("name", ["data.csv", "data.jsonl"])
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_sliding_window_doubles_nothing(node, logs, name, step, is_renamed):
+    for first in range(0, 5 * step, step):
+        lines = [f'{{"n": {n}, "v": 1}}\n' for n in range(first, first + 5)]
+        (path := logs / ("next" if is_renamed else name)).write_text(
+            HEADER + rows(first, first + 5) if "csv" in name else "".join(lines)
+        )
+        os.utime(path.rename(logs / name), (first, first))
+        assert node.collect("readings", logs / name, once=True).problems == ()
+    assert numbers(node) == list(range(first + 5)) and node.status()["records"] == first + 5
+
+
+def test_a_rotation_may_keep_the_last_rows_in_the_new_file(node, logs):
+    add(path := logs / "data.csv", HEADER + rows(0, 20))
+    node.collect("readings", path, once=True)
+    add(path, rows(20, 22))
+    os.utime(shutil.copy(path, logs / "data.csv.1"), (1, 1))
+    path.write_text(rows(17, 25))
+    assert [node.collect("readings", path, once=True).appended for _ in range(2)] == [5, 0]
+
+
+def test_a_new_file_whose_first_reading_repeats_the_old_ones_last_loses_nothing(node, logs):
+    add(path := logs / "data.jsonl", '{"celsius": 20}\n{"celsius": 21}\n')
+    node.collect("readings", path, once=True)
+    path.rename(logs / "data.jsonl.1")
+    add(path, '{"celsius": 21}\n{"celsius": 22}\n')
+    assert node.collect("readings", path, once=True).appended == 2
+
+
+def test_totals_are_no_record_wherever_they_stand(node, logs):
+    for text in (HEADER + rows(0, 3) + "Total,3,61.5\n" + rows(3, 4), "Total,6,82\n"):
+        add(logs / "data.csv", text)
+        node.collect("readings", logs, once=True)
+    assert numbers(node) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("size", "counts"), [(500, (1, 0)), (512, (0, 1))])
+def test_an_idle_files_last_row_counts_unless_a_block_ends_within_it(node, logs, caplog, size, counts):
+    add(path := logs / "data.csv", (HEADER + rows(0, 4)[:-1]).rjust(size, "\n"))
+    assert node.collect("readings", path, once=True).appended == 3 and "--finished" in caplog.text
+    os.utime(path, (0, 0))
+    result = node.collect("readings", path, once=True)
+    assert (result.appended, result.rejected) == counts
+    add(path, "\n" + rows(4, 5))
+    result = node.collect("readings", path, once=True)
+    assert (result.appended, result.rejected) == (1, 0)
+
+
+def test_a_whole_json_object_needs_no_line_end(node, logs):
+    for text, count in (('{"n": 0}', 1), ('\n{"n": 1, "in": {}', 0), ("}", 1), ("\n", 0)):
+        add(logs / "data.jsonl", text)
+        result = node.collect("readings", logs, once=True)
+        assert (result.appended, result.rejected) == (count, 0)
+
+
+@pytest.mark.parametrize("tables", [["payloads"], ["payloads", "batches"]])
+def test_lines_that_a_damaged_home_has_lost_are_read_again(node, logs, tables):
+    for first in (0, 10, 20):
+        add(logs / "data.csv", HEADER * (not first) + rows(first, first + 10))
+        node.collect("readings", logs, once=True)
+    with node._home.writing() as store:
+        log = store.logs.within(Scope("readings"))[0].id
+        store.connection.execute(
+            "UPDATE payloads SET data = zeroblob(length(data)) WHERE arrival = "
+            "(SELECT arrival FROM entries WHERE log = ? AND seq = 2)",
+            (log,),
+        )
+        if "batches" in tables:
+            store.connection.execute("DELETE FROM batches WHERE seq = 2")
+    assert node.check(accept_loss=True).lost == 1 and len(numbers(node)) == 20
+    signed = [node.collect("readings", logs, once=True).appended for _ in range(2)]
+    assert (signed, numbers(node)) == ([30 if "batches" in tables else 20, 0], list(range(30)))
+
+
+@pytest.mark.parametrize("seq", [2, 3])
+def test_forgetting_a_record_erases_its_other_copy_too(node, logs, seq):
+    add(logs / "other.csv", HEADER + rows(100, 101))
+    add(path := logs / "data.csv", HEADER + rows(0, 50))
+    node.collect("readings", logs / "other.csv", once=True)
+    node.collect("readings", path, once=True)
+    path.write_text(HEADER + rows(0, 45) + rows(50, 70))  # it lost its end, and so is read again
+    node.collect("readings", path, once=True)
+    assert node.forget("readings", first=seq, last=seq) == 50 + 65
+    with node._home.reading() as store:
+        log = store.logs.within(Scope("readings"))[0].id
+        assert [row.payload is None for row in store.entries.page(log, 1, 3)] == [False, True, True]
 
 
 def test_files_that_begin_alike_hide_none_of_each_others_lines(node, logs):
@@ -221,7 +312,7 @@ def test_a_line_that_a_slow_logger_ends_hours_later_is_read_whole(node, logs, be
     add(path, rows(before, before + 1)[cut:] + rows(before + 1, 6))
     assert node.collect("readings", path, once=True).problems == ()
     assert [each["time"] for each in data_of(node)] == [row[:20] for row in rows(0, 6).splitlines()]
-    assert node.status()["rejects"] == bool(before)  # a torn first row only waits
+    assert node.status()["rejects"] == (cut > 0)
 
 
 def test_a_torn_line_that_later_gets_only_its_line_end_is_rejected_once(node, logs):
@@ -280,7 +371,7 @@ class Sink:
     def __init__(self):
         self.records = 0
 
-    def remembered(self):
+    def remembered(self, prefix):
         return {}
 
     def sign(self, batches, changes):

@@ -8,7 +8,7 @@ import pytest
 
 from logferry import UsageError
 
-from support.broker import Broker
+from support.broker import Broker, certified
 from support.commands import eventually
 from support.needs import program
 from support.stations import data_of, rejects_of
@@ -62,14 +62,7 @@ def test_it_acknowledges_before_a_batch_closes_and_reconnects_by_itself(node, tm
 
 
 def test_a_password_comes_from_a_file_over_tls_and_is_never_shown(node, tmp_path, monkeypatch, caplog):
-    key, certificate, users = (tmp_path / name for name in ("key.pem", "certificate.pem", "users"))
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    request += " -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [program("openssl"), *request.split(), "-keyout", key, "-out", certificate],
-        capture_output=True,
-        check=True,
-    )
+    (key, certificate), users = certified(tmp_path), tmp_path / "users"
     subprocess.run([program("mosquitto_passwd"), "-b", "-c", users, "pi", "hunter2"], check=True)
     with Broker(tmp_path, f"keyfile {key}", f"certfile {certificate}", f"password_file {users}") as broker:
         login = {"auth": {"username": "pi", "password": "hunter2"}, "tls": {"ca_certs": str(certificate)}}

@@ -29,6 +29,11 @@ def started(cli, *arguments):
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
+def spooled(node):
+    with node._home.reading() as store:
+        return store.connection.execute("SELECT count(*) FROM spool").fetchone()[0]
+
+
 def test_once_exits_0_only_when_the_hub_has_it_all(hub, cli, tmp_path):
     (file := tmp_path / "data.jsonl").write_text('1\n{"torn\n2\n')
     assert cli.json("collect", "readings", file, "--once") == {"appended": 2, "rejected": 1, "problems": []}
@@ -80,19 +85,29 @@ def test_it_delivers_as_files_grow_signs_checkpoints_and_runs_alone(hub, cli, tm
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
 def test_nothing_read_from_a_pipe_is_lost_at_a_stop_or_a_kill(hub, cli, ending):
     with Node(cli.home) as station, started(cli, "collect", "readings", "-", "--format", "csv") as process:
-
-        def spooled():
-            with station._home.reading() as store:
-                return store.connection.execute("SELECT count(*) FROM spool").fetchone()[0]
-
+        eventually(lambda: data_of(station, "checkpoints"))  # so its first batch has closed
         process.stdin.write(b"n,m\n1,2\n3,4,5\n6,7\n8,")
         process.stdin.flush()
-        eventually(lambda: spooled() == 3)
+        eventually(lambda: spooled(station) == 3)
         getattr(process, ending)()
         process.wait()
     cli("collect", "readings", "-", input='{"n": 9}')
     assert data_of(hub) == [{"n": 1, "m": 2}, {"n": 6, "m": 7}, {"n": 9}]
     assert [each["line"] for each in rejects_of(hub)] == ["3,4,5", "8,"][: 2 if ending == "terminate" else 1]
+
+
+def test_records_that_wait_when_a_backup_is_made_are_not_doubled_by_its_restore(hub, cli, tmp_path):
+    with Node(cli.home) as station, started(cli, "collect", "readings", "-") as process:
+        eventually(lambda: data_of(station, "checkpoints"))  # so its first batch has closed
+        process.stdin.write(b"1\n1\n")
+        process.stdin.flush()
+        eventually(lambda: spooled(station) == 2)
+        station.backup(tmp_path / "backup")
+        process.communicate(b"2\n")
+    restored = Cli(tmp_path / "backup")
+    restored("recover")
+    restored("collect", "readings", "-", input="1\n")
+    assert data_of(hub) == [1, 1, 2, 1]
 
 
 def test_serve_runs_the_topics_of_its_settings_and_stops_on_a_wrong_one(hub, cli, tmp_path):

@@ -60,7 +60,6 @@ def test_every_kind_of_bookmark_is_kept(home, caplog):
         ("retention", b'{"hub":"%s","lake":null,"max_size":5}' % HUB.hex().encode()),
         (f"handover/to/{HUB.hex()}", b'[1,7,["photos","readings"]]'),
         ("unrecovered", b"native ssb"),
-        ("append readings " + b"/a b/\xff.csv".hex(), b"position"),
         ("append readings " + b"/moved.csv".hex(), b""),
         ("ssb import archive", b"{}"),
         ("members", b'[["ab","10.0.0.1:7654",true,1.5,false]]'),
@@ -81,7 +80,6 @@ def test_every_kind_of_bookmark_is_kept(home, caplog):
             {(HUB, "photos")},
         )
         assert own.unrecovered() == set(Side)
-        assert store.positions.of_topic("readings") == [(Path("/a b/\udcff.csv"), b"position")]
         assert store.ssb_waiting.account("archive") == b"{}"
         assert own.members() == [Member("ab", "10.0.0.1:7654", True, 1.5, False)]
         assert store.peers.contact(device).receipt_serial == 12

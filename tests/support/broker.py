@@ -9,7 +9,17 @@ from contextlib import redirect_stderr, redirect_stdout
 from paho.mqtt import publish
 
 from support.commands import eventually
-from support.needs import lacking
+from support.needs import lacking, program
+
+
+def certified(folder):
+    """A key, and its certificate for 127.0.0.1."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    request += " -addext subjectAltName=IP:127.0.0.1"
+    command = [program("openssl"), *request.split(), "-keyout", key, "-out", certificate]
+    subprocess.run(command, capture_output=True, check=True)
+    return key, certificate
 
 
 class Broker:

@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from logferry.cli import signals
-from logferry.cli.options import home_option, json_option, topic_argument
-from logferry.cli.output import plural, report
+from logferry.cli.advice import commands_for
+from logferry.cli.options import home_option, input_options, json_option, topic_argument
+from logferry.cli.output import plural, report, warn
 from logferry.node.node import Node
 
 
@@ -22,20 +23,8 @@ from logferry.node.node import Node
 @click.option(
     "--every", type=float, default=60, show_default=True, metavar="SECONDS", help="Close a batch so often."
 )
-@click.option("--format", metavar="jsonl|csv|lines", help="[default: by the extension]")
-@click.option(
-    "--encoding", default="utf-8-sig", show_default=True, metavar="NAME", help="The text's encoding."
-)
-@click.option("--delimiter", metavar="CHAR", help="CSV: the separator, or 'tab'.")
-@click.option("--decimal", metavar=".|,", help="CSV: the decimal mark.")
-@click.option("--header-line", type=int, metavar="N", help="CSV: the header's line; 0 for none.")
-@click.option("--text", "text_columns", multiple=True, metavar="COLUMN", help="CSV: keep a column as text.")
-@click.option("--date-order", metavar="dmy|mdy|ymd", help="CSV: how to read 01/02/2024.")
-@click.option(
-    "--number", "number_columns", multiple=True, metavar="COLUMN", help="CSV: read a column as numbers."
-)
-@click.option("--missing", multiple=True, metavar="MARKER", help="CSV: a cell that means no value.")
-@click.option("--names", metavar="A,B,C", help="CSV: the columns' names.")
+@click.option("--finished", is_flag=True, help="With --once: take a last line that has no line end.")
+@input_options
 @home_option
 @json_option
 def collect(topic: str, sources: tuple[str, ...], home: Path, as_json: bool, **options: Any) -> None:
@@ -52,4 +41,6 @@ def collect(topic: str, sources: tuple[str, ...], home: Path, as_json: bool, **o
     if signal.signal and options["once"]:  # 0 would say that a hub has it all
         raise signals.Stopped(signal.signal)
     if result.problems and not signal.signal:
+        for advice in filter(None, (commands_for(each, options) for each in result.problems[:3])):
+            warn(advice)
         raise SystemExit(1)

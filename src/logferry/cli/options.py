@@ -1,8 +1,10 @@
 """Options that many commands share."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -77,3 +79,38 @@ log_level_option = partial(
     show_default=True,
     help="The least that is logged. With debug, each step of each link is.",
 )
+
+
+def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """How files are read. Each is named as in `records.Options`."""
+
+    def lower(_context: object, _param: object, text: str | None) -> str | None:
+        return text and text.lower()
+
+    option, repeated = click.option, partial(click.option, multiple=True)
+    for each in reversed(
+        [
+            option(
+                "--format", callback=lower, metavar="jsonl|csv|lines|raw", help="[default: by the extension]"
+            ),
+            option(
+                "--encoding",
+                default="utf-8-sig",
+                show_default=True,
+                metavar="NAME",
+                help="The text's encoding.",
+            ),
+            option("--delimiter", metavar="CHAR", help="CSV: the separator, or 'tab'."),
+            option("--decimal", metavar=".|,", help="CSV: the decimal mark."),
+            option("--header-line", type=int, metavar="N", help="CSV: the header's line; 0 for none."),
+            option("--names", metavar="A,B,C", help="CSV: the columns' names."),
+            option(
+                "--date-order", callback=lower, metavar="dmy|mdy|ymd", help="CSV: how to read 01/02/2024."
+            ),
+            repeated("--text", "text_columns", metavar="COLUMN", help="CSV: keep a column as text."),
+            repeated("--number", "number_columns", metavar="COLUMN", help="CSV: read a column as numbers."),
+            repeated("--missing", metavar="MARKER", help="CSV: a cell that means no value."),
+        ]
+    ):
+        command = each(command)
+    return command

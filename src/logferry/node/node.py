@@ -183,6 +183,7 @@ class Node:
         topic: str,
         *sources: str | os.PathLike[str],
         once: bool = False,
+        finished: bool = False,
         every: float = 60,
         stop: threading.Event | None = None,
         **options: Any,
@@ -190,27 +191,30 @@ class Node:
         """Read files, folders, patterns, "-" and MQTT addresses; sign a batch each `every` seconds; deliver it.
 
         It returns when `stop` is set or the node closes; with `once`, when what is there has been delivered.
-        `options` are those of `append_file`.
+        `finished`, which needs `once`, and `options` are those of `append_file`.
         """
         from logferry.node.ops import collect
         from logferry.records import Options
 
         if not 0.01 <= (every := as_float(every, "every")) <= 86400:
             raise UsageError("a batch closes every 0.01 seconds to every day")
+        if finished and not once:
+            raise UsageError("--finished goes with --once")
         names = [
             as_text(os.fspath(each) if isinstance(each, os.PathLike) else each, "a source")
             for each in sources
         ]
-        collector = collect.Collector(self._home, self.log(topic).topic, names, Options.of(options))
+        collector = collect.Collector(self._home, self.log(topic).topic, names, Options.of(options), finished)
         if not self._bound:  # a node that serves has its own links and rules
             self._is_station = True
             collect.limit_size(self._home)
             for hub in () if once else self._home.hubs:
                 self.connect(hub.encode())
-        if not once:
-            self._upkeep.start()
+            if self._home.hubs and not once:
+                collect.owe_checkpoint(self._home)
         stop = stop or threading.Event()
-        result = collector.run(stop, once, every)
+        # A checkpoint says that all is there, so it must follow the backlog.
+        result = collector.run(stop, once, every, (lambda: None) if once else self._upkeep.start)
         if self._home.is_closed or stop.is_set():
             return result
         self._upkeep.checkpoint()

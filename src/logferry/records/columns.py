@@ -12,6 +12,9 @@ from logferry.records.report import Report, show
 _NO_VALUE = MISSING | FAILED
 _ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|zip|zipcode|postcode|phone)$)|[a-z0-9]I[dD]$")
 _DATE_NAME = re.compile(r"(^|[ _])(date|time|datetime|timestamp|datum|day|when)($|[ _])", re.I)
+_PADDED_NAME = re.compile(  # of measures that loggers pad to one width
+    r"(?i:dir(ection)?|bearing|heading|course|azimuth|deg(rees)?|(?<![a-z])(wd|hour|minute|second))(?![a-z])"
+)
 _SERIAL_DATE = re.compile(r"[345]\d{4}([.,]\d+)?")  # 1982 to 2064
 _PADDED = re.compile(r"[+-]?0\d+([.,]\d+)?")
 _SHORT_PADDED = re.compile(r"0\d\d?", re.A)  # an hour or a bearing, unless its column holds codes
@@ -132,7 +135,7 @@ class Column:
             self._note((line, cell), "stays a number; if it is a spreadsheet's date, save it as a date")
 
     def holds_values(self) -> bool:
-        return self._values > 0 and bool(self.kinds) and not self._stray
+        return (self.fixed or self._values > 0) and bool(self.kinds) and not self._stray
 
     def settle(self) -> None:
         self._fitting.clear()
@@ -159,7 +162,8 @@ class Column:
 
     def _choose_type(self, flag: str) -> None:
         """One word, however often it comes, may be a sensor's way to say that it has no reading."""
-        if self._short_padded and self._widths != {len(self._short_padded[1])}:
+        is_measure = _PADDED_NAME.search(self.name)
+        if self._short_padded and self._widths != {len(self._short_padded[1])} and not is_measure:
             self._stray = self._stray or self._short_padded
         if self._stray or (self._has_other_words and self._words > 2 * self._values):
             self.kinds = frozenset()

@@ -2,16 +2,14 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from logferry.records.jsonl import JsonFile, JsonLines
-from logferry.records.lines import START
 from logferry.records.options import EXTENSIONS, Format, Options
 from logferry.records.part import Part
-from logferry.records.position import Position
 from logferry.records.reader import Reader
 from logferry.records.report import Report
 from logferry.records.source import Source, spool
@@ -80,19 +78,16 @@ class Records:
     """Payloads that have been checked and counted. Commit only once iteration has ended without an error."""
 
     def __init__(
-        self, parts: Iterable[Part | Whole], notes: list[str], position: bytes | None, files: ExitStack
+        self, part: Part | Whole, notes: list[str], files: ExitStack, may_grow: bool = False
     ) -> None:
-        self._parts = list(parts)
-        self._files = files
-        self.total = sum(part.total for part in self._parts)
-        readers = (part.reader for part in self._parts if isinstance(part, Part))
-        self.bad_lines = [line for reader in readers for line in (reader.bad or {}).values()]
+        self._part, self._files = part, files
+        self.total = part.total
         self.notes = notes
-        self.position = position
+        is_open = may_grow and isinstance(part, Part) and part.total and _ends_in_a_line_end(part)
+        self.growing = part if is_open and isinstance(part, Part) else None  # where `--new` could go on
 
     def __iter__(self) -> Iterator[bytes | Path]:
-        for part in self._parts:
-            yield from part
+        return iter(self._part)
 
     def __enter__(self) -> Self:
         return self
@@ -111,11 +106,7 @@ def read_file(path: Path, options: Options) -> Records:
         form = format_of(path, options, report, "jsonl" if is_stream else None)
         is_sized = not is_stream and status.st_blocks  # files in /proc and /sys do not know their size
         source = Source(path, file, report) if is_sized else _copy(path, file, form, report, stack)
-        part = _read(source, form, options)
-        position = None
-        if is_sized and isinstance(part, Part) and part.total and _ends_in_a_line_end(part):
-            position = Position.after(part, form, None).dump()
-        return Records([part], notes, position, stack.pop_all())
+        return Records(_read(source, form, options), notes, stack.pop_all(), bool(is_sized))
 
 
 def read_redirected(file: BinaryIO, options: Options) -> Records:
@@ -126,7 +117,7 @@ def read_redirected(file: BinaryIO, options: Options) -> Records:
     form = format_of(path, options, report, "jsonl")
     with ExitStack() as stack, report.reading():
         part = _read(_copy(path, file, form, report, stack), form, options)
-        return Records([part], notes, None, stack.pop_all())
+        return Records(part, notes, stack.pop_all())
 
 
 def _copy(path: Path, file: BinaryIO, form: Format, report: Report, stack: ExitStack) -> Source:
@@ -142,7 +133,7 @@ def _read(source: Source, form: Format, options: Options) -> Part | Whole:
         reader: Reader = JsonFile(report, source.size, named_json=source.path.suffix.lower() == ".json")
     else:
         reader = make_reader(form, options, report)
-    part = Part(source, reader, options.encoding, START, growing=False)
+    part = Part(source, reader, options.encoding)
     if source.read(source.size, source.size + 1) and not _ends_in_a_line_end(part):
         raise report.refusal(reader.done.number, "is still being written; --new reads a growing file")
     if not part.total:

@@ -1,7 +1,6 @@
 """Every bound on what `append` reads."""
 
 MAX_RECORD_BYTES = 16 * 2**20
-MAX_REJECT_BYTES = 2**16
 MAX_DEPTH = 64
 MAX_ROW_LINES = 100_000
 MAX_COLUMNS = 4096

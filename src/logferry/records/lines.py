@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from logferry.records.limits import MAX_RECORD_BYTES, TOO_LARGE
@@ -36,7 +36,6 @@ class Splitter:
         self._ends = ("\r".encode(name), "\n".encode(name))
         self._width = len(self._ends[1])
         self.unfinished = False
-        self.set_aside: Callable[[int, bytes, Exception], bool] = lambda *_: False
 
     def split(self, data: bytes) -> list[bytes]:
         if self._ends == (b"\r", b"\n"):
@@ -45,6 +44,9 @@ class Splitter:
         end = b"%b%b|%b|%b" % (cr, lf, cr, lf)
         # Possessive, or the search keeps a way back for every character of a long line.
         return re.findall(b"(?s)(?:(?!%b).{%d})*+(?:%b)|.+" % (end, self._width, end), data)
+
+    def loosely(self, raw: bytes) -> str:
+        return raw.decode(self._encoding, "replace").removeprefix(BOM)
 
     def lines(self, chunks: Iterable[bytes | None], after: Line, *, growing: bool) -> Iterator[Line | None]:
         """In a growing file, a last line with no line end is left, and `unfinished` says so."""
@@ -66,10 +68,8 @@ class Splitter:
             try:
                 text = self._decode(raw, number)
             except ValueError as error:
-                refusal, text = self._report.refusal(number, str(error)), "\n"
-                if not self.set_aside(number, raw, refusal):
-                    yield None
-                    raise refusal from None
+                yield None
+                raise self._report.refusal(number, str(error)) from None
             yield Line(number, text, end)
 
     def _is_ended(self, raw: bytes) -> bool:

@@ -3,22 +3,18 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from logferry.errors import InputError
-from logferry.records.lines import Line
+from logferry.records.lines import START
 from logferry.records.reader import Reader, Row
 from logferry.records.source import Source
 
 
 class Part:
-    """The records of one file after a given line. Making one is the first pass."""
+    """The records of one file. Making one is the first pass."""
 
-    def __init__(self, source: Source, reader: Reader, encoding: str, after: Line, *, growing: bool) -> None:
+    def __init__(self, source: Source, reader: Reader, encoding: str) -> None:
         self.source = source
         self.reader = reader
         self.splitter = source.splitter(encoding)
-        self.splitter.set_aside = reader.set_aside
-        self._after = reader.done = after
-        self._growing = growing
         self.total = 0
         last = None
         for record in self._records():
@@ -26,18 +22,16 @@ class Part:
                 reader.learn(last)
             last = record
             self.total += 1
-        if last and not growing and reader.is_footer(last):
+        if last and reader.is_footer(last):
             self.total -= 1
         elif last:
             reader.learn(last)
-        if reader.bad and not after.end and len(reader.bad) > self.total:  # a flag is missing
-            raise InputError(next(iter(reader.bad.values())).error)
         if doubt := reader.settle():
             raise doubt[1]
 
     def _records(self) -> Iterator[Row]:
-        lines = self.splitter.lines(self.source.chunks(self._after.end), self._after, growing=self._growing)
-        return filter(None, self.reader.scan(lines, growing=self._growing))
+        lines = self.splitter.lines(self.source.chunks(), START, growing=False)
+        return filter(None, self.reader.scan(lines, growing=False))
 
     def __iter__(self) -> Iterator[bytes]:
         self.reader.is_second_pass = True

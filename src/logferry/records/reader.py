@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from logferry.errors import InputError
-from logferry.records.limits import MAX_REJECT_BYTES
 from logferry.records.lines import START, Line, Lines
-from logferry.records.report import BadLine, Report
+from logferry.records.report import Report
 
 
 class Row(NamedTuple):
@@ -28,7 +27,6 @@ class Reader:
         self.done: Line = START  # the last line that needs no second look
         self.is_second_pass = False  # over the same bytes, which have been checked
         self.waiting: str | None = None  # why lines after `done` were left
-        self.bad: dict[int, BadLine] | None = None  # by number; None if a bad line is an error
 
     def scan(self, lines: Lines, *, growing: bool) -> Iterator[Row | None]:
         for line in lines:
@@ -36,19 +34,8 @@ class Reader:
                 yield None
                 continue
             self.done = line
-            if line.text.strip() and not (self.bad and line.number in self.bad):
-                try:
-                    yield Row(line.number, [self.check(line)])
-                except InputError as error:
-                    if not self.set_aside(line.number, line.text.encode(), error):
-                        raise
-
-    def set_aside(self, number: int, raw: bytes, error: Exception) -> bool:
-        """Keep a bad line apart, if that is allowed. Above a table's first row it may be the header."""
-        if self.bad is None or len(raw) > MAX_REJECT_BYTES or not self.done.end:
-            return False
-        self.bad[number] = BadLine(self.report.name, str(error), raw.rstrip(b"\r\n"))
-        return True
+            if line.text.strip():
+                yield Row(line.number, [self.check(line)])
 
     def check(self, line: Line) -> str:
         return line.text.rstrip("\r\n")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from logferry.errors import InputError
 
@@ -15,12 +14,6 @@ def show(text: str) -> str:
 def printable(name: object) -> str:
     text = str(name)
     return text if text.isprintable() else repr(text)
-
-
-class BadLine(NamedTuple):
-    source: str
-    error: str  # with the file's name and the line's number
-    raw: bytes
 
 
 class Report:

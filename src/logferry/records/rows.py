@@ -26,9 +26,6 @@ class Rows:
         if csv.field_size_limit() < MAX_RECORD_BYTES:
             csv.field_size_limit(MAX_RECORD_BYTES)
 
-    def reset(self) -> None:
-        self._held, self.opened = bytearray(), None
-
     def feed(self, line: Line) -> Row | None:
         """The row that this line ends, if it ends one."""
         number = self.opened or line.number

@@ -36,6 +36,7 @@ class Source:
     def __init__(self, path: Path, file: IO[bytes], report: Report) -> None:
         self.path = path
         self.report = report
+        self.file = file
         self.descriptor = file.fileno()
         self.stat = os.fstat(self.descriptor)
         self.size = self.stat.st_size
@@ -48,9 +49,9 @@ class Source:
     def splitter(self, encoding: str) -> Splitter:
         return Splitter(encoding, self.read(0, 1), self.report)
 
-    def chunks(self, start: int) -> Iterator[bytes]:
+    def chunks(self) -> Iterator[bytes]:
         """The same bytes on every pass: a chunk that has changed is refused before any of it is used."""
-        for offset in range(start, self.size, CHUNK_BYTES):
+        for offset in range(0, self.size, CHUNK_BYTES):
             end = min(offset + CHUNK_BYTES, self.size)
             chunk = self.read(offset, end)
             checksum = zlib.crc32(chunk)

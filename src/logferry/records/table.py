@@ -68,49 +68,21 @@ class Table(Reader):
         if not self._layout:
             return
         rows = Rows(self._layout.delimiter, self.report)
-        held: list[Line] = []  # the lines of a row that is not yet whole
         for line in chain(sample, rest):
             if line is None:
                 yield None
             elif line.number < self._layout.body:
                 self.start = line.end
-            else:
-                yield from self._feed(rows, held, line)
+            elif row := rows.feed(line):
+                is_record = self._is_record(row)
+                self.done = line
+                if is_record:
+                    self._previous = row
+                    yield row
         if rows.opened and not growing:
             raise self.report.refusal(rows.opened, "a quote opens here and never closes")
         if rows.opened:
             self.waiting = f"the quote on line {rows.opened} is still open"
-
-    def _feed(self, rows: Rows, held: list[Line], line: Line) -> Iterator[Row]:
-        """A bad row costs its first line only, since the others may be rows that an open quote has swallowed."""
-        waiting = [line]
-        while waiting:
-            held.append(line := waiting.pop())
-            try:
-                if rows.opened and self.bad is not None and self._is_whole_row(line):
-                    raise self.report.refusal(rows.opened, "a quote opens here and does not close")
-                if row := Row(line.number, []) if self.bad and line.number in self.bad else rows.feed(line):
-                    is_record = self._is_record(row)
-                    self.done = line
-                    held.clear()
-                    if is_record:
-                        self._previous = row
-                        yield row
-            except InputError as error:
-                if self.bad is not None:
-                    self.done = held[0]
-                if not self.set_aside(held[0].number, held[0].text.encode(), error):
-                    raise
-                waiting += reversed(held[1:])
-                held.clear()
-                rows.reset()
-
-    def _is_whole_row(self, line: Line) -> bool:
-        if line.number in (self.bad or ()) or line.text.count('"') % 2:  # an odd quote may close the cell
-            return line.number in (self.bad or ())
-        layout = self._section(Row(line.number, [])).layout
-        rows = parse([line], layout.delimiter, self.report)
-        return any(len(row.fields) == len(layout.header) > 1 and has_values(row) for row in rows)
 
     def _find_layout(self, lines: Iterator[Line | None], growing: bool) -> list[Line | None]:
         """Read no more than it takes to know the layout, and hand back the lines that were read."""
@@ -288,9 +260,11 @@ class Table(Reader):
 
     def is_footer(self, last: Row) -> bool:
         """A sum under the table: its label stands where a value belongs, or it leaves cells empty."""
+        if not _is_total(last):
+            return False
         section = self._section(last)
         first = section.columns[0]
-        if not _is_total(last) or first.name.casefold() in map(str.casefold, self._options.text_columns):
+        if first.name.casefold() in map(str.casefold, self._options.text_columns):
             return False
         if all(last.fields[: section.named]) and not first.holds_values():
             return False

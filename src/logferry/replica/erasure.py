@@ -7,9 +7,10 @@ from logferry.errors import UsageError
 from logferry.formats import ranges, statements
 from logferry.formats.scopes import Scope
 from logferry.replica.heights import settle
+from logferry.replica.items import repeats_of
 from logferry.store import Store
-from logferry.store.logs import MAX_SEQ, StoredLog
-from logferry.store.presence import WHOLE
+from logferry.store.logs import StoredLog
+from logferry.store.presence import Presence
 
 logger = logging.getLogger("logferry")
 
@@ -41,14 +42,26 @@ def count_forgettable(store: Store, scope: Scope, first: int, last: int) -> int:
     if scope.topic and not is_erasable(scope.topic):
         raise UsageError("checkpoints and blocks cannot be forgotten: audits rest on them")
     return sum(
-        store.entries.count_payloads(branch.id, first, last)
-        + store.retention.count_dropped(branch.id, first, last)
-        + store.entries.count_absent(branch.id, first, last)
-        + store.batches.extra(branch.id, first, last, unless_forgotten=True)
-        + _count_pruned(store, branch, first, last)
-        for log in store.logs.within(scope)
+        store.entries.count_payloads(branch.id, start, end)
+        + store.retention.count_dropped(branch.id, start, end)
+        + store.entries.count_absent(branch.id, start, end)
+        + store.batches.extra(branch.id, start, end, unless_forgotten=True)
+        + _count_pruned(store, branch, start, end)
+        for log, start, end in _spans(store, scope, first, last)
         for branch in store.logs.branches(log)
     )
+
+
+def _spans(store: Store, scope: Scope, first: int, last: int) -> list[tuple[StoredLog, int, int]]:
+    """These entries, and those that hold any of their records a second time. Only whole entries can be erased."""
+    logs = list(store.logs.within(scope))
+    trunks = {branch.id: log.id for log in logs for branch in store.logs.branches(log)}
+    spans = {log.id: [(first, last)] for log in logs}
+    for branch in trunks:
+        for other, seq in repeats_of(store, branch, first, last):
+            if store.entries.presence(other, seq) != Presence.FORGOTTEN:
+                spans[trunks[other]].append((seq, seq))
+    return [(log, *span) for log in logs for span in ranges.union(spans[log.id])]
 
 
 def _count_pruned(store: Store, log: StoredLog, first: int, last: int) -> int:
@@ -62,32 +75,19 @@ def _count_pruned(store: Store, log: StoredLog, first: int, last: int) -> int:
 def forget(store: Store, scope: Scope, first: int, last: int) -> int:
     """Inside the caller's transaction. The tombstone covers every branch, as far as the longest reaches now."""
     count = count_forgettable(store, scope, first, last)
-    for log in store.logs.within(scope):
+    for log, start, end in _spans(store, scope, first, last):
+        if start < first or end > last:
+            text = "entries %d to %d of %s are erased whole, as some records of those named are there too"
+            logger.warning(text, start, end, log.name)
         branches = store.logs.branches(log)
         for branch in branches:
-            store.damage.erase_payloads(branch.id, first, last)
+            store.damage.erase_payloads(branch.id, start, end)
             if store.damage.any_in(branch.id):
-                store.files.remove(branch.id, first, last)  # one may be kept for an entry above the top
-        if first <= (through := min(last, max(branch.top for branch in branches))):
-            store.logs.add_tombstone(log, first, through, store.reserve_arrivals())
+                store.files.remove(branch.id, start, end)  # one may be kept for an entry above the top
+        if start <= (through := min(end, max(branch.top for branch in branches))):
+            store.logs.add_tombstone(log, start, through, store.reserve_arrivals())
             for branch in branches:
-                store.entries.drop_payloads(branch.id, first, through)
+                store.entries.drop_payloads(branch.id, start, through)
                 branch.unseen = store.retention.first_unseen(branch.id, 1, branch.top)
                 settle(store, branch)
-    _warn_of_repeats(store, scope, first, last)
     return count
-
-
-def _warn_of_repeats(store: Store, scope: Scope, first: int, last: int) -> None:
-    """Whole entries are erased, and one that repeats some of these lines may hold others, which must stay."""
-    repeats = {
-        (other.log, other.seq)
-        for log in store.logs.within(scope)
-        for branch in store.logs.branches(log)
-        for seq in store.batches.with_origins(branch.id, first, last)
-        for other in store.batches.earlier_overlaps(branch.id, seq, MAX_SEQ)
-    }
-    for log, seq in sorted(repeats):
-        if store.entries.presence(log, seq) in WHOLE:
-            text = "entry %d of %s holds some of the same lines of a file; forget it too, to erase those"
-            logger.warning(text, seq, store.logs.name_of(log))

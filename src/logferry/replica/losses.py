@@ -13,6 +13,7 @@ from logferry.store.damage import Mark
 from logferry.store.own import Side
 from logferry.store.presence import WHOLE, Presence
 from logferry.store.repairs import Mending
+from logferry.store.sources import Sources
 
 
 def accept_losses(store: Store, key: KeyPair, now: float) -> None:
@@ -31,6 +32,8 @@ def state_losses(store: Store, key: KeyPair, now: float) -> None:
         if isinstance(name := store.logs.name_of(mark.log), LogName) and name.author == key.public:
             by_log[name].append(mark)
     for name, marks in by_log.items():
+        for mark in marks:
+            Sources(store.connection, name.topic).note_lost(*mark[:3])
         payloads = ranges.of(seq for mark in marks for seq in _lost_payloads(store, mark))
         entries = ranges.union(gap for mark in marks for gap in Mending(store).gaps(*mark[:3]))
         if payloads or entries:

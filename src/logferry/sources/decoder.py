@@ -2,13 +2,16 @@
 
 import logging
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from logferry.errors import InputError
+from logferry.formats.batches import MAX_OPENED_BYTES
 from logferry.records.cells import is_value
 from logferry.records.files import make_reader
+from logferry.records.header import has_values, parse
+from logferry.records.limits import TOO_LARGE
 from logferry.records.lines import Line, Splitter
 from logferry.records.options import Format, Options
 from logferry.records.reader import Reader, Row
@@ -24,6 +27,7 @@ _OPEN_QUOTE = "a quote opens here and does not close"
 _UNENDED = "its file ends before the line does"
 
 Memory = dict[str, Any] | None
+End = Literal["open", "meant", "torn"]  # whether more may come and, if not, whether a last line is whole
 
 logger = logging.getLogger("logferry")
 
@@ -34,9 +38,10 @@ class Decoded:
     memory: Memory
     records: list[tuple[int, bytes]] = field(default_factory=list)  # each after its offset
     rejects: list[tuple[int, bytes]] = field(default_factory=list)
+    bad: list[tuple[int, str]] = field(default_factory=list)  # why each is a reject, with its line's number
     first_end: int = 0  # of the first record or reject
     doubt: str | None = None  # why the lines after `done` cannot be read without a flag
-    unended: Line | None = None  # the line above `done`, if that was rejected for having no line end
+    unended: Line | None = None  # the line above `done`, if that has no line end
 
 
 class _Refusal(InputError):
@@ -63,14 +68,14 @@ class Decoder:
         self._report = _Report("", lambda text: logger.warning("%s", text))
 
     def decode(
-        self, name: str, form: Format, start: bytes, data: bytes, after: Line, memory: Memory, is_last: bool
+        self, name: str, form: Format, start: bytes, data: bytes, after: Line, memory: Memory, end: End
     ) -> Decoded:
-        """`data` follows the line `after`, in a file that begins with `start`. With `is_last`, no more will come."""
+        """`data` follows the line `after`, in a file that begins with `start`."""
         self._report.name = Report(name, print).name
-        result = _Pass(name, form, self._options, self._report, after, memory).run(start, data, is_last)
+        result = _Pass(name, form, self._options, self._report, after, memory).run(start, data, end)
         if result.doubt and after.end and form == "csv":  # perhaps a new header begins here
             fresh = _Pass(name, form, self._options, self._report, after, None, resumes=False)
-            if "another header" in result.doubt and (again := fresh.run(start, data, is_last)).records:
+            if "another header" in result.doubt and (again := fresh.run(start, data, end)).records:
                 return again
         return result
 
@@ -90,16 +95,17 @@ class _Pass:
         self._after, self._memory, self._resumes = after, memory, resumes
         self._raw: dict[int, tuple[int, bytes]] = {}  # each line's offset and bytes, by its number
         self._bad: dict[int, str] = {}
+        self._is_unended = False
         self._first_doubted: int | None = None  # a line that stood in the way of finding the header
 
-    def run(self, start: bytes, data: bytes, is_last: bool) -> Decoded:
-        lines, last = self._split(start, data, is_last)
+    def run(self, start: bytes, data: bytes, end: End) -> Decoded:
+        (lines, last), is_last = self._split(start, data, end), end != "open"
         resumed = self._resumes and self._after.end > 0
         header = self._memory["header"] if resumed and self._memory else None
         if self._form == "csv" and (number := _second_header(lines, header)):
             if number == next(line.number for line in lines if line.text.strip()):
                 fresh = _Pass(self._name, self._form, self._options, self._report, self._after, None, False)
-                result = fresh.run(start, data, is_last)
+                result = fresh.run(start, data, end)
                 return result if result.first_end else self._nothing(result.doubt)
             above = self._above(number, start, data)
             if above:
@@ -117,22 +123,27 @@ class _Pass:
                 return self._nothing(str(self._report.refusal(*min(self._bad.items()))))
             is_stuck = is_last and len(lines) > 1 and reader.waiting
             return self._nothing(str(self._report.refusal(None, reader.waiting or "")) if is_stuck else None)
-        for row in rows:
-            reader.learn(row)
+        rows = list(_learnt(reader, rows))
         if doubt_at := reader.settle():
             return self._above(doubt_at[0], start, data) or self._nothing(str(doubt_at[1]))
         return self._decoded(reader, rows, unread, last)
 
     def _decoded(self, reader: Reader, rows: list[Row], unread: Line | None, last: Line) -> Decoded:
         done = Line(unread.number - 1, "", self._raw[unread.number][0]) if unread else last
-        result = Decoded(
-            done, reader.memory(), [(self._raw[row.number][0], reader.encode(row)) for row in rows]
-        )
+        result = Decoded(done, reader.memory())
+        for row in rows:
+            if len(record := reader.encode(row)) <= MAX_OPENED_BYTES:
+                result.records.append((self._raw[row.number][0], record))
+            else:
+                self._bad[row.number] = f"the record is {TOO_LARGE}"
         bad = sorted(number for number in self._bad if number <= done.number)
         for number in bad:
-            offset, raw = self._raw[number]
-            result.rejects.append((offset, reject(self._name, self._bad[number], raw.rstrip(b"\r\n"))))
-        if self._bad.get(done.number) == _UNENDED:
+            (offset, raw), reason = self._raw[number], self._bad[number]
+            raw = raw.rstrip(b"\r\n")
+            for at in range(0, max(1, len(raw)), CHUNK_BYTES):
+                result.rejects.append((offset + at, reject(self._name, reason, raw[at : at + CHUNK_BYTES])))
+            result.bad.append((offset, str(self._report.refusal(number, reason))))
+        if self._is_unended and not unread:
             result.unended = Line(done.number - 1, "", self._raw[done.number][0])
         if firsts := [row.number for row in rows[:1]] + bad[:1]:
             offset, raw = self._raw[min(firsts)]
@@ -149,13 +160,13 @@ class _Pass:
         again = _Pass(
             self._name, self._form, self._options, self._report, self._after, self._memory, self._resumes
         )
-        result = again.run(start, data[: self._raw[number][0] - self._after.end], False)
+        result = again.run(start, data[: self._raw[number][0] - self._after.end], "open")
         return result if result.first_end or (self._after.end and result.done.end > self._after.end) else None
 
     def _has_layout(self, reader: Reader) -> bool:
         return self._form != "csv" or reader.memory() is not self._memory
 
-    def _split(self, start: bytes, data: bytes, is_last: bool) -> tuple[list[Line], Line]:
+    def _split(self, start: bytes, data: bytes, end: End) -> tuple[list[Line], Line]:
         """The lines that are text, and the last whole one. `last.text` is "…" within a line that is too long."""
         splitter, lines, last = Splitter(self._options.encoding, start[:1], self._report), [], self._after
         for raw in splitter.split(data):
@@ -164,18 +175,24 @@ class _Pass:
                 line = next(filter(None, splitter.lines([raw], last, growing=True)), None)
             except _Refusal as refusal:
                 flaw = refusal.reason
-            is_cut = splitter.unfinished and len(raw) >= CHUNK_BYTES
-            if splitter.unfinished and not (is_last or is_cut):
+            is_cut = splitter.unfinished and len(raw) >= CHUNK_BYTES and end != "meant"
+            if splitter.unfinished and end == "open" and not is_cut:
                 break
             if is_cut or last.text == "…":
                 flaw = f"it is part of a line of over {CHUNK_BYTES >> 20} MiB"
             elif splitter.unfinished:
-                line, flaw = self._unended(splitter, raw, last)
+                self._is_unended = self._name != "-"
+                line, flaw = self._unended(splitter, raw, last) if end == "meant" else (None, _UNENDED)
             elif line and "\0" in line.text and self._form == "lines":
                 flaw = "NUL bytes stand inside it, as where a power cut has joined two lines"
+            elif line and line.number == last.number:  # the rest of a CRLF that came in two parts
+                last = Line(last.number, "", line.end)
+                continue
             number = last.number + 1
             self._raw[number] = last.end, raw
-            last = Line(number, "…" if is_cut else "", last.end + len(raw))
+            last = Line(
+                number, "…" if is_cut else "\r" * bool(line and line.text.endswith("\r")), last.end + len(raw)
+            )
             if flaw:
                 self._bad[number] = flaw
             elif line:
@@ -183,13 +200,10 @@ class _Pass:
         return lines, last
 
     def _unended(self, splitter: Splitter, raw: bytes, last: Line) -> tuple[Line | None, str | None]:
-        """A JSON object shows by itself whether it is whole, and the end of a pipe was meant."""
-        if self._name == "-" or (self._form == "jsonl" and raw.rstrip().endswith(b"}")):
-            try:
-                return next(filter(None, splitter.lines([raw], last, growing=False)), None), None
-            except _Refusal as refusal:
-                return None, refusal.reason
-        return None, _UNENDED
+        try:
+            return next(filter(None, splitter.lines([raw], last, growing=False)), None), None
+        except _Refusal as refusal:
+            return None, refusal.reason
 
     def _scan(self, reader: Reader, lines: list[Line], is_last: bool) -> tuple[list[Row], Line | None]:
         """The rows, and the first line of one that is not yet whole."""
@@ -209,7 +223,8 @@ class _Pass:
                 if not (reader.waiting and self._has_layout(reader)):
                     return rows, None
                 opened = next(line for line in lines[at:] if self._opens(line, reader))
-                if not is_last and lines[-1].number - opened.number <= MAX_QUOTED_LINES:
+                below = lines[places[opened.number] + 1 :]
+                if not (is_last or len(below) > MAX_QUOTED_LINES or _has_a_row(reader, below)):
                     return rows, opened
                 raise self._torn(reader, opened.number)
             except _Refusal as refusal:
@@ -238,6 +253,14 @@ class _Pass:
         return self._report.refusal(number, _OPEN_QUOTE)
 
 
+def _learnt(reader: Reader, rows: list[Row]) -> Iterator[Row]:
+    """No row is known to be the last, so totals are passed over wherever they stand."""
+    for row in rows:
+        if not reader.is_footer(row):
+            reader.learn(row)
+            yield row
+
+
 def _second_header(lines: list[Line], header: list[str] | None) -> int | None:
     """The first line that begins as the header does, has no values, and names other columns: new firmware."""
     headers, has_rows = [header] if header else [], bool(header)
@@ -252,6 +275,14 @@ def _second_header(lines: list[Line], header: list[str] | None) -> int | None:
                 return line.number
             headers += [] if has_rows else [cells]
     return None
+
+
+def _has_a_row(reader: Reader, lines: list[Line]) -> bool:
+    """Whether one of these, below a quote that is still open, is a whole row of values by itself."""
+    table = reader.memory() or {}
+    plain = [line for line in lines if not line.text.count('"') % 2]  # an odd quote may close the cell
+    rows = parse(plain, table["delimiter"], reader.report)
+    return any(len(row.fields) == len(table["header"]) > 1 and has_values(row) for row in rows)
 
 
 def _swallows_rows(reader: Reader, row: Row) -> bool:

@@ -4,332 +4,332 @@ A file's fingerprint is the hash of its start, through its first record. Its bat
 offsets, so a line that is read twice, as by a home that was restored, is still one record.
 """
 
-import glob
+import logging
 import os
 import re
-import stat
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
-from hashlib import blake2b
-from importlib import import_module
 from itertools import islice
-from lzma import LZMAError
 from pathlib import Path
 from typing import IO
 
 import orjson
 
-from logferry.errors import UsageError
-from logferry.formats import batches
-from logferry.formats.batches import Batch, Origin
-from logferry.records.lines import START, Line
-from logferry.records.options import EXTENSIONS, Format, Options
-from logferry.records.report import printable
-from logferry.sources.decoder import CHUNK_BYTES, Decoded, Decoder, Memory
-from logferry.sources.source import Sink
+from logferry.errors import InputError, UsageError
+from logferry.formats.batches import Batch
+from logferry.records.files import format_of
+from logferry.records.lines import START, Line, Splitter
+from logferry.records.options import Format, Options
+from logferry.records.report import Report, printable
+from logferry.sources.decoder import CHUNK_BYTES, Decoded, Decoder, End
+from logferry.sources.patterns import HOT_FILES, UNREADABLE, Patterns, format_by_name, live_names
+from logferry.sources.places import (
+    OPENING,
+    PACKED,
+    WINDOW,
+    Place,
+    Sight,
+    checksum_before,
+    digest,
+    mark,
+    mark_in,
+    opened,
+    read_at,
+)
+from logferry.sources.source import Sink, placed_batches
 
-IDLE_SECONDS = 3600  # after which a last line with no line end counts as torn
-HOT_FILES, COLD_FILES = 8, 2  # that a pass looks at: the newest, and the others in turn
+IDLE_SECONDS = 3600  # after which no line end will come for a last line
 KEPT_SECONDS = 30 * 86400  # for which the place in a file that is gone is remembered
 
-_WINDOW = 1024
-_PACKED = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
-_ROTATED = re.compile(r"([._-]\d[\d_T-]*)?(\.(gz|bz2|xz))?$")
+_REWRITE_SECONDS = 0.2  # that a logger gets to write its file anew
+_BLOCK = 512  # a power cut, or a logger's buffer, ends a file at a multiple of this
+_ENDING = re.compile(r"(?:([.,]\d+)|(\d)|([^\W\d])|(.))\Z", re.S)
 
-Sight = tuple[int, int, int]  # a file's inode, size and time
-
-
-@dataclass(frozen=True)
-class Place:
-    """How far one file has been read. It holds digests and no records, so nothing forgotten lives on here."""
-
-    fingerprint: str
-    head: tuple[int, str]  # where its first record ends, and the digest of what lies before that
-    opening: tuple[int, str]  # the same, some way further
-    tail: tuple[int, str]  # and for all that has been taken
-    checksum: int  # of every byte taken, as two files may differ only in the middle
-    torn: int  # where a last line ended that was rejected for having no line end
-    line: int
-    is_within_line: bool
-    memory: Memory
-    path: str  # the last that a pattern matched
-    inode: int
-    sight: Sight | None  # when nothing was left in it
-    time: float
+logger = logging.getLogger("logferry")
 
 
 class Files:
     """All the files of one topic, since a file may move from one pattern to another."""
 
-    def __init__(self, patterns: list[str], options: Options, sink: Sink) -> None:
+    def __init__(
+        self, patterns: list[str], options: Options, sink: Sink, once: bool = False, finished: bool = False
+    ) -> None:
         if options.format == "raw":
-            raise UsageError("`collect` reads lines; `append --format raw` takes a whole file")
-        self._patterns = [os.path.abspath(os.path.expanduser(pattern)) for pattern in patterns]
+            raise UsageError("a growing file is read by lines; a plain `append --format raw` takes it whole")
         self._options, self._sink, self._decoder = options, sink, Decoder(options)
-        saved = [
-            (name, _load(state)) for name, state in sink.remembered().items() if name.startswith("file ")
-        ]
+        self._once, self._finished = once, finished
+        self._report = Report("", partial(logger.warning, "%s"))
+        self._patterns = Patterns(patterns, options.format is not None, sink.remembered("since "))
+        saved = [(name, Place.load(state)) for name, state in sink.remembered("file ").items()]
         self._places = dict(sorted(saved, key=lambda pair: pair[1].time))
-        self._sights = {_path_of(place): place.sight for place in self._places.values()}
-        self._folders: list[tuple[str, int]] | None = None
-        self._paths: list[str] = []  # the oldest first
-        self._former: dict[str, str] = {}  # the names of files that were renamed out of the patterns
-        self._turn = 0
+        self._sights = {place.last_path: place.sight for place in self._places.values()}
 
     def collect(self) -> None:
         """Sign what the files have gained."""
-        for path in self._due():
-            try:
-                status = os.stat(path)
-                if self._sights.get(path) != (sight := (status.st_ino, status.st_size, status.st_mtime_ns)):
-                    self._read(path, sight)
-            except FileNotFoundError:
-                self._folders = None
-            except (OSError, EOFError, zlib.error, LZMAError) as error:  # it may still be being compressed
-                self._sink.complain(
-                    f"{printable(path)} cannot be read: {getattr(error, 'strerror', None) or error}"
-                )
-
-    def _due(self) -> list[str]:
-        """While no file comes or goes, a pass costs the same however many old ones there are."""
-        folders = [(name, os.stat(name).st_mtime_ns) for name in self._folder_names()]
-        if folders != self._folders:
-            is_settled = all(
-                abs(time.time_ns() - changed) > 2e9 for _, changed in folders
-            )  # some clocks are coarse
-            self._paths, self._folders = self._listed(), folders if is_settled else None
+        is_listed = self._note_losses() | self._patterns.refresh(self._places.values())
+        due = self._patterns.paths if is_listed else self._patterns.in_turn()
+        problems = {path: problem for path in due if (problem := self._look_at(path))}
+        if len(problems) < len(due):  # a later file may have shown how to read them
+            problems = {path: problem for path in problems if (problem := self._look_at(path))}
+        for problem in problems.values():
+            self._sink.complain(problem)
+        for pattern in self._patterns.empty:
+            self._sink.complain(f"there is no file yet for {printable(pattern)}")
+        if is_listed:
+            self._sights = {path: self._sights.get(path) for path in due}
             self._forget_gone()
-            return self._paths
-        cold = self._paths[:-HOT_FILES]
-        self._turn += COLD_FILES
-        turns = [cold[(self._turn + step) % len(cold)] for step in range(COLD_FILES)] if cold else []
-        return turns + self._paths[-HOT_FILES:]
 
-    def _folder_names(self) -> list[str]:
-        names = (
-            pattern if os.path.isdir(pattern) else os.path.dirname(pattern) for pattern in self._patterns
-        )
-        return [found for name in names for found in _matches(name) if os.path.isdir(found)]
-
-    def _listed(self) -> list[str]:
-        times: dict[str, int] = {}
-        inodes: set[int] = set()
-        for pattern in self._patterns:
-            if os.path.isdir(pattern):
-                found = [path for path in glob.glob(f"{glob.escape(pattern)}/*") if self._format_of(path)]
-            else:
-                found = list(_with_rotated(pattern))
-            if not found:
-                self._sink.complain(f"there is no file yet for {printable(pattern)}")
-            for path in found:
-                with suppress(FileNotFoundError):
-                    if stat.S_ISREG((status := os.stat(path)).st_mode):
-                        times[path] = status.st_mtime_ns
-                        inodes.add(status.st_ino)
-        self._former = {}
-        for path, former, changed in self._renamed(inodes):
-            self._former[path], times[path] = former, changed
-        self._sights = {path: sight for path, sight in self._sights.items() if path in times}
-        return sorted(times, key=lambda path: (times[path], path))
-
-    def _renamed(self, listed: set[int]) -> Iterator[tuple[str, str, int]]:
-        """Known files under names that no pattern matches, each with its former name and its time."""
-        missed = {place.inode: place for place in self._places.values() if place.inode not in listed}
-        for folder in {os.path.dirname(_path_of(place)) for place in missed.values()}:
-            with suppress(OSError), os.scandir(folder) as entries:
-                for entry in entries:
-                    place = missed.get(entry.inode())
-                    if place and entry.is_file() and entry.path != _path_of(place):
-                        with suppress(OSError), open(entry.path, "rb") as file:
-                            # The inode of a deleted file is soon another's.
-                            if _digest_before(file, place.head[0]) == place.head[1]:
-                                yield entry.path, _path_of(place), entry.stat().st_mtime_ns
+    def _note_losses(self) -> bool:
+        """The home names the files that its lost entries came from, or "" if it cannot tell."""
+        if not (lost := self._sink.remembered("lost ")):
+            return False
+        changed = {}
+        for name, place in self._places.items():
+            if firsts := [int(lost[key]) for key in ("lost ", f"lost {place.fingerprint}") if key in lost]:
+                again = min(firsts if place.again is None else [*firsts, place.again])
+                changed[name] = replace(place, again=again, sight=None)
+        self._sink.sign([], dict.fromkeys(lost) | {name: place.dump() for name, place in changed.items()})
+        self._places |= changed
+        self._sights = {place.last_path: place.sight for place in self._places.values()}
+        return True
 
     def _forget_gone(self) -> None:
         old = [
             name
             for name, place in self._places.items()
-            if time.time() - place.time > KEPT_SECONDS and self._sights.get(_path_of(place)) != place.sight
+            if time.time() - place.time > KEPT_SECONDS
+            and self._sights.get(place.last_path, ()) not in (place.sight, None)
+            and self._patterns.cover(place.last_path)
         ]
-        if old and all(self._sights.get(path) for path in self._paths[:-1]):  # or it may just have moved
+        paths = self._patterns.paths
+        if (
+            old and not self._patterns.empty and all(map(self._sights.get, paths[:-1]))
+        ):  # or it has just moved
             self._sink.sign([], dict.fromkeys(old))
             self._places = {name: place for name, place in self._places.items() if name not in old}
 
-    def _format_of(self, path: str) -> Format | None:
-        return self._options.choose_format(
-            EXTENSIONS.get(Path(_ROTATED.sub("", path, count=1)).suffix.lower())
-        )
+    def _look_at(self, path: str) -> str | None:
+        """Why it cannot be read to its end, if that is so."""
+        try:
+            status = os.stat(path)
+            if self._sights.get(path) != (sight := (status.st_ino, status.st_size, status.st_mtime_ns)):
+                self._sights[path] = None
+                self._read(path, sight)
+        except FileNotFoundError:
+            self._patterns.outdate()
+        except UNREADABLE as error:  # it may still be being compressed
+            return f"{printable(path)} cannot be read: {getattr(error, 'strerror', None) or error}"
+        except InputError as error:
+            return str(error)
+        return None
 
     def _read(self, path: str, sight: Sight) -> None:
-        named = self._former.get(path, path)
-        if (form := self._format_of(named)) is None:
-            self._sink.complain(f"{printable(path)}: its name does not tell its format; pass --format")
-            return
-        is_packed = Path(path).suffix in _PACKED
-        is_idle = is_packed or (time.time_ns() - sight[2]) / 1e9 > IDLE_SECONDS
-        with _opened(path) as file:
-            name, place, is_continued = self._recognise(file, named, sight)
-            start = _at(file, 0, 1)
-            after = (
-                Line(place.line, "…" * place.is_within_line, place.tail[0])
-                if place and is_continued
-                else START
-            )
-            memory = (
-                place.memory
-                if place
-                else next((each.memory for each in reversed(self._places.values())), None)
-            )
+        named, self._report.name = self._patterns.former.get(path, path), printable(path)
+        form = format_of(Path(path), self._options, self._report, format_by_name(named))
+        age = abs(time.time_ns() - sight[2]) / 1e9
+        is_idle = self._finished or Path(path).suffix in PACKED or age > IDLE_SECONDS
+        with opened(path) as file:
+            name, place, after = self._recognise(file, named, sight)
+            first_byte, splitter = read_at(file, 0, 1), self._splitter(file)
+            memory = place.memory if place else self._last_memory()
+            torn = place.torn if place and after.end == place.tail[0] else 0
+            is_begun = place is not None and after.end == place.tail[0] and place.again is None
+            skipped = (place.again or 0) if place else 0
+            skipped = max(skipped, place.floor) if place and not is_begun else skipped
+            checksum = place.checksum if place and is_begun else None
+            checksum = checksum_before(file, after.end) if checksum is None else checksum
             while True:
-                data = _at(file, max(0, after.end - _WINDOW), min(after.end, _WINDOW) + CHUNK_BYTES)
-                before, data = data[: min(after.end, _WINDOW)], data[min(after.end, _WINDOW) :]
-                if place and after.end and _digest(before) != place.tail[1]:
+                before, data, is_last = self._chunk(file, after.end, splitter)
+                if place and is_begun and digest(before) != place.tail[1]:
                     return  # it was emptied just now, and the next pass looks again
-                is_last = len(data) < CHUNK_BYTES
-                end, torn = after.end + len(data), place.torn if place and is_continued else 0
-                is_final = is_idle and is_last and end != torn
-                taken = self._decoder.decode(path, form, start, data, after, memory, is_final)
+                base, end = after.end - len(before), after.end + len(data)
+                ending: End = "open"
+                if is_last and end != torn:
+                    ending = self._ending(before + data, end, form, splitter, is_idle)
+                taken = self._decoder.decode(path, form, first_byte, data, after, memory, ending)
                 is_whole = is_last and end in (taken.done.end, torn)
-                if torn > after.end and data[torn - after.end :].startswith((b"\r", b"\n")):
-                    taken.rejects = [each for each in taken.rejects if each[0] != after.end]  # signed before
-                if taken.unended:  # a logger that buffers may yet end it, and its rest alone is no line
+                least = skipped - (place.shift if place else 0)
+                if torn > after.end and data[torn - after.end :].lstrip(b"\0").startswith((b"\r", b"\n")):
+                    least = max(least, torn)  # that line was signed before its end came
+                if taken.unended:  # a logger that buffers may yet go on, and its rest alone is no line
                     taken.done, torn = taken.unended, end
-                if taken.doubt:
-                    self._sink.complain(taken.doubt)
-                if not (taken.first_end or after.end) or (taken.done.end == after.end and not is_whole):
+                self._check(taken, is_begun)
+                if not (taken.first_end or is_begun) or (taken.done.end == after.end and not is_whole):
                     break
-                name, place = self._advanced(name, place, taken, before + data, after.end - len(before))
+                place = self._begun(place, taken, before + data, base, form)
+                checksum = zlib.crc32(data[: taken.done.end - after.end], checksum)
                 place = replace(
-                    place,
-                    checksum=zlib.crc32(
-                        data[: taken.done.end - after.end], place.checksum if after.end else 0
-                    ),
+                    place.moved_to(taken.done, before + data, base, splitter),
+                    checksum=checksum,
                     torn=torn,
+                    again=None if is_last else place.again,
+                    memory=taken.memory,
                     path=os.fsencode(named).hex(),
                     inode=sight[0],
                     sight=sight if is_whole else None,
                 )
-                self._sink.sign(
-                    list(_batches_of(taken, place.fingerprint)), {name: orjson.dumps(asdict(place))}
-                )
+                name = name or f"file {os.urandom(8).hex()}"
+                place = self._sign(name, place, taken, least)
                 self._places.pop(name, None)
-                self._places[name], after, memory = place, taken.done, taken.memory
+                self._places[name], after, memory, is_begun = place, taken.done, taken.memory, True
                 if is_whole:
                     break
-        self._sights[path] = sight if is_whole or (is_idle and not taken.doubt) else None
+        if taken.doubt:
+            raise InputError(taken.doubt)
+        self._sights[path] = sight if is_whole or is_idle else None
+        if self._once and not (is_whole or is_idle) and (is_begun or len(splitter.split(data)) > 1):
+            advice = "it is taken once it ends or the file has rested for an hour, or at once with --finished"
+            self._report.note(None, f"its last row has no line end, so it may be half-written; {advice}")
 
-    def _recognise(self, file: IO[bytes], path: str, sight: Sight) -> tuple[str, Place | None, bool]:
-        """Its place, and whether to go on from there. A file that has lost its end is read again from its start."""
-        digest_before = cache(partial(_digest_before, file))
-        checksum_before = cache(partial(_checksum_before, file))
+    def _last_memory(self) -> dict[str, object] | None:
+        return next((each.memory for each in reversed(self._places.values()) if each.memory), None)
 
-        def has(mark: tuple[int, str]) -> bool:
-            return digest_before(mark[0]) == mark[1]
+    def _splitter(self, file: IO[bytes]) -> Splitter:
+        return Splitter(self._options.encoding, read_at(file, 0, 1), self._report)
 
-        for name, place in islice(reversed(self._places.items()), HOT_FILES):
-            has_grown = (_path_of(place), place.inode) == (path, sight[0]) and sight[1] > place.tail[0]
-            if has_grown and has(place.head) and has(place.opening) and has(place.tail):
-                return name, place, True
-        alike = [
-            (name, place) for name, place in self._places.items() if has(place.head) and has(place.opening)
-        ]
-        for name, place in sorted(alike, key=lambda pair: -pair[1].tail[0]):
-            if has(place.tail) and checksum_before(place.tail[0]) == place.checksum:
-                return name, place, True
-        return "", alike[-1][1] if alike else None, False
+    def _chunk(self, file: IO[bytes], offset: int, splitter: Splitter) -> tuple[bytes, bytes, bool]:
+        """What lies before the offset, what follows it, and whether that is all."""
+        back = min(offset, WINDOW)
+        data = read_at(file, offset - back, back + CHUNK_BYTES)
+        return data[:back], data[back:], len(data) - back < CHUNK_BYTES
 
-    def _advanced(
-        self, name: str, place: Place | None, taken: Decoded, data: bytes, base: int
-    ) -> tuple[str, Place]:
-        """`data` is the file from the offset `base` on."""
+    def _ending(self, data: bytes, end: int, form: Format, splitter: Splitter, is_idle: bool) -> End:
+        """What to make of a last line that has no line end. JSON shows by itself whether an object is whole."""
+        *above, last = [splitter.loosely(raw) for raw in splitter.split(data[-WINDOW * 16 :])[-20:]] or [""]
+        if self._finished or last.endswith(("\r", "\n")):
+            return "meant" if is_idle else "open"
+        with suppress(ValueError):
+            if form == "jsonl" and isinstance(orjson.loads(last), dict):
+                return "meant"
+        if not is_idle:
+            return "open"
+        is_usual = form != "csv" or len(above) < 2 or _end_of(last) in map(_end_of, above[1:])
+        return "meant" if is_usual and end % _BLOCK else "torn"
 
-        def mark(end: int) -> tuple[int, str]:
-            return end, _digest(data[max(0, end - _WINDOW - base) : end - base])
+    def _check(self, taken: Decoded, is_begun: bool) -> None:
+        """A station takes whatever comes."""
 
-        end = taken.done.end
+    def _sign(self, name: str, place: Place, taken: Decoded, least: int) -> Place:
+        self._sink.sign(list(_batches_of(taken, place, least)), {name: place.dump()})
+        self._name_bad([text for offset, text in taken.bad if offset >= least][:3])
+        return place
+
+    def _name_bad(self, texts: list[str]) -> None:
+        for text in texts:
+            logger.warning("%s", text)
+
+    def _begun(self, place: Place | None, taken: Decoded, data: bytes, base: int, form: Format) -> Place:
+        """With the marks at its start, as far as those have been read. `data` is the file from `base` on."""
         if place is None:
-            head = mark(taken.first_end)
+            head = mark(data, base, taken.first_end)
             # Files whose first records are the very same, as where no line has a time, must not hide each other's.
             twins = len({each.fingerprint for each in self._places.values() if each.head == head})
-            fingerprint = _digest(data[: taken.first_end] + b"\n" * twins)
-            place = Place(fingerprint, head, head, head, 0, 0, 0, False, None, "", 0, None, 0)
-        opening = min(end, place.head[0] + _WINDOW // 4)
-        return name or f"file {os.urandom(8).hex()}", replace(
-            place,
-            opening=mark(opening)
-            if opening > place.opening[0] and (not base or opening - base >= _WINDOW)
-            else place.opening,
-            tail=mark(end),
-            line=taken.done.number,
-            is_within_line=taken.done.text == "…",
-            memory=taken.memory,
-            time=time.time(),
+            fingerprint = digest(data[: taken.first_end - base] + b"\n" * twins)
+            start = min(offset for offset, _ in taken.records[:1] + taken.rejects[:1])
+            place = Place(fingerprint, start, head, head, head)
+        # Plain logs often open with the same banner, so it takes more to know one.
+        opening = min(taken.done.end, place.head[0] + (WINDOW if form == "lines" else OPENING))
+        is_at_hand = opening > place.opening[0] and (not base or opening - base >= WINDOW)
+        return replace(place, opening=mark(data, base, opening)) if is_at_hand else place
+
+    def _recognise(self, file: IO[bytes], path: str, sight: Sight) -> tuple[str, Place | None, Line]:
+        """The name of its place, if it has one; that place; and the line after which to go on."""
+        name, place = self._find(file, path, sight)
+        if not (name or place) and (last := self._last_at(path)):
+            time.sleep(min(_REWRITE_SECONDS, max(0, sight[2] / 1e9 + _REWRITE_SECONDS - time.time())))
+            file.seek(0, os.SEEK_END)  # or what it has buffered would be read again
+            name, place = self._find(file, path, sight)
+            if not (name or place) and last.inode not in self._moved_inodes() and last.last_path == path:
+                lost = f"any rows that it gained after line {last.line} are not appended"
+                text = f"was rotated or emptied, and its old content is not in its folder: {lost}"
+                self._report.note(None, text, once=path)
+        if place and name and place.again is None:
+            return name, place, Line(place.line, place.line_end, place.tail[0])
+        return name, place, _after_hole(file)
+
+    def _find(self, file: IO[bytes], path: str, sight: Sight) -> tuple[str, Place | None]:
+        """A place without a name is that of a file which began alike, and then lost its end or went another way."""
+        has = cache(partial(mark_in, file))
+        checksum = cache(partial(checksum_before, file))
+        for name, place in islice(reversed(self._places.items()), HOT_FILES):
+            has_grown = (place.last_path, place.inode) == (path, sight[0]) and sight[1] > place.tail[0]
+            if has_grown and place.is_in(file):
+                return name, place
+        alike = [
+            (name, place)
+            for name, place in self._places.items()
+            if has(place.head[0]) == place.head and has(place.opening[0]) == place.opening
+        ]
+        for name, place in sorted(alike, key=lambda pair: -pair[1].tail[0]):
+            end = place.tail[0]
+            if has(end) == place.tail and (place.checksum is None or checksum(end) == place.checksum):
+                return name, place
+        return self._changed(file, path, alike[-1][1] if alike else None)
+
+    def _changed(self, file: IO[bytes], path: str, alike: Place | None) -> tuple[str, Place | None]:
+        """Reading it again from its start gives just the lines that differ, unless the others have moved."""
+        moved = self._moved(file, path)
+        if moved and not (alike and moved[1].tail[0] == alike.tail[0]):
+            return moved
+        return "", alike and replace(alike, tail=(-1, ""), torn=0)
+
+    def _moved(self, file: IO[bytes], path: str) -> tuple[str, Place] | None:
+        """Its place, if it is a file written anew around the last lines taken, as a sliding window is."""
+        if not (last := self._last_at(path)):
+            return None
+        is_successor = last.last_path != path or last.inode in self._moved_inodes()
+        splitter = self._splitter(file)
+        is_edit = any(name.endswith(("~", ".bak", ".orig")) for name in self._patterns.former)
+        if not (line := last.find_moved(file, splitter, is_successor and not is_edit)):
+            return None
+        if line.number > last.line:
+            gained = f"has gained {line.number - last.line:,} line(s) above the last row taken"
+            if not read_at(file, line.end, 1):  # newest first, so no pass would ever take a row
+                advice = "rows are taken only at a file's end, so move them there"
+                raise self._report.refusal(None, f"{gained}, and no row below it; {advice}")
+            self._report.note(None, f"{gained}, which are not appended")
+        dropped = last.tail[0] - line.end
+        place = replace(
+            Place.after(file, splitter, min(last.start, line.end), line),
+            fingerprint=last.fingerprint,
+            shift=last.shift + dropped,
+            floor=last.floor if line.number < last.line else last.shift + last.tail[0],
+            again=last.again,
+            torn=max(0, last.torn - dropped) if last.torn else 0,
+            memory=last.memory,
         )
+        own = next(name for name, each in reversed(self._places.items()) if each is last)
+        return f"file {os.urandom(8).hex()}" if is_successor else own, place
+
+    def _last_at(self, path: str) -> Place | None:
+        """Of the file that had this path last, which may have been rotated since."""
+        stem = os.path.splitext(path)[0].encode(errors="surrogateescape").hex()
+        near = (each for each in reversed(self._places.values()) if each.path.startswith(stem))
+        return next((each for each in near if path in (each.last_path, *live_names(each.last_path))), None)
+
+    def _moved_inodes(self) -> set[int]:
+        return {os.stat(path).st_ino for path in self._patterns.former}
 
 
-def _batches_of(taken: Decoded, fingerprint: str) -> Iterator[Batch]:
+def _end_of(line: str) -> object:
+    """A number that was cut short has often lost its fraction."""
+    found = _ENDING.search(line.rstrip("\r\n")[-40:])
+    return found and (found[4] or found.lastindex)
+
+
+def _after_hole(file: IO[bytes]) -> Line:
+    """Truncation under a logger that keeps its offset leaves zeros, which may be longer than any line."""
+    end = 0
+    while (data := read_at(file, end, WINDOW * 16)).startswith(bytes(4)):
+        end += len(data) - len(data.lstrip(b"\0"))
+    return START._replace(end=end)
+
+
+def _batches_of(taken: Decoded, place: Place, least: int) -> Iterator[Batch]:
     for placed, is_rejects in ((taken.records, False), (taken.rejects, True)):
-        offsets = iter([offset for offset, _ in placed])
-        for records in batches.in_batches(record for _, record in placed):
-            yield Batch(
-                records, Origin(bytes.fromhex(fingerprint), [next(offsets) for _ in records]), is_rejects
-            )
-
-
-def _matches(pattern: str) -> list[str]:
-    return [pattern] if os.path.exists(pattern) else glob.glob(pattern)
-
-
-def _with_rotated(pattern: str) -> Iterator[str]:
-    """For `data.csv`, also `data.csv.1`, `data.csv-20240131.gz` and `data.1.csv`."""
-    pattern = glob.escape(pattern) if os.path.exists(pattern) else pattern
-    stem, suffix = os.path.splitext(pattern)
-    named = set(glob.glob(pattern))
-    yield from named
-    for path in {*glob.glob(f"{pattern}[._-]*"), *glob.glob(f"{stem}.[0-9]*{suffix}*")} - named:
-        former = _ROTATED.sub("", path, count=1)
-        if Path(former).match(pattern) or Path(re.sub(r"\.\d+(?=\.\w+$)", "", former)).match(pattern):
-            yield path
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[IO[bytes]]:
-    with open(path, "rb") as file:
-        with suppress(OSError):  # or a power cut could take back lines that have been signed
-            os.fsync(file.fileno())
-        module = _PACKED.get(Path(path).suffix)
-        yield import_module(module).open(file) if module else file
-
-
-def _at(file: IO[bytes], offset: int, size: int) -> bytes:
-    file.seek(offset)
-    return file.read(size)
-
-
-def _digest_before(file: IO[bytes], end: int) -> str:
-    return _digest(_at(file, max(0, end - _WINDOW), min(end, _WINDOW)))
-
-
-def _checksum_before(file: IO[bytes], end: int) -> int:
-    checksum = 0
-    for offset in range(0, end, CHUNK_BYTES):
-        checksum = zlib.crc32(_at(file, offset, min(CHUNK_BYTES, end - offset)), checksum)
-    return checksum
-
-
-def _digest(data: bytes) -> str:
-    return blake2b(data, digest_size=batches.FINGERPRINT_BYTES).hexdigest()
-
-
-def _load(state: bytes) -> Place:
-    fields = orjson.loads(state)
-    fields |= {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
-    return Place(**fields)
-
-
-def _path_of(place: Place) -> str:
-    return os.fsdecode(bytes.fromhex(place.path))
+        shifted = [(max(0, offset + place.shift), record) for offset, record in placed if offset >= least]
+        yield from placed_batches(bytes.fromhex(place.fingerprint), shifted, is_rejects)

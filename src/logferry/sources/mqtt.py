@@ -15,7 +15,7 @@ import orjson
 from logferry.errors import SetupError, UsageError
 from logferry.records.options import Options
 from logferry.sources.decoder import CHUNK_BYTES
-from logferry.sources.source import Sink, reject
+from logferry.sources.source import StreamSink, reject
 
 PASSWORD, PASSWORD_FILE, CA_FILE = (
     f"LOGFERRY_MQTT_{name}" for name in ("PASSWORD", "PASSWORD_FILE", "CA_FILE")
@@ -33,7 +33,7 @@ def is_mqtt(source: str) -> bool:
 
 
 class Mqtt:
-    def __init__(self, source: str, owner: bytes, options: Options, sink: Sink) -> None:
+    def __init__(self, source: str, owner: bytes, options: Options, sink: StreamSink) -> None:
         """`owner` is what sets this session apart from other stations' and topics'."""
         try:
             from paho.mqtt import client, enums
@@ -66,7 +66,7 @@ class Mqtt:
         self._client.on_message = lambda _client, _data, message: self._arrived.append(message)
         self._arrived: list[Any] = []
         self._key = f"mqtt {session} "
-        self._last = {name: value for name, value in sink.remembered().items() if name.startswith(self._key)}
+        self._last = sink.remembered(self._key)
         self._is_ready, self._refusal = False, ""
 
     def run(self, stop: threading.Event, once: bool) -> None:

@@ -8,13 +8,13 @@ from logferry.errors import UsageError
 from logferry.records.lines import START, Line
 from logferry.records.options import Options
 from logferry.sources.decoder import CHUNK_BYTES, Decoder, Memory
-from logferry.sources.source import Sink, reject
+from logferry.sources.source import StreamSink, reject
 
 _LOOK_SECONDS = 0.2  # between looks at whether to stop
 
 
 class Pipe:
-    def __init__(self, descriptor: int, options: Options, sink: Sink) -> None:
+    def __init__(self, descriptor: int, options: Options, sink: StreamSink) -> None:
         form = options.choose_format("jsonl")
         if form is None or form == "raw":
             raise UsageError("`collect` reads lines; `append --format raw` takes a whole input")
@@ -39,7 +39,13 @@ class Pipe:
     def _take(self, is_last: bool) -> None:
         while self._data:
             taken = self._decoder.decode(
-                "-", self._form, self._start, self._data, self._after, self._memory, is_last
+                "-",
+                self._form,
+                self._start,
+                self._data,
+                self._after,
+                self._memory,
+                "meant" if is_last else "open",
             )
             if taken.doubt:
                 self._sink.complain(taken.doubt)

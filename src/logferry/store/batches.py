@@ -112,5 +112,6 @@ class Batches:
             CROSS JOIN logs AS theirs ON theirs.id = other.log CROSS JOIN logs AS ours ON ours.id = own.log
             CROSS JOIN entries ON (entries.log, entries.seq) = (other.log, other.seq)
             WHERE own.log = ? AND own.seq = ? AND other.fingerprint = own.fingerprint AND other.last >= own.first
-            AND other.first <= own.last AND arrival < ? AND (theirs.author, theirs.topic) = (ours.author, ours.topic)"""
+            AND other.first <= own.last AND (other.rejects > 0) = (own.rejects > 0)
+            AND arrival < ? AND (theirs.author, theirs.topic) = (ours.author, ours.topic)"""
         return list(map(Overlap._make, self._db.execute(query, (log, seq, arrival))))

@@ -2,6 +2,7 @@
 
 import logging
 import struct
+from typing import Any
 
 import orjson
 
@@ -46,7 +47,10 @@ def _move(db: Database, name: str, value: bytes) -> None:  # noqa: C901 (a case 
             for side in value.decode().split():
                 insert("unrecovered", side)
         case ["append", topic, path]:
-            insert("file_positions", topic, bytes.fromhex(path), value)
+            position = orjson.loads(value[1:])
+            insert("source_places", topic, f"since {path}", b"%d" % (position["modified_ns"] - 1))
+            if position["offset"]:
+                insert("source_places", topic, f"file {path}", _place(path, position))
         case ["lake", "at", place]:
             insert("lakes", place, value.decode())
         case ["lake", manifest_hash] if manifest_hash != "serial":
@@ -72,6 +76,23 @@ def _move(db: Database, name: str, value: bytes) -> None:  # noqa: C901 (a case 
             set_own("checkpoint_time", *struct.unpack(">d", value))
         case ["ssb-stopped"]:
             set_own("ssb_stop", value)
+
+
+def _place(path: str, position: dict[str, Any]) -> bytes:
+    """How far `append --new` had read a file, as `sources` keeps that now."""
+    head, end = (position["head_end"], position["head"]), position["offset"]
+    place = {key: position[key] for key in ("start", "line", "inode")} | {
+        "fingerprint": position["head"],
+        "head": head,
+        "opening": head,
+        "tail": (end, position["tail"]),
+        "anchors": [(3, position["anchor_size"], position["anchor"])] if position["anchor_size"] else [],
+        "floor": end,
+        "memory": position["table"],
+        "path": path,
+        "time": position["modified_ns"] / 1e9,
+    }
+    return orjson.dumps(place)
 
 
 def _has_dropped(db: Database, topic: str) -> bool:

@@ -1,37 +1,10 @@
 """How far work outside the home has come. It is saved in the same transaction as what that work stored."""
 
-import os
 from contextlib import closing
-from pathlib import Path
 from typing import NamedTuple
 
 from logferry.store.database import Database
 from logferry.store.logs import MAX_SEQ
-
-
-class FilePositions:
-    """How far each file has been appended to each topic. `records` says what a position holds."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    def get(self, topic: str, path: Path) -> bytes | None:
-        query = "SELECT position FROM file_positions WHERE topic = ? AND path = ?"
-        row = self._db.execute(query, (topic, os.fsencode(path))).fetchone()
-        return row[0] if row else None
-
-    def of_topic(self, topic: str) -> list[tuple[Path, bytes]]:
-        query = "SELECT path, position FROM file_positions WHERE topic = ? ORDER BY path"
-        return [(Path(os.fsdecode(path)), position) for path, position in self._db.execute(query, (topic,))]
-
-    def save(self, topic: str, path: Path, position: bytes) -> None:
-        query = "INSERT OR REPLACE INTO file_positions VALUES (?, ?, ?)"
-        self._db.execute(query, (topic, os.fsencode(path), position))
-
-    def remove(self, topic: str, path: Path) -> None:
-        self._db.execute(
-            "DELETE FROM file_positions WHERE topic = ? AND path = ?", (topic, os.fsencode(path))
-        )
 
 
 class Export(NamedTuple):

@@ -22,6 +22,7 @@ from logferry.store.flaws import logs_with_blank_pages
 from logferry.store.own import Own, Side
 from logferry.store.pages import HEADER_BYTES, MAGIC, PAGE_BYTES, Pages, Tree
 from logferry.store.presence import Presence, among
+from logferry.store.sources import note_all_lost
 
 KEPT_NAME = f"{DATABASE_NAME}.damaged"
 
@@ -98,6 +99,7 @@ class Salvage:
             or {"logs", "entries"} <= self.lost
         ):
             Own(db).set_unrecovered(Side)  # nothing shows any more how far the key has signed
+            note_all_lost(db)
         suspects = f"""SELECT id FROM logs WHERE {bool(self.lost & {"logs", "forks", "files", "damage"})}
             OR held != (SELECT count(*) FROM entries WHERE log = id) OR id IN (SELECT log FROM entries WHERE entry = x''
             OR size AND {among(Presence.INLINE)} AND arrival NOT IN (SELECT arrival FROM payloads))"""

@@ -273,12 +273,6 @@ _VERSION_2: list[Step] = [
         last_contact REAL,
         gossips INTEGER NOT NULL
     )""",
-    """CREATE TABLE file_positions (
-        topic TEXT NOT NULL,
-        path BLOB NOT NULL,
-        position BLOB NOT NULL,
-        PRIMARY KEY (topic, path)
-    )""",
     """CREATE TABLE exports (
         serial INTEGER PRIMARY KEY,
         manifest_hash TEXT NOT NULL UNIQUE,
@@ -288,6 +282,7 @@ _VERSION_2: list[Step] = [
     "CREATE TABLE lakes (place TEXT PRIMARY KEY, manifest TEXT NOT NULL) WITHOUT ROWID",
     "CREATE TABLE ssb_imports (job TEXT PRIMARY KEY, account BLOB NOT NULL) WITHOUT ROWID",
     "ALTER TABLE damage ADD COLUMN is_stated INTEGER NOT NULL DEFAULT 0",  # as a loss, by a statement
+    *sources.SCHEMA,
     _move_bookmarks,
     "DROP TABLE bookmarks",
     _add_branches,
@@ -366,7 +361,7 @@ _VERSION_2: list[Step] = [
 ]
 
 # Small tables that nothing else could restore. Each gets an index of all its columns, which `salvage` reads.
-_PRECIOUS = """allowed barred blocks damage effective_handovers file_positions handed_topics handovers hub_secrets own
+_PRECIOUS = """allowed barred blocks damage effective_handovers handed_topics handovers hub_secrets own
     own_generations retention_rule retired_secrets scopes source_places
     ssb_pubs ssb_roots tombstones unrecovered
     appointments readers reading_keys shares"""
@@ -383,7 +378,7 @@ def _add_spares(db: Database) -> None:
     db.execute("CREATE INDEX spare_counters ON counters (name, value) WHERE name = 'restricted'")
 
 
-_VERSION_2 += [*sources.SCHEMA, *batches.SCHEMA, _note_batches, _add_spares]
+_VERSION_2 += [*batches.SCHEMA, _note_batches, _add_spares]
 _STEPS = (_VERSION_1, _VERSION_2)
 VERSION = len(_STEPS)
 

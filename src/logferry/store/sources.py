@@ -15,6 +15,8 @@ SCHEMA = [
         id INTEGER PRIMARY KEY,
         topic TEXT NOT NULL,
         is_reject INTEGER NOT NULL,
+        run BLOB NOT NULL,
+        number INTEGER NOT NULL,
         record BLOB NOT NULL
     )""",
 ]
@@ -24,8 +26,9 @@ class Sources:
     def __init__(self, db: Database, topic: str) -> None:
         self._db, self._topic = db, topic
 
-    def remembered(self) -> dict[str, bytes]:
-        return dict(self._db.execute("SELECT name, state FROM source_places WHERE topic = ?", (self._topic,)))
+    def remembered(self, prefix: str) -> dict[str, bytes]:
+        query = "SELECT name, state FROM source_places WHERE topic = ? AND name >= ? AND name < ?"
+        return dict(self._db.execute(query, (self._topic, prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1))))
 
     def remember(self, changes: Mapping[str, bytes | None]) -> None:
         for name, state in changes.items():
@@ -38,15 +41,38 @@ class Sources:
                     "INSERT OR REPLACE INTO source_places VALUES (?, ?, ?)", (self._topic, name, state)
                 )
 
-    def spool(self, records: Sequence[bytes], is_reject: bool) -> None:
-        rows = [(self._topic, is_reject, record) for record in records]
-        self._db.executemany("INSERT INTO spool VALUES (NULL, ?, ?, ?)", rows)
+    def note_lost(self, log: int, first: int, last: int) -> None:
+        """Have the files of these entries read again, from the first line lost; all of them, if that is unknown."""
+        query = "SELECT fingerprint, first FROM batches WHERE log = ? AND seq BETWEEN ? AND ?"
+        rows = self._db.execute(query, (log, first, last)).fetchall()
+        lost = self.remembered("lost ")
+        for fingerprint, offset in rows + [(b"", 0)] * (len(rows) <= last - first):
+            if fingerprint is not None:
+                name = f"lost {fingerprint.hex()}"
+                lost[name] = b"%d" % min(offset, int(lost.get(name, offset)))
+        self.remember(lost)
+
+    def spool(self, records: Sequence[bytes], is_reject: bool, run: bytes, first: int) -> None:
+        """`run` and the records' numbers become their origin, so a copy of this home signs the same records."""
+        rows = [(self._topic, is_reject, run, *numbered) for numbered in enumerate(records, first)]
+        self._db.executemany("INSERT INTO spool VALUES (NULL, ?, ?, ?, ?, ?)", rows)
 
     def has_spooled(self) -> bool:
         return bool(
             self._db.execute("SELECT 1 FROM spool WHERE topic = ? LIMIT 1", (self._topic,)).fetchall()
         )
 
-    def take_spooled(self, is_reject: bool) -> list[bytes]:
-        query = "DELETE FROM spool WHERE topic = ? AND is_reject = ? RETURNING id, record"
-        return [record for _, record in sorted(self._db.execute(query, (self._topic, is_reject)))]
+    def take_spooled(self) -> dict[tuple[bytes, bool], list[tuple[int, bytes]]]:
+        """Numbered records, by their run and by whether they are rejects."""
+        query = "DELETE FROM spool WHERE topic = ? RETURNING id, run, is_reject, number, record"
+        runs: dict[tuple[bytes, bool], list[tuple[int, bytes]]] = {}
+        for _, run, is_reject, number, record in sorted(self._db.execute(query, (self._topic,))):
+            runs.setdefault((run, bool(is_reject)), []).append((number, record))
+        return runs
+
+
+def note_all_lost(db: Database) -> None:
+    """Nothing shows which of its own entries the home has lost."""
+    db.execute(
+        "INSERT OR REPLACE INTO source_places SELECT DISTINCT topic, 'lost ', x'30' FROM source_places"
+    )

@@ -34,7 +34,7 @@ from logferry.store.logs import Logs, LogState
 from logferry.store.own import Own
 from logferry.store.peers import Peers
 from logferry.store.problems import Problems
-from logferry.store.progress import Exports, FilePositions
+from logferry.store.progress import Exports
 from logferry.store.readers import Readers
 from logferry.store.retention import Retention
 from logferry.store.ssb_peers import SsbPeers
@@ -67,7 +67,6 @@ class Store:
         self.retention = Retention(self._db, self.files)
         self.handovers = Handovers(self._db)
         self.own = Own(self._db)
-        self.positions = FilePositions(self._db)
         self.exports = Exports(self._db)
         self.usage = Usage(self._db)
         self.access = Access(self._db)

@@ -38,6 +38,7 @@ from logferry.records.roster import read_roster
 from support.logs import key_of, numbered, signed_log
 from support.p2panda import Replica, line_of
 from support.ssb import contact, feed
+from support.stations import Cron
 
 CUT = b"\xfe\xfd\xfc"  # parts an input into packets
 
@@ -319,11 +320,10 @@ def _read_records(data, name):
     with suppress(InputError), records.read_file(saved(data, name), options) as source:
         assert len(list(source)) == source.total
     with suppress(InputError):
-        position = None
+        cron = Cron(saved(b"", name))
         for size in (len(data) // 2, len(data)):
-            with records.read_growth(saved(data[:size], name), options, position) as source:
-                list(source)
-                position = source.position
+            saved(data[:size], name)
+            cron.take()
     with suppress(InputError), saved(data, name).open("rb") as pipe:
         list(records.read_pipe(pipe, options, lambda note: None))
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from logferry.errors import HomeError, LogferryError, UsageError
@@ -22,7 +22,7 @@ from logferry.replica.delivery import count_unheld
 from logferry.sources.files import Files
 from logferry.sources.mqtt import Mqtt, is_mqtt
 from logferry.sources.pipe import Pipe
-from logferry.sources.source import Changes
+from logferry.sources.source import Changes, placed_batches
 from logferry.store import Store
 from logferry.store.sources import Sources
 
@@ -50,7 +50,9 @@ class CollectResult:
 class Collector:
     """It is the sink of all its sources."""
 
-    def __init__(self, home: Home, topic: str, sources: Sequence[str], options: Options) -> None:
+    def __init__(
+        self, home: Home, topic: str, sources: Sequence[str], options: Options, finished: bool
+    ) -> None:
         if not sources or len(set(sources)) < len(sources):
             raise UsageError("name each source once: a file, a folder, a pattern, - or mqtt://HOST/FILTER")
         self._home, self._topic, self._lock = home, topic, threading.RLock()
@@ -59,22 +61,28 @@ class Collector:
         self._is_patient, self._stop = False, threading.Event()
         owner = home.key.public + topic.encode()
         self._patterns = [each for each in sources if each != "-" and not is_mqtt(each)]
-        self._options = options
+        self._options, self._finished = options, finished
+        self._run, self._numbered = os.urandom(batches.FINGERPRINT_BYTES), 0
         self._streams = [
             Pipe(0, options, self) if each == "-" else Mqtt(each, owner, options, self)
             for each in sources
             if each not in self._patterns
         ]
 
-    def run(self, stop: threading.Event, once: bool, every: float) -> CollectResult:
+    def run(
+        self, stop: threading.Event, once: bool, every: float, after_pass: Callable[[], None]
+    ) -> CollectResult:
         """Until `stop` is set, the node closes, or nothing but a pipe was to be read, and that has ended."""
         self._is_patient = not once
         with _alone(self._home, self._topic), ThreadPoolExecutor(max(1, len(self._streams))) as pool:
-            files = Files(self._patterns, self._options, self) if self._patterns else None
+            files = (
+                Files(self._patterns, self._options, self, once, self._finished) if self._patterns else None
+            )
             streams = [pool.submit(stream.run, self._stop, once) for stream in self._streams]
             try:
                 while True:
                     self._close_batch(files)
+                    after_pass()
                     until = time.monotonic() + every
                     while (
                         not (
@@ -98,9 +106,9 @@ class Collector:
             appended=self._counts[0], rejected=self._counts[1], problems=tuple(self._complaints)
         )
 
-    def remembered(self) -> dict[str, bytes]:
+    def remembered(self, prefix: str) -> dict[str, bytes]:
         with self._home.reading() as store:
-            return Sources(store.connection, self._topic).remembered()
+            return Sources(store.connection, self._topic).remembered(prefix)
 
     def sign(self, made: Sequence[Batch], changes: Changes) -> None:
         with self._lock:
@@ -115,9 +123,11 @@ class Collector:
             try:
                 with self._lock:
                     with self._home.writing() as store:
-                        (kept := Sources(store.connection, self._topic)).spool(records, False)
-                        kept.spool(rejects, True)
+                        kept = Sources(store.connection, self._topic)
+                        kept.spool(records, False, self._run, self._numbered)
+                        kept.spool(rejects, True, self._run, self._numbered + len(records))
                         kept.remember(changes)
+                    self._numbered += len(records) + len(rejects)
                     self._spooled += len(records) + len(rejects)
                     self._spooled_bytes += sum(map(len, (*records, *rejects)))
                 break
@@ -155,12 +165,11 @@ class Collector:
                     return
             self._spooled = self._spooled_bytes = 0
             with self._home.writing() as store:
+                runs = Sources(store.connection, self._topic).take_spooled()
                 made = [
-                    Batch(records, None, is_rejects)
-                    for is_rejects in (False, True)
-                    for records in batches.in_batches(
-                        Sources(store.connection, self._topic).take_spooled(is_rejects)
-                    )
+                    batch
+                    for (run, is_rejects), numbered in runs.items()
+                    for batch in placed_batches(run, numbered, is_rejects)
                 ]
                 self._add(store, made)
             self._count(made)
@@ -202,10 +211,20 @@ def delivered(
     return replace(result, problems=(*result.problems, problem)) if problem else result
 
 
+def owe_checkpoint(home: Home) -> None:
+    """A new station must be accounted for from its first day."""
+    with (
+        suppress(LogferryError),
+        home.writing() as store,
+    ):  # the first pass tells of a home that cannot be used
+        if store.own.checkpoint_time.get() is None:
+            store.own.checkpoint_time.set(0.0)
+
+
 def limit_size(home: Home) -> None:
     """Once for each home, and only if it has no rule, so that the user's own `retain` stands."""
     with home.reading() as store:
-        is_due = home.hubs and "retention" not in Sources(store.connection, "").remembered()
+        is_due = home.hubs and "retention" not in Sources(store.connection, "").remembered("retention")
         has_rule = store.retention.rule() is not None
         readers = (hub.key for hub in home.hubs if not is_carrier(home, store, hub.key))
         keeper = next(readers, home.keyring(store).founder)  # whose receipts come back through a relay

@@ -13,9 +13,9 @@ from logferry.formats.varu64 import Malformed
 from logferry.node.home.bell import Bell
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
-from logferry.node.ops.items import batch_in, new_items
 from logferry.node.ops.selection import Selection
 from logferry.replica.branches import describe_fork, standing
+from logferry.replica.items import batch_in, new_items
 from logferry.store.entries import PAGE_BYTES, Stored
 from logferry.store.logs import LogState
 from logferry.store.presence import Presence
@@ -162,7 +162,10 @@ def _records(
                 record(size=len(content) if isinstance(content, bytes) else row.size, _content=content)
             )
         elif not batch.is_rejects:
-            items = new_items(home, row, batch)
+            items = list(enumerate(batch.records))
+            if batch.origin:
+                with home.reading() as store:
+                    items = new_items(store, row, batch, batch.origin)
             yield page + [record(size=len(data), item=item, _content=data) for item, data in items]
             page = []
     yield page

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from logferry.errors import InputError, UsageError
-from logferry.records import Options, read_growth
+
+from support.stations import Cron
 
 HEADER = "n,text\n"
 
@@ -21,25 +22,26 @@ def rows(start, end):
     return "".join(f"{n},reading number {n}\n" for n in range(start, end))
 
 
-class Log:
+class Log(Cron):
     """A logger's file, and the cron job that follows it."""
 
-    def __init__(self, path):
-        self.path = path
+    def __init__(self, path, caplog=None):
+        super().__init__(path)
         self.old = path.with_name(path.name + ".1")
-        self.position = None
+        self._caplog = caplog
 
     def write(self, data, path=None):
         with (path or self.path).open("ab") as file:
             file.write(data.encode() if isinstance(data, str) else data)
 
     def run(self, **options):
-        with read_growth(self.path, Options(**options), self.position) as records:
-            taken = [json.loads(payload) for payload in records]
-        assert records.total == len(taken)
-        self.position, self.notes = records.position, "\n".join(records.notes)
-        self.bad_lines = records.bad_lines
-        return taken
+        if self._caplog:
+            self._caplog.clear()
+        return super().run(**options)
+
+    @property
+    def notes(self):
+        return self._caplog.text
 
     def numbers(self, **options):
         return [row["n"] for row in self.run(**options)]
@@ -61,8 +63,8 @@ class Log:
 
 
 @pytest.fixture
-def log(tmp_path):
-    return Log(tmp_path / "data.csv")
+def log(tmp_path, caplog):
+    return Log(tmp_path / "data.csv", caplog)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -75,7 +77,7 @@ def test_a_file_that_grows_a_byte_at_a_time_gives_each_row_once(log, encoding):
     assert "half-written" in log.notes
     log.write("\r\n1;2;3\r\n".encode(encoding).removeprefix("".encode(encoding)))
     assert log.run(encoding=encoding) == [{"n": 3, "t": "y"}]
-    assert "line 9" in log.bad_lines[0].error
+    assert "line 9" in log.bad_lines[0]
 
 
 def test_later_rows_are_typed_like_the_first(log):
@@ -98,7 +100,6 @@ def test_rotation_finishes_the_old_file_first(log, rotate, header, count):
     rotate(log)
     log.write(header + rows(count + 2, 1000))
     assert log.numbers() == list(range(count, 1000))
-    assert "had 2 more records" in log.notes
     assert log.numbers() == []
     assert not log.notes
 
@@ -123,7 +124,7 @@ def test_a_logger_that_keeps_the_old_file_open_loses_nothing(log):
     log.write(rows(3, 4) + "99,cut sh", log.old)
     log.write(rows(4, 5))
     assert log.numbers() == [3, 4]
-    assert "data.csv.1: the last line has no line end, so it may be half-written; not appended" in log.notes
+    assert "data.csv.1: its last row has no line end, so it may be half-written" in log.notes
 
 
 def test_a_file_rotated_before_its_first_row_was_taken(log):
@@ -144,15 +145,14 @@ def test_an_older_file_with_the_same_first_row_is_not_read_again(log):
     assert log.numbers() == [7]
 
 
-def test_a_file_that_came_and_went_between_runs_is_named(log):
-    log.write(HEADER + rows(0, 2))
-    os.utime(log.path, (0, 0))
+@pytest.mark.parametrize("name", ["archive-0131", "data-old.csv.gz"])
+def test_a_copy_under_any_name_is_finished_first(log, name):
+    log.write(HEADER + rows(0, 20))
     log.run()
-    log.path.rename(log.path.with_name("data.csv.2"))
-    log.write(HEADER + rows(2, 4), log.path.with_name("data.old.csv"))
-    log.write(HEADER + rows(4, 5))
-    assert log.numbers() == [4]
-    assert "not read, though written since the last run: data.old.csv;" in log.notes
+    log.write(rows(20, 22))
+    log.write((gzip.compress if ".gz" in name else bytes)(log.path.read_bytes()), log.path.with_name(name))
+    log.path.write_text(HEADER + rows(22, 23))
+    assert (log.numbers(), log.numbers()) == ([20, 21, 22], [])
 
 
 def test_a_new_file_may_bring_new_columns(log):
@@ -204,33 +204,32 @@ def test_a_file_that_lost_its_last_rows_is_refused_rather_than_doubled(log):
         log.run()
 
 
-def test_cost_follows_the_growth(log, monkeypatch):
+def test_cost_follows_the_growth(log):
+    def bytes_read():
+        return int(Path("/proc/thread-self/io").read_text().split()[1])
+
     log.write(HEADER + rows(0, 20_000))
     log.run()
     log.write(rows(0, 1))
-    sizes = []
-    pread = os.pread
-    monkeypatch.setattr(os, "pread", lambda file, size, at: sizes.append(size) or pread(file, size, at))
+    before = bytes_read()
     assert log.numbers() == [0]
-    assert 0 < sum(sizes) < 20_000
-    assert len(log.position) < 500
-    assert b"reading" not in log.position
+    assert 0 < bytes_read() - before < log.path.stat().st_size / 4
+    assert len(state := b"".join(log.kept.values())) < 1500
+    assert b"reading" not in state
 
 
 def test_what_new_cannot_do(log):
-    with pytest.raises(InputError, match="No such file"):
+    with pytest.raises(InputError, match="no file"):
         log.run()
     with pytest.raises(UsageError, match="raw"):
         log.run(format="raw")
     with pytest.raises(InputError, match="regular file"):
-        read_growth(Path(os.devnull), Options(), None)
-    log.write(HEADER + rows(0, 1))
-    log.run()
-    with pytest.raises(InputError, match="--format csv"):
-        log.run(format="lines")
-    for position, message in [(b"\x02{}", "newer logferry"), (b"\x01{", "damaged")]:
-        with pytest.raises(InputError, match=message):
-            read_growth(log.path, Options(), position)
+        Cron(os.devnull).run()
+
+
+def test_a_record_may_be_as_long_as_in_a_plain_append(log):
+    log.write(HEADER + rows(0, 1) + f"1,{'x' * (3 << 19)}\n" + rows(2, 3))
+    assert log.numbers() == [0, 1, 2]
 
 
 @given(st.lists(st.sampled_from(["write", "write", "half", "run", "crash", "copy", "rotate"]), max_size=25))
@@ -249,9 +248,9 @@ def test_every_row_arrives_once_whatever_the_order_of_events(events):
                 taken += log.numbers()
                 rotated = rotated and b"\n" not in log.path.read_bytes()
             elif event == "crash":
-                committed = log.position
+                committed = log.kept
                 log.run()
-                log.position = committed
+                log.kept = committed
             elif event == "copy" and taken:
                 log.rewrite(log.path.read_text())
             elif event == "rotate" and not rotated and not owed:
@@ -267,7 +266,6 @@ def test_rotation_into_other_compressors(log, suffix, module):
     log.run()
     log.write(rows(30, 32))
     log.write(module.compress(log.path.read_bytes()), log.path.with_name("data.csv.1" + suffix))
-    log.write("not compressed", log.path.with_name("data.csv.2" + suffix))
     log.rewrite(HEADER + rows(32, 33))
     assert log.numbers() == [30, 31, 32]
 
