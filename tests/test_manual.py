@@ -6,9 +6,11 @@ from contextlib import chdir
 
 import pytest
 
-from logferry import Node
+from logferry import Log, Node
 from logferry.cli.app import app
+from logferry.node.home.config import Config
 
+from support import reference
 from support.needs import PROJECT
 
 PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")])
@@ -38,7 +40,7 @@ def test_every_command_that_is_shown_parses():
     lines = re.findall(r"^(?:\$ |.*\| )?logferry ([a-z].*?)(?: [&>|].*)?$", text, re.M)
     assert len(lines) > 80
     for name, *arguments in (shlex.split(line, comments=True) for line in lines):
-        app.get_command(None, name).make_context(name, arguments)
+        app.get_command(None, name).make_context(name, arguments, **app.context_settings)
 
 
 def test_every_link_leads_somewhere():
@@ -53,3 +55,16 @@ def test_every_link_leads_somewhere():
 
 def test_no_page_names_a_test():
     assert [page.name for page in PAGES if re.search(r"`test_\w+", page.read_text())] == []
+
+
+def test_the_page_of_commands_is_what_their_help_says():
+    assert reference.PAGE.read_text() == reference.page(), "run `python -m support.reference` in tests/"
+
+
+def test_the_reference_names_every_setting_and_every_member():
+    def unnamed(names, page):
+        text = (PROJECT / "docs/reference" / page).read_text()
+        return [name for name in names if not name.startswith("_") and not re.search(rf"`\[*{name}\b", text)]
+
+    assert unnamed(Config.__annotations__, "settings.md") == []
+    assert unnamed([*vars(Node), *vars(Log)], "python.md") == []

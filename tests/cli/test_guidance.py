@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from click.testing import CliRunner
 
@@ -9,7 +11,8 @@ from logferry.node.home.config import Config
 
 def test_help_groups_commands_and_cuts_no_summary():
     text = CliRunner().invoke(app, ["--help"]).output
-    assert "\nLinks:\n  serve " in text
+    first_group = text.split("\n\nMost people need these:\n")[1].split("\n\n")[0]
+    assert re.findall(r"^  (\w+)", first_group, re.M) == ["init", "collect", "serve", "status", "sql"]
     assert "...\n" not in text.partition("Options:")[2]
     assert all(f"\n  {name} " in text for name in app.list_commands(None))
 

@@ -1,6 +1,6 @@
 """The `logferry` command.
 
-Start at `app.py`, which lists the commands.
+Start at `catalog.py`, which lists the commands.
 """
 
 import atexit

@@ -1,4 +1,4 @@
-"""The list of commands."""
+"""The `logferry` command itself, which finds the others in `catalog.py`."""
 
 import os
 from importlib import import_module
@@ -6,69 +6,9 @@ from pathlib import Path
 
 import click
 
+from logferry.cli.catalog import COMMANDS, GROUPS
 from logferry.cli.options import HOME_VARIABLE, parse_home
 from logferry.errors import without_secrets
-
-_COMMANDS = {
-    "demo": "demo.demo",
-    "init": "home_commands.init",
-    "id": "home_commands.print_id",
-    "invite": "home_commands.invite",
-    "join": "home_commands.join",
-    "prepare-image": "home_commands.prepare_image",
-    "append": "append.append",
-    "collect": "collect.collect",
-    "end": "home_commands.end",
-    "cat": "cat.cat",
-    "follow": "home_commands.follow",
-    "unfollow": "home_commands.unfollow",
-    "forget": "home_commands.forget",
-    "checkpoint": "upkeep_commands.checkpoint",
-    "retain": "upkeep_commands.retain",
-    "backup": "repair_commands.backup",
-    "check": "repair_commands.check",
-    "serve": "serve.serve",
-    "sync": "link_commands.sync",
-    "fetch": "link_commands.fetch",
-    "recover": "link_commands.recover",
-    "status": "status.status",
-    "peers": "status.peers",
-    "allow": "access_commands.allow",
-    "disallow": "access_commands.disallow",
-    "block": "access_commands.block",
-    "unblock": "access_commands.unblock",
-    "rotate": "access_commands.rotate",
-    "share": "reader_commands.share",
-    "unshare": "reader_commands.unshare",
-    "appoint": "reader_commands.appoint",
-    "found": "reader_commands.found",
-    "access": "access_commands.access",
-    "publish": "ssb_commands.publish",
-    "pub": "ssb_commands.pub",
-    "bundle": "carry_commands.bundle",
-    "import": "carry_commands.import_file",
-    "prove": "carry_commands.prove",
-    "verify": "carry_commands.verify",
-    "export": "home_commands.export",
-    "audit": "spark_commands.audit",
-    "sql": "spark_commands.sql",
-    "evidence": "spark_commands.evidence",
-    "compact": "spark_commands.compact",
-    "simulate": "simulate.simulate",
-}
-
-# Each heading stands above the command named, and runs to the next.
-_HEADINGS = {
-    "demo": "Getting started",
-    "append": "Logs",
-    "checkpoint": "Upkeep",
-    "serve": "Links",
-    "allow": "Access",
-    "publish": "Scuttlebutt",
-    "bundle": "Files and proofs",
-    "export": "The lake",
-    "simulate": "Planning",
-}
 
 
 def _complete_paths(command: click.Command) -> None:
@@ -82,14 +22,15 @@ class _Commands(click.Group):
     """Imports only the command that is run, since a device may start one every few seconds."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in COMMANDS:
             return None
-        module, name = _COMMANDS[cmd_name].split(".")
+        module, name = COMMANDS[cmd_name].code.split(".")
         command: click.Command = getattr(import_module(f"logferry.cli.{module}"), name)
         command.name = cmd_name
+        command.epilog = f"\b\nExample:\n  logferry {cmd_name} {COMMANDS[cmd_name].example}"
         _complete_paths(command)
         return command
 
@@ -99,7 +40,7 @@ class _Commands(click.Group):
         try:
             return super().resolve_command(ctx, args)
         except click.NoSuchCommand as error:  # click would suggest only commands that were added to it
-            raise click.NoSuchCommand(error.command_name, possibilities=_COMMANDS, ctx=ctx) from None
+            raise click.NoSuchCommand(error.command_name, possibilities=COMMANDS, ctx=ctx) from None
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -108,15 +49,12 @@ class _Commands(click.Group):
             raise click.UsageError(without_secrets(error.format_message()), error.ctx) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: list[tuple[str, list[tuple[str, str]]]] = []
-        for name in _COMMANDS:
-            if name in _HEADINGS:
-                sections.append((_HEADINGS[name], []))
-            if command := self.get_command(ctx, name):
-                sections[-1][1].append((name, command.get_short_help_str(limit=200)))
-        for heading, rows in sections:
+        for heading, names in GROUPS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
             with formatter.section(heading):
-                formatter.write_dl(rows)
+                formatter.write_dl(
+                    [(str(each.name), each.get_short_help_str(limit=200)) for each in commands]
+                )
 
 
 @click.group(
