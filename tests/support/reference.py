@@ -14,8 +14,10 @@ _COMMON = ("home", "as_json", "help")
 _OPENING = """\
 # Commands
 
-This page is generated from `logferry COMMAND --help`. Every command works while `serve` runs on the same home. Most take `--home DIR`
-(or `LOGFERRY_HOME`; by default `~/.logferry`) and `--json`, whose keys are in [Results](results.md).
+This page is generated from `logferry COMMAND --help`.
+Every command works while `serve` runs on the same home. Most take
+`--home DIR` (or `LOGFERRY_HOME`; by default `~/.logferry`) and `--json`, whose keys are in
+[Results](results.md).
 """
 
 
