@@ -1,11 +1,13 @@
 """A hub's block, in the lake."""
 
 import json
+import os
 
 import pytest
 
 from logferry.formats import ranges, statements
 from logferry.formats.statements import Block, Checkpoint, Unblock
+from logferry.lake.erasures import Erasures
 from logferry.lake.folder import Folder
 from logferry.lake.inspection import Copy, State
 from logferry.lake.logs import LogPath
@@ -14,8 +16,11 @@ from logferry.replica.blocks import Order, Pins
 from logferry.spark import audit, read_stream, sql
 from logferry.spark.audits import segments, verify
 from logferry.spark.audits.outline import Outline
+from logferry.spark.audits.plan import Planner
 from logferry.spark.jobs import wire
 from logferry.spark.tables import parquet
+from logferry.spark.tables.trust import Choice
+from logferry.spark.tables.versions import Version
 
 from support.lakes import NOON_US, Hub, badly_signed
 from support.logs import key_of, numbered, signed_log
@@ -66,6 +71,25 @@ def test_the_earliest_standing_block_pins_a_key():
         "alice": ("north", 3)
     }
     assert pinned(orders("north", block("north"))) == {}
+
+
+@pytest.mark.parametrize(
+    ("clock", "held", "winner"),
+    [(9, 3, "north"), (9, 1, "north"), (1, 3, "north"), (1, 2, "north"), (1, 1, "south")],
+)
+def test_a_wrong_clock_lets_in_no_more_than_the_block_that_was_published_first(tmp_path, clock, held, winner):
+    log, lake = signed_log(numbered(3)), Folder(tmp_path)
+    hubs = {name: Hub(tmp_path, name) for name in ("north", "south")}
+    for moment, (name, time_us, seq) in enumerate([("north", 5, 2), ("south", clock, held)], 1):
+        state(hubs[name], name, [block("alice", time_us, head(log[seq - 1]))])
+        os.utime(tmp_path / hubs[name].manifests[-1], (moment, moment))
+    last = Version()
+    for _ in range(2):  # the second time from scratch, in a copy whose files are dated the other way round
+        last = Version(
+            inventory=Planner(None, lake, lake, last, {}, Erasures(), Choice()).plan(True).inventory
+        )
+        assert [order.hub for order in last.inventory.blocks] == [hubs[winner].id]
+        os.utime(tmp_path / hubs["north"].manifests[-1], (3, 3))
 
 
 def test_a_stolen_hub_keeps_only_the_orders_that_it_gave_before():

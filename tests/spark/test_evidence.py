@@ -14,13 +14,16 @@ from click.testing import CliRunner
 import logferry
 from logferry import InputError, LakeError, Node
 from logferry.cli.app import app
+from logferry.formats.statements import Loss
 from logferry.lake import volumes
 from logferry.lake.segments import MAX_INLINE_BYTES
 from logferry.spark import audit, compact, evidence, read, sql
 from logferry.spark.audits import digests
 
 from support.carrying import hand
+from support.lakes import Hub
 from support.logs import key_of, numbered, signed_log
+from support.statements import state
 
 MARCH = "data.time >= '2026-03-01 00:00' AND data.time < '2026-03-01 03:00'"
 REPORT = "SELECT avg(data.celsius) AS mean, count(*) AS n, typeof(first(data.wind)) AS kind"
@@ -77,6 +80,9 @@ def site(spark, tmp_path_factory):
             topic="notes",
         )
         hub.export(lake)
+        other, carols = Hub(lake, "other"), signed_log(numbered(5), author="carol", topic="diary")
+        other.publish(carols[:2] + carols[3:], [*numbered(2), None, b"record 5"], topic="diary")
+        state(other, "carol", [Loss(0, "diary", 0, (), ((3, 3),))])
         done = run("sql", lake, REPORT, "--json")
         digest, report = done.stderr.split()[-1], json.loads(done.stdout)
         yield SimpleNamespace(**locals())
@@ -120,6 +126,11 @@ def test_nothing_between_two_matches_is_left_out_nor_any_branch(spark, site, tmp
     with pytest.raises(InputError, match="no row of notes"):
         evidence(spark, site.lake, "notes", "false", file)
     assert logferry.verify(file).records == 1
+    assert evidence(spark, site.lake, "diary", "true", file).matched == 3
+    assert [(each.first, each.last, each.erased) for each in logferry.verify(file).logs] == [
+        (1, 2, 0),
+        (4, 5, 1),
+    ]
 
 
 def test_at_gives_what_that_audit_saw_or_says_what_has_gone(spark, site, tmp_path, monkeypatch, caplog):

@@ -3,7 +3,9 @@
 `heeded` answers for a node and `in_force` for a lake. Of a blocked key's logs, only what a `Lineage` admits stands.
 """
 
-from collections.abc import Iterable, Set
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Set
+from functools import partial
 from typing import NamedTuple
 
 from logferry.formats import statements
@@ -43,6 +45,10 @@ class Order(NamedTuple):
     text: str
     is_own_copy: bool  # the hub published it itself
 
+    @property
+    def place(self) -> str:
+        return f"{self.hub}/{self.generation}/{self.seq}"
+
 
 class Pins:
     """The heads at which each blocked key's logs end."""
@@ -81,17 +87,23 @@ class Lineage:
         return True
 
 
-def in_force(orders: Iterable[Order], trusted: Set[str] | None, founder: str | None = None) -> list[Order]:
-    """For each blocked key, the one block that pins it."""
+def in_force(
+    orders: Iterable[Order],
+    trusted: Set[str] | None,
+    founder: str | None = None,
+    published: Mapping[str, float] | None = None,
+) -> list[Order]:
+    """For each blocked key, the one block that pins it. `published` has, by place, when each reached the lake."""
     heard = sorted(order for order in orders if trusted is None or order.hub in trusted)
+    earliest = partial(_earliest, published or {})
     # A hub cannot answer the founder's block with one of its own.
-    dismissed = Pins(_earliest(_standing([order for order in heard if order.hub == founder])))
+    dismissed = Pins(earliest(_standing([order for order in heard if order.hub == founder])))
     heard = [order for order in heard if _is_heard(order, dismissed)]
     standing = _standing(heard)
     # A stolen hub loses its say to a hub that nobody blocks. Where two block each other, both are heard.
     accused = {block.key.hex() for _, block in standing}
-    silenced = Pins(_earliest([pair for pair in standing if pair[0].hub not in accused]))
-    return _earliest(_standing([order for order in heard if _is_heard(order, silenced)]))
+    silenced = Pins(earliest([pair for pair in standing if pair[0].hub not in accused]))
+    return earliest(_standing([order for order in heard if _is_heard(order, silenced)]))
 
 
 def _is_heard(order: Order, silenced: Pins) -> bool:
@@ -113,7 +125,16 @@ def _standing(orders: list[Order]) -> list[tuple[Order, Block]]:
     return list(standing.values())
 
 
-def _earliest(standing: list[tuple[Order, Block]]) -> list[Order]:
-    """A hub that blocks later may have been fed by the thief meanwhile, and so may pin the thief's entries."""
-    latest_first = sorted(standing, key=lambda pair: (pair[1].time_us, pair[0]), reverse=True)
-    return sorted({block.key: order for order, block in latest_first}.values())
+def _earliest(published: Mapping[str, float], standing: list[tuple[Order, Block]]) -> list[Order]:
+    """A hub that blocks later may have been fed by the thief meanwhile, and so may pin the thief's entries.
+
+    A hub's clock may be wrong, and its export may be late. So where the two disagree, the lower pins win.
+    """
+    rivals = defaultdict(list)
+    for order, block in sorted(standing, key=lambda pair: (pair[1].time_us, pair[0])):
+        rivals[block.key].append((order, block))
+    chosen = []
+    for pairs in rivals.values():
+        first_in = min(pairs, key=lambda pair: published.get(pair[0].place, 0))
+        chosen.append(min(first_in, pairs[0], key=lambda pair: sum(head.seq for head in pair[1].heads))[0])
+    return sorted(chosen)

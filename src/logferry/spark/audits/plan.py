@@ -1,20 +1,21 @@
 """How much of the last audit still stands, and so what this one must read. This runs on the driver."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pyspark.sql import SparkSession
 
-from logferry.formats import statements
+from logferry.formats import ranges, statements
 from logferry.formats.ranges import Ranges
-from logferry.lake import erasures, marker
+from logferry.lake import erasures, marker, volumes
 from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder
 from logferry.lake.logs import LogPath
 from logferry.lake.volumes import Library
 from logferry.replica import blocks
-from logferry.replica.blocks import Pins
+from logferry.replica.blocks import Order, Pins
 from logferry.spark.audits import orders, pipeline
 from logferry.spark.audits.digests import Receipt, mark_of
 from logferry.spark.tables.inventory import Inventory, Source, restamped, touching
@@ -89,16 +90,38 @@ class Planner:
         ):  # a new hub's orders may have come before it did
             new, known = inventory.sources_of(self.lake, [statements.TOPIC]), Inventory()
         found, losses = orders.published(self.spark, self.lake, new, inventory.speakers)
+        published = self._published(found, new)
         found.update(known.orders)
         if self.pin and (marks := self.pin.receipt.blocks) is not None:
             in_force = sorted(
                 {order._replace(is_own_copy=False) for order in found if mark_of(order) in marks}
             )
         else:
-            in_force = blocks.in_force(found, trust.to_block(found), trust.overruling)
+            in_force = blocks.in_force(found, trust.to_block(found), trust.overruling, published)
+        inventory = replace(inventory, published=published)
         return replace(
             inventory, orders=sorted(found), losses=sorted(losses.union(known.losses)), blocks=in_force
         )
+
+    def _published(self, found: set[Order], sources: list[Source]) -> dict[str, float]:
+        """By the store's clock. An audit sees each manifest before it is bound, and the tables remember."""
+        times = dict(self.last.inventory.published)
+        wanted: dict[LogPath, Ranges] = defaultdict(list)
+        for order in sorted(order for order in found if order.place not in times):
+            ranges.append(wanted[LogPath(statements.TOPIC, order.hub, order.generation)], order.seq)
+        holders = sorted(
+            (file.modified if (file := self.lake.file(source.manifest)) else 0, source.manifest)
+            for source in touching(self.lake, sources, wanted)
+        )
+        for moment, name in holders:
+            segments = [
+                each for each in volumes.load(self.lake, name).segments if each.topic == statements.TOPIC
+            ]
+            for author, number, *span in (span for segment in segments for span in segment.spans):
+                for order in found:
+                    if order[:2] == (author, number) and span[0] <= order.seq <= span[1]:
+                        times.setdefault(order.place, moment)
+        return times
 
     def _repinned(self, inventory: Inventory, new: list[Source]) -> str | None:
         """The tables keep nothing that was set aside, so only the segments can bring it back."""

@@ -78,6 +78,9 @@ class Inventory:
     losses: list[Order] = field(default_factory=list)  # that authors have accepted, each in place of a hub
     volumes: dict[str, str] = field(default_factory=dict)  # the stamp of each good one
     lots: list[Lot] = field(default_factory=list)
+    published: dict[str, float] = field(
+        default_factory=dict
+    )  # when each order reached the lake, by its place
 
     @property
     def rows(self) -> int:
