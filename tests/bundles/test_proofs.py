@@ -56,7 +56,9 @@ def test_no_bit_can_change_and_nothing_can_be_cut_or_added(node, tmp_path, check
     edge.log("t").append(b"gone" if payload is None else payload)
     if payload is None:
         edge.forget("t")
-    edge.prove("t", 1, tmp_path / "proof")
+        with pytest.raises(InputError, match="is forgotten, so no proof was written; --allow-bare"):
+            edge.prove("t", 1, tmp_path / "proof")
+    edge.prove("t", 1, tmp_path / "proof", allow_bare=payload is None)
     data = (tmp_path / "proof").read_bytes()
     assert (check(data).valid, check(data).has_payload) == (True, payload is not None)
     changed = [
@@ -119,6 +121,18 @@ def test_a_disputed_entry_is_proved_on_the_branch_that_is_named(node, tmp_path):
         assert hub.prove("readings", 5, tmp_path / "proof", branch=branch).payload == payload
     with pytest.raises(InputError, match="on that branch"):
         hub.prove("readings", 5, tmp_path / "proof", branch=2)
+
+
+def test_a_payload_that_went_to_a_lake_is_no_success_and_evidence_is_named(node, tmp_path):
+    hub, lake = node("hub"), tmp_path / "lake"
+    hand(hub, ENTRIES, PAYLOADS)
+    hub.export(lake)
+    hub.retain(lake=lake)
+    for seq in 2, 5:
+        with pytest.raises(InputError, match=f"logferry evidence {lake} readings --where 'seq = {seq}'"):
+            hub.prove("readings", seq, tmp_path / "proof")
+    assert not (tmp_path / "proof").exists()
+    assert hub.prove("readings", 5, tmp_path / "proof", allow_bare=True).has_payload is False
 
 
 def test_a_damaged_home_writes_no_proof(node, tmp_path):

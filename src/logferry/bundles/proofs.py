@@ -19,12 +19,17 @@ from logferry.replica.branches import standing
 from logferry.store import Store
 from logferry.store.entries import Stored
 from logferry.store.logs import StoredLog
+from logferry.store.presence import Presence
 
 VERSION = 1
 MAGIC = b"logferry proof\n"
 MAX_RETURNED_BYTES = 16 << 20
 
 _HEAD_BYTES = 64 << 10  # the longest lower pool has fewer than 128 entries
+
+
+class NotHeld(InputError):
+    """What is to be proved may be elsewhere."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,13 +55,26 @@ class Proof:
 
 
 def write_proof(
-    store: Store, path: Path, owner: bytes, scope: Scope, generation: int | None, seq: int, branch: int | None
+    store: Store,
+    path: Path,
+    owner: bytes,
+    scope: Scope,
+    generation: int | None,
+    seq: int,
+    branch: int | None,
+    allow_bare: bool,
 ) -> Proof:
     with store.snapshot():
         log = _log_with(store, owner, scope, generation, seq)
         pool = _pool(store, log, _entry_on(store, owner, log, seq, branch))
     head = MAGIC + varu64.encode(VERSION) + names.encode(log.name) + log.name.author + varu64.encode(seq)
     has_payload = pool[-1].payload is not None or pool[-1].size == 0
+    if not (has_payload or allow_bare):
+        is_forgotten = pool[-1].presence in (Presence.FORGOTTEN, Presence.UNSEEN)
+        raise (InputError if is_forgotten else NotHeld)(
+            f"the payload of entry {seq} of {log.name} is {'forgotten' if is_forgotten else 'not in this home'}, "
+            "so no proof was written; --allow-bare proves the entry alone"
+        )
     with files.replacing(path, "proof", MAGIC) as file:
         file.write(
             head + b"".join(_encode_member(bamboo.decode(row.encoded)) for row in pool) + bytes([has_payload])
@@ -76,7 +94,7 @@ def _log_with(store: Store, owner: bytes, scope: Scope, generation: int | None, 
     logs = [log for log in logs if generation in (None, log.name.generation)]
     log = next((log for log in reversed(logs) if store.branches.at(log.name.key, [seq])), None)
     if log is None:
-        raise InputError(f"this node does not hold entry {seq} of {scope}")
+        raise NotHeld(f"this node does not hold entry {seq} of {scope}")
     if log.checked(seq) < seq:
         raise InputError(
             f"entry {log.unchecked} of {log.name} is provisional, so entry {seq} cannot be proved"

@@ -105,6 +105,7 @@ def import_file(path: Path, file_format: str, follow: bool, home: Path, as_json:
 @click.option(
     "--branch", type=click.IntRange(min=0), metavar="N", help="After a fork: as `cat --json` shows it."
 )
+@click.option("--allow-bare", is_flag=True, help="If the payload is not here, prove the entry alone.")
 @home_option
 @json_option
 def prove(
@@ -114,13 +115,16 @@ def prove(
     author: str | None,
     generation: int | None,
     branch: int | None,
+    allow_bare: bool,
     home: Path,
     as_json: bool,
 ) -> None:
     """Write one entry's proof, which anyone can check with `verify`."""
     _refuse_dash(out)
     with Node(home, create=False) as node:
-        proof = node.prove(topic, seq, out, author=author, generation=generation, branch=branch)
+        proof = node.prove(
+            topic, seq, out, author=author, generation=generation, branch=branch, allow_bare=allow_bare
+        )
     report(as_json, _fields(proof), f"wrote {out}: {_described(proof)}")
 
 
@@ -134,7 +138,11 @@ def prove(
 @unused_home_option
 @json_option
 def verify(file: Path, author: str | None, roster: Path | None, out: Path | None, as_json: bool) -> None:
-    """Check a proof, or evidence. Needs no home."""
+    """Check a proof, or evidence. Needs no home.
+
+    Of evidence it prints each author's runs of entries, what is disputed or erased, and what the file does not
+    prove. Exits with 1 if the file is not valid.
+    """
     if out == Path("-"):
         raise UsageError("name a file: records are written only once all of them have been checked")
     shown = logferry.verify(file, author=author, roster=roster, out=out)

@@ -548,15 +548,17 @@ class Node:
         author: str | None = None,
         generation: int | None = None,
         branch: int | None = None,
+        allow_bare: bool = False,
     ) -> "Proof":
         """Write one entry's proof, for `logferry.verify`. The author is this node, or else the topic's only one.
 
-        Where a fork has given `seq` to several entries, `branch` says which is meant.
+        Where a fork has given `seq` to several entries, `branch` says which is meant. If the payload is not
+        here it raises `InputError`, unless `allow_bare` asks for a proof of the entry alone.
         """
         from logferry.node.ops import carry
 
         return carry.prove(
-            self._home, scope_of(as_text(topic, "a topic"), author), seq, path, generation, branch
+            self._home, scope_of(as_text(topic, "a topic"), author), seq, path, generation, branch, allow_bare
         )
 
     def _ticket(self, reader: bool = False) -> str:

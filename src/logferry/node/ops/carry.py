@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -177,6 +178,7 @@ def prove(
     path: str | os.PathLike[str],
     generation: int | None,
     branch: int | None,
+    allow_bare: bool,
 ) -> Proof:
     seq, generation = as_int(seq, "seq"), as_optional_int(generation, "generation")
     if not 1 <= seq <= MAX_SEQ:
@@ -184,7 +186,21 @@ def prove(
     list(check_pages(home.reading, home.writing))
     with home.borrow() as store:
         output, branch = _output(home, path), as_optional_int(branch, "branch")
-        return proofs.write_proof(store, output, home.key.public, scope, generation, seq, branch)
+        try:
+            return proofs.write_proof(
+                store, output, home.key.public, scope, generation, seq, branch, allow_bare
+            )
+        except proofs.NotHeld as error:
+            with store.snapshot():
+                rule = store.retention.rule()
+            if rule is None:
+                raise
+            lake = shlex.quote(rule.lake) if rule.lake else "LAKE"
+            command = f"logferry evidence {lake} {scope.topic} --where 'seq = {seq}' --out FILE"
+            where = (
+                "a lake" if rule.lake else "its hub. Run `prove` there, or if that has passed it on to a lake"
+            )
+            raise InputError(f"{error}. This home leaves old records to {where}: `{command}`") from None
 
 
 def _output(home: "Home", path: str | os.PathLike[str]) -> Path:
