@@ -99,6 +99,7 @@ CONSTANTS = {
     "a manifest": "MAX_BYTES MAX_OPENED_BYTES",
     "operations that define": "MAX_DEFINITIONS",
     "nesting in `data`": "MAX_DEPTH MAX_PATHS_IN_FIELD MAX_PATHS",
+    "the condition of": "MAX_CONDITION_CHARS",
     "findings in an": "MAX_FINDINGS",
     "HTTP clients at": "MAX_CLIENTS MAX_HEAD_BYTES CLIENT_SECONDS",
     "rows on a": "PAGE_ROWS MAX_LISTED MAX_PEERS",

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import contextmanager, suppress
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -13,7 +14,8 @@ from typing import NamedTuple
 import zstandard
 
 from logferry import InputError, LogferryError, Node, PeerError, records, verify
-from logferry.bundles import frames
+from logferry.bundles import evidence, frames
+from logferry.bundles.records import End
 from logferry.formats import bamboo, batches, statements, varu64
 from logferry.formats.bamboo import LogKey
 from logferry.formats.batches import Batch, Origin
@@ -21,6 +23,7 @@ from logferry.formats.p2panda import entries as p2panda_entries
 from logferry.formats.p2panda import ids as p2panda_ids
 from logferry.formats.p2panda import operations
 from logferry.formats.ssb import bipf, graph, messages
+from logferry.formats.topics import LogName
 from logferry.formats.varu64 import Malformed
 from logferry.lake import manifests
 from logferry.node.home import keyfiles
@@ -263,6 +266,22 @@ def bundle(data):
 def proof(data):
     result = verify(saved(data))
     assert not result or result.payload in (None, b"record 4")
+
+
+def _evidence():
+    name, payloads = LogName(key_of("alice").public, "readings"), numbered(2)
+    parts = [evidence.About("true", "0" * 32), evidence.Run(name, 1, 2)]
+    for entry, payload in zip(signed_log(payloads), payloads, strict=True):
+        parts += evidence.carried(name, entry, [payload])
+    evidence.write(file := BytesIO(), [*parts, End()])
+    file.seek(len(evidence.MAGIC) + 1)
+    return [CUT.join(bytes([frame.kind]) + frame.body for frame in frames.read(file))]
+
+
+@target(_evidence)
+def evidence_file(data):
+    framed = (frames.encode(packet[0], packet[1:]) for packet in data.split(CUT) if packet)
+    assert verify(saved(b"".join([evidence.MAGIC, b"\1", *framed]))).records <= 2
 
 
 def _manifests():
