@@ -142,6 +142,12 @@ def test_an_idle_files_last_row_counts_unless_a_block_ends_within_it(node, logs,
     assert (result.appended, result.rejected) == (1, 0)
 
 
+def test_a_json_document_is_left_for_a_plain_append(node, logs):
+    add(logs / "data.json", '[\n {\n  "n": [\n   1\n  ]\n }\n]\n')
+    result = node.collect("readings", logs, once=True)
+    assert (result.appended, result.rejected) == (0, 0) and "plain `append`" in result.problems[0]
+
+
 def test_a_whole_json_object_needs_no_line_end(node, logs):
     for text, count in (('{"n": 0}', 1), ('\n{"n": 1, "in": {}', 0), ("}", 1), ("\n", 0)):
         add(logs / "data.jsonl", text)

@@ -1,5 +1,6 @@
 """Input past each limit. Run as a script, it feeds all of it under a memory cap, and prints what each came to."""
 
+import gc
 import json
 import resource
 import struct
@@ -63,6 +64,10 @@ def imported(format, start, size=0):
         return node.import_file(saved("import", start, size), format=format)
 
 
+def wide(name):
+    return b"".join(name % n for n in range(5000)) * 200 + b"\n1\n"
+
+
 def nested(levels):
     return b"[" * levels + b"]" * levels
 
@@ -79,10 +84,8 @@ CASES = {
     "a piped line": ("16 MiB", lambda: piped("lines")),
     "a piped row": ("16 MiB", lambda: piped("csv")),
     "nesting in a record": ("64 levels", lambda: read("a.jsonl", nested(1_000_000))),
-    "columns": (
-        "4096 columns",
-        lambda: read("a.csv", b",".join(b"c%d" % n for n in range(500_000)) + b"\n1\n"),
-    ),
+    "columns": ("4096 columns", lambda: read("a.csv", wide(b"c%d,"))),
+    "quoted columns": ("4096 columns", lambda: read("a.csv", wide(b'"c%d",'))),
     "a column's name": ("1024 characters", lambda: read("a.csv", b"a," + b"b" * 100_000 + b"\n1,2\n")),
     "a roster": ("16 MiB", lambda: read_roster(saved("roster.csv", b"key\n", HUGE))),
     "a key file": ("is not a home's `key`", lambda: keyfiles.read_any(saved("secret", b"{", HUGE))),
@@ -130,6 +133,7 @@ def main():
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + ROOM, used + ROOM))
     for name, (_, feed) in CASES.items():
+        gc.collect()  # a refusal's traceback holds the input of the case before
         try:
             said = feed()
         except (LogferryError, Malformed, MemoryError) as error:

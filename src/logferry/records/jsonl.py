@@ -11,6 +11,8 @@ from logferry.records.lines import Line, Lines
 from logferry.records.reader import Reader, Row
 from logferry.records.report import Report, show
 
+OVER_LINES = "each record needs one line, as `jq -c` writes it"
+
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'  # an unclosed one matches too, or a search would be quadratic
 _STRUCTURE = re.compile(_STRING + r"|[\[\]{},]")
 _PADDING = re.compile(f"({_STRING})|\\s+")
@@ -107,7 +109,7 @@ def _explain(text: str, error: orjson.JSONDecodeError) -> str:
     if _is_too_deep(text):
         return f"the record is {TOO_DEEP}"
     if text in ("[", "{"):
-        advice = "; each record needs one line, as `jq -c` writes it"
+        advice = f"; {OVER_LINES}"
     else:
         advice = (
             "" if text.startswith(("{", "[", "]", "}", '"')) else "; for other kinds of input pass --format"

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from itertools import islice
 
 from logferry.records.limits import MAX_COLUMNS, MAX_RECORD_BYTES, MAX_ROW_LINES, TOO_LARGE
 from logferry.records.lines import Line
@@ -23,6 +22,8 @@ class Rows:
         quote = f'{pad}"(?:[^"]++|"")*+'
         cell = f'(?:{quote}"{pad}|(?!{pad}")[^{mark}]*+)'
         self._shape = re.compile(f"(?:{cell}{mark})*+(?:{cell}|(?P<open>{quote}))")
+        self._widest = re.compile(f"(?:{cell}{mark}{'+' * (delimiter == ' ')}){{{MAX_COLUMNS}}}+")
+        self._filled = re.compile(f'[^{mark}"\\s]')
         if csv.field_size_limit() < MAX_RECORD_BYTES:
             csv.field_size_limit(MAX_RECORD_BYTES)
 
@@ -49,13 +50,15 @@ class Rows:
             text, self._held, self.opened = self._held.decode(), bytearray(), None
         if self._delimiter == " ":
             text = text.strip()
+        # Spreadsheets can pad a row far past the limit. One filled cell there is enough to refuse it.
+        is_too_wide = False
+        if len(text) > MAX_COLUMNS and (widest := self._widest.match(text)):
+            is_too_wide, text = bool(self._filled.search(text, widest.end())), text[: widest.end() - 1]
         if '"' in text or self._delimiter == " " or not text:
             cells = next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))
         else:
-            cells = text.split(self._delimiter, MAX_COLUMNS)
-            cells[-1] = cells[-1].replace(self._delimiter, "")
-        # Spreadsheets can pad a row far past the limit. One filled cell there is enough to refuse it.
-        cells[MAX_COLUMNS:] = islice(filter(str.strip, cells[MAX_COLUMNS:]), 1)
+            cells = text.split(self._delimiter)
+        cells += ["…"] * is_too_wide
         return Row(number, list(map(str.strip, cells)))
 
 

@@ -22,6 +22,7 @@ import orjson
 from logferry.errors import InputError, UsageError
 from logferry.formats.batches import Batch
 from logferry.records.files import format_of
+from logferry.records.jsonl import OVER_LINES
 from logferry.records.lines import START, Line, Splitter
 from logferry.records.options import Format, Options
 from logferry.records.report import Report, printable
@@ -211,7 +212,9 @@ class Files:
         return "meant" if is_usual and end % _BLOCK else "torn"
 
     def _check(self, taken: Decoded, is_begun: bool) -> None:
-        """A station takes whatever comes."""
+        """A station takes whatever comes in lines."""
+        if not is_begun and len(taken.bad) > len(taken.records) and OVER_LINES in taken.bad[0][1]:
+            raise InputError(f"{taken.bad[0][1]}; a plain `append` reads a whole JSON document")
 
     def _sign(self, name: str, place: Place, taken: Decoded, least: int) -> Place:
         self._sink.sign(list(_batches_of(taken, place, least)), {name: place.dump()})

@@ -68,6 +68,7 @@ class Growth(Files):
         return before, data, is_last
 
     def _check(self, taken: Decoded, is_begun: bool) -> None:
+        super()._check(taken, is_begun)
         if not is_begun and len(taken.bad) > len(taken.records):  # a flag is missing
             raise InputError(taken.bad[0][1])
 

@@ -11,8 +11,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from logferry.errors import HomeError, LogferryError, UsageError
-from logferry.formats import batches
+from logferry.formats import batches, statements
 from logferry.formats.batches import Batch
+from logferry.formats.scopes import Scope
 from logferry.node.home.folder import Home
 from logferry.node.home.results import SyncError, SyncResult
 from logferry.node.ops.retain import is_carrier, make_room, retain
@@ -217,7 +218,7 @@ def owe_checkpoint(home: Home) -> None:
         suppress(LogferryError),
         home.writing() as store,
     ):  # the first pass tells of a home that cannot be used
-        if store.own.checkpoint_time.get() is None:
+        if not store.logs.within(Scope(statements.TOPIC, home.key.public)):
             store.own.checkpoint_time.set(0.0)
 
 
