@@ -230,8 +230,8 @@ class Bridge:
 
 def link(folder: Path, verdicts: Verdicts, batches: int, every: float) -> None:
     """The same readings go to the bridge, to a station that reads a file, and to one that reads the local broker."""
-    bridge, path, count = Bridge(folder, True), folder / "data.jsonl", round(batches * every)
-    first, *rest = readings(count + 1)
+    bridge, path = Bridge(folder, True), folder / "data.jsonl"
+    first, *rest = readings(round((batches + 2) * every) + 10)
     with ExitStack() as stack:
         stack.enter_context(bridge.remote)
         arrived = bridge.listen("site/#", stack)
@@ -250,19 +250,23 @@ def link(folder: Path, verdicts: Verdicts, batches: int, every: float) -> None:
             stack.callback(process.terminate)
         eventually(lambda: arrived and all(data_of(hub, "checkpoints") for hub in hubs.values()))
         before, begun = {name: meter.bytes for name, meter in meters.items()}, time.monotonic()
+        spent: dict[str, float] = {}  # for each reading, over whole batches
         for second, reading in enumerate(rest):
-            time.sleep(max(0, begun + second - time.monotonic()))
+            closed = {
+                name: records
+                for name, hub in hubs.items()
+                if (records := list(hub.read(TOPIC)))[-1].seq > batches
+            }
+            time.sleep(max(0.3 * bool(closed), begun + second - time.monotonic()))  # also for the receipt
+            for name in closed.keys() - spent.keys():
+                spent[name] = (meters[name].bytes - before[name]) / (len(closed[name]) - 1)
+            if len(spent) == len(hubs):
+                break
             bridge.local.publish("site/a", reading)
             with path.open("a") as file:
                 print(reading, file=file)
-        eventually(lambda: len(arrived) > count)
-        time.sleep(0.5)
-        spent = {"the bridge": bridge.meter.bytes - before["the bridge"]}
-        for name, hub in hubs.items():
-            eventually(lambda hub=hub: len(data_of(hub)) > count, 2 * every + 10)
-            time.sleep(0.5)  # for the receipt
-            spent[name] = meters[name].bytes - before[name]
-    print(f"bytes for each of {count} readings:", ", ".join(f"{k} {v / count:.1f}" for k, v in spent.items()))
+        spent["the bridge"] = (bridge.meter.bytes - before["the bridge"]) / (len(arrived) - 1)
+    print("bytes for each reading:", ", ".join(f"{name} {size:.1f}" for name, size in spent.items()))
     for name in hubs:
         verdicts.at_least(
             f"the bridge's bytes, as a multiple of collect's from {name}",
