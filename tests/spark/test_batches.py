@@ -4,11 +4,13 @@ import json
 import random
 
 from logferry.formats.bamboo import LogKey
-from logferry.formats.batches import Batch, Origin, mark, pack
+from logferry.formats.batches import Batch, Origin, mark, open_batch, pack
 from logferry.formats.topics import log_id
+from logferry.lake.folder import Folder
 from logferry.lake.segments import MAX_INLINE_BYTES
 from logferry.spark import audit, compact, read, read_stream, sql
 from logferry.spark.audits import pipeline
+from logferry.spark.tables import parquet
 
 from support.lakes import NOON_US, Hub
 from support.logs import key_of, signed_log
@@ -115,6 +117,18 @@ def test_lines_that_were_signed_again_are_one_record_each(spark, tmp_path):
     assert compact(spark, lake).doubles == [
         f"readings/{KEY.author.hex()}/0/{seq}" for seq in (2, 4)
     ]  # 6 and 9
-    assert [n for n, *_ in served()] == [1, 1, 2, 3, 4, 5, 6, 9, 10, 88]
-    audit(spark, lake, tables=tmp_path / "full")
-    assert all_tables(tmp_path / "full") == all_tables(lake / "tables")
+    assert [n for n, *_ in served()] == [1, 1, 2, 3, 4, 5, 10, 88]
+    folder, tables = Folder(lake / "tables"), all_tables(lake / "tables")
+    held = [
+        record
+        for name in folder.files("entries") | folder.files("doubles")
+        for copies in parquet.read_copies(folder, name).values()
+        for copy in copies
+        if copy.payload
+        for record in open_batch(KEY, copy.entry.seq, copy.payload).records
+    ]
+    assert set(held) == {b"", *readings(1, 5), *readings(10, 10), *readings(88, 88)}
+    hub.publish(signed_log(again), again, at=NOON_US + 2)
+    assert [n for n, *_ in served()] == [1, 1, 2, 3, 4, 5, 10, 88]
+    audit(spark, lake, full=True)
+    assert all_tables(lake / "tables") == tables

@@ -230,10 +230,8 @@ def test_an_argument_of_the_wrong_kind_is_named(spark, typed, function, argument
         function(**{"spark": spark, "lake": typed} | arguments)
 
 
-@pytest.mark.parametrize(
-    ("condition", "files"), [("true", 13), ("topic = 'odd'", 2), ("received_on = '2023-11-16'", 6)]
-)
-def test_a_topic_or_a_day_reads_only_its_files(spark, lake, condition, files):
+@pytest.mark.parametrize(("condition", "files"), [("true", 7), ("topic = 'odd'", 1)])
+def test_a_topic_reads_only_its_files(spark, lake, condition, files):
     result = sql(spark, lake, f"select hash from entries where {condition}")
     result.collect()
     scan = result._jdf.queryExecution().executedPlan().collectLeaves().head()
@@ -259,7 +257,7 @@ def test_a_table_file_that_rots_fails_the_query_and_no_topic_hides_a_table(spark
     assert sql(spark, tmp_path, "select document_id from documents", partial=True).collect() == []
     Hub(tmp_path := tmp_path / "other", "hub").publish(signed_log(payloads), payloads)
     entries = read(spark, tmp_path)
-    flip(*tmp_path.glob("tables/entries/*/*/*"), payloads[0][100:130])
+    flip(*tmp_path.glob("tables/delta/*/*.parquet"), payloads[0][100:130])
     with pytest.raises(Exception, match="FAILED_READ_FILE"):
         entries.collect()
 
@@ -272,7 +270,7 @@ def test_no_setting_of_the_session_hides_a_lost_table_file(spark, tmp_path, sett
     lenient = spark.newSession()
     lenient.conf.set(f"spark.sql.files.ignore{setting}Files", "true")
     entries = read(lenient, tmp_path)
-    spoil(*tmp_path.glob("tables/entries/*/*/*"))
+    spoil(*tmp_path.glob("tables/delta/*/*.parquet"))
     with pytest.raises(Exception, match="FAILED_READ_FILE"):
         entries.collect()
 

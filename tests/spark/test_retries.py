@@ -39,6 +39,7 @@ class Resolver(driver.Resolver):
                 file.unlink()
 
 pipeline.Verifier, driver.Resolver, pipeline.TASK_OUTLINES = Verifier, Resolver, 8
+pipeline.MIN_TASK_ROWS = 16
 config = {"spark.local.dir": str(root / "scratch"), "spark.driver.defaultJavaOptions": sys.argv[2]}
 logferry.spark.audit(logferry.spark.session("local[1,3]", config), root / "lake", tables=root / "unlucky")
 """

@@ -6,7 +6,8 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from logferry.formats import bamboo
+from logferry.formats import bamboo, batches
+from logferry.formats.topics import log_id
 from logferry.lake import manifests, marker, segments, volumes
 from logferry.lake.folder import Folder
 from logferry.lake.logs import format_of
@@ -48,6 +49,12 @@ class Hub:
         )
         self._lake.write(name, data)
         self.manifests.append(name)
+
+
+def batched(runs, *, topic="readings", author="alice"):
+    """The payloads of a log that has a batch for each run of records."""
+    log = bamboo.LogKey(key_of(author).public, log_id(topic))
+    return [batches.mark(log, seq) + batches.pack(batches.Batch(run)) for seq, run in enumerate(runs, 1)]
 
 
 def published(lake):

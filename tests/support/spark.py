@@ -51,15 +51,20 @@ def in_process(name, *arguments, expect=0):
 
 
 def rows_in(place, view):
-    """As Parquet holds them, with each row's partition."""
+    """As Parquet holds them, with each row's folder. A file lacks the fields that came after it, so nulls go."""
     from logferry.spark.tables import parquet, versions
 
     folder = Folder(place)
     return [
-        row | {"folder": file.name.rpartition("/")[0]}
+        row
+        | {"folder": file.name.rpartition("/")[0], "data": _present(row.get("data")), "logferry_holder": None}
         for file in versions.latest(folder).of(*parquet.VIEWS[view][1])
         for row in parquet.read_table(folder, file.name).to_pylist()
     ]
+
+
+def _present(value):
+    return {k: _present(v) for k, v in value.items() if v is not None} if isinstance(value, dict) else value
 
 
 def all_tables(place):

@@ -69,6 +69,12 @@ audit_trust_option = click.option(
     is_flag=True,
     help="Mark the branches known so far as seen. A new one is a finding again.",
 )
+@click.option(
+    "--event-time",
+    multiple=True,
+    metavar="TOPIC=FIELD",
+    help="From now on, this field is the topic's event_time. Repeatable.",
+)
 @audit_trust_option
 @tables_option
 @master_option
@@ -85,6 +91,7 @@ def audit(
     roster: Path | None,
     through: str | None,
     accept_forks: bool,
+    event_time: tuple[str, ...],
     trust: tuple[str, ...],
     tables: str | None,
     master: str | None,
@@ -100,7 +107,11 @@ def audit(
     from logferry.cli import spark_follow
     from logferry.spark import sessions
 
-    asked, spark = reports.Questions.parse(expect, trust or None, roster, through), _starter(master, remote)
+    if not all("=" in option for option in event_time):
+        raise UsageError("--event-time takes TOPIC=FIELD, as in readings=measured_at")
+    time_fields = {topic: name for topic, _, name in (option.partition("=") for option in event_time)}
+    asked = reports.Questions.parse(expect, trust or None, roster, through, time_fields)
+    spark = _starter(master, remote)
     if asked.through_us and asked.through_us > time.time() * 1e6:
         output.warn(f"--through {through} is not over yet, so no device in service can answer for it")
     if follow:

@@ -12,7 +12,7 @@ from logferry.errors import LakeError
 from logferry.spark.audits.driver import Audited
 from logferry.spark.audits.reports import Questions, Report, report_on
 from logferry.spark.failures import explained
-from logferry.spark.tables import versions
+from logferry.spark.tables import typed, versions
 
 _LOOK_EVERY_SECONDS = 0.5
 
@@ -34,7 +34,9 @@ def reports(
                 name, earlier = versions.newest_name(folder), name
                 if name != earlier:
                     version = versions.latest(folder)
-                    if (report := report_on(spark, lake, folder, version, asked)) != last:
+                    topics = {topic: folder.child(typed.place(topic)).address for topic in version.types}
+                    report = replace(report_on(spark, lake, folder, version, asked), topics=topics)
+                    if report != last:
                         before, rows, last = rows, version.inventory.rows, report
                         yield replace(report, checked=max(0, rows - before))
                 time.sleep(_LOOK_EVERY_SECONDS)

@@ -3,6 +3,7 @@
 A batch begins with a mark that is made from its own place in its log, so no other payload is taken for one.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import accumulate, pairwise
@@ -40,6 +41,20 @@ class Batch(NamedTuple):
     records: Sequence[bytes]
     origin: Origin | None = None
     is_rejects: bool = False  # each record is JSON that describes a line which could not be read
+
+
+class Columns(NamedTuple):
+    """A batch whose records are not yet put together. Each record is one cell of each column, with commas between."""
+
+    records: int
+    columns: list[tuple[bytes, bytes]]  # what all its cells begin with, and the rest of each after a comma
+    origin: Origin | None
+    is_rejects: bool
+
+    @property
+    def size(self) -> int:
+        """Of all its records."""
+        return sum(self.records * len(start) + len(rest) for start, rest in self.columns) - self.records
 
 
 class Head(NamedTuple):
@@ -120,6 +135,26 @@ def open_batch(log: LogKey, seq: int, payload: bytes) -> Batch | None:
     """None if it is no batch, and so one record. Raises `Malformed` if it is past a limit, or does not decode."""
     if not is_batch(log, seq, payload):
         return None
+    flags, count, origin, body = _unpacked(payload)
+    records = _from_columns(body, count) if flags & _BY_COLUMN else _from_rows(body, count)
+    return Batch(records, origin, bool(flags & _IS_REJECTS))
+
+
+def open_columns(log: LogKey, seq: int, payload: bytes) -> Columns | None:
+    """A quicker way into a sound batch whose records all have as many cells. For all else, `open_batch` decides."""
+    if not is_batch(log, seq, payload) or not _read_head(payload)[0] & _BY_COLUMN:
+        return None
+    flags, count, origin, body = _unpacked(payload)
+    head = re.match(rb"1\n([1-9]\d{0,6})\n(?=,)", body)
+    if not head or int(head[1]) * count > MAX_CELLS or body.count(b",") != int(head[1]) * (count + 1):
+        return None
+    columns = re.compile(rb",([^,]*+)((?:,[^,]*+){%d}+)" % count).findall(body, head.end())
+    opened = Columns(count, columns, origin, bool(flags & _IS_REJECTS))
+    return opened if opened.size <= MAX_OPENED_BYTES else None
+
+
+def _unpacked(payload: bytes) -> tuple[int, int, Origin | None, bytes]:
+    """Its flags, its count of records, and the body that holds those."""
     import zstandard
 
     flags, count, at = _read_head(payload)
@@ -137,8 +172,7 @@ def open_batch(log: LogKey, seq: int, payload: bytes) -> Batch | None:
         origin = Origin(span[0], list(accumulate(steps, initial=span[1]))[1:])
         if (origin.offsets[0], origin.offsets[-1]) != span[1:]:
             raise Malformed("a batch's offsets are not as it says")
-    records = _from_columns(body, count) if flags & _BY_COLUMN else _from_rows(body, count)
-    return Batch(records, origin, bool(flags & _IS_REJECTS))
+    return flags, count, origin, body
 
 
 def _read_head(payload: bytes) -> tuple[int, int, int]:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from logferry.errors import LakeError, UsageError
 from logferry.lake import missing_extra
@@ -22,11 +23,13 @@ except ImportError as error:
 
 Location = str | os.PathLike[str]
 
+MAX_S3_BYTES = 10_000 * (10 << 20)  # of one object, since Arrow uploads parts of 10 MiB
+
 _DRAFT = ".draft"
 _DRAFT_NAME = re.compile(
     r"(^|/)\.[0-9a-f]{16}\.draft$"
 )  # exact, since a folder of tables may hold users' files
-_SCHEMES = {"file": "file", "s3": "s3", "s3a": "s3"}  # the last is Hadoop's name for S3
+_OBJECT_STORES = ("s3", "gcs", "abfs")  # as Arrow names them
 
 
 class Outage(LakeError):
@@ -59,7 +62,7 @@ class Folder:
         self._root = os.path.realpath(os.path.expanduser(root)) if self.is_local else root.rstrip("/")
         if re.search("[\ud800-\udfff]", self._root):
             raise LakeError(f"the path {self._root!a} is not UTF-8, which Arrow and Spark need")
-        self.address = self._root if self.is_local else f"{text.partition('://')[0]}://{self._root}"
+        self.address = self._root if self.is_local else text.partition("?")[0].rstrip("/")
         self._options = "" if self.is_local else "".join(text.partition("?")[1:])
 
     @property
@@ -69,6 +72,17 @@ class Folder:
 
     def __str__(self) -> str:
         return self.address
+
+    def for_delta(self) -> tuple[str, dict[str, str]]:
+        """Its address and its options, as deltalake takes them."""
+        asked = dict(parse_qsl(self._options[1:]))
+        if not isinstance(self._fs, fs.S3FileSystem):
+            return self.address, {}
+        options = {"aws_region": self._fs.region}
+        if endpoint := asked.get("endpoint_override"):
+            url = endpoint if "://" in endpoint else f"{asked.get('scheme', 'https')}://{endpoint}"
+            options |= {"aws_endpoint_url": url, "aws_allow_http": str(url.startswith("http:")).lower()}
+        return f"s3://{self._root}", options
 
     def child(self, name: str) -> "Folder":
         child = Folder.__new__(Folder)
@@ -119,10 +133,22 @@ class Folder:
         with self._explained("write", name):
             if self.is_local:
                 self._write_to_disk(Path(self._path(name)), pieces)
+            elif self._fs.type_name not in _OBJECT_STORES:  # such as HDFS, where a file shows while it grows
+                parent = self._path(name).rpartition("/")[0]
+                self._fs.create_dir(parent)
+                self._stream(draft := f"{parent}/.{secrets.token_hex(8)}{_DRAFT}", pieces)
+                self._fs.move(draft, self._path(name))
             else:
                 # Arrow completes an upload that Ctrl-C has cut short, so it runs where no signal is heard.
                 with ThreadPoolExecutor(1, "logferry-upload") as thread:
                     thread.submit(self._upload, name, iter(pieces)).result()
+
+    def require_room(self, size: int, what: str) -> None:
+        if self._fs.type_name == "s3" and size > MAX_S3_BYTES:
+            raise LakeError(
+                f"{what} has {size:,} bytes, and Arrow writes at most {MAX_S3_BYTES:,} to an object in S3; "
+                "export to a disk, or `forget` it"
+            )
 
     def remove(self, name: str) -> None:
         with self._explained("remove", name), suppress(FileNotFoundError):
@@ -196,13 +222,12 @@ class Folder:
 
 def _open_url(url: str) -> tuple[fs.FileSystem, str]:
     scheme, _, rest = url.partition("://")
-    if scheme not in _SCHEMES:
-        raise LakeError(f"a lake is a folder or an s3:// address, and cannot be at {scheme}://")
-    if re.match(r"[^/?]*(@|:[^?]*@)", rest):
+    scheme = "s3" if scheme == "s3a" else scheme  # Hadoop's name for it
+    if re.match(r"[^/?]*:[^?]*@", rest) or (scheme == "s3" and re.match(r"[^/?]*@", rest)):
         # It would be shown by `ps`, and kept in checkpoints.
         raise UsageError("leave the keys out of the address: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     try:
-        filesystem, root = fs.FileSystem.from_uri(f"{_SCHEMES[scheme]}://{rest}")
-    except (OSError, pa.ArrowException) as error:
+        filesystem, root = fs.FileSystem.from_uri(f"{scheme}://{rest}")
+    except (OSError, ValueError, ImportError, pa.ArrowException) as error:
         raise LakeError(f"cannot open {url}: {error}") from error
     return filesystem, root

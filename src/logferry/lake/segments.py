@@ -132,6 +132,7 @@ def write(lake: Folder, hub: str, topic: str, rows: Iterable[Row]) -> Segment:
             )
     segment = Segment(topic, digest_of(hub, map(covered, cells)), len(cells), len(files), spans)
     for entry, path in files:
+        lake.require_room(entry.size, f"the payload of entry {entry.seq} of {topic}")
         lake.write(payload_file(segment, entry), pieces_of(path))
     lake.write(segment.file, encode(to_arrow(zip(*cells, strict=True), SCHEMA)))
     return segment

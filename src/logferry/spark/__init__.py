@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from logferry.lake import missing_extra
 
-for _package in ("pyspark", "pyarrow", "pandas"):
+for _package in ("pyspark", "pyarrow", "pandas", "deltalake"):
     if find_spec(_package) is None:
         raise missing_extra(_package, "spark")
 

@@ -10,23 +10,21 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from logferry.errors import LakeError
-from logferry.formats import ranges
 from logferry.lake import erasures, marker, packs, volumes
 from logferry.lake.erasures import Erasures
 from logferry.lake.folder import File, Folder, Location, is_draft
 from logferry.lake.inspection import SegmentFile
-from logferry.lake.logs import LogPath
 from logferry.lake.manifests import hub_of
 from logferry.lake.rewriter import Outcome, Rewriter, Stray
 from logferry.replica.blocks import Pins
 from logferry.replica.erasure import Reach, reach_of
 from logferry.spark import arguments
-from logferry.spark.audits import digests, doubles, driver, earlier
+from logferry.spark.audits import digests, doubles, driver, earlier, purge
 from logferry.spark.audits.driver import Audited, Progress
 from logferry.spark.audits.reports import Questions, Report, parse_keys
 from logferry.spark.failures import explained
 from logferry.spark.jobs import wire
-from logferry.spark.jobs.tasks import Hand, Item, deal
+from logferry.spark.jobs.tasks import Flow, Hand, Item, spark_for
 from logferry.spark.tables import parquet, versions
 from logferry.spark.tables.inventory import Source, touching
 from logferry.spark.tables.trust import Choice
@@ -35,7 +33,6 @@ SMALL_BYTES = 4 << 20  # a file below this is merged
 PACK_BYTES = 16 << 20
 
 _OUTCOMES = pa.schema({"merged": pa.int64(), "erased": pa.int64(), "unreadable": pa.list_(pa.string())})
-_NAMES = pa.schema({"name": pa.string()})
 
 
 @dataclass(frozen=True)
@@ -81,14 +78,16 @@ def run(
     before = driver.run(spark, location, asked, tables=tables, progress=progress)
     inventory = before.version.inventory
     blocked = Pins(inventory.blocks).blocks
-    untrusted = _enforce(
+    due, untrusted = _due(
         lake,
         inventory.with_tombstones,
         inventory.trust.to_erase(inventory.orders),
         blocked,
         inventory.erasures,
     )
-    heeded = erasures.heeded(erasures.listed(lake), blocked, inventory.trusted(), set(inventory.erasures))
+    heeded = erasures.heeded(
+        erasures.listed(lake) | due, blocked, inventory.trusted(), set(inventory.erasures)
+    )
     erasing = erasures.load(lake, heeded)
     drafts = {place: _drafts(place) for place in (lake, before.folder)} if erasing.spans else {}
 
@@ -97,16 +96,19 @@ def run(
         outliving = doubles.outliving(
             doubles.gatherer(spark, lake), before.folder, indexes, erasing.anywhere()
         )
+    for name in sorted(due):  # before anything is erased, so that no audit takes that for damage
+        lake.write(name, b"")
 
     outcomes = []
     if items := _plan(lake, before, erasing):
         work = partial(_rewrite, Rewriter(lake, erasing, _strays(lake, before, erasing)))
         with explained(LakeError, "the compaction failed"):
-            outcomes = [Outcome(*row) for row in deal(spark(), lake, items, work, _OUTCOMES).collect()]
+            session = spark_for(spark, items)
+            outcomes = [Outcome(*row) for row in Flow.of(session, lake, items, work, _OUTCOMES).collected(1)]
     volumes.bind(lake)
     digests.bind(lake if tables is None else before.folder)
     after = driver.run(spark, location, tables=tables, progress=progress)
-    _purge_tables(spark, after, erasing)
+    purge.purge(spark, after, erasing)
     earlier.sweep(after.folder, after.version.inventory.erasures)
     for place, found in drafts.items():
         for draft in found & _drafts(place):  # not written to all this while, so its writer is dead
@@ -122,11 +124,11 @@ def run(
     )
 
 
-def _enforce(
+def _due(
     lake: Folder, manifests: Iterable[str], trusted: set[str], blocked: Container[str], heeded: Container[str]
-) -> list[str]:
-    """Before anything is erased, so that no audit takes it for damage. Returns the hubs left untrusted."""
-    in_force, untrusted = erasures.listed(lake), set()
+) -> tuple[set[str], list[str]]:
+    """The marks that put new tombstones in force, and the hubs that are left untrusted."""
+    in_force, due, untrusted = erasures.listed(lake), set(), set()
     for manifest in manifests:
         hub, is_wide = hub_of(manifest), erasures.name_of(manifest, Reach.EVERYONE) in heeded
         reach = reach_of(
@@ -135,8 +137,8 @@ def _enforce(
         if reach is Reach.OWN:
             untrusted.add(hub)
         if reach and (name := erasures.name_of(manifest, reach)) not in in_force:
-            lake.write(name, b"")
-    return sorted(untrusted)
+            due.add(name)
+    return due, sorted(untrusted)
 
 
 def _plan(lake: Folder, audited: Audited, erasing: Erasures) -> list[Item]:
@@ -197,50 +199,9 @@ def _rewrite(rewriter: Rewriter, hand: Hand) -> Iterator[pa.RecordBatch]:
     return wire.batched((rewriter.rewrite(dict(files)) for _, files in hand), _OUTCOMES, "unreadable")
 
 
-def _purge_tables(spark: Callable[[], SparkSession], audited: Audited, erasing: Erasures) -> None:
-    """Replaced table files normally stay a while for running queries, but not with a forgotten payload."""
-    folder = audited.folder
-    present = [
-        file
-        for topic in erasing.topics
-        for table in parquet.HOLDERS
-        for file in folder.files(f"{table}/topic={topic}").values()
-    ]
-    listed = audited.version.files.keys() | versions.latest(folder).files.keys()
-    items = [Item("", [f.name], f.size) for f in present if f.name not in listed and not is_draft(f.name)]
-    if not items:
-        return
-    with explained(LakeError, "the compaction failed"):
-        holders = deal(spark(), audited.lake, items, partial(_holders, folder, erasing), _NAMES).collect()
-    doomed = {row.name for row in holders}
-    versions.remove_those_listing(folder, doomed)  # they hold the names of the payloads' fields
-    for name in doomed:
-        folder.remove(name)
-
-
-def _holders(folder: Folder, erasing: Erasures, hand: Hand) -> Iterator[pa.RecordBatch]:
-    spans = erasing.anywhere()
-
-    def holds_one(name: str) -> bool:
-        topic = parquet.topic_of(name)
-        try:
-            rows = parquet.rows_of(
-                parquet.read_firsts(folder, name, ["author", "generation", "seq", "content"])
-            )
-        except LakeError:
-            return True
-        return any(
-            content != parquet.NO_PAYLOAD
-            and ranges.holds(spans.get(LogPath(topic, author, generation), []), seq)
-            for author, generation, seq, content in rows
-        )
-
-    return wire.batched(((name,) for _, (name,) in hand if holds_one(name)), _NAMES, "name")
-
-
 def _drafts(folder: Folder) -> set[File]:
     """Only a disk has them: an object appears whole."""
     if not folder.is_local:
         return set()
-    places = ("segments", "payloads", packs.FOLDER, *parquet.HOLDERS, versions.FOLDER)
+    places = ("segments", "payloads", packs.FOLDER, *purge.TABLES, versions.FOLDER)
     return {file for under in places for file in folder.files(under).values() if is_draft(file.name)}

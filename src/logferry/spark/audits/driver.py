@@ -1,28 +1,28 @@
 """One audit, from the driver's side: see what is new, run the jobs, and switch the tables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 
 from pyspark.sql import SparkSession
 
-from logferry.errors import LakeError
+from logferry.errors import InputError, LakeError
 from logferry.lake import erasures, marker
 from logferry.lake.folder import Folder, Location
 from logferry.replica.blocks import Pins
 from logferry.spark import arguments
-from logferry.spark.audits import digests, forks, orders
+from logferry.spark.audits import digests, forks, orders, topics
 from logferry.spark.audits.pipeline import Pipeline
 from logferry.spark.audits.plan import Pin, Plan, Planner
 from logferry.spark.audits.reports import Questions, Report, RosterFile, report_on
 from logferry.spark.audits.resolve import Resolver
 from logferry.spark.failures import explained
 from logferry.spark.jobs import meter
-from logferry.spark.tables import duckdb, versions
+from logferry.spark.tables import delta, duckdb, versions
+from logferry.spark.tables.data import Typing
 from logferry.spark.tables.inventory import Inventory, restamped
 from logferry.spark.tables.parquet import LAKE_FINDINGS, OUTLINES, ROW_FINDINGS, Written
-from logferry.spark.tables.trust import Choice
 from logferry.spark.tables.versions import Disturbed, Version
 from logferry.spark.tables.writer import TableWriter
 
@@ -50,6 +50,7 @@ def audit(
     roster: RosterFile | None = None,
     through: str | date | None = None,
     accept_forks: bool = False,
+    event_time: Mapping[str, str] | None = None,
     tables: Location | None = None,
     progress: Progress | None = None,
 ) -> Report:
@@ -60,10 +61,11 @@ def audit(
     file of devices, each of which must show that all its data `through` that time or day is in. `tables` is
     where the tables are kept, by default inside the lake. `progress` hears the rows done and their total.
     `accept_forks` marks the branches known so far as seen, so that from now on only a new one is a finding.
+    `event_time` names, by topic, the field that holds a record's own time. It is remembered.
     """
-    if spark is not None:  # an audit with nothing new to verify needs none
+    if spark is not None:  # an audit with little to verify needs none
         arguments.require_session(spark)
-    asked = Questions.parse(expect, trust, roster, through)
+    asked = Questions.parse(expect, trust, roster, through, event_time)
     return run(
         lambda: spark,
         lake,
@@ -86,20 +88,22 @@ def run(
     progress: Progress | None = None,
     pin: Pin | None = None,
 ) -> Audited:
-    """Asks for Spark only if there is much to read, or rows to verify."""
+    """Asks for Spark only if there is much to do."""
     arguments.require(progress, Callable | None, "`progress` is a function")
     lake, folder = places(location, tables)
     receipts = lake if tables is None else folder
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             with explained(LakeError, "the audit failed"):
-                version, plan = _Attempt(spark, lake, folder, receipts, progress).run(full, asked.trust, pin)
+                version, plan = _Attempt(spark, lake, folder, receipts, progress).run(full, asked, pin)
             break
         except Disturbed:
             if not attempts_left:
                 raise
     checked = sum(source.rows for source in plan.sources)
+    addresses = {}
     try:
+        addresses = delta.mend(folder, version)
         _mend_companions(receipts, folder, version)
     except LakeError:
         if checked:  # or else this may be a reader who has no right to write
@@ -107,7 +111,8 @@ def run(
     if accept_forks:
         forks.accept(folder, version)
     report = report_on(spark, lake, folder, version, asked)
-    return Audited(lake, folder, version, replace(report, checked=checked, rebuilt_because=plan.because))
+    report = replace(report, checked=checked, rebuilt_because=plan.because, topics=addresses)
+    return Audited(lake, folder, version, report)
 
 
 def places(location: Location, tables: Location | None) -> tuple[Folder, Folder]:
@@ -132,17 +137,25 @@ class _Attempt:
         self._in_force = erasures.listed(lake)
         self._erasures = erasures.load(lake, self._in_force)
 
-    def run(self, full: bool, choice: Choice, pin: Pin | None) -> tuple[Version, Plan]:
+    def run(self, full: bool, asked: Questions, pin: Pin | None) -> tuple[Version, Plan]:
         """Raises `Disturbed` where a compaction may have spoiled the result."""
         last, folder, plan = self._last, self._folder, None
+        time_fields = {
+            topic: name for topic, name in {**last.time_fields, **asked.time_fields}.items() if name
+        }
         try:
             plan = Planner(
-                self._spark, self._lake, folder, last, self._present, self._erasures, choice, pin
+                self._spark, self._lake, folder, last, self._present, self._erasures, asked.trust, pin
             ).plan(full)
-            if not plan.is_from_scratch and plan.inventory == last.inventory and last.number:
+            is_same = (plan.inventory, time_fields) == (last.inventory, last.time_fields)
+            if not plan.is_from_scratch and is_same and last.number:
                 return last, plan
             _keep_receipt(self._receipts, folder, plan.inventory)
-            files = self._files(plan)
+            base = Version() if plan.is_from_scratch else last
+            version = Version(
+                last.number + 1, plan.inventory, self._files(plan), base.stamps, time_fields=time_fields
+            )
+            topics.tabulate(self._spark, self._lake, folder, base, version)
         except Exception as error:
             is_purged = last.files.keys() & self._present.keys() - versions.derived_files(folder).keys()
             if is_purged or (plan and restamped(self._lake, plan.sources) != plan.sources):
@@ -150,8 +163,8 @@ class _Attempt:
                     f"files of {self._lake} keep changing during the audit; run it again"
                 ) from error
             raise
-        self._require_undisturbed(plan, [file for name, file in files.items() if name not in last.files])
-        version = Version(last.number + 1, plan.inventory, files, {} if plan.is_from_scratch else last.stamps)
+        self._require_undisturbed(plan, [f for name, f in version.files.items() if name not in last.files])
+        _require_times(version, {} if pin else asked.time_fields)
         _switch_to(folder, version)
         return version, plan
 
@@ -162,7 +175,7 @@ class _Attempt:
         heights = last.of(OUTLINES) if plan.is_from_scratch else []
         if not plan.sources and not heights:
             return files
-        spark, sizes = self._spark(), last.sizes()
+        spark, sizes = self._spark, last.sizes()
         with meter.watched(folder, self._progress, sum(source.rows for source in plan.sources)) as meters:
             pins = Pins(plan.inventory.blocks)
             resolver = Resolver(folder, plan.inventory.hubs_by_topic(), orders.losses_in(plan.inventory))
@@ -179,6 +192,12 @@ class _Attempt:
             for file in written:
                 self._folder.remove(file.name)
             raise Disturbed(f"segments of {self._lake} keep changing during the audit; run it again")
+
+
+def _require_times(version: Version, named: Mapping[str, str]) -> None:
+    for topic, name in named.items():
+        if name and not (topic in version.types and Typing.decode(version.types[topic]).time):
+            raise InputError(f"{topic} has no field {name!r} whose values are times, or numbers since 1970")
 
 
 def _keep_receipt(place: Folder, folder: Folder, inventory: Inventory) -> None:

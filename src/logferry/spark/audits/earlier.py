@@ -16,7 +16,7 @@ from logferry.lake.folder import Folder, Location
 from logferry.lake.inspection import SegmentFile, position_of
 from logferry.lake.logs import LogPath
 from logferry.spark import arguments
-from logferry.spark.audits import digests, driver
+from logferry.spark.audits import digests, doubles, driver
 from logferry.spark.audits.driver import Audited, Progress
 from logferry.spark.audits.outline import Outline
 from logferry.spark.audits.plan import Pin
@@ -51,7 +51,12 @@ def run(
         )
     inventory = now.version.inventory
     place = now.folder.child(f"{FOLDER}/{_state(inventory.erasures)}/{digest}")
-    then = driver.run(spark, location, tables=place.url, progress=progress, pin=Pin(receipt, inventory))
+    if twins := now.folder.read(doubles.NAME):
+        place.write(doubles.NAME, twins)
+    named = Questions(time_fields=dict.fromkeys(now.version.types, "") | now.version.time_fields)
+    then = driver.run(
+        spark, location, named, tables=place.url, progress=progress, pin=Pin(receipt, inventory)
+    )
     for author, count in sorted(_blocked_since(then, now).items()):
         logger.warning(
             "since the audit %s, a block has set aside %s of the entries by %s; this result still has them",

@@ -163,7 +163,7 @@ class Planner:
                 return _changed(self.lake, old.file)
         if name := min((name for name in flawed if name.split("/")[-2] in topics), default=None):
             return f"payloads were erased, and {self.lake}/{name} has findings"
-        name = pipeline.first_flawed(self.spark(), self.lake, erasing, [*moved.values()]) if moved else None
+        name = pipeline.first_flawed(self.spark, self.lake, erasing, [*moved.values()]) if moved else None
         return name and _changed(self.lake, name)
 
 

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from itertools import islice
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 from pyspark.sql import SparkSession
@@ -68,6 +69,7 @@ class Report:
         default_factory=list
     )  # forks that were marked as seen, and authors' losses
     founder: str | None = None  # as the lake's first audit pinned it
+    topics: dict[str, str] = field(default_factory=dict)  # each one's Delta table, as a path or an address
 
 
 class Questions(NamedTuple):
@@ -75,6 +77,7 @@ class Questions(NamedTuple):
     trust: Choice = Choice()
     roster: Roster | None = None
     through_us: int | None = None
+    time_fields: Mapping[str, str] = MappingProxyType({})  # to remember, by topic; "" forgets one
 
     @classmethod
     def parse(
@@ -83,7 +86,11 @@ class Questions(NamedTuple):
         trust: Iterable[str] | None = None,
         roster: RosterFile | None = None,
         through: str | date | None = None,
+        event_time: Mapping[str, str] | None = None,
     ) -> Self:
+        arguments.require(event_time, Mapping | None, "`event_time` is a mapping from topics to fields")
+        for text in (text for pair in (event_time or {}).items() for text in pair):
+            arguments.require(text, str, "a topic or field in `event_time` is text")
         arguments.require(expect, str | None, "`expect` is a digest as text")
         if through is not None and roster is None:
             raise UsageError("--through needs --roster FILE, which says whose data must be in")
@@ -92,6 +99,7 @@ class Questions(NamedTuple):
             Choice(None if trust is None else sorted(parse_keys(trust))),
             roster_in(roster),
             None if through is None else moments.parse_through(through),
+            dict(event_time or {}),
         )
 
 

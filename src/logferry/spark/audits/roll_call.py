@@ -20,7 +20,7 @@ from logferry.spark.audits.orders import losses_in
 from logferry.spark.audits.outline import Outline
 from logferry.spark.audits.resolve import NOTHING_LOST, Lost
 from logferry.spark.jobs.tasks import Hand, Item, gather
-from logferry.spark.tables import parquet
+from logferry.spark.tables import parquet, records
 from logferry.spark.tables.parquet import ENTRIES, OUTLINES, read_table, rows_of
 from logferry.spark.tables.versions import Version
 
@@ -113,7 +113,7 @@ def _accounts(
     columns = ["author", "generation", "seq", "received_at", "payload"]
     for file in sorted((file for _, (file,) in hand), reverse=True):
         for author, generation, seq, received_us, payload in reversed(
-            list(rows_of(read_table(folder, file, columns)))
+            list(rows_of(records.plain(records.read(folder, file).select(columns))))
         ):
             if (account := accounts.get(author)) and account.may_care(received_us):
                 account.hear(generation, seq, received_us, payload or b"", held)
@@ -128,7 +128,7 @@ def _hashes(folder: Folder, wanted: set[Position], hand: Hand) -> set[tuple[Posi
     for _, (file,) in hand:
         if _holds_any(folder, file, numbers):
             columns, hex_of = (
-                parquet.read_firsts(folder, file, ["author", "format", "log_id", "seq", "hash"]),
+                parquet.read_table(folder, file, ["author", "format", "log_id", "seq", "hash"]),
                 cache(key_of),
             )
             for author, format, log_id, seq, shown in rows_of(columns):

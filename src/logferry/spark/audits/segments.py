@@ -23,6 +23,7 @@ from logferry.lake.logs import LogPath
 from logferry.spark.audits.outline import Outline
 from logferry.spark.jobs import wire
 from logferry.spark.jobs.meter import Meter
+from logferry.spark.jobs.tasks import Hand
 from logferry.spark.jobs.wire import Piece
 from logferry.spark.tables import parquet
 from logferry.spark.tables.inventory import Source
@@ -34,7 +35,6 @@ SEGMENTS = "segments"  # that lie in one file
 CARRIED = "carried"  # a table file whose rows must meet new copies
 OUTLINES = "outlines"
 HEIGHTS = "heights"  # outlines, of which an audit from scratch keeps only how long each log was
-TABLE = "table"
 
 PIECE_BYTES = 1 << 20  # of payloads
 FILES = pa.schema({"file": pa.string()})
@@ -131,24 +131,34 @@ class Reader:
                 yield log, Outline(highest=int(was.highest), most_rivals=int(was.most_rivals)).encode()
 
 
-@dataclass(frozen=True)
-class LightReader:
-    """Reads which entries segments hold, or small table files as they are."""
-
-    lake: Folder
-    folder: Folder
-
-    def __call__(self, items: Iterable[tuple[str, list[Any]]]) -> Iterator[pa.RecordBatch]:
-        for kind, fields in items:
-            table = self._spans(fields) if kind == SEGMENTS else parquet.read_table(self.folder, *fields)
-            yield from table.to_batches()
-
-    def _spans(self, sources: list[list[Any]]) -> pa.Table:
+def positions_in(lake: Folder, hand: Hand) -> list[tuple[str, Ranges]]:
+    """By log, the numbers that these segments hold."""
+    spans: dict[str, Ranges] = defaultdict(list)
+    for _, sources in hand:
         numbers = defaultdict(list)
-        for _, inspection in inspections(self.lake, sources, lambda _: None, None):
+        for _, inspection in inspections(lake, sources, lambda _: None, None):
             for log, seq in inspection.positions():
                 numbers[log].append(seq)
-        return parquet.spans_of({str(log): each for log, each in numbers.items()}, "")
+        for log, each in numbers.items():
+            spans[str(log)] += ranges.of(each)
+    return [(log, ranges.union(each)) for log, each in spans.items()]
+
+
+def held_of(folder: Folder, spans: dict[str, Ranges], hand: Hand) -> list[tuple[str, Ranges]]:
+    """Those of these numbers that the tables have, going by files of outlines."""
+    rows = (row for _, (name, *_) in hand for row in parquet.rows_of(parquet.read_table(folder, name)))
+    return [(log, ranges.common(spans[log], Outline.decode(note).held)) for log, note in rows if log in spans]
+
+
+def holding(folder: Folder, spans: dict[str, Ranges], hand: Hand) -> set[str]:
+    """The table files that have any of these numbers."""
+    return {
+        name
+        for _, (name,) in hand
+        if any(
+            ranges.common(held, spans.get(log, [])) for log, held in parquet.spans_in(folder, name).items()
+        )
+    }
 
 
 @dataclass(frozen=True)

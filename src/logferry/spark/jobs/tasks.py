@@ -1,9 +1,10 @@
-"""Turning a list on the driver into Spark tasks of about equal size."""
+"""Turning a list on the driver into Spark tasks of about equal size. Little work is done on the driver itself."""
 
 import heapq
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from math import ceil
 from typing import Any, NamedTuple, TypeVar
 
@@ -38,9 +39,50 @@ class Item(NamedTuple):
     size: int
 
 
-def task_count(spark: SparkSession, useful: int) -> int:
+@dataclass(frozen=True)
+class Flow:
+    """Rows between the stages of a job: in Spark, or all in the driver's memory."""
+
+    rows: DataFrame | pa.Table
+
+    @classmethod
+    def of(
+        cls,
+        spark: SparkSession | None,
+        lake: Folder,
+        items: list[Item],
+        work: Callable[[Hand], Iterator[pa.RecordBatch]],
+        schema: pa.Schema,
+    ) -> "Flow":
+        if spark is not None:
+            return cls(deal(spark, lake, items, work, schema))
+        return cls(pa.Table.from_batches(work([(item.kind, item.fields) for item in items]), schema))
+
+    def shuffled(self, tasks: int, by: str, *order: str) -> "Flow":
+        """The column `task` has the number of a task. Any other is hashed."""
+        if isinstance(self.rows, pa.Table):
+            return Flow(self.rows.sort_by([(name, "ascending") for name in order]))
+        spread = by_task(self.rows, tasks) if by == "task" else self.rows.repartition(tasks, by)
+        return Flow(spread.sortWithinPartitions(*order))
+
+    def through(
+        self, work: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]], schema: pa.Schema
+    ) -> "Flow":
+        if isinstance(self.rows, pa.Table):
+            return Flow(pa.Table.from_batches(work(self.rows.to_batches()), schema))
+        return Flow(mapped(self.rows, work, schema))
+
+    def collected(self, tasks: int) -> list[tuple[Any, ...]]:
+        if isinstance(self.rows, pa.Table):
+            return list(wire.rows_in(self.rows.to_batches()))
+        # A task that is run again names other files. Spark then repeats all that follows it, but gives up
+        # if the last stage is partly done. One task never is.
+        return list(map(tuple, (self.rows.repartition(1) if tasks > 1 else self.rows).collect()))
+
+
+def task_count(spark: SparkSession | None, useful: int) -> int:
     """As many as are useful, up to what the session is set up to run."""
-    setting = spark.conf.get("spark.sql.shuffle.partitions") or ""
+    setting = "1" if spark is None else spark.conf.get("spark.sql.shuffle.partitions") or ""
     return max(1, min(useful, int(setting) if setting.isdigit() else 200))
 
 
@@ -99,14 +141,23 @@ def mapped(
         registry.MODULES.update(formats)
         return work(batches)
 
-    return frame.mapInArrow(run, from_arrow_schema(schema))
+    return frame.mapInArrow(run, from_arrow_schema(schema, prefer_timestamp_ntz=True))
+
+
+def spark_for(spark: Callable[[], SparkSession], items: list[Item]) -> SparkSession | None:
+    """None where these are a few small files."""
+    return None if _are_few(items) else spark()
+
+
+def _are_few(items: list[Item]) -> bool:
+    return sum(item.size + _FILE_BYTES // 8 for item in items) <= DRIVER_BYTES
 
 
 def gather(
     spark: Callable[[], SparkSession], lake: Folder, items: list[Item], work: Callable[[Hand], Summary]
 ) -> list[Summary]:
     """Each task's summary of its items, which must be small. A few small files need no Spark."""
-    if sum(item.size + _FILE_BYTES // 8 for item in items) <= DRIVER_BYTES:
+    if _are_few(items):
         return [work([(item.kind, item.fields) for item in items])] if items else []
 
     def summed_up(hand: Hand) -> Iterator[pa.RecordBatch]:

@@ -10,6 +10,7 @@ from logferry.errors import InputError
 from logferry.spark.query import data
 from logferry.spark.sessions import is_at_least
 from logferry.spark.tables import shapes
+from logferry.spark.tables.data import TEXT_FIELD
 from logferry.spark.tables.shapes import Path, Shape
 
 _SHOWN_CHARACTERS = 200
@@ -38,9 +39,9 @@ def check_letter_case(schema: T.DataType, shape: Shape, topic: str) -> None:
 def column(schema: T.DataType) -> Column:
     record, text = data.text_if(shapes.OBJECT), data.text_if(shapes.TEXT)
     fields = schema.fields if isinstance(schema, T.StructType) else []
-    if not fields or any(field.name == data.TEXT_FIELD for field in fields):
+    if not fields or any(field.name == TEXT_FIELD for field in fields):
         unplaced = F.lit(None)
-        record = F.coalesce(record, data.as_record(text, data.TEXT_FIELD))
+        record = F.coalesce(record, data.as_record(text, TEXT_FIELD))
     else:
         unplaced = F.when(
             text.isNotNull(), F.lit("add `_text string` to the schema for what is no JSON object")

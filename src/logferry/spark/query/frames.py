@@ -16,17 +16,22 @@ from logferry.lake.folder import Folder
 from logferry.spark.audits.driver import Audited
 from logferry.spark.failures import explained
 from logferry.spark.jobs.tasks import Hand, Item, deal
+from logferry.spark.tables import records
+from logferry.spark.tables.data import Typing
+from logferry.spark.tables.fields import Field
 from logferry.spark.tables.parquet import (
-    ENTRIES,
     HOLDERS,
     INCOMPLETE,
+    RECORDS,
+    TYPED,
     VIEWS,
     Written,
-    read_entries,
     read_table,
     rows_of,
 )
+from logferry.spark.tables.shapes import OBJECT
 
+_HADOOP = ("s3a://", "hdfs://", "viewfs://")  # Spark reads these itself, and Arrow all other addresses
 _READER_OPTIONS = {
     "parquet.page.verify-checksum.enabled": "true",
     # Or else a session's own settings could leave verified rows out in silence.
@@ -70,22 +75,31 @@ class Frames:
         columns, tables = VIEWS[name]
         return self.read(self.audited.version.of(*tables), columns)
 
+    def typing(self, topic: str) -> Typing:
+        encoded = self.audited.version.types.get(topic)
+        return Typing.decode(encoded) if encoded else Typing.of(Field(OBJECT), False, False, None)
+
     def entries(self, topic: str) -> DataFrame:
-        return self.read(self.files(ENTRIES, topic), VIEWS[ENTRIES][0])
+        return self.read(self.files(TYPED, topic), RECORDS)
+
+    def typed(self, topic: str) -> DataFrame:
+        return self.read(self.files(TYPED, topic), pa.schema([*RECORDS, *self.typing(topic).schema]))
 
     def read(self, files: list[Written], columns: pa.Schema) -> DataFrame:
-        spark, folder, schema = self.spark, self.audited.folder, from_arrow_schema(columns)
+        spark, folder, schema = (
+            self.spark,
+            self.audited.folder,
+            from_arrow_schema(columns, prefer_timestamp_ntz=True),
+        )
         if not files:
             return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in schema.fields])
-        if folder.address.startswith(
-            "s3://"
-        ):  # Spark itself reads only s3a://, with jars that it does not ship
+        if not (folder.is_local or folder.address.startswith(_HADOOP)) or files[0].table in HOLDERS:
             sizes = self.audited.version.sizes()
             items = [Item(file.table, [file.name], sizes[file.name]) for file in files]
-            return deal(spark, self.audited.lake, items, partial(_read_files, folder, columns.names), columns)
+            return deal(spark, self.audited.lake, items, partial(_read_files, folder, columns), columns)
         root = f"file:{folder}" if folder.is_local else folder.address
         reader = spark.read.schema(schema).options(**_READER_OPTIONS)
-        if files[0].table in HOLDERS:
+        if files[0].table == TYPED:
             reader = reader.option("basePath", f"{root}/{files[0].table}")
         with explained(LakeError, f"Spark cannot read {folder}"):
             return reader.parquet(*(f"{root}/{file.name}" for file in files)).select(*schema.names)
@@ -99,7 +113,7 @@ class OwnView(NamedTuple):
     of_stream: Callable[[DataFrame], DataFrame] | None = None  # from a stream of those entries
 
 
-def _read_files(folder: Folder, columns: list[str], hand: Hand) -> Iterator[pa.RecordBatch]:
+def _read_files(folder: Folder, columns: pa.Schema, hand: Hand) -> Iterator[pa.RecordBatch]:
     for table, (name,) in hand:
-        rows = read_entries(folder, name) if table in HOLDERS else read_table(folder, name, columns)
-        yield from rows.to_batches()
+        rows = records.read(folder, name) if table in HOLDERS else read_table(folder, name, columns.names)
+        yield from rows.cast(columns).to_batches()

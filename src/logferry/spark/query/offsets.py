@@ -96,9 +96,7 @@ class Offer:
         for file in self.version.of(*parquet.HOLDERS):
             is_near = file.topic == LogPath.parse(log).topic
             if is_near and ranges.holds(parquet.spans_in(self._folder, file.name).get(log, []), seq):
-                for shown, branch in rows_of(
-                    parquet.read_firsts(self._folder, file.name, ["hash", "branch"])
-                ):
+                for shown, branch in rows_of(parquet.read_table(self._folder, file.name, ["hash", "branch"])):
                     if shown.startswith(tag):
                         return int(branch)
         return 0

@@ -4,12 +4,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from logferry.spark.query.frames import Frames, OwnView
-from logferry.spark.tables.parquet import ENTRIES, REJECTS
-from logferry.spark.tables.parquet import VIEWS as STORED
+from logferry.spark.tables.parquet import RECORDS, REJECTS
 
 
 def _rejects(frames: Frames) -> DataFrame:
-    rows = frames.read(frames.audited.version.of(REJECTS), STORED[ENTRIES][0])
+    rows = frames.read(frames.audited.version.of(REJECTS), RECORDS)
     said = F.from_json(
         F.col("payload").cast("string"), "source string, reason string, line string, base64 string"
     )

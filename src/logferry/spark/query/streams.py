@@ -17,7 +17,8 @@ from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath
 from logferry.spark.query import offsets
 from logferry.spark.query.offsets import Branches, Offer, Offset
-from logferry.spark.tables import parquet, versions
+from logferry.spark.tables import parquet, records, versions
+from logferry.spark.tables.data import Typing
 from logferry.spark.tables.parquet import ENTRIES
 
 TASK_ROWS = 1 << 17
@@ -25,10 +26,16 @@ TASK_ROWS = 1 << 17
 _IDLE_SECONDS = 0.25  # Spark would otherwise ask a hundred times a second
 
 
-def entries(spark: SparkSession, folder: Folder, topic: str | None, await_payloads: bool) -> DataFrame:
+def entries(
+    spark: SparkSession, folder: Folder, topic: str | None, await_payloads: bool, typing: Typing | None
+) -> DataFrame:
     spark.dataSource.register(_Entries)
     options = {"tables": folder.url, "topic": topic or "", "await_payloads": "yes" if await_payloads else ""}
-    return spark.readStream.format(_Entries.name()).options(**options).load()
+    return (
+        spark.readStream.format(_Entries.name())
+        .options(**options, types=typing.encode() if typing else "")
+        .load()
+    )
 
 
 class _Entries(DataSource):
@@ -37,16 +44,20 @@ class _Entries(DataSource):
         return "logferry_entries"
 
     def schema(self) -> StructType:
-        return from_arrow_schema(parquet.VIEWS[ENTRIES][0])
+        typed = Typing.decode(types).schema if (types := self.options["types"]) else []
+        return from_arrow_schema(pa.schema([*parquet.RECORDS, *typed]), prefer_timestamp_ntz=True)
 
     def streamReader(self, schema: StructType) -> DataSourceStreamReader:
         options = self.options
-        return EntryReader(Folder(options["tables"]), options["topic"], bool(options["await_payloads"]))
+        return EntryReader(
+            Folder(options["tables"]), options["topic"], bool(options["await_payloads"]), options["types"]
+        )
 
 
 class EntryReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
-    def __init__(self, folder: Folder, topic: str, await_payloads: bool) -> None:
+    def __init__(self, folder: Folder, topic: str, await_payloads: bool, types: str = "") -> None:
         self._folder = folder
+        self._types = types
         self._topic = topic
         self._await_payloads = await_payloads
         self._offer: Offer | None = None
@@ -56,7 +67,12 @@ class EntryReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._spent: set[str] = set()  # files whose every row has been delivered
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EntryReader, (self._folder, self._topic, self._await_payloads)  # executors need no more
+        return EntryReader, (
+            self._folder,
+            self._topic,
+            self._await_payloads,
+            self._types,
+        )  # all that executors need
 
     def initialOffset(self) -> Offset:
         return offsets.encode({})
@@ -105,13 +121,16 @@ class EntryReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         name_of = cache(lambda *cells: str(LogPath.of_row(*cells)))
         for name, wanted in partition.value:
-            table = parquet.read_entries(self._folder, name)
+            table = records.plain(records.read(self._folder, name))
             positions = table.select(["topic", "author", "log_id", "generation", "branch", "seq"])
             is_wanted = [
                 ranges.holds(wanted.get(name_of(*log), {}).get(branch, []), seq)
                 for *log, branch, seq in parquet.rows_of(positions)
             ]
-            yield from table.filter(pa.array(is_wanted)).to_batches()
+            table = table.filter(pa.array(is_wanted))
+            yield from (
+                records.typed(table, Typing.decode(self._types)) if self._types else table
+            ).to_batches()
 
     def _refreshed(self) -> Offer:
         name = self._version_name if self._is_pinned else versions.newest_name(self._folder)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -25,9 +25,9 @@ from logferry.spark.audits.reports import Questions, RosterFile, roster_in
 from logferry.spark.failures import explained
 from logferry.spark.query import declared, device_names, documents, feeds, rejects
 from logferry.spark.query.frames import Frames, OwnView
-from logferry.spark.query.topics import Topic
 from logferry.spark.sessions import require_streams
 from logferry.spark.tables import shapes
+from logferry.spark.tables.data import Typing
 from logferry.spark.tables.parquet import ENTRIES, VIEWS
 
 Schemas = Mapping[str, StructType | str]
@@ -94,13 +94,14 @@ def read_stream(
     if own and not own.of_stream:
         raise UsageError(f"{topic} cannot be streamed; only a topic, or all entries, can")
     frames = Frames(spark, driver.run(lambda: spark, lake, tables=tables))
-    rows = streams.entries(spark, frames.audited.folder, topic, await_payloads)
+    if topic and not own and schema is None and not frames.files(ENTRIES, topic):
+        raise InputError(f"the lake has no rows of {topic} yet to work out the type of `data`; pass a schema")
+    typing = frames.typing(topic) if topic and not own else None
+    rows = streams.entries(spark, frames.audited.folder, topic, await_payloads, typing)
     if own and own.of_stream:
         rows = own.of_stream(rows)
-    elif topic and schema is None and not frames.files(ENTRIES, topic):
-        raise InputError(f"the lake has no rows of {topic} yet to work out the type of `data`; pass a schema")
-    elif topic:
-        rows = Topic(frames, topic).typed(rows) if schema is None else _declared(rows, frames, topic, schema)
+    elif topic and schema is not None:
+        rows = _declared(rows, frames, topic, schema)
     return device_names.named(rows, names)
 
 
@@ -212,11 +213,20 @@ def _view(
     if name in VIEWS:
         return frames.view(name)
     if schema is not None:
-        return _declared(frames.entries(name), frames, name, schema)
-    topic = Topic(frames, name)
-    for warning in islice(topic.warnings(name, words), _MAX_NAMES_SHOWN):
+        return _declared(frames.typed(name), frames, name, schema)
+    for warning in islice(_warnings(frames.typing(name), name, words), _MAX_NAMES_SHOWN):
         logger.warning("%s", warning)
-    return topic.view()
+    return frames.typed(name)
+
+
+def _warnings(typing: Typing, name: str, words: set[str] | None) -> Iterator[str]:
+    """Of the fields that a query with these words may use, or of all."""
+    for path, count in typing.root.all_misfits():
+        if words is None or all(word in words for word in re.findall(r"\w+", path.lower())[:1]):
+            values = "1 value" if count == 1 else f"{count:,} values"
+            yield f"{values} of data{path} in {name} did not fit its type: null there, and whole in `rescued`"
+    if typing.is_crowded and words is None:
+        yield f"{name} has too many fields, so the rare ones are only in `rescued`"
 
 
 def _refusal(frames: Frames, name: str) -> LakeError | None:

@@ -20,7 +20,6 @@ _TYPES = {
     MOMENT: "TIMESTAMPTZ",
 }
 _LITERAL = str.maketrans({"*": "[*]", "?": "[?]", "[": "[[]", "'": "''"})  # DuckDB takes a path for a pattern
-_PARTITIONED = "hive_partitioning = true, hive_types = {'topic': VARCHAR, 'received_on': DATE}"
 
 
 def mend_script(folder: Folder, version: Version) -> None:
@@ -33,9 +32,8 @@ def _view(folder: Folder, version: Version, view: str) -> str:
     schema, parts = parquet.VIEWS[view]
     if files := [f"{folder}/{file.name}" for file in version.of(*parts)]:
         paths = ",\n".join(f"  '{file.translate(_LITERAL)}'" for file in files)
-        options = _PARTITIONED if parquet.ENTRIES in parts else "hive_partitioning = false"
         columns = ", ".join(f'"{name}"' for name in schema.names)
-        query = f"SELECT {columns} FROM read_parquet([\n{paths}\n], {options})"
+        query = f"SELECT {columns} FROM read_parquet([\n{paths}\n], hive_partitioning = false)"
     else:
         query = f"""SELECT {", ".join(f'NULL::{_TYPES[f.type]} AS "{f.name}"' for f in schema)} LIMIT 0"""
     return f"CREATE OR REPLACE VIEW {view} AS {query};\n"

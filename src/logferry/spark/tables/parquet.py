@@ -2,14 +2,13 @@
 
 import secrets
 import zlib
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from logferry.errors import LakeError
@@ -27,6 +26,8 @@ CHUNK_BITS = 10  # a log is verified in chunks of 1,024 entries, so that a long 
 # Each signed entry is in one of these. DOUBLES has the batches of which every record is in an earlier one.
 ENTRIES, REJECTS, DOUBLES, WITHHELD = HOLDERS = "entries", "rejects", "doubles", "withheld"
 SPANS, ORIGINS = "spans", "origins"
+TYPED = "delta"  # the records of ENTRIES with their `data`: the files of each topic's Delta table
+TALLIES = "tallies"  # the sum of a topic's tallies, where it takes that to choose its types
 LOGS, LACKING, OUTLINES = "logs", "lacking", "outlines"
 UNSETTLED = "work/unsettled"  # logs whose rows have yet to be placed
 INCOMPLETE = "incomplete"  # entries that were published, and whose rows or payloads are gone or damaged
@@ -37,16 +38,16 @@ FINDINGS = (LAKE_FINDINGS, FORKS, LOG_FINDINGS, DERIVED_FINDINGS, ROW_FINDINGS, 
 
 _TEXT, _COUNT = pa.string(), pa.int64()
 _LOG = {"topic": _TEXT, "author": _TEXT, "log_id": U64, "generation": pa.int32()}
-# A row is a record. Only an entry's first has the last three columns, from which a later audit takes it up again.
+# A row of HOLDERS is an entry, from which a later audit can take it up again. `contents` has the first letter of
+# each of a batch's records' `content`, unless they are all objects.
 OF_ENTRY = pa.schema(
     {"format": _TEXT, "author": _TEXT, "log_id": U64, "generation": pa.int32(), "seq": U64, "hash": _TEXT}
     | {"received_at": MOMENT, "hub": _TEXT, "disputed": pa.bool_(), "branch": pa.int32()}
 )
-OF_RECORD = pa.schema(
-    {"size": U64, "content": _TEXT, "payload": pa.binary(), "payload_file": _TEXT, "item": pa.int32()}
-    | {"entry": pa.binary(), "batch": pa.binary(), "doubles": pa.list_(pa.int32())}
+OF_PAYLOAD = pa.schema({"size": U64, "content": _TEXT, "payload": pa.binary(), "payload_file": _TEXT})
+_ENTRY_SCHEMA = pa.schema(
+    [*OF_ENTRY, *OF_PAYLOAD, ("entry", pa.binary()), ("doubles", pa.list_(pa.int32())), ("contents", _TEXT)]
 )
-_ENTRY_SCHEMA = pa.schema([*OF_ENTRY, *OF_RECORD])
 _FINDING_SCHEMA = pa.schema(
     {"kind": _TEXT, "detail": _TEXT, "topic": _TEXT, "author": _TEXT, "generation": pa.int32()}
     | {"seq": U64, "last_seq": U64, "hub": _TEXT, "file": _TEXT}
@@ -66,17 +67,18 @@ SCHEMAS = {
     **dict.fromkeys(FINDINGS, _FINDING_SCHEMA),
     FORKS: _FINDING_SCHEMA.append(pa.field("mark", _TEXT)),  # which changes with the log's branches
 }
-_COLUMNS = [*OF_ENTRY][:-2] + [*OF_RECORD][:-3] + [*OF_ENTRY][-2:]
-_PARTITIONS = [pa.field("topic", _TEXT), pa.field("received_on", pa.date32())]
+RECORDS = pa.schema([OF_ENTRY[0], ("topic", _TEXT), *list(OF_ENTRY)[1:-2], *OF_PAYLOAD, ("item", pa.int32())])
+RECORDS = pa.schema([*RECORDS, *list(OF_ENTRY)[-2:], ("received_on", pa.date32())])
 # What SQL sees: each view's columns, and the tables that hold its rows.
 VIEWS: dict[str, tuple[pa.Schema, tuple[str, ...]]] = {
-    "entries": (pa.schema([*_COLUMNS[:1], _PARTITIONS[0], *_COLUMNS[1:], _PARTITIONS[1]]), (ENTRIES,)),
+    "entries": (RECORDS, (TYPED,)),
     "logs": (SCHEMAS[LOGS], (LOGS,)),
     "findings": (_FINDING_SCHEMA, FINDINGS),
     "logferry_lacking": (SCHEMAS[LACKING], (LACKING,)),
 }
 
 NO_PAYLOAD = "absent"
+BATCH, FLAT_BATCH = "batch", "flat batch"  # in HOLDERS; `flat.py` can read the second
 TALLY = b"logferry.tally"  # in the footer of a file of ENTRIES, so that it goes when the payloads are erased
 
 _STATE = {"file": State.FILE, NO_PAYLOAD: State.ABSENT, "damaged": State.DAMAGED}
@@ -85,9 +87,10 @@ _STATE = {"file": State.FILE, NO_PAYLOAD: State.ABSENT, "damaged": State.DAMAGED
 class Written(NamedTuple):
     name: str
     table: str
-    rows: int
+    rows: int  # in HOLDERS, records
     topic: str = ""
-    shape: str = ""  # of its payloads, in ENTRIES
+    shape: str = ""  # in ENTRIES, of its payloads; in TYPED, its `Label`
+    weight: int = 0  # the bytes of its records
 
 
 def spans_file(name: str) -> str:
@@ -128,15 +131,6 @@ def read_table(folder: Folder, name: str, columns: list[str] | None = None) -> p
         raise LakeError(f"cannot read {folder}/{name}; `audit --full` makes it anew") from error
 
 
-def read_entries(folder: Folder, name: str) -> pa.Table:
-    """One file of ENTRIES or REJECTS, as the view shows it."""
-    table = read_table(folder, name, [field.name for field in _COLUMNS])
-    for field, part in zip(_PARTITIONS, name.split("/")[1:3], strict=True):
-        value = pa.scalar(part.partition("=")[2]).cast(field.type)
-        table = table.append_column(field, pa.repeat(value, len(table)))
-    return table.select(VIEWS[ENTRIES][0].names)
-
-
 def rows_of(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
     return zip(*map(to_python, table.columns), strict=True)
 
@@ -148,21 +142,19 @@ def read_tally(folder: Folder, name: str) -> shapes.Tally:
         raise LakeError(f"cannot read {folder}/{name}; `audit --full` makes it anew") from error
 
 
-def read_firsts(folder: Folder, name: str, columns: list[str]) -> pa.Table:
-    """One file of HOLDERS, with one row for each entry."""
-    table = read_table(folder, name, list({*columns, "entry"}))
-    return table.filter(pc.is_valid(table["entry"])).select(columns)
+def tally_metadata(tally: shapes.Tally) -> dict[bytes, bytes]:
+    return {TALLY: b64encode(zlib.compress(shapes.encode_tally(tally)))}
 
 
 def read_copies(folder: Folder, name: str) -> dict[LogPath, list[Copy]]:
     """One file of HOLDERS, by log."""
-    columns = ["entry", "batch", "payload", "payload_file", "content", "doubles", "disputed", "branch"]
+    columns = ["entry", "payload", "payload_file", "content", "doubles", "disputed", "branch"]
     topic, copies = topic_of(name), defaultdict(list)
-    format, rows = format_of(topic), read_firsts(folder, name, ["generation", "received_at", "hub", *columns])
+    format, rows = format_of(topic), read_table(folder, name, ["generation", "received_at", "hub", *columns])
     for generation, received_us, hub, *cells in rows_of(rows):
-        encoded, batch, payload, payload_file, content, doubles, disputed, branch = cells
+        encoded, payload, payload_file, content, doubles, disputed, branch = cells
         entry, state = format.decode(encoded or payload), _STATE.get(content, State.INLINE)
-        payload = payload_file.encode() if payload_file else batch or payload if encoded else b""
+        payload = payload_file.encode() if payload_file else payload if encoded else b""
         seat = branch if disputed else None, frozenset(doubles or ())
         copies[entry.log, generation].append(Copy(entry, received_us, state, payload, hub, *seat))
     return {
@@ -180,7 +172,7 @@ def spans_in(folder: Folder, name: str) -> dict[str, Ranges]:
 
 
 def topic_of(name: str) -> str:
-    """Of a file of HOLDERS."""
+    """Of a file of HOLDERS or TYPED."""
     return name.split("/")[1].removeprefix("topic=")
 
 

@@ -16,7 +16,7 @@ import orjson
 MAX_DEPTH = 16  # deeper values stay JSON text
 MAX_PATHS_IN_FIELD = 500  # beyond this, a top-level field is read as a map, or as JSON text
 MAX_PATHS = 5000  # beyond this, only the commonest fields are read
-# Spark's parser gives nulls for a whole record not far past any of these, so such a record counts as text.
+# With a user's schema, Spark's parser gives nulls not far past any of these, so such a record counts as text.
 MAX_NESTING = 500
 MAX_KEY_CHARACTERS = 10_000
 MAX_NUMBER_CHARACTERS = 1000
@@ -43,6 +43,20 @@ _SPELLINGS = re.compile(
     r"|[+-]?\d{1,38}(?P<fraction>(?:\.\d{1,38})?(?:[eE][+-]?\d\d?)?)",
     re.ASCII,
 )
+_DAY = (
+    r"(?:(?:1[6-9]|2\d)\d\d-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)"
+    r"|(?:0[13578]|1[02])-31)|20(?:[02468][048]|[13579][26])-02-29)"
+)
+_MINUTE, _SECOND = rf"{_DAY}[T ](?:[01]\d|2[0-3]):[0-5]\d", r":[0-5]\d(?:\.\d{1,6})?"
+# The usual ways to write each kind in JSON, for quick paths. What these miss is looked at value by value.
+USUAL = {
+    INTEGER: r"-?(?:0|[1-9]\d{0,14})",
+    DOUBLE: r"-?(?:0|[1-9]\d{0,14})\.\d{1,30}(?:[eE][+-]?\d\d?)?",
+    BOOLEAN: "true|false",
+    DATE: f'"{_DAY}"',
+    LOCAL_TIME: f'"{_MINUTE}(?:{_SECOND})?"',
+    ZONED_TIME: rf'"{_MINUTE}{_SECOND}(?:Z|[+-](?:0\d|1[0-4]):[0-5]\d)"',
+}
 _MAX_LAYOUTS = 4096
 _PATH_BYTES = 256
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
@@ -83,15 +97,18 @@ class Survey:
             if len(payload) > 2 * MAX_NESTING and _is_past_limits(record, payload):
                 return self._add_other(payload, author)
             if not is_exact or dict in types or list in types or len(self._layouts) >= _MAX_LAYOUTS:
-                counts = self._tally[author]
-                self.size -= _PATH_BYTES * len(counts)
-                counts.update(_paths(record, ()))
-                self.size += _PATH_BYTES * len(counts)
+                self.add_counts(Counter(_paths(record, ())), author)
                 return OBJECT
             self._layouts[layout] = list(_paths(record, ()))
             self.size += _PATH_BYTES * len(record)
         self._uses[author, layout] += 1
         return OBJECT
+
+    def add_counts(self, counts: Counter[tuple[Path, str]], author: str) -> None:
+        own = self._tally[author]
+        self.size -= _PATH_BYTES * len(own)
+        own.update(counts)
+        self.size += _PATH_BYTES * len(own)
 
     def tally(self) -> Tally:
         """Nothing is listed below a field that is wide."""

@@ -13,7 +13,7 @@ from logferry.errors import LakeError
 from logferry.lake.folder import File, Folder
 from logferry.lake.manifests import OLD_ROOT
 from logferry.spark.tables.inventory import Inventory
-from logferry.spark.tables.parquet import DERIVED, ROW_FINDINGS, SCHEMAS, Written, read_table
+from logferry.spark.tables.parquet import DERIVED, ROW_FINDINGS, SCHEMAS, TALLIES, TYPED, Written, read_table
 
 FORMAT = 2
 FOLDER = "versions"
@@ -24,7 +24,7 @@ _NAME = re.compile(rf"{FOLDER}/[0-9]{{10}}-[0-9a-f]{{32}}\.json")
 _OURS = re.compile(
     rf"({OLD_ROOT})?{_NAME.pattern}|.*/([0-9a-f]{{24}}\.parquet|\.[0-9a-f]{{16}}\.draft)|work/[0-9a-f]{{16}}/[a-z]+-[0-9]+"
 )
-_SWEPT = sorted({table.partition("/")[0] for table in (*SCHEMAS, DERIVED, OLD_ROOT)})
+_SWEPT = sorted({table.partition("/")[0] for table in (*SCHEMAS, DERIVED, TYPED, TALLIES, OLD_ROOT)})
 
 
 @dataclass
@@ -34,6 +34,9 @@ class Version:
     files: dict[str, Written] = field(default_factory=dict)
     stamps: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT  # of an earlier one, only what it remembers counts
+    types: dict[str, str] = field(default_factory=dict)  # each topic's `Typing`
+    time_fields: dict[str, str] = field(default_factory=dict)  # that the user has named, by topic
+    name: str = ""  # of the newest file, when it was read or written
 
     def of(self, *tables: str) -> list[Written]:
         return [file for table in tables for file in self.files.values() if file.table == table]
@@ -62,7 +65,7 @@ def latest(folder: Folder) -> Version:
     """The newest version that is intact, or an empty one with the number that the next must pass."""
     names = _newest_first(folder)
     version = next(filter(None, (_load(folder, name) for name in names)), Version())
-    version.number = _number(names[0]) if names else 0
+    version.number, version.name = (_number(names[0]), names[0]) if names else (0, "")
     if version.format == 1:  # which kept a second set of tables there
         old = latest(folder.child(OLD_ROOT.rstrip("/"))).inventory.emptied()
         version.inventory.lost |= {OLD_ROOT + name for name in old.lost}
@@ -84,12 +87,13 @@ def commit(folder: Folder, version: Version, present: dict[str, File]) -> None:
     version.stamps = {name: present[name].stamp for name in version.files} | version.stamps
     shapes: dict[str, int] = {}
     files = [
-        (*file[:-1], shapes.setdefault(file.shape, len(shapes)), version.stamps[file.name])
+        (*file[:4], shapes.setdefault(file.shape, len(shapes)), version.stamps[file.name], file.weight)
         for file in version.files.values()
     ]
     body = {"version": FORMAT, "files": files, "shapes": list(shapes), "lake": version.inventory.to_json()}
-    data = orjson.dumps(body)
-    folder.write(f"{FOLDER}/{version.number:010d}-{_checksum(data)}.json", data)
+    data = orjson.dumps(body | {"types": version.types, "time_fields": version.time_fields})
+    version.name = f"{FOLDER}/{version.number:010d}-{_checksum(data)}.json"
+    folder.write(version.name, data)
 
 
 def sweep(folder: Folder, current: Version, present: dict[str, File]) -> None:
@@ -134,8 +138,9 @@ def _parse(folder: Folder, body: Any) -> Version:
     if body["version"] > FORMAT:
         raise LakeError(f"{folder} has format {body['version']}, from a newer logferry; upgrade to use it")
     version = Version(inventory=Inventory.from_json(body["lake"]), format=body["version"])
-    for name, table, rows, topic, shape, stamp in body["files"]:
-        version.files[name] = Written(name, table, rows, topic, body["shapes"][shape])
+    version.types, version.time_fields = body.get("types", {}), body.get("time_fields", {})
+    for name, table, rows, topic, shape, stamp, *weight in body["files"]:
+        version.files[name] = Written(name, table, rows, topic, body["shapes"][shape], *weight)
         version.stamps[name] = stamp
     return version
 

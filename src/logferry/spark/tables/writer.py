@@ -1,12 +1,10 @@
-"""Writing table files. This is where a batch becomes a row for each of its records."""
+"""Writing table files."""
 
-from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from itertools import repeat
 from typing import Any
-from zlib import compress
 
 import pyarrow as pa
 
@@ -17,11 +15,9 @@ from logferry.lake.folder import Folder
 from logferry.lake.inspection import Copy, State
 from logferry.lake.logs import LogPath
 from logferry.lake.segments import to_arrow, to_parquet
-from logferry.spark.tables import parquet, shapes
+from logferry.spark.tables import flat, parquet, shapes
 from logferry.spark.tables.parquet import (
     ENTRIES,
-    OF_ENTRY,
-    OF_RECORD,
     REJECTS,
     SPANS,
     WITHHELD,
@@ -37,6 +33,7 @@ _CONTENT = {
 }
 _INLINE, _FILE = int(State.INLINE), int(State.FILE)
 _BUFFER_BYTES = 48 << 20
+_RECORD_BYTES = 100  # once it is a row, beside its own
 _BUFFER_ROWS = 1 << 16
 _ROW_GROUP_ROWS = 1 << 14
 _DAY_US = 86_400_000_000
@@ -51,9 +48,8 @@ class _Part:
         self.origins: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
         self.survey = shapes.Survey()
         self._size = 0
-        self._of_entries: list[list[Any]] = [[] for _ in OF_ENTRY]
-        self._of_records: list[list[Any]] = [[] for _ in OF_RECORD]
-        self._owners: list[int] = []  # of each record, its entry's index
+        self.records = self.weight = 0
+        self._columns: list[list[Any]] = [[] for _ in parquet.SCHEMAS[ENTRIES]]
 
     @property
     def size(self) -> int:
@@ -70,9 +66,10 @@ class _Part:
         if not log.format.has_payloads:  # the entry stands in that column, and is kept once
             payloads, sizes, survey = tuple(encoded), list(map(len, encoded)), lambda *_: shapes.OBJECT
             encoded = [b"" if state == _INLINE else text for state, text in zip(states, encoded, strict=True)]
-        pairs, first = list(zip(states, payloads, strict=True)), self._add_entries(log, copies)
-        self._add_records(
-            range(first, first + count),
+        pairs = list(zip(states, payloads, strict=True))
+        self._add(
+            log,
+            copies,
             sizes,
             [
                 survey(payload, log.author) if state == _INLINE else _CONTENT[state]
@@ -80,34 +77,37 @@ class _Part:
             ],
             [payload if state == _INLINE else None for state, payload in pairs],
             [payload.decode() if state == _FILE else None for state, payload in pairs],
-            [0] * count,
             encoded,
             [None] * count,
             [None] * count,
         )
-        self._size += count * MAX_ENTRY_BYTES + sum(map(len, filter(None, payloads)))
+        self._count(count, sum(map(len, filter(None, payloads))))
 
-    def add_batch(self, log: LogPath, copy: Copy, batch: batches.Batch) -> None:
-        """Without its doubles; but one row must stand for the entry."""
-        items: Sequence[int] = range(len(batch.records))
-        records = batch.records
-        if copy.doubles:
-            items = [item for item in items if item not in copy.doubles] or [0]
-            records = [records[item] for item in items]
-        count, sizes = len(records), list(map(len, records))
-        rest = [None] * (count - 1)
-        self._add_records(
-            [self._add_entries(log, [copy])] * count,
-            sizes,
-            map(self.survey.add, records, repeat(log.author)),
-            records,
-            [None] * count,
-            items,
-            [copy.entry.encoded, *rest],
-            [copy.payload, *rest],
-            [sorted(copy.doubles), *rest],
+    def add_batch(self, log: LogPath, copy: Copy, batch: batches.Batch | batches.Columns) -> None:
+        """Its doubles count for nothing."""
+        content, contents = parquet.FLAT_BATCH, None
+        if isinstance(batch, batches.Columns) and (counts := flat.counts(batch)):
+            self.survey.add_counts(counts, log.author)
+            self._count(batch.records, batch.size)
+        else:
+            opened = batch if isinstance(batch, batches.Batch) else _opened(copy)
+            assert opened is not None
+            records = [record for item, record in enumerate(opened.records) if item not in copy.doubles]
+            kinds = list(map(self.survey.add, records, repeat(log.author)))
+            content = parquet.BATCH
+            contents = None if set(kinds) <= {shapes.OBJECT} else "".join([kind[0] for kind in kinds])
+            self._count(len(records), sum(map(len, records)))
+        cells = (
+            copy.entry.size,
+            content,
+            copy.payload,
+            None,
+            copy.entry.encoded,
+            sorted(copy.doubles),
+            contents,
         )
-        self._size += count * MAX_ENTRY_BYTES + sum(sizes) + copy.entry.size
+        self._add(log, [copy], *([cell] for cell in cells))
+        self._size += copy.entry.size
         if batch.origin:
             runs, offsets = (
                 self.origins[parquet.source_name(log, batch.origin.fingerprint)],
@@ -117,14 +117,17 @@ class _Part:
             runs.append((runs.pop()[0] if goes_on else offsets[0], offsets[-1], copy.entry.seq))
 
     def table(self) -> pa.Table:
-        entries, records = to_arrow(self._of_entries, OF_ENTRY), to_arrow(self._of_records, OF_RECORD)
-        entries = entries if len(entries) == len(records) else entries.take(self._owners)
-        return pa.table(entries.columns + records.columns, schema=parquet.SCHEMAS[ENTRIES])
+        return to_arrow(self._columns, parquet.SCHEMAS[ENTRIES])
 
-    def _add_entries(self, log: LogPath, copies: list[Copy]) -> int:
-        """Returns the index of the first."""
+    def _count(self, records: int, weight: int) -> None:
+        """What it will take to open the file counts too."""
+        self.records += records
+        self.weight += weight
+        self._size += records * _RECORD_BYTES + weight
+
+    def _add(self, log: LogPath, copies: list[Copy], *others: list[Any]) -> None:
         entries, times, _, _, hubs, branches, _ = zip(*copies, strict=True)
-        format, numbers, first = log.format, [entry.seq for entry in entries], len(self._of_entries[0])
+        format, numbers = log.format, [entry.seq for entry in entries]
         columns = (
             *([value] * len(copies) for value in (format.name, log.shown_author, log.log_id, log.generation)),
             numbers,
@@ -133,16 +136,16 @@ class _Part:
             hubs,
             [branch is not None for branch in branches],
             [branch or 0 for branch in branches],
+            *others,
         )
-        for column, values in zip(self._of_entries, columns, strict=True):
+        for column, values in zip(self._columns, columns, strict=True):
             column += values
         self.numbers[str(log)] += numbers
-        return first
+        self._size += len(copies) * MAX_ENTRY_BYTES
 
-    def _add_records(self, owners: Iterable[int], *columns: Iterable[Any]) -> None:
-        self._owners += owners
-        for column, values in zip(self._of_records, columns, strict=True):
-            column += values
+
+def _opened(copy: Copy) -> batches.Batch | None:
+    return batches.open_batch(copy.entry.log, copy.entry.seq, copy.payload or b"")
 
 
 class TableWriter:
@@ -166,7 +169,8 @@ class TableWriter:
         plain, undecodable = defaultdict(list), []
         may_be_batches = table == ENTRIES and not log.format.lake_topic
         for copy in copies:
-            day, batch = copy.received_us // _DAY_US, None
+            day = copy.received_us // _DAY_US
+            batch: batches.Batch | batches.Columns | None = None
             try:
                 if (
                     may_be_batches
@@ -174,14 +178,18 @@ class TableWriter:
                     and copy.payload
                     and copy.payload[0] == batches.MAGIC[0]
                 ):
-                    batch = batches.open_batch(copy.entry.log, copy.entry.seq, copy.payload)
+                    place = copy.entry.log, copy.entry.seq
+                    batch = (None if copy.doubles else batches.open_columns(*place, copy.payload)) or _opened(
+                        copy
+                    )
             except Malformed:
                 undecodable.append(copy.entry.seq)
                 plain[WITHHELD, day].append(copy)
                 continue
             if batch:
                 holder = REJECTS if batch.is_rejects else ENTRIES
-                holder = parquet.DOUBLES if len(copy.doubles) == len(batch.records) else holder
+                if isinstance(batch, batches.Batch) and len(copy.doubles) == len(batch.records):
+                    holder = parquet.DOUBLES
                 self._fill((holder, log.topic, day), _Part.add_batch, log, copy, batch)
             else:
                 plain[table, day].append(copy)
@@ -190,8 +198,7 @@ class TableWriter:
         return undecodable
 
     def write(self, file: Written, table: pa.Table) -> None:
-        has_batches = "batch" in table.column_names and table["batch"].null_count < len(table)
-        varied = ("payload", "entry", "batch", *(() if has_batches else ("hash", "seq")))
+        varied = ("payload", "entry", "hash", "seq")
         data = to_parquet(
             table,
             compression="zstd",
@@ -231,11 +238,9 @@ class TableWriter:
         name = new_name(f"{table}/topic={topic}/received_on={date(1970, 1, 1) + timedelta(day)}")
         cells, spans = part.table(), parquet.spans_of(part.numbers, name)
         tally = part.survey.tally() if table == ENTRIES else {}
-        file = Written(name, table, len(cells), topic, shapes.encode(shapes.merged(tally.values())))
-        self.write(
-            file,
-            cells.replace_schema_metadata({parquet.TALLY: b64encode(compress(shapes.encode_tally(tally)))}),
-        )
+        shape = shapes.encode(shapes.merged(tally.values()))
+        file = Written(name, table, part.records, topic, shape, part.weight)
+        self.write(file, cells.replace_schema_metadata(parquet.tally_metadata(tally)))
         self.write(Written(parquet.spans_file(name), SPANS, len(spans), topic), spans)
         if origins := [(source, *run[:2], name) for source, runs in part.origins.items() for run in runs]:
             file = Written(parquet.origins_file(name), parquet.ORIGINS, len(origins), topic)

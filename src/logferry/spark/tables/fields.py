@@ -6,9 +6,12 @@ device does not change what the others' data means. A value that does not fit is
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from itertools import count as counting
+from operator import attrgetter
 from typing import Any
 
 import orjson
@@ -38,12 +41,12 @@ from logferry.spark.tables.shapes import (
 )
 
 _NUMBERS = (INTEGER, LONG, DECIMAL, DOUBLE)
-_TIMES = (DATE, LOCAL_TIME, ZONED_MINUTE, ZONED_TIME)
-_STRINGS = (STRING, *_TIMES, *(QUOTED + kind for kind in _NUMBERS))
+TIMES = (DATE, LOCAL_TIME, ZONED_MINUTE, ZONED_TIME)
+_STRINGS = (STRING, *TIMES, *(QUOTED + kind for kind in _NUMBERS))
 # What a vote is cast for, in the order in which a tie is settled.
 _FAMILIES = (
     _NUMBERS,
-    _TIMES,
+    TIMES,
     (STRING, HUGE, *(QUOTED + kind for kind in _NUMBERS)),
     (BOOLEAN,),
     (OBJECT,),
@@ -69,6 +72,39 @@ class Field:
     key: str = ""  # as most of its values spell it
     members: dict[str | None, "Field"] = field(default_factory=dict)  # by each spelling; None in an array
     misfits: int = 0
+    name: str = ""  # in `data`
+    voters: int = 0  # authors that have a value for it
+
+    @property
+    def children(self) -> list["Field"]:
+        """Each once, in the order of their keys."""
+        return sorted(
+            {member.key: member for member in self.members.values()}.values(), key=attrgetter("key")
+        )
+
+    def to_json(self) -> list[Any]:
+        spellings = defaultdict(list)
+        for step, member in self.members.items():
+            spellings[member.key].append(step)
+        members = [(sorted(spellings[each.key], key=str), each.to_json()) for each in self.children]
+        return [self.type, self.key, members, self.misfits, self.name]
+
+    @classmethod
+    def from_json(cls, body: list[Any]) -> "Field":
+        type, key, members, *rest = body
+        made = [(steps, cls.from_json(member)) for steps, member in members]
+        return cls(type, key, {step: member for steps, member in made for step in steps}, *rest)
+
+    def is_within(self, other: "Field", may_grow: bool = True) -> bool:
+        """Whether values of this type are right for the other, which at most has more members."""
+        if self.type != other.type or not (may_grow or len(self.children) == len(other.children)):
+            return False
+        return all(
+            (its := other.members.get(step)) is not None
+            and its.name == member.name
+            and member.is_within(its, may_grow and self.type != ARRAY)  # not every reader fills in an array
+            for step, member in self.members.items()
+        )
 
     def fits(self, kind: str) -> bool:
         return self.type == STRING or kind.removeprefix(QUOTED) in (
@@ -78,7 +114,7 @@ class Field:
         )
 
     def needs_no_fitting(self, shape: Shape) -> bool:
-        """Whether Spark's own parser gives every record of this shape as `fitted` would."""
+        """Whether Arrow's parser gives every record of this shape as `fitted` would."""
         for path, kind in shape:
             at: Field | None = self
             for step in path:
@@ -151,13 +187,30 @@ def _members(nodes: list[_Node], is_array: bool) -> dict[str | None, Field]:
             members |= dict.fromkeys(
                 keys, _field(commonest or "", [node for key in keys for node in spellings[key]])
             )
+    give_names(list({member.key: member for member in members.values()}.values()))
     return members
+
+
+def give_names(members: list[Field]) -> None:
+    """SQL ignores letter case, so of `temp` and `Temp` the second becomes `Temp_2`."""
+    taken, claimed = {shapes.folded(member.key) for member in members}, set()
+    for member in sorted(members, key=attrgetter("key"), reverse=True):  # lower case first
+        key = member.key
+        name = key.replace("\0", "_") or "_"  # Arrow would cut it at a NUL, and lose the values
+        member.name = unused(name, taken) if name != key or shapes.folded(key) in claimed else key
+        claimed.add(shapes.folded(key))
+        taken.add(shapes.folded(member.name))
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    candidates = (f"{name}_{number}" if number > 1 else name for number in counting(1))
+    return next(candidate for candidate in candidates if shapes.folded(candidate) not in taken)
 
 
 def _field(key: str, nodes: list[_Node]) -> Field:
     counts: _Counts = sum((node.counts for node in nodes), Counter())
     family, kinds = _winner(counts, _FAMILIES) or (STRING,), {kind for _, kind in counts}
-    chosen = Field(family[0], key)
+    chosen = Field(family[0], key, voters=len({author for author, kind in counts if kind in family}))
     if family == _NUMBERS:
         plain: _Counts = Counter()
         for (author, kind), count in counts.items():
@@ -165,10 +218,8 @@ def _field(key: str, nodes: list[_Node]) -> Field:
         # A double would round a long whole number, so those two have a vote between them.
         chosen.type = DECIMAL if any(kind == DECIMAL for _, kind in plain) else LONG
         chosen.type = DOUBLE if _winner(plain, [(DOUBLE,), (LONG, DECIMAL)]) == (DOUBLE,) else chosen.type
-    elif family == _TIMES:
-        chosen.type = (
-            ZONED_TIME if ZONED_MINUTE in kinds else max(kinds.intersection(_TIMES), key=_TIMES.index)
-        )
+    elif family == TIMES:
+        chosen.type = ZONED_TIME if ZONED_MINUTE in kinds else max(kinds.intersection(TIMES), key=TIMES.index)
     elif chosen.type in (OBJECT, ARRAY):
         is_wide = WIDE in kinds
         chosen.members = {} if is_wide else _members(nodes, is_array=chosen.type == ARRAY)
@@ -197,13 +248,11 @@ class _Verbatim(str):
     __slots__ = ()
 
 
-def fitted(root: Field, text: str | None) -> tuple[str | None, str | None]:
-    """A JSON object that has only what fits, as Spark's parser needs it, and one with the rest by its path."""
-    if text is None:
-        return None, None
+def fitted(root: Field, text: str) -> tuple[dict[str, Any], str | None]:
+    """The values of a JSON object that fit, by their fields' names, and a JSON object with the rest by its path."""
     rescued: dict[str, Any] = {}
     record = _fit(root, json.loads(text, parse_int=_Verbatim, parse_float=_Verbatim), "", rescued)
-    return orjson.dumps(record).decode(), orjson.dumps(rescued).decode() if rescued else None
+    return record, orjson.dumps(rescued).decode() if rescued else None
 
 
 def _fit(at: Field | None, value: Any, path: str, rescued: dict[str, Any]) -> Any:
@@ -219,23 +268,26 @@ def _fit(at: Field | None, value: Any, path: str, rescued: dict[str, Any]) -> An
         members = ((at.members.get(key), key, each) for key, each in value.items())
         record: dict[str, Any] = {}
         for member, key, each in members:
-            is_taken = member is not None and member.key in record  # in a stream, whose types came first
+            is_taken = member is not None and member.name in record  # in a stream, whose types came first
             fit = _fit(None if is_taken else member, each, f"{path}.{key}" if path else key, rescued)
             if member and not is_taken:
-                record[member.key] = fit
+                record[member.name] = fit
         return record
     if at.type == ARRAY:
         return [_fit(at.members[None], each, f"{path}[{index}]", rescued) for index, each in enumerate(value)]
     if at.type == WIDE:
-        return {key: _text(each) for key, each in value.items()}
-    return _scalar(at.type, kind, value)
+        return [(key, _text(each)) for key, each in value.items()]
+    return _scalar(at.type, value)
 
 
-def _scalar(type: str, kind: str, value: Any) -> Any:
+def _scalar(type: str, value: Any) -> Any:
     if type in _NUMBERS:
-        return float(value) if type == DOUBLE else orjson.Fragment(str(int(value)))
-    if type in (LOCAL_TIME, ZONED_TIME) and kind != type:
-        return datetime.fromisoformat(value).isoformat() + "Z" * (type == ZONED_TIME and kind != ZONED_MINUTE)
+        return float(value) if type == DOUBLE else int(value) if type == LONG else Decimal(int(value))
+    if type == DATE:
+        return date.fromisoformat(value)
+    if type in TIMES:
+        moment = datetime.fromisoformat(value)
+        return moment.astimezone(UTC) if moment.tzinfo else moment  # Arrow takes one without a zone for UTC
     return _text(value) if type == STRING else value
 
 
