@@ -3,6 +3,8 @@
 import gzip
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 from random import Random
 
 import pytest
@@ -172,6 +174,23 @@ def test_lines_that_a_damaged_home_has_lost_are_read_again(node, logs, tables):
     assert node.check(accept_loss=True).lost == 1 and len(numbers(node)) == 20
     signed = [node.collect("readings", logs, once=True).appended for _ in range(2)]
     assert (signed, numbers(node)) == ([30 if "batches" in tables else 20, 0], list(range(30)))
+
+
+def test_lines_on_a_bad_page_are_read_again_after_its_salvage(tmp_path, logs):
+    add(logs / "data.csv", HEADER + rows(0, 10))
+    with Node(home := tmp_path / "station") as node:
+        node.collect("readings", logs, once=True)
+    with closing(sqlite3.connect(home / "logferry.db")) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        query = "SELECT rootpage, page_size FROM sqlite_schema, pragma_page_size WHERE name = 'payloads'"
+        [(page, size)] = db.execute(query)
+    with (home / "logferry.db").open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
+    with Node(home) as node:
+        assert node.check().lost and numbers(node) == []
+        node.collect("readings", logs, once=True)
+        assert numbers(node) == list(range(10))
 
 
 @pytest.mark.parametrize("seq", [2, 3])

@@ -81,6 +81,13 @@ def test_files_that_were_rotated_before_the_first_run_stay_out(tmp_path, new):
     assert (new(path), new(path)) == (2, 0)
 
 
+def test_a_file_that_only_begins_as_an_appended_one_does_is_collected_whole(tmp_path, node):
+    add(tmp_path / "a.csv", "n,v\n" + counts(0, 70))
+    node.log("t").append_file(tmp_path / "a.csv")
+    add(tmp_path / "b.csv", "n,v\n" + counts(0, 60) + counts(80, 85))
+    assert node.collect("t", tmp_path / "*.csv", once=True).appended == 65
+
+
 def test_collect_goes_on_where_new_has_stopped(tmp_path, node, new):
     add(path := tmp_path / "a.csv", "n,v\n" + counts(0, 70))
     new(path)

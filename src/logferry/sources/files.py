@@ -182,7 +182,11 @@ class Files:
         if taken.doubt:
             raise InputError(taken.doubt)
         self._sights[path] = sight if is_whole or is_idle else None
-        if self._once and not (is_whole or is_idle) and (is_begun or len(splitter.split(data)) > 1):
+        if (
+            self._once
+            and not (is_whole or is_idle)
+            and splitter.loosely(data[-4:]).strip("\0")[-1:] not in "\r\n"
+        ):
             advice = "it is taken once it ends or the file has rested for an hour, or at once with --finished"
             self._report.note(None, f"its last row has no line end, so it may be half-written; {advice}")
 
@@ -278,6 +282,14 @@ class Files:
         moved = self._moved(file, path)
         if moved and not (alike and moved[1].tail[0] == alike.tail[0]):
             return moved
+        if (
+            alike and alike.floor > alike.shift
+        ):  # those lines have no origin, by which to tell them from these
+            if alike.last_path not in (path, *live_names(path)):
+                return "", None
+            self._report.note(
+                None, "has changed where `append` had read it; only the rows beyond that are taken"
+            )
         return "", alike and replace(alike, tail=(-1, ""), torn=0)
 
     def _moved(self, file: IO[bytes], path: str) -> tuple[str, Place] | None:

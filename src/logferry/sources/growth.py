@@ -12,7 +12,7 @@ from logferry.records.options import Options
 from logferry.records.report import Report
 from logferry.sources.decoder import Decoded
 from logferry.sources.files import Files
-from logferry.sources.patterns import live_names, matches, rotated
+from logferry.sources.patterns import live_names, matches, rotated_in
 from logferry.sources.places import Place, Sight, read_at, since_name
 from logferry.sources.source import Sink
 
@@ -24,16 +24,17 @@ class Growth(Files):
         self, patterns: list[str], options: Options, sink: Sink, from_start: bool, finished: bool
     ) -> None:
         self.bad_lines: list[str] = []
-        self._fresh: set[str] = set()
+        paths = [path for pattern in patterns for path in matches(pattern)]
+        for path in paths:
+            if not stat.S_ISREG(os.stat(path).st_mode):
+                raise Report(path, print).refusal(None, "--new needs a regular file, to go back to")
         known = sink.remembered("since ")
-        for pattern in patterns:
-            for path in matches(pattern):
-                if not stat.S_ISREG(os.stat(path).st_mode):
-                    raise Report(path, print).refusal(None, "--new needs a regular file, to go back to")
-                if since_name(path) not in known:
-                    since = max((os.stat(each).st_mtime_ns for each in rotated(path)), default=0)
-                    sink.sign([], {since_name(path): b"%d" % since})
-                self._fresh |= {path} if from_start else set()
+        since = {path: 0 for path in paths if since_name(path) not in known}
+        for old in (old for folder in set(map(os.path.dirname, since)) for old in rotated_in(folder)):
+            for path in since.keys() & live_names(old):
+                since[path] = max(since[path], os.stat(old).st_mtime_ns)
+        sink.sign([], {since_name(path): b"%d" % moment for path, moment in since.items()})
+        self._fresh = set(paths if from_start else ())
         super().__init__(patterns, options, sink, once=True, finished=finished)
         self._sights |= dict.fromkeys(self._fresh)
 
@@ -42,6 +43,7 @@ class Growth(Files):
 
     def _find(self, file: IO[bytes], path: str, sight: Sight) -> tuple[str, Place | None]:
         if path in self._fresh and os.stat(path).st_ino == sight[0]:
+            self._fresh.remove(path)
             return f"file {os.urandom(8).hex()}", None
         name, place = super()._find(file, path, sight)
         return name, place and replace(place, again=None)

@@ -8,12 +8,12 @@ import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from itertools import chain
 from lzma import LZMAError
 from pathlib import Path
 
 from logferry.records.options import EXTENSIONS, Format
-from logferry.sources.places import OPENING, Place, opened, since_name
+from logferry.sources.places import OPENING, Place, opened, place_of, since_name
 
 HOT_FILES, COLD_FILES = 8, 2  # that a pass looks at: the newest, and the others in turn
 UNREADABLE = (OSError, EOFError, zlib.error, LZMAError)
@@ -25,6 +25,8 @@ _NUMBERED = re.compile(r"\.\d+(?=\.\w+$)")
 class Patterns:
     def __init__(self, patterns: list[str], takes_any_name: bool, since: Mapping[str, bytes]) -> None:
         self._patterns = [os.path.abspath(os.path.expanduser(pattern)) for pattern in patterns]
+        self._literal = set(self._patterns)  # a shell may have made thousands
+        self._globs = [pattern for pattern in self._patterns if glob.has_magic(pattern)]
         self._takes_any_name, self._since = takes_any_name, since
         self._folders: list[tuple[str, int]] | None = None
         self._turn = 0
@@ -54,39 +56,46 @@ class Patterns:
 
     def cover(self, path: str) -> bool:
         """A topic's other files may belong to another command."""
-        return any(_covers(pattern, path) for pattern in self._patterns)
+        return any(map(self._names, (path, *live_names(path), os.path.dirname(path))))
+
+    def _names(self, path: str) -> bool:
+        is_hidden = os.path.basename(path).startswith(".")
+        return path in self._literal or (not is_hidden and any(map(Path(path).match, self._globs)))
 
     def _folder_names(self) -> list[str]:
-        names = (each if os.path.isdir(each) else os.path.dirname(each) for each in self._patterns)
-        return [found for name in names for found in matches(name) if os.path.isdir(found)]
+        names = {each if os.path.isdir(each) else os.path.dirname(each) for each in self._patterns}
+        return [found for name in sorted(names) for found in matches(name) if os.path.isdir(found)]
 
     def _list(self, places: Collection[Place]) -> None:
         found: dict[str, os.stat_result] = {}
-        for pattern in self._patterns:
-            for path in self._meant(pattern):
-                with suppress(FileNotFoundError):
-                    if stat.S_ISREG((status := os.stat(path)).st_mode):
-                        found[path] = status
+        named = {pattern: self._named(pattern) for pattern in self._patterns}
+        olds = (path for folder in self._folder_names() for path in rotated_in(folder))
+        olds = (path for path in olds if any(map(self._names, live_names(path))) and self._is_recent(path))
+        for path in chain(olds, *named.values()):
+            with suppress(FileNotFoundError):
+                if stat.S_ISREG((status := os.stat(path)).st_mode):
+                    found[path] = status
         self.former = {}
         for path, former, status in list(self._moved(places, found)):
             self.former[path], found[path] = former, status
         live = {path for path in found if path not in self.former and live_names(path)[1] == path}
         self.paths = sorted(found, key=lambda path: (found[path].st_mtime_ns, path in live, path))
-        named = [self.former.get(path, path) for path in self.paths]
-        self.empty = [each for each in self._patterns if not any(_covers(each, path) for path in named)]
+        gone = {name for path in found for name in live_names(self.former.get(path, path))}
+        self.empty = [
+            pattern
+            for pattern, paths in named.items()
+            if not (paths or any(Path(each).match(pattern) for each in gone))
+        ]
 
-    def _meant(self, pattern: str) -> Iterator[str]:
-        if os.path.isdir(pattern):
-            inside = glob.glob(f"{glob.escape(pattern)}/*")
-            named = [path for path in inside if self._takes_any_name or format_by_name(path)]
-        else:
-            named = matches(pattern)
-            yield from (path for path in rotated(pattern) if self._is_recent(path))
-        yield from named
+    def _named(self, pattern: str) -> list[str]:
+        if not os.path.isdir(pattern):
+            return matches(pattern)
+        inside = glob.glob(f"{glob.escape(pattern)}/*")
+        return [path for path in inside if self._takes_any_name or format_by_name(path)]
 
     def _is_recent(self, path: str) -> bool:
         with suppress(FileNotFoundError):
-            times = (self._since.get(since_name(each)) for each in live_names(path))
+            times = (self._since.get(since_name(place_of(Path(each)))) for each in live_names(path))
             return all(os.stat(path).st_mtime_ns > int(since) for since in times if since)
         return False
 
@@ -128,22 +137,13 @@ def _holds(path: str, place: Place) -> bool:
     return False
 
 
-def _covers(pattern: str, path: str) -> bool:
-    names = (path, *live_names(path), os.path.dirname(path))
-    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
-
-
 def matches(pattern: str) -> list[str]:
     return [pattern] if os.path.exists(pattern) else glob.glob(pattern)
 
 
-def rotated(pattern: str) -> Iterator[str]:
-    """For `data.csv`: `data.csv.1`, `data.csv-20240131.gz` and `data.1.csv`."""
-    pattern = glob.escape(pattern) if os.path.exists(pattern) else pattern
-    stem, suffix = os.path.splitext(pattern)
-    for path in {*glob.glob(f"{pattern}[._-]*"), *glob.glob(f"{stem}.[0-9]*{suffix}*")}:
-        if any(Path(name).match(pattern) for name in live_names(path)):
-            yield path
+def rotated_in(folder: str) -> Iterator[str]:
+    """Such as `data.csv.1`, `data.csv-20240131.gz` and `data.1.csv`."""
+    return (entry.path for entry in _entries(folder) if live_names(entry.path)[1] != entry.path)
 
 
 def live_names(path: str) -> tuple[str, str]:

@@ -20,6 +20,9 @@ SCHEMA = [
         record BLOB NOT NULL
     )""",
 ]
+# The files of which some lines were signed with their origins, and so can be read again.
+_COLLECTED = """FROM source_places WHERE name GLOB 'file *' AND json_valid(CAST(state AS TEXT))
+    AND CAST(state AS TEXT) ->> 'floor' < (CAST(state AS TEXT) ->> 'shift') + (CAST(state AS TEXT) ->> '$.tail[0]')"""
 
 
 class Sources:
@@ -43,6 +46,8 @@ class Sources:
 
     def note_lost(self, log: int, first: int, last: int) -> None:
         """Have the files of these entries read again, from the first line lost; all of them, if that is unknown."""
+        if not self._db.execute(f"SELECT 1 {_COLLECTED} AND topic = ? LIMIT 1", (self._topic,)).fetchall():
+            return
         query = "SELECT fingerprint, first FROM batches WHERE log = ? AND seq BETWEEN ? AND ?"
         rows = self._db.execute(query, (log, first, last)).fetchall()
         lost = self.remembered("lost ")
@@ -73,6 +78,4 @@ class Sources:
 
 def note_all_lost(db: Database) -> None:
     """Nothing shows which of its own entries the home has lost."""
-    db.execute(
-        "INSERT OR REPLACE INTO source_places SELECT DISTINCT topic, 'lost ', x'30' FROM source_places"
-    )
+    db.execute(f"INSERT OR REPLACE INTO source_places SELECT DISTINCT topic, 'lost ', x'30' {_COLLECTED}")
