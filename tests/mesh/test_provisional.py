@@ -104,6 +104,7 @@ def test_bundles_and_proofs_hold_checked_entries_only(tmp_path, caplog):
             hub.prove("readings", 13, tmp_path / "proof")
 
 
+@pytest.mark.among_readers
 def test_a_serving_hub_checks_them_by_itself(tmp_path):
     with Node(tmp_path / "hub") as hub:
         hub.follow("readings")
