@@ -89,3 +89,16 @@ def test_a_second_hub_fails_its_export_until_it_has_a_readers_ticket(old, tmp_pa
         with Node(tmp_path / "second", join=founder.invite(reader=True), listen="127.0.0.1:0") as hub:
             eventually(lambda: payloads(hub))
             assert hub.export(tmp_path / "lake")
+
+
+def test_an_old_hub_carries_batches_intact(old, tmp_path):
+    (hub := old("hub"))("follow", "readings")
+    records = [b'{"n":%d}' % n for n in range(10, 99)]
+    with hub.serving() as server, Node(tmp_path / "station", join=server.ticket) as station:
+        station.log("readings").extend(records, batch=True)
+        assert station.sync().undelivered == ()
+    hub("bundle", tmp_path / "stick")
+    with Node(tmp_path / "elsewhere") as elsewhere, Node(tmp_path / "hub") as upgraded:
+        elsewhere.follow("readings")
+        elsewhere.import_file(tmp_path / "stick")
+        assert payloads(elsewhere) == payloads(upgraded) == records

@@ -41,4 +41,4 @@ def test_a_short_sync_is_cheap(tmp_path):
         for records in (["first"], [], ["x" * 150]):
             station.log("readings").extend(records)
             costs.append((result := station.sync()).bytes_in + result.bytes_out)
-    assert costs[1] < 1050 and costs[2] < 1850
+    assert costs[1] < 750 and costs[2] < 1300

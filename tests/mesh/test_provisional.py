@@ -104,7 +104,6 @@ def test_bundles_and_proofs_hold_checked_entries_only(tmp_path, caplog):
             hub.prove("readings", 13, tmp_path / "proof")
 
 
-@pytest.mark.among_readers
 def test_a_serving_hub_checks_them_by_itself(tmp_path):
     with Node(tmp_path / "hub") as hub:
         hub.follow("readings")
@@ -113,7 +112,7 @@ def test_a_serving_hub_checks_them_by_itself(tmp_path):
     with Node(tmp_path / "alice", listen="127.0.0.1:0") as device:
         device.log("readings").extend(numbered(500))
         with Node(tmp_path / "hub") as hub:
-            hub.sync(device.ticket)
+            hub.sync(device.invite(reader=True))
             assert sum(log["provisional"] for log in hub.status()["logs"]) > 400
     with Node(tmp_path / "hub", listen="127.0.0.1:0") as hub:
         eventually(lambda: not any(log["provisional"] for log in hub.status()["logs"]))

@@ -109,3 +109,26 @@ def test_any_writes_survive_any_cuts(sizes, step):
     assert b"".join(theirs.open(wire[at : at + step]) for at in range(0, len(wire), step)) == b"".join(
         messages
     )
+
+
+SHORT = chunk("01fe", "01ff", "c005", b"hello") + b"\0\1" + secretbox("0200", b"y")
+SHORT_GOODBYE = b"\0\0" + secretbox("0201", b"")
+
+
+def native_receiver():
+    return BoxStream(SessionKeys(b"", *UNUSED, KEY, bytes.fromhex("01fe").rjust(24, b"\0")), takes_short=True)
+
+
+@pytest.mark.parametrize("step", [1, 7, 1000])
+def test_short_boxes_follow_the_header_that_announces_them(step):
+    ours, theirs, wire = sender(), native_receiver(), SHORT + SHORT_GOODBYE
+    assert ours.seal(b"hello", shorten=True) + ours.seal(b"y") + ours.goodbye() == wire
+    assert b"".join(theirs.open(wire[at : at + step]) for at in range(0, len(wire), step)) == b"helloy"
+    assert theirs.ended
+    assert broken_rule(wire) == "box-bad-length"  # on a Scuttlebutt link
+
+
+def test_no_altered_byte_of_a_short_box_passes():
+    for at in range(39, len(SHORT)):
+        with pytest.raises(Violation):
+            native_receiver().open(SHORT[:at] + bytes([SHORT[at] ^ 1]) + SHORT[at + 1 :] + bytes(300))

@@ -21,6 +21,7 @@ from logferry.store import Store
 from logferry.store.logs import StoredLog
 
 _LONGEST_MISSED = 1024  # a span is read to its end for each head, and a late follower may lack a million
+_QUEUED_BYTES = 1024  # below which heads may join the notes that wait
 
 
 def read_interests(store: Store, owner: bytes, fetch: Fetch | None) -> Interests:
@@ -55,13 +56,13 @@ class Announcer:
         self._through = 0
         self._differing: Iterator[LogKey] = iter(())
         self._has_news = True
-        self.is_reading = False
+        self._is_reading = False
         self.has_listed = False
         self._restarts = 0
 
     @property
     def is_idle(self) -> bool:
-        return not (self._has_news or self.is_reading)
+        return not (self._has_news or self._is_reading)
 
     def wake(self) -> None:
         self._has_news = True
@@ -73,8 +74,8 @@ class Announcer:
 
     def advance(self) -> None:
         link = self._link
-        if self._has_news and not self.is_reading and not link.session.mux.queued(NOTES):
-            self._has_news, self.is_reading = False, True
+        if self._has_news and not self._is_reading and link.session.mux.queued(NOTES) < _QUEUED_BYTES:
+            self._has_news, self._is_reading = False, True
             differing = list(islice(self._differing, MAX_HEADS))
             work = partial(
                 _read_page, differing, self._through, link.ours, link.theirs, (link.owner, link.peer)
@@ -83,7 +84,7 @@ class Announcer:
 
     def _announce(self, restarts: int, page: _Page) -> None:
         link = self._link
-        self.is_reading = False
+        self._is_reading = False
         if restarts != self._restarts:
             return
         self._through = page.through

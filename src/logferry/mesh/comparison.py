@@ -6,11 +6,18 @@ from functools import partial
 from logferry.errors import Violation
 from logferry.mesh.catalog import Catalog, Shared
 from logferry.mesh.context import NOTES, Context
-from logferry.mesh.messages import MAX_RANGES, Ranges
+from logferry.mesh.messages import MAX_RANGES, Interests, Ranges
 from logferry.protocols.p2panda import Reconciler
 from logferry.protocols.p2panda.messages import RangeMessage
+from logferry.store import Store
 
 _OPENING_MESSAGES = 3  # all that a listener may say before it has heard from us
+_FEW_LOGS = 4
+
+
+def lists_cheaply(store: Store, ours: Interests) -> bool:
+    """For a station that only delivers its few logs, naming them all costs less than finding which differ."""
+    return not ours.wants and len(store.logs.changed_after(0, _FEW_LOGS + 1)) <= _FEW_LOGS
 
 
 class Comparison:

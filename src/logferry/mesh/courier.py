@@ -1,4 +1,4 @@
-"""All that one link does about who reads: it says what is withheld, and moves envelopes."""
+"""What one link does about who reads: a `Notice` says what is withheld, and a `Courier` moves envelopes."""
 
 from functools import partial
 
@@ -25,13 +25,10 @@ class Courier:
         self._is_from_hub = bool(link.keyring and link.peer in {*link.keyring.joined, *link.keyring.hubs})
         if self._is_from_hub and link.keyring and not link.keyring.is_reader and link.ours.wants:
             link.jobs.commit(lambda store, _: store.readers.clear_withheld(link.peer))
-        self._is_looking = not link.is_reader and bool(link.theirs.wants)
-        if self._is_looking:
-            link.jobs.read(partial(_withheld, link.peer, link.theirs.wants, link.sight), self._tell_withheld)
 
     @property
     def is_idle(self) -> bool:
-        return self._giver.is_idle and self.taker.is_idle and not self._is_looking
+        return self._giver.is_idle and self.taker.is_idle
 
     def restart(self) -> None:
         self._giver.restart()
@@ -64,26 +61,23 @@ class Courier:
             if self._is_from_hub and not link.options.fetch:
                 link.jobs.commit(lambda store, _: store.readers.note_withheld(link.peer, scope))
 
-    def _tell_withheld(self, scopes: list[Scope]) -> None:
-        self._is_looking = False
-        self._link.report.withholds |= bool(scopes)
-        for scope in scopes[:MAX_RECORDED]:
-            self._link.send(Withheld(str(scope)))
-
 
 class Notice:
-    """For a peer that runs logferry 0.1, which knows no `Withheld`. It may be a second hub, with a lake to feed."""
-
-    def __init__(self, link: Context) -> None:
-        self._link = link
+    def __init__(self, link: Context, is_old_peer: bool) -> None:
+        """Logferry 0.1 knows no `Withheld`, so it gets `text` as a problem. It may be a second hub, with a lake."""
+        self._link, self._is_old_peer = link, is_old_peer
         self.text: str | None = None
         self.is_idle = link.is_reader or not link.theirs.wants
         if not self.is_idle:
-            link.jobs.read(partial(_withheld, link.peer, link.theirs.wants, link.sight), self._found)
+            link.jobs.read(partial(_withheld, link.peer, link.theirs.wants, link.sight), self._tell)
 
-    def _found(self, scopes: list[Scope]) -> None:
+    def _tell(self, scopes: list[Scope]) -> None:
         link, self.is_idle = self._link, True
-        if scopes:
+        if not self._is_old_peer:
+            link.report.withholds |= bool(scopes)
+            for scope in scopes[:MAX_RECORDED]:
+                link.send(Withheld(str(scope)))
+        elif scopes:
             self.text = (
                 f"{link.peer.hex()[:12]} may not read others' logs of {scopes[0]}: run `logferry share` on the hub, "
                 "or upgrade that node and `join` it with a ticket from `logferry invite --reader`"

@@ -22,7 +22,7 @@ from logferry.mesh.announcer import Announcer, is_shared, read_interests
 from logferry.mesh.catalog import Catalog, Shared
 from logferry.mesh.clearance import Clearance
 from logferry.mesh.companions import is_offered
-from logferry.mesh.comparison import Comparison
+from logferry.mesh.comparison import Comparison, lists_cheaply
 from logferry.mesh.context import HEARSAY, MAX_RECORDED, NOTES, Context
 from logferry.mesh.courier import Courier, Notice
 from logferry.mesh.envelopes.notes import Ids, Key, Parcel, Wishes, Withheld
@@ -101,7 +101,8 @@ class Exchange:
         self._problems_told = 0
         self._has_looked_again = False
         self._progress_at = link.now
-        self.reread_interests()
+        if is_dialler:  # a listener hears the peer's Hello first, and so knows whether it may pack its own
+            self.reread_interests()
 
     @property
     def is_live(self) -> bool:
@@ -110,10 +111,7 @@ class Exchange:
     @property
     def has_more_to_say(self) -> bool:
         """As soon as a quick read is done."""
-        parts = (self._supplier, self._announcer)
-        return (
-            self._ours is Phase.OPENING or self._puller.is_planning or any(part.is_reading for part in parts)
-        )
+        return self._ours is Phase.OPENING or self._link.jobs.reading > 0
 
     @property
     def is_settled(self) -> bool:
@@ -212,11 +210,12 @@ class Exchange:
     def reread_interests(self) -> None:
         owner, fetch, recovers = self._link.owner, self._link.options.fetch, self._link.options.recovers
 
-        def read(store: Store) -> tuple[Interests, Schemas]:
+        def read(store: Store) -> tuple[Interests, Schemas, bool]:
             schemas = Schemas(takes_any=recovers) if fetch else read_schemas(store)
-            return read_interests(store, owner, fetch), schemas
+            interests = read_interests(store, owner, fetch)
+            return interests, schemas, self._is_dialler and lists_cheaply(store, interests)
 
-        self._link.jobs.read(read, lambda both: self._state_interests(*both))
+        self._link.jobs.read(read, lambda found: self._state_interests(*found))
 
     def advance(self, is_writable: bool) -> None:
         link, session = self._link, self._link.session
@@ -340,11 +339,12 @@ class Exchange:
             Settled(next((each for each in link.report.problems if not each.startswith(HEARSAY)), unread))
         )
 
-    def _state_interests(self, interests: Interests, schemas: Schemas) -> None:
+    def _state_interests(self, interests: Interests, schemas: Schemas, would_list: bool) -> None:
         link = self._link
         if self._ours is Phase.OPENING:
             self._ours, link.ours, self._schemas = Phase.LISTING, interests, schemas
-            features = (RECONCILES,) if link.options.reconciles and not link.options.fetch else ()
+            self._reconciles &= not would_list
+            features = (RECONCILES,) if self._reconciles else ()
             quiet = (QUIET,) if link.options.is_quiet else ()
             claim = self._clearance.claim() if self._clearance else None
             offered = (*features, STRANDS, PACKS, *quiet, *schemas.features)
@@ -365,10 +365,9 @@ class Exchange:
         is_pending = self._clearance and self._clearance.is_pending
         if Phase.OPENING not in (self._ours, self._theirs) and not (is_pending or self._p2panda):
             self._clear()
-            if self._clearance and self._has_claimed:
-                self._courier = Courier(self._link)
-            elif self._clearance:
-                self._notice = Notice(self._link)
+            if self._clearance:
+                self._courier = Courier(self._link) if self._has_claimed else None
+                self._notice = Notice(self._link, is_old_peer=not self._has_claimed)
             indexes, features = self._catalog.schemas, self._their_features
             if self._link.options.is_quiet or QUIET in features:
                 self._link.session.ping_seconds = QUIET_PING_SECONDS
@@ -445,6 +444,7 @@ class Exchange:
         self._compare()
         if not self._is_dialler:
             link.options = link.options._replace(is_live=hello.is_live)
+            self.reread_interests()
         self._their_features, self._has_claimed = hello.features, hello.claim is not None
         if self._clearance:
             self._clearance.hear_claim(hello.claim)

@@ -39,7 +39,7 @@ Job = Read | Compute | Commit
 
 class Jobs:
     def __init__(self) -> None:
-        self.outstanding = 0
+        self.outstanding = self.reading = 0
         self._new: list[Job] = []
 
     def read(self, work: Callable[[Store], T], then: Callable[[T], None], is_brief: bool = False) -> None:
@@ -55,6 +55,11 @@ class Jobs:
         jobs, self._new = self._new, []
         return jobs
 
+    def finish(self, job: Job) -> None:
+        self.outstanding -= 1
+        self.reading -= isinstance(job, Read)
+
     def _add(self, job: Job) -> None:
         self.outstanding += 1
+        self.reading += isinstance(job, Read)
         self._new.append(job)

@@ -112,7 +112,7 @@ class Link:
         self._step(now, lambda _, exchange: exchange.tick())
 
     def job_done(self, job: Job, result: Any, now: float) -> None:
-        self.jobs.outstanding -= 1
+        self.jobs.finish(job)
         if self.is_closed:
             self._after_close(job, result)
         else:
@@ -162,7 +162,9 @@ class Link:
                     self.report.unrecorded.append(failure)
             counts = f"received {self.report.received}, sent {self.report.sent}"
             link.trace("ended:", f"{failure or 'both sides are done'}; {counts}")
-            self._last_words = box.seal(link.session.data_to_send()) + box.goodbye()
+            self._last_words = box.seal(link.session.data_to_send())
+            if not exchange.is_done:  # or else the peer needs no telling that this end is meant
+                self._last_words += box.goodbye()
 
     def data_to_send(self) -> bytes:
         data = self._handshake.data_to_send()
@@ -170,7 +172,7 @@ class Link:
         if self._secured and not (is_short and self._secured[2].has_more_to_say):
             box, link, _ = self._secured
             while not self.is_closed and (plain := link.session.data_to_send()):
-                data += box.seal(plain, self._chunk_bytes(link.now))
+                data += box.seal(plain, self._chunk_bytes(link.now), shorten=link.packer is not None)
                 self._step(link.now, lambda *_: None)  # work may have been waiting for the queues to empty
         if self.is_closed:
             data, self._last_words = data + self._last_words, b""
@@ -208,7 +210,7 @@ class Link:
             Clearance(link, self._rules, self._grant, self._is_named) if self._rules and has_keyring else None
         )
         self._secured = (
-            BoxStream(keys, _LARGE_CHUNK),
+            BoxStream(keys, _LARGE_CHUNK, takes_short=True),
             link,
             Exchange(link, self._catalog, is_dialler, guard, clearance),
         )

@@ -169,7 +169,7 @@ Message = _Own | Carried
 
 def encode(message: Message, packer: Packer | None = None) -> bytes:
     body = codec.encode(message.message) if isinstance(message, Carried) else cbor2.dumps(_items(message))
-    if packer and isinstance(message, Heads | Ranges):
+    if packer and isinstance(message, Hello | Heads | Ranges):
         body = packer.pack(body)
     return varu64.encode(len(body)) + body
 

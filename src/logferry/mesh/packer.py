@@ -4,7 +4,7 @@ import zlib
 
 from logferry.errors import Violation
 
-PACKS = "z"  # the feature
+PACKS = "z"  # the feature; it also stands for short boxes
 MARK = b"\xff"  # with which no CBOR item begins
 MAX_PACKED, MAX_BYTES = 32, 1024  # notes each way, and the size of one; so no peer gains much by a small note
 
@@ -13,7 +13,7 @@ _FLUSH_END = b"\0\0\xff\xff"
 
 
 def _dictionary(sender: bytes, receiver: bytes) -> bytes:
-    return receiver + sender + b"checkpoints\x83\x58\x20" + bytes(36)
+    return receiver + sender + b"\x64sets\x67strands\x61zcheckpoints\x83\x58\x20" + bytes(36)
 
 
 class Packer:

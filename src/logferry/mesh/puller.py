@@ -62,7 +62,7 @@ class Puller:
         self._ledger = ledger
         self._passes: dict[LogName, _Pass] = {}
         self._unplanned: deque[_Pass] = deque()
-        self.is_planning = False
+        self._is_planning = False
         self._ready: deque[tuple[_Pass, Step]] = deque()
         self._pulls: dict[Request, _Pull] = {}
         self._touched: dict[Request, None] = {}
@@ -206,7 +206,7 @@ class Puller:
         self._touched[request] = None
 
     def _plan(self) -> None:
-        if self.is_planning or not self._unplanned:
+        if self._is_planning or not self._unplanned:
             return
         room = _MAX_PLANNED_ENTRIES - sum(len(step.held) for _, step in self._ready)
         if room <= 0:
@@ -217,7 +217,7 @@ class Puller:
             if current.starts_over:
                 current.round, current.starts_over = Round(agreed=current.round.agreed), False
         questions = [(current.head, current.round) for current in passes]
-        self.is_planning = True
+        self._is_planning = True
         work = partial(_plan_all, self._link, questions, self._welcome(passes), room)
         self._link.jobs.read(work, partial(self._planned, passes, [head for head, _ in questions]))
 
@@ -233,7 +233,7 @@ class Puller:
         return authors & {link.peer, *coming, *(scope.author for scope in link.ours.wants)}
 
     def _planned(self, passes: list[_Pass], heads: list[Head], plans: list[Plan]) -> None:
-        self.is_planning = False
+        self._is_planning = False
         self._unplanned.extendleft(reversed(passes[len(plans) :]))
         report = self._link.report
         for current, head, planned in zip(passes, heads, plans, strict=False):

@@ -37,7 +37,7 @@ class Supplier:
         self._is_answering = False
         self._feeds: dict[LogKey, dict[Request, _Feed]] = {}
         self._hungry: dict[Request, _Feed] = {}  # in turn: one that was just fed goes to the back
-        self.is_reading = False
+        self._is_reading = False
         self._rate_mark = (link.now, 0)
         link.session.sender.writer.compress = link.options.compression != "off"
 
@@ -75,12 +75,12 @@ class Supplier:
         if (
             self._hungry
             and is_writable
-            and not self.is_reading
+            and not self._is_reading
             and link.session.backlog < 2 * self._page_bytes
         ):
             taken = [self._hungry.pop(request) for request in list(islice(self._hungry, _FEEDS_PER_READ))]
             feeds = [feed for feed in taken if feed.request.is_open]
-            self.is_reading = True
+            self._is_reading = True
             read = partial(read_pages, [self._query(feed) for feed in feeds])
             link.jobs.read(read, partial(self._feed, feeds), all(feed.is_current for feed in feeds))
 
@@ -121,7 +121,7 @@ class Supplier:
         )
 
     def _feed(self, feeds: list[_Feed], pages: list[Page]) -> None:
-        self.is_reading = False
+        self._is_reading = False
         self._hungry = {feed.request: feed for feed in feeds[len(pages) :]} | self._hungry
         self._choose_compression()
         for feed, page in zip(feeds, pages, strict=False):

@@ -7,12 +7,12 @@ from logferry.errors import Violation
 from logferry.formats.foreign import ForeignName
 from logferry.formats.p2panda.records import SignedOperation
 from logferry.mesh.context import Context
-from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
+from logferry.mesh.intake import Inlet
 from logferry.mesh.messages import Committed
 from logferry.protocols.p2panda import Session
 from logferry.replica import Outcome, Verdict, ingest, p2panda
 from logferry.replica.arrivals import FORGED
-from logferry.replica.conveyor import ENTRY_COST, Chunk, Conveyor
+from logferry.replica.conveyor import ENTRY_COST, Chunk
 from logferry.replica.pinned import BLOCKED
 from logferry.store import Store
 
@@ -48,23 +48,21 @@ class _Chunk(Chunk):
         self._then(self, result)
 
 
-class Intake(Conveyor[_Chunk]):
+class Intake(Inlet[_Chunk]):
     """Nothing waits here: the sender's order leaves a gap only behind an entry that no sync would bring."""
 
     def __init__(self, link: Context) -> None:
-        super().__init__(link.jobs)
-        self._link = link
+        super().__init__(link)
         self._newest: dict[Session, SignedOperation] = {}
         self._flawed_schemas: set[str] = set()
 
-    @property
-    def has_room(self) -> bool:
-        return self._link.has_turn and self.uncommitted < MAX_UNCOMMITTED_BYTES
-
     def take(self, session: Session, record: SignedOperation) -> None:
-        self.chunk(session, self._begin).records.append(record)
+        self._conveyor.chunk(session, self._begin).records.append(record)
         self._newest[session] = record
-        self.charge(2 * ENTRY_COST + len(record.payload))  # its operation is decoded too
+        self._conveyor.charge(2 * ENTRY_COST + len(record.payload))  # its operation is decoded too
+
+    def flush(self) -> None:
+        self._conveyor.flush()
 
     def forget(self, session: Session) -> None:
         self._newest.pop(session, None)

@@ -70,7 +70,7 @@ class Replication:
         replicator = self._replicator
         is_pending = self._awaits_announcement or self._must_announce or self._must_request
         is_live = bool(replicator.sessions) and all(session.is_live for session in replicator.sessions)
-        is_moving = self._inbox or self._supplies or not self._intake.is_idle
+        is_moving = self._inbox or self._supplies or self._intake.uncommitted
         return (replicator.is_idle or is_live) and not (is_pending or is_moving)
 
     @property

@@ -102,7 +102,7 @@ class SsbLink:
 
     def job_done(self, job: Job, result: Any, now: float) -> None:
         """Also after the close: what had arrived is still checked, committed and counted."""
-        self.jobs.outstanding -= 1
+        self.jobs.finish(job)
         self._link.now = now
         try:
             job.then(result)
