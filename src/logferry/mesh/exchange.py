@@ -349,7 +349,7 @@ class Exchange:
             claim = self._clearance.claim() if self._clearance else None
             offered = (*features, STRANDS, PACKS, *quiet, *schemas.features)
             link.send(Hello(link.options.is_live, interests, features=offered, claim=claim))
-            self._greeted()
+            self._hello_passed()
         elif link.options.is_live:
             link.ours = interests
             link.send(interests)
@@ -360,6 +360,11 @@ class Exchange:
                 self._p2panda.schemas_changed(schemas)
             else:
                 self._later_schemas = schemas
+
+    def _hello_passed(self) -> None:
+        if Phase.OPENING not in (self._ours, self._theirs):
+            self._compare()
+            self._greeted()
 
     def _greeted(self) -> None:
         is_pending = self._clearance and self._clearance.is_pending
@@ -441,15 +446,15 @@ class Exchange:
         link.report.peer_follows = hello.interests.wants
         link.packer = Packer(link.owner, link.peer) if PACKS in hello.features else None
         self._reconciles &= RECONCILES in hello.features
-        self._compare()
         if not self._is_dialler:
             link.options = link.options._replace(is_live=hello.is_live)
+        if self._ours is Phase.OPENING and not self._is_dialler:
             self.reread_interests()
         self._their_features, self._has_claimed = hello.features, hello.claim is not None
         if self._clearance:
             self._clearance.hear_claim(hello.claim)
         link.has_strands = STRANDS in hello.features
-        self._greeted()
+        self._hello_passed()
 
     def _hear_of_entries(self, message: Carried | Committed | Offer | Answer | Delivery) -> None:
         if self._p2panda is None:
