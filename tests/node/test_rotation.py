@@ -1,5 +1,7 @@
 """Changing the network's secret, between nodes on real sockets."""
 
+import time
+
 import pytest
 
 from logferry import SyncError
@@ -113,6 +115,7 @@ def test_a_key_that_reached_a_relay_only_after_the_rotation_is_not_trusted(nodes
     relay.sync()
     fresh = nodes.member("fresh", hub.ticket)
     hub.rotate()
+    time.sleep(0.5)  # a relay dates a rotation late, by as long as the news took to reach its disk
     relay.sync(fresh.ticket)
     relay.sync()
     assert relay.access()["in_grace"] == [hub.id]
