@@ -48,6 +48,19 @@ def test_a_log_holds_both_kinds_over_a_link_and_on_a_stick(nodes, tmp_path):
     assert placed(hub, newest=810, last=3) == expected[-812:-2]
 
 
+def test_a_sync_counts_the_records_that_it_delivers_and_those_that_it_cannot(nodes):
+    hub = nodes("hub", listen="127.0.0.1:0")
+    hub.follow("readings")
+    station = nodes("station", join=hub.ticket)
+    for topic, count in (("readings", 50), ("readings", 20), ("unfollowed", 9)):
+        station.log(topic).extend([{"n": n} for n in range(count)], batch=True)
+    station.checkpoint()
+    assert [(each.sent, each.delivered, each.unheld) for each in (station.sync(), station.sync())] == [
+        (3, 70, 9),
+        (0, 0, 9),
+    ]
+
+
 def test_a_follower_gets_records(nodes):
     node = nodes("node")
     node.log("readings").append("before")

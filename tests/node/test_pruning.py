@@ -150,6 +150,24 @@ def test_a_restored_device_delivers_what_the_hub_can_no_longer_compare(
     assert not hub.check().damage
 
 
+@pytest.mark.parametrize("kept", [0, 13])
+def test_a_device_says_once_that_a_restored_hub_has_lost_what_is_pruned(edge, hub, tmp_path, caplog, kept):
+    write(edge, kept)
+    edge.sync()
+    hub.backup(tmp_path / "copy")
+    edge.retain(hub=hub.id)
+    write(edge)
+    edge.sync()
+    with Node(tmp_path / "copy", listen="127.0.0.1:0", checkpoint_every=0) as restored:
+        for _ in range(2):
+            write(edge, 1)
+            edge.sync(restored.ticket)
+    [problem] = [each["cause"] for each in edge.status()["problems"]]
+    assert (
+        f"has lost entries {max(kept, 1) + 1} to " in problem and caplog.text.count("has lost entries") == 1
+    )
+
+
 def test_a_reader_that_was_away_does_not_send_the_past_back(nodes, edge, hub, lake):
     reader = nodes("reader", join=hub.invite(reader=True))
     reader.follow("readings")

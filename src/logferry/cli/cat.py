@@ -16,7 +16,7 @@ from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.p2panda.texts import for_json
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
-from logferry.node.ops import documents, readers
+from logferry.node.ops import documents, unread
 from logferry.node.ops.read import read_pages
 from logferry.node.ops.selection import count_of, selection_of, span_of
 
@@ -56,7 +56,7 @@ def cat(
         with opened.reading() as store:
             if topic is None and store.p2panda.interests.offers(limit=1):
                 warn("p2panda's logs are left out; `cat SCHEMA_ID` prints a schema's documents")
-            if not store.logs_within(selection.scope) and (reason := readers.why_unread(opened, store)):
+            if not store.logs_within(selection.scope) and (reason := unread.why_unread(opened, store)):
                 if not follow:
                     raise InputError(f"this node holds no log of {selection.scope}: {reason}")
                 warn(reason)

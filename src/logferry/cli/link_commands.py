@@ -130,6 +130,7 @@ def _transfer(node: Node, run: Callable[..., SyncResult], as_json: bool) -> Sync
         warn(problem)
     state = "complete" if result.complete else "NOT complete"
     text = f"{state}: received {result.received:,}, sent {result.sent:,} ({_traffic(result)})"
+    text += f", {plural(result.delivered, 'record')} delivered" if result.delivered > result.sent else ""
     text += f", {result.unheld:,} NOT delivered" if result.unheld else ""
     text += f", by {result.method}" if result.method not in ("native", "") else ""
     report(as_json, asdict(result), text)

@@ -12,7 +12,7 @@ from logferry.mesh.catalog import Shared
 from logferry.mesh.context import Context
 from logferry.mesh.messages import Head
 from logferry.replica import handovers
-from logferry.replica.acknowledgements import holding_of, witness
+from logferry.replica.acknowledgements import holding_of, note_setback, witness
 from logferry.store import Store
 
 _DELAY_SECONDS = 1.0  # losing these writes costs nothing but a stale lag, so they wait for company
@@ -59,17 +59,22 @@ class Ledger:
         # A peer that lists its logs lists all that it shares, so what it said on earlier links is void.
         starts_over = self._is_first and bool(link.theirs.offers) and not link.options.fetch
         heads, is_troubled = list(self._unwritten.values()), bool(link.report.problems)
-        link.jobs.commit(partial(_record, self._ends, heads, starts_over, is_troubled))
+        link.jobs.commit(partial(_record, self._ends, heads, starts_over, is_troubled), self._tell)
         self._unwritten, self.deadline, self._is_first = {}, inf, False
+
+    def _tell(self, setbacks: list[str]) -> None:
+        for text in setbacks:
+            self._link.remark(text)
 
 
 def _record(
     ends: _Ends, heads: list[Head], starts_over: bool, is_troubled: bool, store: Store, now: float
-) -> None:
+) -> list[str]:
+    said = [(log, head) for head in heads if (log := store.logs.get(head.name.key))]
+    setbacks = [text for log, head in said if (text := note_setback(store, ends.peer, log, head.height))]
     holdings = [
         witness(store, ends.peer, log, holding_of(store, log, head.acknowledgement, ends.peer))
-        for head in heads
-        if (log := store.logs.get(head.name.key))
+        for log, head in said
     ]
     if starts_over:
         store.peers.clear(ends.peer)
@@ -77,6 +82,7 @@ def _record(
     handovers.heard_from(store, ends.owner, ends.peer)
     if is_troubled:
         store.problems.renew(ends.peer, round(now * 1e6))
+    return setbacks
 
 
 def _record_equal(

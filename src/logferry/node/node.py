@@ -495,7 +495,7 @@ class Node:
     def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
         """Publish what the lake lacks, and return how many entries that was. Needs the `lake` extra."""
         from logferry.lake.export import export
-        from logferry.node.ops.readers import check_feeds_lake
+        from logferry.node.ops.unread import check_feeds_lake
 
         with self._exports.attempt(), self._home.borrow() as store:
             count = export(store, self._home.key, lake, progress, self._home.founder)

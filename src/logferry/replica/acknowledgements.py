@@ -85,6 +85,17 @@ def witness(store: Store, peer: bytes, log: StoredLog, holding: Holding) -> Hold
     return holding
 
 
+def note_setback(store: Store, peer: bytes, log: StoredLog, height: int) -> str | None:
+    """Once, if the peer no longer has entries that it had, and that are pruned here. Nothing else would show it."""
+    if height >= (last := min(store.peers.witnessed(peer, log.id), log.pruned)):
+        return None
+    store.peers.set_witnessed(peer, log.id, height)
+    return (
+        f"the peer has lost entries {height + 1:,} to {last:,} of {log.name}, which it had acknowledged, and this "
+        "node has dropped them. If it was restored from a backup, `logferry audit` shows whether its lake has them"
+    )
+
+
 def vouched(store: Store, log: StoredLog, holding: Holding | None) -> Vouched:
     """A word counts only for the entries to which backlinks lead, here and now, from the head that it names."""
     if holding is None:

@@ -16,14 +16,13 @@ class Shortfall(NamedTuple):
     ours: int
     theirs: Holding
     stranded: int  # records beyond a fork or a lost entry that it lacks
-    unheld: int  # entries that no other peer holds either, plain or sealed
+    unheld: int  # records that no other peer holds either, plain or sealed
 
 
 def count_unheld(store: Store, owner: bytes) -> int:
     best = best_delivered(store, owner)
     return sum(
-        max(0, (top := _unstranded_top(store, log)) - best.get(log.id, 0))
-        + max(0, store.batches.extra(log.id, best.get(log.id, 0) + 1, top))
+        _count(store, log.id, best.get(log.id, 0), _unstranded_top(store, log))
         + count_undelivered(store, owner, log)
         for log in store.logs.by_author(owner)
     )
@@ -41,24 +40,35 @@ def shortfalls(store: Store, owner: bytes, peer: bytes, before: list[StoredLog])
         # Nobody can send what is pruned, and `check` tells of what was lost.
         has_gaps = as_strands or log.pruned or store.damage.any_in(log.id)
         if stranded or (held if has_gaps else holding.complete) < top:
-            unheld = max(0, top - max(held, best.get(log.id, 0))) + count_undelivered(store, owner, log)
-            unheld = max(0, unheld - _count_carried(store, log, max(held, best.get(log.id, 0))))
+            held = max(held, best.get(log.id, 0))
+            unheld = _count(store, log.id, held, top) + count_undelivered(store, owner, log)
+            unheld = max(0, unheld - _count_carried(store, log, held))
             yield Shortfall(log.name.topic, top, holding, stranded, unheld)
 
 
 def count_carried(store: Store, owner: bytes) -> int:
     """Of the records that count as unheld, those that a carrier has taken sealed."""
-    best, count = best_delivered(store, owner), 0
-    for log in store.logs.by_author(owner):
-        count += _count_carried(store, log, held := best.get(log.id, 0))
-        spans = ranges.without(store.envelopes.carried(log.id), [(0, held)])
-        count += sum(max(0, store.batches.extra(log.id, *span)) for span in spans)
-    return count
+    best = best_delivered(store, owner)
+    return sum(_count_carried(store, log, best.get(log.id, 0)) for log in store.logs.by_author(owner))
+
+
+def count_delivered_since(store: Store, owner: bytes, before: dict[int, int]) -> int:
+    """The records that some peer has had since `best_delivered` gave `before`. Statements are none."""
+    best, statements = best_delivered(store, owner), {log.id for log in store.logs.statements_of(owner)}
+    return sum(_count(store, log, held, best[log]) for log, held in before.items() if log not in statements)
+
+
+def _count(store: Store, log: int, after: int, through: int) -> int:
+    """The records of these entries. A batch of rejects counts as one, so that it is waited for too."""
+    return max(0, through - after) + max(0, store.batches.extra(log, after + 1, through))
 
 
 def _count_carried(store: Store, log: StoredLog, held: int) -> int:
     trunk, *others = (store.envelopes.carried(branch.id) for branch in store.logs.branches(log))
-    return ranges.size(ranges.without(trunk, [(0, held)])) + sum(map(ranges.size, others))
+    on_trunk = sum(
+        _count(store, log.id, first - 1, last) for first, last in ranges.without(trunk, [(0, held)])
+    )
+    return on_trunk + sum(map(ranges.size, others))
 
 
 def _unstranded_top(store: Store, log: StoredLog) -> int:

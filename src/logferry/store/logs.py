@@ -248,9 +248,6 @@ class Logs:
     def proofs_after(self, arrival: int, limit: int = -1) -> list[StoredProof]:
         return list(self._proofs("arrival > ? ORDER BY arrival LIMIT ?", arrival, limit))
 
-    def proofs_of(self, log: int) -> list[StoredProof]:
-        return list(self._proofs("log = ? ORDER BY arrival", log))
-
     def add_tombstone(self, log: StoredLog, first: int, last: int, arrival: int) -> None:
         self._db.execute("INSERT INTO tombstones VALUES (?, ?, ?, ?)", (arrival, log.id, first, last))
 

@@ -90,8 +90,10 @@ class SyncResult:
     """Payloads that this node wants, and that the peer does not have either."""
     undelivered: tuple[str, ...] = ()
     """This node's own topics and schemas that the peer does not hold whole, usually since it does not follow them."""
+    delivered: int = 0
+    """How many of this node's own records have now reached their first peer. One entry may hold many."""
     unheld: int = 0
-    """How many of this node's own entries, of those that it had at the start, no peer at all is known to hold."""
+    """How many of this node's own records, of those that it had at the start, no peer at all is known to hold."""
     forks: tuple[Fork, ...] = ()
     """Forks that this node learned of."""
     problems: tuple[str, ...] = ()

@@ -21,14 +21,12 @@ from logferry.bundles.tally import ImportResult, Tally
 from logferry.bundles.writer import BundleResult, write_bundle
 from logferry.errors import InputError, UsageError
 from logferry.formats.keys import parse_public_key
-from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.reading_keys import box_public
 from logferry.formats.scopes import Scope
-from logferry.formats.topics import check_topic
 from logferry.node.home.arguments import as_int, as_optional_int, as_text
 from logferry.node.home.paths import typed_path
 from logferry.node.home.results import Progress
-from logferry.node.ops.documents import check_schema_id
+from logferry.node.ops.documents import topic_or_schema
 from logferry.node.ops.retain import make_room
 from logferry.replica.old_entries import remove_repeats
 from logferry.replica.provisional import check_pages
@@ -58,10 +56,7 @@ def bundle(
 ) -> BundleResult:
     if topics is not None:
         given = topics if isinstance(topics, Iterable) and not isinstance(topics, str | bytes) else [topics]
-        names = [as_text(name, "a topic") for name in given]
-        topics = [
-            check_schema_id(name) if looks_like_schema_id(name) else check_topic(name) for name in names
-        ]
+        topics = list(map(topic_or_schema, given))
     key = None if peer is None else parse_public_key(as_text(peer, "a peer's key"))
     with home.reading() as store:
         if key and store.access.is_blocked(home.key.public, key):

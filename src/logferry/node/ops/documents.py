@@ -13,6 +13,7 @@ from logferry.formats.p2panda.operations import Operation
 from logferry.formats.p2panda.schemas import Schema
 from logferry.formats.p2panda.texts import from_text, parse_id, to_text
 from logferry.formats.scopes import Follow, Scope
+from logferry.formats.topics import check_topic
 from logferry.formats.varu64 import Malformed
 from logferry.node.home.arguments import as_text
 from logferry.node.home.folder import Home
@@ -44,6 +45,10 @@ def check_schema_id(text: str) -> str:
     except Malformed as error:
         raise UsageError(str(error)) from None
     return text
+
+
+def topic_or_schema(text: str) -> str:
+    return check_schema_id(text) if ids.looks_like_schema_id(as_text(text, "a topic")) else check_topic(text)
 
 
 def follow(home: Home, schema_id: str) -> None:

@@ -15,10 +15,10 @@ from logferry.node.home.results import SyncError, SyncResult, added
 from logferry.node.home.ticket import Ticket
 from logferry.node.net.network import Network
 from logferry.node.net.redials import result_of, run_resuming
-from logferry.node.ops import readers
+from logferry.node.ops import unread
 from logferry.node.ops.retain import make_room
 from logferry.replica.branches import describe_fork
-from logferry.replica.delivery import Shortfall, shortfalls
+from logferry.replica.delivery import Shortfall, best_delivered, count_delivered_since, shortfalls
 from logferry.replica.readers import Keyring
 from logferry.store.logs import MAX_SEQ, StoredLog
 
@@ -37,7 +37,7 @@ async def sync(
 ) -> SyncResult:
     """Try the tickets in turn, until a link has completed and some peer holds all that this node had written."""
     deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
-    own_logs = await asyncio.to_thread(_own_logs, home)
+    own_logs, held = await asyncio.to_thread(_own_logs, home)
     problems: tuple[str, ...] = ()
     done, remark = None, ""
 
@@ -49,7 +49,7 @@ async def sync(
         )
 
     for ticket in tickets:
-        judge = partial(_judge, home, ticket, options.fetch, own_logs)
+        judge = partial(_judge, home, ticket, options.fetch, own_logs, held)
         result, said = await asyncio.to_thread(judge, report := await run(ticket))
         # Another link of this home to the same peer may have overwritten its word with an older one.
         for _look in range(_SECOND_LOOKS):
@@ -70,9 +70,16 @@ async def sync(
 
 
 def _judge(
-    home: Home, ticket: Ticket, fetch: Fetch | None, own_logs: list[StoredLog], report: Report
+    home: Home,
+    ticket: Ticket,
+    fetch: Fetch | None,
+    own_logs: list[StoredLog],
+    held: dict[int, int],
+    report: Report,
 ) -> tuple[SyncResult, str]:
-    result, remark = result_of(report), ""
+    with home.reading() as store:
+        delivered = count_delivered_since(store, home.key.public, held)
+    result, remark = replace(result_of(report), delivered=delivered), ""
     if not fetch:
         make_room(home)
     if result.complete and fetch:
@@ -91,9 +98,9 @@ def _lacks_what_it_follows(report: Report, own_logs: list[StoredLog], result: Sy
     return any(log.name.topic in topics and covers(report.peer_follows, log.name) for log in own_logs)
 
 
-def _own_logs(home: Home) -> list[StoredLog]:
+def _own_logs(home: Home) -> tuple[list[StoredLog], dict[int, int]]:
     with home.reading() as store:
-        return store.logs.within(Scope(None, home.key.public))
+        return store.logs.within(Scope(None, home.key.public)), best_delivered(store, home.key.public)
 
 
 def _judge_delivery(
@@ -136,8 +143,8 @@ def _judge_withheld(home: Home, scopes: list[str], result: SyncResult) -> SyncRe
     with home.reading() as store:
         if result.complete and store.own.address.get():
             return result
-        has_carried = readers.has_carried(home, store)
-        text = readers.describe_withheld(home.keyring(store), scopes)
+        has_carried = unread.has_carried(home, store)
+        text = unread.describe_withheld(home.keyring(store), scopes)
     if result.complete and (result.sent or result.received or has_carried):
         logger.warning("%s", text)
         return result
@@ -160,7 +167,7 @@ def _describe_unsealed(ring: Keyring, lack: Shortfall) -> str:
         cause = "this node is the founder; `logferry share` the topic, or give the peer a ticket from `invite --reader`"
     else:
         cause = "it does not follow that topic"
-    return f"the peer is no reader, and has not taken {lack.unheld:,} of this node's entries in {lack.topic}: {cause}"
+    return f"the peer is no reader, and has not taken {lack.unheld:,} of this node's records in {lack.topic}: {cause}"
 
 
 def _describe(lack: Shortfall) -> str:
