@@ -1,4 +1,4 @@
-"""A lake after many small exports. Only the last test needs a JVM."""
+"""A lake after many small exports. Only one test needs a JVM."""
 
 import random
 from dataclasses import replace
@@ -7,12 +7,14 @@ import orjson
 import pytest
 import zstandard
 
+from logferry.formats import statements
 from logferry.lake import manifests, volumes
 from logferry.lake.erasures import Erasures
 from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath
 from logferry.lake.rewriter import Rewriter
 from logferry.lake.volumes import Library
+from logferry.replica.blocks import Order
 from logferry.spark import audit, compact
 from logferry.spark.audits import digests
 from logferry.spark.tables.inventory import Inventory, restamped
@@ -141,3 +143,12 @@ def test_after_compaction_an_audit_costs_the_same_for_ten_times_the_exports(spar
     [packed] = lake.glob("packs/*/*")
     flip(packed, b"record 399")
     assert [(finding.kind, finding.seq) for finding in audit(spark, lake).findings] == [("damaged", 399)]
+
+
+@pytest.mark.parametrize("is_heeded", [False, True])
+def test_a_receipt_says_whose_blocks_counted(tmp_path, is_heeded):
+    said = statements.encode(statements.Block(0, key_of("alice").public, ())).decode()
+    orders = [Order(key_of("hub").public.hex(), 0, 1, said, False)]
+    inventory = Inventory(orders=orders, blocks=orders * is_heeded)
+    digests.keep_receipt(Folder(tmp_path), inventory)
+    assert digests.find(digests.digest_of(inventory), [Folder(tmp_path)]).in_force(orders) == inventory.blocks

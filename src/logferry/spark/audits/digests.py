@@ -13,13 +13,12 @@ from typing import NamedTuple
 import zstandard
 
 from logferry.errors import UsageError
-from logferry.formats import statements
 from logferry.lake.erasures import manifest_of
 from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
 from logferry.lake.manifests import hub_of, parse_name
 from logferry.lake.volumes import MIN_LOOSE, SMALL_BYTES, Finder
-from logferry.replica.blocks import Order
+from logferry.replica.blocks import Order, in_force
 from logferry.spark.tables.inventory import Inventory
 
 FOLDER = "digests"
@@ -34,7 +33,7 @@ _MAX_BYTES = 64 << 20
 class Receipt(NamedTuple):
     heads: list[str]
     erasures: list[str]
-    blocks: list[str] | None  # each one's `mark_of`; None if it does not say
+    blocks: list[str] | None  # each one's hash; None where every hub's counted
 
     @classmethod
     def parse(cls, text: bytes) -> "Receipt":
@@ -43,8 +42,16 @@ class Receipt(NamedTuple):
         heads, erased = list(filter(parse_name, lines)), list(filter(manifest_of, lines))
         return cls(heads, erased, None if header.endswith(" 1") else blocks)
 
+    def in_force(self, orders: Iterable[Order]) -> list[Order]:
+        """The blocks that were."""
+        if self.blocks is None:
+            return in_force(orders, None)
+        return sorted(
+            {order._replace(is_own_copy=False) for order in orders if _mark_of(order) in self.blocks}
+        )
 
-def mark_of(block: Order) -> str:
+
+def _mark_of(block: Order) -> str:
     return _digest(f"{block.hub} {block.text}".encode())
 
 
@@ -131,9 +138,10 @@ def _receipts_in(place: Folder, name: str) -> list[bytes]:
 
 def _receipt(inventory: Inventory) -> bytes:
     """Of version 1 where the manifests say it all."""
-    said = (statements.decode(order.text.encode()) for order in inventory.orders)
-    version = 2 if inventory.erasures or any(isinstance(each, statements.Block) for each in said) else 1
-    lines = [*inventory.heads, *inventory.erasures, *(_BLOCK + mark_of(block) for block in inventory.blocks)]
+    version, lines = 1, [*inventory.heads]
+    if inventory.erasures or inventory.blocks != in_force(inventory.orders, None):
+        version = 2
+        lines += [*inventory.erasures, *(_BLOCK + _mark_of(block) for block in inventory.blocks)]
     return _TITLE + "".join(f"{line}\n" for line in (version, *sorted(lines))).encode()
 
 

@@ -17,7 +17,7 @@ from logferry.lake.volumes import Library
 from logferry.replica import blocks
 from logferry.replica.blocks import Order, Pins
 from logferry.spark.audits import orders, pipeline
-from logferry.spark.audits.digests import Receipt, mark_of
+from logferry.spark.audits.digests import Receipt
 from logferry.spark.tables.inventory import Inventory, Source, restamped, touching
 from logferry.spark.tables.trust import Choice
 from logferry.spark.tables.versions import FORMAT, Version
@@ -92,10 +92,8 @@ class Planner:
         found, losses = orders.published(self.spark, self.lake, new, inventory.speakers)
         published = self._published(found, new)
         found.update(known.orders)
-        if self.pin and (marks := self.pin.receipt.blocks) is not None:
-            in_force = sorted(
-                {order._replace(is_own_copy=False) for order in found if mark_of(order) in marks}
-            )
+        if self.pin:
+            in_force = self.pin.receipt.in_force(found)
         else:
             in_force = blocks.in_force(found, trust.to_block(found), trust.overruling, published)
         inventory = replace(inventory, published=published)
