@@ -1,4 +1,4 @@
-"""The walk through docs/guide/fleet.md, with a process for each command but `sql`, which would start a Spark."""
+"""The walk through fleet.md and security.md, with a process for each command but `sql`, which would start a Spark."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from logferry import Node
 from logferry.spark import audit
 
 from support.needs import PROJECT
-from support.spark import in_process, spark_environment
+from support.spark import free_ports, in_process, spark_environment
 
 
 def steal(folder):
@@ -30,7 +30,7 @@ def steal(folder):
 
 
 def test_provisioning_a_daily_report_a_theft_and_a_replacement(spark, tmp_path):
-    page = (PROJECT / "docs/guide/fleet.md").read_text()
+    page = "".join((PROJECT / f"docs/guide/{name}.md").read_text() for name in ("fleet", "security"))
     lines = [
         line for block in re.findall(r"```sh\n(.*?)```", page, re.S) for line in block.splitlines() if line
     ]
@@ -39,10 +39,11 @@ def test_provisioning_a_daily_report_a_theft_and_a_replacement(spark, tmp_path):
     }
     options = {"cwd": tmp_path, "env": env, "text": True}
     yesterday = datetime.now(UTC).date() - timedelta(days=1)  # even if midnight passes
-    printed = {"audit": [], "sql": []}
+    printed = {"audit": [], "sql": [], "cat": []}
+    ports = dict(zip(("7654", "7655"), map(str, free_ports(2)), strict=True))
     with ExitStack() as stack:
         for line in lines:
-            line = line.replace(":7654", ":0").replace("yesterday", str(yesterday))
+            line = re.sub("765[45]", lambda port: ports[port[0]], line).replace("yesterday", str(yesterday))
             command = line.split()[1]
             if command == "serve":
                 hub = subprocess.Popen(
@@ -69,6 +70,9 @@ def test_provisioning_a_daily_report_a_theft_and_a_replacement(spark, tmp_path):
             assert done.returncode == ("exits with 1" in line), line + done.stdout + done.stderr
             printed.get(command, []).append(done.stdout)
 
+    *read, by_the_analyst = printed["cat"]
+    assert [text.replace(" ", "") for text in read] == ["", '{"every":60}\n', '{"password":"s3cret"}\n']
+    assert len(by_the_analyst.splitlines()) == 2
     first, last = printed["audit"]
     assert re.findall(r"^unaccounted  (\w+)", first, re.M) == ["Summit"] and "1 of 2 devices" in first
     assert "is in, from 2 devices" in last and "stays set aside, in 2 places" in last
