@@ -4,8 +4,7 @@ import pytest
 
 from logferry.formats.scopes import Follow, Scope
 from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
-from logferry.mesh.puller import LINGER_SECONDS
-from logferry.protocols.bamboo.session import DATA_WINDOW
+from logferry.protocols.bamboo.session import DATA_WINDOW, PING_SECONDS
 
 from support.logs import key_of, numbered
 from support.wires import Wires
@@ -155,12 +154,12 @@ def test_live_entries_cross_a_relay_before_and_after_a_quiet_spell(peer, wires):
     alice, relay, hub = peer("alice", None), peer("relay"), peer("hub")
     wires.connect(alice, relay, is_live=True)
     near, _ = wires.connect(relay, hub, is_live=True)
-    for count, pause in enumerate([0, 0, 1, LINGER_SECONDS + 1, 1000], 1):
+    for count, pause in enumerate([0, 0, 1, PING_SECONDS + 1, 1000], 1):
         wires.wait(pause)
         alice.append([b"record %d" % count])
         wires.run()
         assert hub.payloads() == by_seq(numbered(count))
-    wires.wait(LINGER_SECONDS + 1)
+    wires.wait(PING_SECONDS + 1)
     assert not near.link._secured[1].session.requests
     assert (near.link.is_closed, near.link.warnings, near.link.report.sent) == (False, [], 5)
 

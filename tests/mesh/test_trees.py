@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from logferry.formats.scopes import EVERYTHING, Follow
-from logferry.mesh.puller import LINGER_SECONDS
+from logferry.protocols.bamboo.session import PING_SECONDS
 from logferry.protocols.ebt.suppliers import TIMEOUT_SECONDS
 
 from support.logs import numbered
@@ -17,7 +17,7 @@ def test_in_a_full_mesh_each_payload_reaches_each_node_once(peer, wires, size):
     peers, noise = [peer(name) for name in ("alice", "bob", "carol", "dave")], random.Random(0)
     for pair in combinations(peers, 2):
         wires.connect(*pair, is_live=True)
-    for turn, pause in enumerate([0, 1, 1, 1, LINGER_SECONDS + 1, 1]):
+    for turn, pause in enumerate([0, 1, 1, 1, PING_SECONDS + 1, 1]):
         wires.wait(pause)
         peers[turn % 2].append([noise.randbytes(size)])
     wires.run()

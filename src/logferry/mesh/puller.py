@@ -22,7 +22,6 @@ from logferry.store import Store
 
 MAX_ACTIVE = 64
 MAX_LINGERING = 128
-LINGER_SECONDS = 30.0  # an open request that has caught up waits this long for live entries
 _MAX_WAITING = 2048  # past this the peer gets no credit to name more logs
 _MAX_PLANNED_ENTRIES = 20_000  # held in memory for steps that are not yet proposed
 _MAX_SETBACKS = 70  # enough to halve any log down to its fork
@@ -92,10 +91,15 @@ class Puller:
 
     @property
     def deadline(self) -> float:
-        expiry = next((since + LINGER_SECONDS for since, _ in self._lingering.values()), inf)
+        expiry = next((since + self._linger_seconds for since, _ in self._lingering.values()), inf)
         if self._lazy:
             expiry = min(expiry, self._tree.deadline)
         return min(expiry, self._paused_until) if self._paused_until > self._link.now else expiry
+
+    @property
+    def _linger_seconds(self) -> float:
+        """How long a request that has caught up waits for live entries. On a paid link, asking again costs much."""
+        return self._link.session.ping_seconds
 
     def is_pulling(self, name: LogName) -> bool:
         return name in self._passes and name not in self._lingering
@@ -168,7 +172,7 @@ class Puller:
                 self._review(pull)
         while self._lingering:
             since, pull = next(iter(self._lingering.values()))
-            if len(self._lingering) <= MAX_LINGERING and self._link.now < since + LINGER_SECONDS:
+            if len(self._lingering) <= MAX_LINGERING and self._link.now < since + self._linger_seconds:
                 break
             self._finish(pull)
         self._propose()
