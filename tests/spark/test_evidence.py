@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from statistics import fmean
 from types import SimpleNamespace
 
+import polars
 import pytest
 from click.testing import CliRunner
 
@@ -18,7 +19,8 @@ from logferry.formats.statements import Loss
 from logferry.lake import volumes
 from logferry.lake.segments import MAX_INLINE_BYTES
 from logferry.spark import audit, compact, evidence, read, sql
-from logferry.spark.audits import digests
+from logferry.spark.audits import digests, earlier
+from logferry.spark.audits.reports import Questions
 
 from support.carrying import hand
 from support.lakes import Hub
@@ -181,3 +183,13 @@ def test_at_gives_what_that_audit_saw_or_says_what_has_gone(spark, site, tmp_pat
     assert len(list(lake.glob("tables/at/*/*"))) == 2
     compact(spark, lake)
     assert not list(lake.glob("tables/at/*/*"))
+
+
+def test_at_keeps_the_time_field_of_that_audit(tmp_path):
+    payloads = [b'{"read at": "2026-03-01T00:00Z", "sent": "2026-04-01T00:00Z"}']
+    Hub(tmp_path, "hub").publish(signed_log(payloads), payloads)
+    reports = [audit(None, tmp_path, event_time={"readings": name}) for name in ("", "read at", "sent")]
+    for report, months in zip(reports, ([None], [3], [4]), strict=True):
+        then = earlier.run(None, tmp_path, Questions(), report.digest, False)
+        times = polars.read_delta(then.report.topics["readings"])["event_time"]
+        assert [time and time.month for time in times] == months

@@ -18,6 +18,7 @@ from logferry.replica.blocks import Order
 from logferry.spark import audit, compact
 from logferry.spark.audits import digests
 from logferry.spark.tables.inventory import Inventory, restamped
+from logferry.spark.tables.versions import Version
 
 from support.lakes import Hub, flip, published, watched
 from support.logs import key_of, numbered, signed_log
@@ -73,11 +74,11 @@ def test_whatever_is_bound_when_each_segment_is_new_once_and_the_digest_is_the_s
         assert (len(seen), len(set(seen)), inventory.findings()) == (count, count, [])
         assert inventory.heads == {hub.manifests[-1] for hub in hubs if hub.manifests}
         assert updated(inventory, tmp_path) == (inventory, [])
-        digests.keep_receipt(folder, inventory)
-        receipts.append(digests.digest_of(inventory))
+        digests.keep_receipt(folder, version := Version(0, inventory))
+        receipts.append(digests.digest_of(version))
     assert inventory.lots and list(tmp_path.glob("digests/*.zst"))
     assert len(published(tmp_path)) == sum(len(hub.manifests) for hub in hubs)
-    assert [digests.rollbacks(digest, inventory, (folder, folder)) for digest in receipts] == [[]] * 25
+    assert [digests.rollbacks(digest, version, (folder, folder)) for digest in receipts] == [[]] * 25
     alice = LogPath("readings", key_of("alice").public.hex(), 0)
     assert [source.digest for source in inventory.touching(folder, {alice: [(2, 2)]})] == [seen[1]]
 
@@ -149,6 +150,6 @@ def test_after_compaction_an_audit_costs_the_same_for_ten_times_the_exports(spar
 def test_a_receipt_says_whose_blocks_counted(tmp_path, is_heeded):
     said = statements.encode(statements.Block(0, key_of("alice").public, ())).decode()
     orders = [Order(key_of("hub").public.hex(), 0, 1, said, False)]
-    inventory = Inventory(orders=orders, blocks=orders * is_heeded)
-    digests.keep_receipt(Folder(tmp_path), inventory)
-    assert digests.find(digests.digest_of(inventory), [Folder(tmp_path)]).in_force(orders) == inventory.blocks
+    version = Version(0, Inventory(orders=orders, blocks=orders * is_heeded))
+    digests.keep_receipt(Folder(tmp_path), version)
+    assert digests.find(digests.digest_of(version), [Folder(tmp_path)]).in_force(orders) == orders * is_heeded

@@ -1,7 +1,7 @@
 """Digests: a few characters, kept elsewhere, that pin all which decided an audit's tables.
 
 A digest is the hash of a receipt. That lists the newest manifests, each of which pins the ones before it, and the
-erasures and blocks that were in force.
+erasures, blocks and named time fields that were in force.
 """
 
 import re
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import blake2b
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 import zstandard
 
@@ -19,12 +20,12 @@ from logferry.lake.folder import Folder
 from logferry.lake.manifests import hub_of, parse_name
 from logferry.lake.volumes import MIN_LOOSE, SMALL_BYTES, Finder
 from logferry.replica.blocks import Order, in_force
-from logferry.spark.tables.inventory import Inventory
+from logferry.spark.tables.versions import Version
 
 FOLDER = "digests"
 
 _TITLE = b"logferry digest "
-_BLOCK = "block "
+_BLOCK, _TIME = "block ", "time "
 _LOOSE = re.compile(rf"{FOLDER}/[0-9a-f]{{32}}\.txt")
 _BOOK = re.compile(rf"{_LOOSE.pattern}\.zst")
 _MAX_BYTES = 64 << 20
@@ -34,13 +35,16 @@ class Receipt(NamedTuple):
     heads: list[str]
     erasures: list[str]
     blocks: list[str] | None  # each one's hash; None where every hub's counted
+    time_fields: dict[str, str]
 
     @classmethod
     def parse(cls, text: bytes) -> "Receipt":
         header, *lines = text.decode(errors="replace").splitlines()
         blocks = [line.removeprefix(_BLOCK) for line in lines if line.startswith(_BLOCK)]
         heads, erased = list(filter(parse_name, lines)), list(filter(manifest_of, lines))
-        return cls(heads, erased, None if header.endswith(" 1") else blocks)
+        named = (line.removeprefix(_TIME).partition(" ") for line in lines if line.startswith(_TIME))
+        times = {topic: unquote(name) for topic, _, name in named}
+        return cls(heads, erased, None if header.endswith(" 1") else blocks, times)
 
     def in_force(self, orders: Iterable[Order]) -> list[Order]:
         """The blocks that were."""
@@ -55,17 +59,17 @@ def _mark_of(block: Order) -> str:
     return _digest(f"{block.hub} {block.text}".encode())
 
 
-def digest_of(inventory: Inventory) -> str:
-    return _digest(_receipt(inventory))
+def digest_of(version: Version) -> str:
+    return _digest(_receipt(version))
 
 
-def keep_receipt(folder: Folder, inventory: Inventory) -> None:
-    folder.write(_name(digest_of(inventory)), _receipt(inventory))
+def keep_receipt(folder: Folder, version: Version) -> None:
+    folder.write(_name(digest_of(version)), _receipt(version))
 
 
-def mend_receipt(folder: Folder, inventory: Inventory) -> None:
-    if folder.read(_name(digest_of(inventory)), _MAX_BYTES) != _receipt(inventory):
-        keep_receipt(folder, inventory)
+def mend_receipt(folder: Folder, version: Version) -> None:
+    if folder.read(_name(digest_of(version)), _MAX_BYTES) != _receipt(version):
+        keep_receipt(folder, version)
 
 
 def parse(text: str) -> str:
@@ -74,15 +78,15 @@ def parse(text: str) -> str:
     return digest
 
 
-def rollbacks(digest: str, inventory: Inventory, places: tuple[Folder, Folder]) -> list[Finding]:
+def rollbacks(digest: str, version: Version, places: tuple[Folder, Folder]) -> list[Finding]:
     """`places` are the lake and the folder of its tables."""
-    if digest == digest_of(inventory):
+    if digest == digest_of(version):
         return []
     if (receipt := find(digest, places)) is None:
         detail = f"the lake has no record of the audit {digest}: it was rolled back, or is another lake"
         return [Finding(Kind.ROLLBACK, detail, file=_name(digest))]
     finder = Finder(places[0])
-    gone = [name for name in receipt.heads if not inventory.knows(finder, name)]
+    gone = [name for name in receipt.heads if not version.inventory.knows(finder, name)]
     detail = f"a manifest that the audit {digest} saw is gone"
     return [Finding(Kind.ROLLBACK, detail, hub=hub_of(name), file=name) for name in gone]
 
@@ -136,13 +140,14 @@ def _receipts_in(place: Folder, name: str) -> list[bytes]:
     return [_TITLE + rest for rest in text.split(_TITLE)[1:]]
 
 
-def _receipt(inventory: Inventory) -> bytes:
-    """Of version 1 where the manifests say it all."""
-    version, lines = 1, [*inventory.heads]
-    if inventory.erasures or inventory.blocks != in_force(inventory.orders, None):
-        version = 2
+def _receipt(version: Version) -> bytes:
+    """Of format 1 where the manifests say it all."""
+    inventory, format, lines = version.inventory, 1, [*version.inventory.heads]
+    if inventory.erasures or version.time_fields or inventory.blocks != in_force(inventory.orders, None):
+        format = 2
         lines += [*inventory.erasures, *(_BLOCK + _mark_of(block) for block in inventory.blocks)]
-    return _TITLE + "".join(f"{line}\n" for line in (version, *sorted(lines))).encode()
+        lines += [f"{_TIME}{topic} {quote(name)}" for topic, name in version.time_fields.items()]
+    return _TITLE + "".join(f"{line}\n" for line in (format, *sorted(lines))).encode()
 
 
 def _digest(receipt: bytes) -> str:

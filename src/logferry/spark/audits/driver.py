@@ -21,7 +21,7 @@ from logferry.spark.failures import explained
 from logferry.spark.jobs import meter
 from logferry.spark.tables import delta, duckdb, versions
 from logferry.spark.tables.data import Typing
-from logferry.spark.tables.inventory import Inventory, restamped
+from logferry.spark.tables.inventory import restamped
 from logferry.spark.tables.parquet import LAKE_FINDINGS, OUTLINES, ROW_FINDINGS, Written
 from logferry.spark.tables.versions import Disturbed, Version
 from logferry.spark.tables.writer import TableWriter
@@ -150,7 +150,7 @@ class _Attempt:
             is_same = (plan.inventory, time_fields) == (last.inventory, last.time_fields)
             if not plan.is_from_scratch and is_same and last.number:
                 return last, plan
-            _keep_receipt(self._receipts, folder, plan.inventory)
+            _keep_receipt(self._receipts, folder, Version(0, plan.inventory, time_fields=time_fields))
             base = Version() if plan.is_from_scratch else last
             version = Version(
                 last.number + 1, plan.inventory, self._files(plan), base.stamps, time_fields=time_fields
@@ -200,10 +200,10 @@ def _require_times(version: Version, named: Mapping[str, str]) -> None:
             raise InputError(f"{topic} has no field {name!r} whose values are times, or numbers since 1970")
 
 
-def _keep_receipt(place: Folder, folder: Folder, inventory: Inventory) -> None:
+def _keep_receipt(place: Folder, folder: Folder, version: Version) -> None:
     """The first write of an audit, so it also finds out early that it may not write."""
     try:
-        digests.keep_receipt(place, inventory)
+        digests.keep_receipt(place, version)
     except LakeError as error:
         hint = (
             ""
@@ -228,6 +228,6 @@ def _switch_to(folder: Folder, version: Version) -> None:
 
 def _mend_companions(receipts: Folder, folder: Folder, version: Version) -> None:
     """After every audit, since the one that switched the tables may have been killed before this."""
-    digests.mend_receipt(receipts, version.inventory)
+    digests.mend_receipt(receipts, version)
     if not versions.is_superseded(folder, version):
         duckdb.mend_script(folder, version)

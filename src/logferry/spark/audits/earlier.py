@@ -53,7 +53,7 @@ def run(
     place = now.folder.child(f"{FOLDER}/{_state(inventory.erasures)}/{digest}")
     if twins := now.folder.read(doubles.NAME):
         place.write(doubles.NAME, twins)
-    named = Questions(time_fields=dict.fromkeys(now.version.types, "") | now.version.time_fields)
+    named = Questions(time_fields=receipt.time_fields)
     then = driver.run(
         spark, location, named, tables=place.url, progress=progress, pin=Pin(receipt, inventory)
     )
@@ -127,4 +127,8 @@ def _erased_since(then: Audited, names: set[str]) -> Counter[str]:
                 if path and cells.presence != segments.ABSENT and ranges.holds(bare.get(path, []), seq):
                     found.add((path, seq))
     counts.update(log.topic for log, _ in found)
-    return counts
+    # A record also goes from the entry that signed it again, even if the erased entry came after that audit.
+    for log, twins in doubles.Erased.load(then.folder).spans().items():
+        if log in held and not counts[log.topic] and any(each[:2] == log[:2] for each in spans):
+            counts[log.topic] += ranges.size(ranges.common(twins, held[log].served()))
+    return +counts

@@ -120,7 +120,7 @@ def report_on(
 ) -> Report:
     inventory = version.inventory
     erased_by, pins = erasures.trusted_in(inventory.erasures), Pins(inventory.blocks)
-    found = digests.rollbacks(asked.expect, inventory, (lake, folder)) if asked.expect else []
+    found = digests.rollbacks(asked.expect, version, (lake, folder)) if asked.expect else []
     found += _untrusted(lake, inventory)
 
     fleet = _Fleet(asked, pins)
@@ -138,7 +138,7 @@ def report_on(
         findings=absent + (found + sorted(stored, key=_order))[:MAX_FINDINGS],
         total_findings=len(absent + found) + version.rows(*FINDINGS) - excused,
         checked=0,
-        digest=digests.digest_of(inventory),
+        digest=digests.digest_of(version),
         rebuilt_because=None,
         erased_by=erased_by,
         blocked={key: hub for key, (hub, _) in sorted(pins.blocks.items())},
