@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-spark-3 lint bench
+.PHONY: demo test test-spark-3 test-old-sparks lint bench
 
 demo: .venv/.installed
 	$(BIN)/logferry demo
@@ -10,11 +10,14 @@ test: .venv/.installed
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-# The main audits and queries again, on the oldest PySpark that they support.
-SPARK_3 := $(HOME)/.cache/logferry/pyspark-3.5
-test-spark-3: .venv/.installed
-	test -d $(SPARK_3)/pyspark || $(BIN)/pip install --quiet --no-deps --target $(SPARK_3) 'pyspark==3.5.*' py4j==0.10.9.7
-	PYTHONPATH=$(SPARK_3) $(BIN)/pytest tests/spark/test_versions.py
+# The main audits and queries again, on the oldest PySpark that they support, or on each that cannot stream.
+test-spark-3: pyspark-3.5
+test-old-sparks: pyspark-3.5 pyspark-4.0 pyspark-4.1
+
+CACHE := $(HOME)/.cache/logferry
+pyspark-%: .venv/.installed
+	test -d $(CACHE)/$@/pyspark || $(BIN)/pip install --quiet --target $(CACHE)/$@ 'pyspark==$*.*'
+	PYTHONPATH=$(CACHE)/$@ $(BIN)/pytest tests/spark/test_versions.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -79,22 +79,30 @@ def test_four_readers_give_the_same_sums(spark, store, request, tmp_path):
             hub.log("readings").extend(run, batch=True)
             hub.export(lake)
             table = json.loads(in_process("audit", lake, "--json"))["topics"]["readings"]
-    day = "event_time >= '2024-01-20 00:00:00Z' AND event_time < '2024-01-21 00:00:00Z'"
     query = "SELECT sum(data.n) a, sum(data.rain) b, count(rescued) c, count(event_time) d FROM readings"
     expected = sum(range(1500)), 25, 1, 1500
     assert tuple(sql(spark, lake, query).first()) == expected
-    assert sql(spark, lake, f"SELECT sum(data.n) FROM readings WHERE {day}").first()[0] == sum(
-        range(768, 816)
-    )
 
     opened = DeltaTable(table, storage_options=options)
     readings = opened.to_pyarrow_dataset()  # noqa: F841 (DuckDB finds it by name)
     assert duckdb.sql(query).fetchall() == [expected]
     frame = polars.scan_delta(table, storage_options=options)
     assert frame.sql(query.replace("readings", "self")).collect().row(0) == expected
-    frame = opened.to_pandas()
+    frame = opened.to_pandas(engine="datafusion")
     sums = [frame["data"].str[name].sum() for name in ("n", "rain")]
     assert (*sums, frame["rescued"].count(), frame["event_time"].count()) == expected
+
+    day = "event_time >= '2024-01-18 00:00:00Z' AND event_time < '2024-01-19 00:00:00Z'"
+    either = sql(spark, lake, f"SELECT count(*) FROM readings WHERE {day} OR data.n = 1")
+    joined = f"SELECT count(*), (SELECT count(*) FROM readings) FROM readings WHERE {day}"
+    assert (either.first()[0], *sql(spark, lake, joined).first()) == (49, 48, 1501)
+    conditions = day, "event_date = '2024-01-18' AND data.n > 0"
+    results = [sql(spark, lake, f"SELECT sum(data.n) FROM readings WHERE {each}") for each in conditions]
+    assert spark.table("readings").count() == 1501
+    for file in pa.table(opened.get_add_actions(flatten=True)).to_pylist():
+        if file["min.event_time"] != START + timedelta(14):
+            Folder(lake).remove(f"tables/delta/topic=readings/{file['path']}")
+    assert [result.first()[0] for result in results] == [sum(range(672, 720))] * 2
 
 
 def test_a_day_lies_in_one_file_whatever_comes_late_or_misdated(spark, tmp_path, monkeypatch):

@@ -82,8 +82,9 @@ class Frames:
     def entries(self, topic: str) -> DataFrame:
         return self.read(self.files(TYPED, topic), RECORDS)
 
-    def typed(self, topic: str) -> DataFrame:
-        return self.read(self.files(TYPED, topic), pa.schema([*RECORDS, *self.typing(topic).schema]))
+    def typed(self, topic: str, files: list[Written] | None = None) -> DataFrame:
+        files = self.files(TYPED, topic) if files is None else files
+        return self.read(files, pa.schema([*RECORDS, *self.typing(topic).schema]))
 
     def read(self, files: list[Written], columns: pa.Schema) -> DataFrame:
         spark, folder, schema = (

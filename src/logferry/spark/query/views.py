@@ -23,12 +23,12 @@ from logferry.spark.audits import driver, earlier
 from logferry.spark.audits.driver import Audited
 from logferry.spark.audits.reports import Questions, RosterFile, roster_in
 from logferry.spark.failures import explained
-from logferry.spark.query import declared, device_names, documents, feeds, rejects
+from logferry.spark.query import declared, device_names, documents, feeds, periods, rejects
 from logferry.spark.query.frames import Frames, OwnView
 from logferry.spark.sessions import require_streams
 from logferry.spark.tables import shapes
 from logferry.spark.tables.data import Typing
-from logferry.spark.tables.parquet import ENTRIES, VIEWS
+from logferry.spark.tables.parquet import ENTRIES, TYPED, VIEWS
 
 Schemas = Mapping[str, StructType | str]
 
@@ -168,9 +168,33 @@ def run_query(
         views[name] = view
     try:
         with explained(InputError, "the query was refused"):
+            if periods.may_narrow(query, words):
+                return _narrowed(frames, query, views, schemas, roster)
             return _bound(spark, query, views)
     except InputError as error:
         raise _clarified(error, names, refusals) from error.__cause__
+
+
+def _narrowed(
+    frames: Frames, query: str, views: dict[str, DataFrame], schemas: Schemas, roster: Roster | None
+) -> DataFrame:
+    """Binds the query to views of only the files that it needs, and leaves the whole views registered."""
+    spark, narrow = frames.spark, {}
+
+    def register(name: str, rows: DataFrame) -> DataFrame:
+        rows = _declared(rows, frames, name, schemas[name]) if name in schemas else rows
+        (view := device_names.named(rows, roster)).createOrReplaceTempView(f"`{name}`")
+        return view
+
+    try:
+        for name in views.keys() - {*VIEWS, *_OWN_VIEWS}:
+            if len(files := frames.files(TYPED, name)) > 1:
+                register(name, periods.probe(spark, frames.typed(name, files[:1]).schema))
+                narrow[name] = register(name, frames.typed(name, periods.needed(spark, query, files)))
+        return _bound(spark, query, views | narrow)
+    finally:
+        for name, view in views.items():
+            view.createOrReplaceTempView(f"`{name}`")
 
 
 def _clarified(error: InputError, names: list[str], refusals: Mapping[str, LakeError]) -> LogferryError:

@@ -1,4 +1,4 @@
-"""The columns `data`, `rescued` and `event_time`, made from records with the types that their authors chose."""
+"""The columns `data`, `rescued` and those of event time, made with the types that a topic's authors chose."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -66,7 +66,8 @@ class Typing(NamedTuple):
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema({"data": _type_of(self.root), "rescued": pa.string(), "event_time": MOMENT})
+        times = {"event_time": MOMENT, "event_date": pa.date32()}  # DuckDB skips files only by a date
+        return pa.schema({"data": _type_of(self.root), "rescued": pa.string(), **times})
 
     def is_within(self, later: "Typing") -> bool:
         """Whether files that were written with these types are still right."""
@@ -75,7 +76,7 @@ class Typing(NamedTuple):
         return is_alike and self.root.is_within(later.root, may_grow)
 
     def applied(self, records: pa.Table, is_plain: bool = False) -> pa.Table:
-        """With the three columns. If they are plain, `Field.needs_no_fitting` says so of all these records."""
+        """With those columns. If they are plain, `Field.needs_no_fitting` says so of all these records."""
         parts = [
             self._typed(part["payload"], part["content"], is_plain)
             for part in records.select(["payload", "content"]).to_batches(_SLICE_ROWS)
@@ -98,7 +99,7 @@ class Typing(NamedTuple):
 
     def appended(self, records: pa.Table, data: Any, rescued: Any) -> pa.Table:
         times = _moments(pc.struct_field(data, list(self.time))) if self.time else pa.nulls(len(data), MOMENT)
-        for field, column in zip(self.schema, (data, rescued, times), strict=True):
+        for field, column in zip(self.schema, (data, rescued, times, days_of(times)), strict=True):
             records = records.append_column(field, column)
         return records
 
@@ -149,6 +150,10 @@ def leaves(field: Field, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str
         yield path, field
     for member in field.children if field.type == OBJECT else ():
         yield from leaves(member, (*path, member.name))
+
+
+def days_of(moments: Any) -> Any:
+    return moments.cast(pa.timestamp("us")).cast(pa.date32())  # far quicker without a zone
 
 
 def _moments(column: Any) -> Any:

@@ -16,7 +16,7 @@ from logferry.lake.folder import Folder
 from logferry.lake.logs import format_of
 from logferry.lake.segments import U64
 from logferry.spark.tables import flat, parquet, shapes
-from logferry.spark.tables.data import Typing
+from logferry.spark.tables.data import Typing, days_of
 from logferry.spark.tables.parquet import BATCH, FLAT_BATCH, OF_ENTRY, RECORDS, rows_of
 
 _CONTENTS = {content[0]: content for content in (shapes.OBJECT, shapes.TEXT, shapes.BINARY)}
@@ -113,9 +113,7 @@ def _of_records(payloads: pa.Array, contents: pa.Array, items: Any) -> dict[str,
 
 def _joined(topic: str, entries: pa.Table, owners: pa.Array | None, cells: dict[str, Any]) -> pa.Table:
     """`owners` has the index of each record's entry."""
-    shared = entries.select(OF_ENTRY.names).append_column(
-        "received_on", entries["received_at"].cast(pa.date32())
-    )
+    shared = entries.select(OF_ENTRY.names).append_column("received_on", days_of(entries["received_at"]))
     shared = encoded(shared)
     shared = shared if owners is None else shared.take(owners)
     columns = dict(zip(shared.column_names, shared.columns, strict=True)) | cells

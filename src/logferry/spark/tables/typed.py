@@ -29,7 +29,7 @@ _ROW_GROUP_ROWS = 1 << 15
 _PIECE_ROWS, _PIECE_BYTES = 1 << 14, 8 << 20
 _DAY_US = 86_400_000_000
 _LAST_MOMENT = np.datetime64("9999-12-31T23:59:59.999")
-_WITH_STATISTICS = ["event_time", "received_at", "received_on", "topic", "author"]
+_WITH_STATISTICS = ["event_time", "event_date", "received_at", "received_on", "topic", "author"]
 
 Shelf = int | str
 
@@ -120,12 +120,18 @@ class Shelves:
         rows = rows.combine_chunks() if shelf == UNTIMED else _by_day(rows)[0]
         groups = -(-len(rows) // _ROW_GROUP_ROWS)
         step = -(-len(rows) // groups)
-        leaves = [leaf for field in rows.schema for leaf in _leaves(field.name, field.type)]
+        leaves = dict(leaf for field in rows.schema for leaf in _leaves(field.name, field.type))
+        # Each of these differs little from the one before it.
+        encodings = {
+            path: "DELTA_BINARY_PACKED" for path, kind in leaves.items() if pa.types.is_timestamp(kind)
+        }
+        encodings |= {"item": "DELTA_BINARY_PACKED", "payload": "DELTA_BYTE_ARRAY", "rescued": "PLAIN"}
         data = to_parquet(
             pa.concat_tables(_trimmed(rows.slice(at, step)) for at in range(0, len(rows), step)),
             row_group_size=step,
             compression="zstd",
-            use_dictionary=[leaf for leaf in leaves if leaf not in ("payload", "rescued")],
+            use_dictionary=[path for path in leaves if path not in encodings],
+            column_encoding=encodings,
             write_statistics=_WITH_STATISTICS,
             write_page_checksum=True,
             store_schema=False,
@@ -159,24 +165,24 @@ def _trimmed(rows: pa.Table) -> pa.Table:
     return rows
 
 
-def _leaves(path: str, kind: pa.DataType) -> Iterator[str]:
+def _leaves(path: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
     if pa.types.is_struct(kind):
         for field in kind:
             yield from _leaves(f"{path}.{field.name}", field.type)
     elif pa.types.is_list(kind):
         yield from _leaves(f"{path}.list.element", kind.value_type)
     else:
-        yield path
+        yield path, kind
 
 
 def _statistics(rows: pa.Table) -> dict[str, Any]:
     """Delta keeps milliseconds, so the bounds are rounded outwards."""
     low, high = {}, {}
-    for name in ("event_time", "received_at"):
+    for name, day in (("event_time", "event_date"), ("received_at", "received_on")):
         bounds = pc.min_max(rows[name].cast(pa.int64())).as_py()
         if bounds["min"] is not None:
             low[name] = f"{np.datetime64(bounds['min'] // 1000, 'ms')}Z"
             high[name] = f"{min(np.datetime64(-(-bounds['max'] // 1000), 'ms'), _LAST_MOMENT)}Z"
-    low["received_on"], high["received_on"] = low["received_at"][:10], high["received_at"][:10]
-    nulls = {name: rows[name].null_count for name in ("event_time", "received_at", "received_on")}
+            low[day], high[day] = low[name][:10], high[name][:10]
+    nulls = {name: rows[name].null_count for name in _WITH_STATISTICS[:4]}
     return {"numRecords": len(rows), "minValues": low, "maxValues": high, "nullCount": nulls}
