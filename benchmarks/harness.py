@@ -63,13 +63,16 @@ def filled(home: Path, logs: int, entries: int, size: int) -> Path:
 
 
 @contextmanager
-def serving(home: Path, *flags: str) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """Yields the ticket and the process."""
+def serving(home: Path, *flags: str, reader: bool = True) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """Yields a ticket, by default a reader's, and the process."""
     command = [*LOGFERRY, "serve", "--home", str(home), "--listen", "127.0.0.1:0", "--json", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             assert process.stdout
-            yield json.loads(process.stdout.readline())["ticket"], process
+            assert process.stdout.readline()
+            with Node(home) as node:
+                ticket = node.invite(reader=reader)
+            yield ticket, process
         finally:
             process.terminate()
 

@@ -28,7 +28,7 @@ with Node(sys.argv[1]) as node:
 
 def run_logferry(folder: Path) -> list[float]:
     with Node(folder / "author", listen="127.0.0.1:0") as author:
-        command = [sys.executable, "-c", _RECEIVE, follower(folder / "peer"), author.ticket]
+        command = [sys.executable, "-c", _RECEIVE, follower(folder / "peer"), author.invite(reader=True)]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as peer:
             try:
                 log, delays = author.log(TOPIC), []

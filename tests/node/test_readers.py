@@ -10,6 +10,7 @@ import pytest
 
 from logferry import InputError, LakeError, Node, SyncError, UsageError
 from logferry.bundles import outbox
+from logferry.mesh.link import Link
 from logferry.node.home.ticket import Ticket
 
 from support.commands import Cli, eventually
@@ -459,3 +460,19 @@ def test_a_station_on_a_live_link_seals_again_what_a_restored_hub_has_lost(nodes
         return payloads(restored)[:20] == records[:20]
 
     eventually(deliver_more, 20)
+
+
+def test_a_stations_live_link_is_not_woken_for_other_stations(nodes, monkeypatch):
+    hub, woken, logs_changed = nodes.serving("hub", checkpoint_every=0), set(), Link.logs_changed
+    monkeypatch.setattr(
+        Link, "logs_changed", lambda link, *rest: (woken.add(link.peer), logs_changed(link, *rest))
+    )
+    idle, busy = (nodes(name, join=hub.ticket) for name in ("idle", "busy"))
+    idle.connect(hub.ticket)
+    idle.log("readings").append({"n": 1})
+    eventually(lambda: bytes.fromhex(idle.id) in woken)
+    woken.clear()
+    busy.connect(hub.ticket)
+    busy.log("readings").append({"n": 1})
+    eventually(lambda: bytes.fromhex(busy.id) in woken)
+    assert bytes.fromhex(idle.id) not in woken

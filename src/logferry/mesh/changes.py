@@ -1,5 +1,7 @@
 """Finding out what has changed in the home, whoever changed it, so that links can pass it on."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from logferry.formats.foreign import AnyName
@@ -18,11 +20,20 @@ class Position(NamedTuple):
     envelopes: int
 
 
-class Changes(NamedTuple):
+@dataclass(frozen=True)
+class Changes:
     logs: list[AnyName]
     interests_changed: bool
     position: Position
     has_more: bool
+
+    @cached_property
+    def authors(self) -> frozenset[bytes]:
+        return frozenset(name.author for name in self.logs)
+
+    @cached_property
+    def topics(self) -> frozenset[str]:
+        return frozenset(name.topic for name in self.logs)
 
 
 def current_position(store: Store) -> Position:

@@ -20,9 +20,11 @@ from logferry.formats.topics import LogName
 from logferry.mesh import messages
 from logferry.mesh.announcer import Announcer, is_shared, read_interests
 from logferry.mesh.catalog import Catalog, Shared
+from logferry.mesh.changes import Changes
 from logferry.mesh.clearance import Clearance
 from logferry.mesh.companions import is_offered
 from logferry.mesh.comparison import Comparison, lists_cheaply
+from logferry.mesh.concern import Concern
 from logferry.mesh.context import HEARSAY, MAX_RECORDED, NOTES, Context
 from logferry.mesh.courier import Courier, Notice
 from logferry.mesh.envelopes.notes import Ids, Key, Parcel, Wishes, Withheld
@@ -98,6 +100,7 @@ class Exchange:
         self._reader = messages.MessageReader(Unpacker(link.owner, link.peer))
         self._their_notes_credit = NOTES_WINDOW
         self._ours = self._theirs = Phase.OPENING
+        self._concern = Concern.of(link)
         self._problems_told = 0
         self._has_looked_again = False
         self._progress_at = link.now
@@ -171,6 +174,14 @@ class Exchange:
             raise LinkBroken(
                 f"the peer is reachable, but has made no progress for {STALL_SECONDS:.0f} seconds"
             )
+
+    def may_concern(self, changes: Changes) -> bool:
+        link = self._link
+        if self._p2panda is None or self._p2panda.is_active:
+            return True
+        if self._concern.theirs is not link.theirs or self._concern.sight is not link.sight:
+            self._concern = Concern.of(link)
+        return self._concern.meets(changes)
 
     def logs_changed(self, names: Iterable[AnyName]) -> None:
         link = self._link

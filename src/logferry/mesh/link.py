@@ -10,6 +10,7 @@ from logferry.formats.reading_keys import Grant
 from logferry.formats.topics import LogName
 from logferry.mesh.budget import Budget
 from logferry.mesh.catalog import Catalog
+from logferry.mesh.changes import Changes
 from logferry.mesh.clearance import Clearance
 from logferry.mesh.context import NOTES, SHUTTING_DOWN, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
@@ -122,6 +123,10 @@ class Link:
         self.jobs.outstanding -= 1
         self.close(str(error))
         self._charge()
+
+    def may_concern(self, changes: Changes) -> bool:
+        """Whether `logs_changed` could have work for these. A hub asks this of every link, at each commit."""
+        return bool(changes.logs and self._secured and self._secured[2].may_concern(changes))
 
     def logs_changed(self, names: Iterable[AnyName], now: float) -> None:
         self._step(now, lambda _, exchange: exchange.logs_changed(names))

@@ -133,7 +133,7 @@ class Process:
             for socket in list(self.sockets):
                 if changes.interests_changed:
                     socket.drive(socket.link.interests_changed)
-                if changes.logs:
+                if socket.link.may_concern(changes):
                     socket.drive(partial(socket.link.logs_changed, changes.logs))
 
     def _resume(self) -> None:

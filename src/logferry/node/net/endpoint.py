@@ -22,7 +22,7 @@ CONNECT_SECONDS = 10.0
 RENEW_SECONDS = 300.0  # a live link that met a quota is made anew after this, in case there is room by now
 _QUOTA_POLL_SECONDS = 2.0
 _ACCEPTS_IN_A_ROW = 32  # so that a flood cannot push out a newcomer before its first bytes are read
-_OPEN_FILES = 2048
+_OPEN_FILES = 8192
 
 C = TypeVar("C", bound=Driver[Any])
 

@@ -27,10 +27,11 @@ from logferry.node.net.live_links import Meshing
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake
 
-MAX_CONNECTIONS = 900
-MAX_HANDSHAKES = 700
-MAX_LINKS = 800  # so that there is room to tell a newcomer why it is refused
+MAX_CONNECTIONS = 5000
+MAX_HANDSHAKES = 2500
+MAX_LINKS = 4000  # so that there is room to tell a newcomer why it is refused
 MAX_LINKS_OF_A_KEY = 32
+_LINKS_JUDGED_A_SECOND = 100  # for the passing of time alone
 
 logger = logging.getLogger("logferry")
 
@@ -207,7 +208,8 @@ class Network(Endpoint[Connection]):
         self._rulebook.refresh()
         (rules, applied_at), now = self._applied, self._loop.time()
         is_timed = self._rulebook.rules.allowed is not None or self._rulebook.rules.retired
-        if rules is not self._rulebook.rules or (is_timed and now >= applied_at + bell.POLL_SECONDS):
+        pause = max(bell.POLL_SECONDS, len(self._connections) / _LINKS_JUDGED_A_SECOND)
+        if rules is not self._rulebook.rules or (is_timed and now >= applied_at + pause):
             self._applied = self._rulebook.rules, now
             for connection in self._connections:
                 connection.drive(connection.link.apply_rules)
@@ -219,7 +221,7 @@ class Network(Endpoint[Connection]):
         for connection in self._connections:
             if changes.interests_changed:
                 connection.drive(connection.link.interests_changed)
-            if changes.logs:
+            if connection.link.may_concern(changes):
                 connection.drive(partial(connection.link.logs_changed, changes.logs))
 
 
