@@ -162,7 +162,7 @@ def _read_pool(head: bytes) -> tuple[LogName, Entry, int]:
     if head.startswith(frames.FRAME_START):
         raise Malformed("it is a bundle, which `logferry import` reads")
     if not head.startswith(MAGIC):
-        raise Malformed("it does not begin as a proof does")
+        raise Malformed("it does not begin as a proof or evidence does")
     version, at = varu64.decode(head, len(MAGIC), canonical=True)
     if version != VERSION:
         raise Malformed(f"it claims format {version}, and this logferry reads format {VERSION}")
