@@ -104,6 +104,7 @@ class HomeDatabase(Database):
     def prepare(self) -> None:
         self.execute("PRAGMA synchronous = FULL")
         self.execute("PRAGMA fullfsync = ON")  # macOS does not reach the disk without it
+        self.pragma("secure_delete", "FAST")  # which costs no further writes
         self.pragma("journal_size_limit", 16 << 20)
         if self.pragma("journal_mode") != "wal":
             self.execute("PRAGMA auto_vacuum = INCREMENTAL")

@@ -10,6 +10,7 @@ from logferry.formats.bamboo import Entry
 from logferry.formats.batches import MAGIC
 from logferry.formats.interface import SignedEntry
 from logferry.formats.ranges import Ranges
+from logferry.store import remnants
 from logferry.store.batches import Batches
 from logferry.store.database import Database
 from logferry.store.files import PayloadFiles
@@ -19,6 +20,7 @@ from logferry.store.usage import charge
 
 MAX_INLINE_BYTES = 256 << 10
 PAGE_BYTES = 1 << 20
+PAYLOAD = f"iif({among(Presence.FORGOTTEN)}, nullif(data, x''), data)"  # an erased one may keep its row
 
 
 class Stored(NamedTuple):
@@ -164,9 +166,7 @@ class Entries:
 
     def drop_payloads(self, log: int, first: int, last: int) -> None:
         span = (log, first, last)
-        self._db.execute(
-            f"DELETE FROM payloads WHERE arrival IN (SELECT arrival FROM entries WHERE {_SPAN})", span
-        )
+        remnants.erase(self._db, f"SELECT arrival FROM entries WHERE {_SPAN}", span)
         never_came = among(Presence.ABSENT, Presence.UNSEEN)
         presence = f"CASE WHEN {never_came} THEN {Presence.UNSEEN} ELSE {Presence.FORGOTTEN} END"
         self._db.execute(f"UPDATE entries SET presence = {presence} WHERE {_SPAN}", span)
@@ -180,7 +180,9 @@ class Entries:
             self._db.execute(f"INSERT INTO {table} VALUES {marks}", [value for row in chunk for value in row])
 
     def _page(self, condition: str, max_bytes: int, *values: int) -> list[Stored]:
-        query = f"SELECT entries.*, data FROM entries LEFT JOIN payloads USING (arrival) WHERE {condition}"
+        query = (
+            f"SELECT entries.*, {PAYLOAD} FROM entries LEFT JOIN payloads USING (arrival) WHERE {condition}"
+        )
         page = []
         with closing(self._db.execute(query, values)) as rows:
             for row in rows:

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from logferry.store.entries import PAGE_BYTES
+from logferry.store.entries import PAGE_BYTES, PAYLOAD
 from logferry.store.presence import Presence
 from logferry.store.store import Store
 from logferry.store.usage import charge
@@ -108,7 +108,7 @@ class Mending:
             first = entries.run_end(log, held) + 1 if held <= last else held
 
     def page(self, log: int, first: int, last: int) -> list[EntryRow]:
-        query = f"""SELECT arrival, seq, size, presence, CAST(entry AS BLOB), CAST(data AS BLOB)
+        query = f"""SELECT arrival, seq, size, presence, CAST(entry AS BLOB), CAST({PAYLOAD} AS BLOB)
             FROM entries LEFT JOIN payloads USING (arrival)
             WHERE log = ? AND seq BETWEEN ? AND ? ORDER BY seq LIMIT {_MAX_ROWS}"""
         page, room = [], PAGE_BYTES

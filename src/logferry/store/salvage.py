@@ -14,7 +14,7 @@ from typing import Any
 
 import apsw
 
-from logferry.store import failures, schema
+from logferry.store import failures, remnants, schema
 from logferry.store.batches import Batches
 from logferry.store.database import DATABASE_NAME, Database, HomeDatabase
 from logferry.store.files import sync_to_disk
@@ -67,6 +67,7 @@ class Salvage:
 
     def tidy(self, db: Database) -> list[int]:
         """Make the copy's tables agree, once it is upgraded. Returns the logs that must be checked."""
+        remnants.note(db)
         self._drop_strays(db)
         db.execute(f"""UPDATE entries SET presence = CASE
             WHEN arrival IN (SELECT arrival FROM payloads) THEN {Presence.INLINE:d}

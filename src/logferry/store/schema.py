@@ -7,7 +7,7 @@ The steps of a version that has been released never change.
 from collections.abc import Callable
 from pathlib import Path
 
-from logferry.store import batches, sources, usage
+from logferry.store import batches, remnants, sources, usage
 from logferry.store.database import Database
 from logferry.store.presence import Presence, among
 
@@ -378,7 +378,7 @@ def _add_spares(db: Database) -> None:
     db.execute("CREATE INDEX spare_counters ON counters (name, value) WHERE name = 'restricted'")
 
 
-_VERSION_2 += [*batches.SCHEMA, _note_batches, _add_spares]
+_VERSION_2 += [*batches.SCHEMA, _note_batches, _add_spares, *remnants.SCHEMA]
 _STEPS = (_VERSION_1, _VERSION_2)
 VERSION = len(_STEPS)
 

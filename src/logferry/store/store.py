@@ -16,7 +16,7 @@ from logferry.formats.native import NATIVE
 from logferry.formats.registry import foreign_formats
 from logferry.formats.scopes import Scope
 from logferry.formats.varu64 import Malformed
-from logferry.store import failures, schema
+from logferry.store import failures, remnants, schema
 from logferry.store.access import Access
 from logferry.store.batches import Batches
 from logferry.store.branches import Branches
@@ -184,12 +184,12 @@ class Store:
             self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def scrub(self) -> None:
-        """Rewrite the database, since SQLite leaves copies of deleted rows in pages and in its log."""
+        """Leave no copy of an erased payload in any file."""
         with self.transaction():
             self.files.sweep()
         (self._home / f"{DATABASE_NAME}.damaged").unlink(missing_ok=True)  # which a salvage may have kept
         with self._explained(), self._db.turn():
-            self._db.execute("VACUUM")
+            remnants.remove(self._db)
             # SQLite waits for readers here, but fails at once while another program's checkpoint runs.
             deadline = time.monotonic() + BUSY_SECONDS
             while self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
