@@ -7,6 +7,7 @@ ends, and `is_done` says so, when both sides have settled and no request is open
 as it does on any failure.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from enum import IntEnum, auto
 
@@ -98,6 +99,7 @@ class Exchange:
         self._their_features: tuple[str, ...] = ()
         self._p2panda: Replication | None = None  # once both have said Hello
         self._reader = messages.MessageReader(Unpacker(link.owner, link.peer))
+        self._early: deque[messages.Message] = deque()  # came before our Hello was out; credit bounds them
         self._their_notes_credit = NOTES_WINDOW
         self._ours = self._theirs = Phase.OPENING
         self._concern = Concern.of(link)
@@ -361,6 +363,8 @@ class Exchange:
             offered = (*features, STRANDS, PACKS, *quiet, *schemas.features)
             link.send(Hello(link.options.is_live, interests, features=offered, claim=claim))
             self._hello_passed()
+            while self._early:
+                self._act_on(self._early.popleft())
         elif link.options.is_live:
             link.ours = interests
             link.send(interests)
@@ -408,11 +412,17 @@ class Exchange:
             self._ledger.note_equal(shared, differing)
 
     def _hear(self, message: messages.Message) -> None:
-        link = self._link
         if isinstance(message, Failed):
             raise (LinkBroken if message.may_pass else PeerError)(f"the peer gave up: {message.reason}")
         if isinstance(message, Hello) != (self._theirs is Phase.OPENING):
             raise Violation("hello-first", "the peer's first message, and no other, must be its Hello")
+        if self._ours is Phase.OPENING and not isinstance(message, Hello):
+            self._early.append(message)
+        else:
+            self._act_on(message)
+
+    def _act_on(self, message: messages.Message) -> None:
+        link = self._link
         match message:
             case Hello():
                 self._hear_hello(message)
