@@ -56,6 +56,18 @@ def test_daily_files_and_late_writes_to_yesterdays(node, logs):
     assert numbers(node) == list(range(60))
 
 
+@pytest.mark.parametrize("held", [1, 2, 30])
+def test_a_window_with_its_newest_row_first_doubles_nothing(node, logs, held):
+    def window(first, last):
+        (logs / "a.csv").write_text(HEADER + "".join(rows(first, last).splitlines(True)[::-1]))
+
+    window(0, held)
+    assert node.collect("readings", logs, once=True).appended == held
+    window(held // 10, held + 3)
+    [problem] = node.collect("readings", logs, once=True).problems
+    assert "only at a file's end" in problem and numbers(node) == list(range(held))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_rotation_compression_and_truncation_between_passes(node, logs, seed):
     random, path, written, rotations = Random(seed), logs / "data.csv", 0, 0

@@ -48,6 +48,7 @@ KEPT_SECONDS = 30 * 86400  # for which the place in a file that is gone is remem
 
 _REWRITE_SECONDS = 0.2  # that a logger gets to write its file anew
 _BLOCK = 512  # a power cut, or a logger's buffer, ends a file at a multiple of this
+_AT_END_ONLY = "rows are taken only at a file's end, so move them there"
 _ENDING = re.compile(r"(?:([.,]\d+)|(\d)|([^\W\d])|(.))\Z", re.S)
 
 logger = logging.getLogger("logferry")
@@ -237,7 +238,9 @@ class Files:
             twins = len({each.fingerprint for each in self._places.values() if each.head == head})
             fingerprint = digest(data[: taken.first_end - base] + b"\n" * twins)
             start = min(offset for offset, _ in taken.records[:1] + taken.rejects[:1])
-            place = Place(fingerprint, start, head, head, head)
+            ends = [offset for offset, _ in taken.records[1:3]] + [taken.done.end]
+            top = data[start - base : ends[:2][-1] - base] if form != "lines" else b""
+            place = Place(fingerprint, start, head, head, head, top=(len(ends[:2]), len(top), digest(top)))
         # Plain logs often open with the same banner, so it takes more to know one.
         opening = min(taken.done.end, place.head[0] + (WINDOW if form == "lines" else OPENING))
         is_at_hand = opening > place.opening[0] and (not base or opening - base >= WINDOW)
@@ -251,6 +254,8 @@ class Files:
             file.seek(0, os.SEEK_END)  # or what it has buffered would be read again
             name, place = self._find(file, path, sight)
             if not (name or place) and last.inode not in self._moved_inodes() and last.last_path == path:
+                if last.has_top_lower_in(file, self._splitter(file)):
+                    raise self._report.refusal(None, f"has gained rows above those taken; {_AT_END_ONLY}")
                 lost = f"any rows that it gained after line {last.line} are not appended"
                 text = f"was rotated or emptied, and its old content is not in its folder: {lost}"
                 self._report.note(None, text, once=path)
@@ -304,8 +309,7 @@ class Files:
         if line.number > last.line:
             gained = f"has gained {line.number - last.line:,} line(s) above the last row taken"
             if not read_at(file, line.end, 1):  # newest first, so no pass would ever take a row
-                advice = "rows are taken only at a file's end, so move them there"
-                raise self._report.refusal(None, f"{gained}, and no row below it; {advice}")
+                raise self._report.refusal(None, f"{gained}, and no row below it; {_AT_END_ONLY}")
             self._report.note(None, f"{gained}, which are not appended")
         dropped = last.tail[0] - line.end
         place = replace(

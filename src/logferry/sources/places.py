@@ -21,9 +21,10 @@ OPENING = 256  # bytes of records that two files will not share by chance
 PACKED = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
 _ANCHOR_LINES = (1, 2, 3, 6, 12)
+_LEAST_TOP = 20  # bytes, below which rows hold no time, and may well come again
 
 Sight = tuple[int, int, int]  # a file's inode, size and time
-Anchor = tuple[int, int, str]  # of the last lines taken: how many, their size, and their digest
+Anchor = tuple[int, int, str]  # of some lines taken: how many, their size, and their digest
 Mark = tuple[int, str]  # an offset, and the digest of what lies before it
 
 
@@ -37,6 +38,7 @@ class Place:
     opening: Mark  # some way further
     tail: Mark  # where all that has been taken ends
     anchors: tuple[Anchor, ...] = ()
+    top: Anchor | None = None  # of its first rows
     checksum: int | None = None  # of every byte taken, as two files may differ only in the middle
     torn: int = 0  # where a last line ended that was taken without its line end
     line: int = 0
@@ -106,6 +108,13 @@ class Place:
             if (is_long and is_window) if is_successor else (is_long or is_window):
                 found[size] = [*found.get(size, ())[:1], line]
         return best[0] if found and len(best := found[max(found)]) == 1 else None
+
+    def has_top_lower_in(self, file: IO[bytes], splitter: Splitter) -> bool:
+        """Whether rows have come above its first ones."""
+        _, size, wanted = self.top or (0, 0, "")
+        lines = _lines(file, splitter) if size >= _LEAST_TOP else ()
+        ends = [line.end for line, before in lines if digest(before[-size:]) == wanted]
+        return len(ends) == 1 and ends[0] > self.start + size
 
 
 def _lines(file: IO[bytes], splitter: Splitter) -> Iterator[tuple[Line, bytes]]:
