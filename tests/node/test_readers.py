@@ -286,6 +286,18 @@ def test_no_station_passes_its_record_off_as_the_hubs(nodes, hub, station, tmp_p
     assert payloads(station, "config") == [b"the hub's"]
 
 
+def test_nor_by_a_stick_that_comes_before_the_hubs_record(nodes, hub, station, tmp_path):
+    liar = nodes("liar", join=hub.ticket)
+    liar.log("config").append(b"forged")
+    liar.bundle(tmp_path / "stick", plain=True)
+    station.follow("config")
+    [problem] = station.import_file(tmp_path / "stick").problems
+    assert "comes from the hub" in problem and payloads(station, "config") == []
+    station.follow("config", author=liar.id)
+    station.import_file(tmp_path / "stick")
+    assert payloads(station, "config") == [b"forged"]
+
+
 def test_unshare_ends_it(hub, station):
     hub.log("config").append(b"first")
     hub.share("config")

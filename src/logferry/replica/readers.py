@@ -139,10 +139,12 @@ class Keyring:
         return bool((follow := store.interests.follow_of(name)) and follow.scope.author)
 
     def is_impostor(self, store: Store, name: AnyName) -> bool:
-        """A file may bring anyone's logs, but no rival to one that a hub has sent down."""
+        """A file may bring anyone's logs, but no rival in a topic that is followed, or that a hub has sent down."""
         if not isinstance(name, LogName) or self.takes(store, name, name.author):
             return False
-        return any(store.logs.within(Scope(name.topic, hub)) for hub in self.hubs)
+        follow = store.interests.follow_of(name)
+        is_awaited = follow is not None and follow.scope.topic is not None
+        return is_awaited or any(store.logs.within(Scope(name.topic, hub)) for hub in self.hubs)
 
     def sight(self, peer: bytes, is_reader: bool) -> frozenset[Scope]:
         """What a peer may get of all that this home holds."""

@@ -28,6 +28,7 @@ from logferry.node.home.paths import typed_path
 from logferry.node.home.results import Progress
 from logferry.node.ops.documents import topic_or_schema
 from logferry.node.ops.retain import make_room
+from logferry.replica import Arrival
 from logferry.replica.old_entries import remove_repeats
 from logferry.replica.provisional import check_pages
 from logferry.replica.readers import Keyring
@@ -150,12 +151,12 @@ def _without_impostors(
     for name, items in groupby(cargo, lambda item: item.name):
         with home.reading() as store:
             is_impostor = ring.is_impostor(store, name)
-        if is_impostor:
-            tally.flaw(
-                f"{name} is passed over: that topic comes from the hub; `follow --author` takes another's"
-            )
-        else:
-            yield from items
+        for item in items:
+            if not is_impostor:
+                yield item
+            elif isinstance(item, Cargo) and isinstance(item.content, Arrival):
+                reason = "that topic comes from the hub; `follow --author` takes another's"
+                tally.fail(name, item.content.entry.seq, reason)
 
 
 def _remove_repeats(home: "Home", after: int) -> None:
