@@ -67,7 +67,7 @@ def shaken():
 
 
 def in_plaintext(turns):
-    box = BoxStream(shaken()[1].keys)
+    box = BoxStream(shaken()[1].keys, takes_short=True)
     return [box.open(turn) for turn in turns[2:]]
 
 

@@ -75,7 +75,8 @@ def _keys():
 def transport(data):
     packets = data.split(CUT)
     mux = bymux.Mux(False, dict.fromkeys(range(3), 1 << 10))
-    for receive in (*(side.receive for side in handshakes()), BoxStream(_keys()).open, mux.receive):
+    box = BoxStream(_keys(), takes_short=True)
+    for receive in (*(side.receive for side in handshakes()), box.open, mux.receive):
         with suppress(PeerError):
             for packet in packets:
                 receive(packet)
