@@ -157,10 +157,10 @@ class Verdicts:
 
     def __init__(self) -> None:
         self.missed = 0
-        self.speedups: list[tuple[str, float, float]] = []
+        self.speedups: list[tuple[str, float]] = []
 
     def faster(self, what: str, than: str, multiple: float, target: float) -> None:
-        self.speedups.append((f"{what}, against {than}", multiple, target))
+        self.speedups.append((f"{what}, against {than}", multiple))
         self.at_least(f"{what}: rate, as a multiple of {than}'s", multiple, target)
 
     def at_least(self, what: str, figure: float, target: float) -> None:

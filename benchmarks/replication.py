@@ -41,9 +41,9 @@ def run_hypercore(workload: str) -> dict[str, float]:
     }
 
 
-def run_logferry(source: Path, count: int, verify: str = "all") -> dict[str, float]:
+def run_logferry(source: Path, count: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, serving(source) as (ticket, _):
-        result = timed_sync(follower(Path(folder, "copy"), verify=verify), ticket)
+        result = timed_sync(follower(Path(folder, "copy")), ticket)
     assert result["received"] == count
     wire = (result["bytes_in"] + result["bytes_out"]) / count
     return result | {"rate": count / result["seconds"], "wire": wire}
@@ -68,21 +68,15 @@ def measure(workload: str, verdicts: Verdicts, runs: int, with_peers: bool) -> N
             signatures.append(signature_rate())
             stores.append(store_rate(size))
             results["logferry"].append(run_logferry(source, logs * entries))
-            if not is_bulk:
-                results["chain"].append(run_logferry(source, logs * entries, "chain"))
             if with_peers and has_hypercore():
                 results["Hypercore"].append(run_hypercore(workload))
     print(f"{workload}: {logs} x {entries:,} entries of {size:,} bytes")
     middle = {name: summary(name, each, size) for name, each in results.items()}
-    if not is_bulk:
-        print_share("logferry", middle["logferry"]["rate"], "the signature rate", median(signatures))
-    unbound = "logferry" if is_bulk else "chain"
-    print_share(unbound, middle[unbound]["rate"], "the store rate", median(stores))
+    ceiling = ("the store rate", median(stores)) if is_bulk else ("the signature rate", median(signatures))
+    print_share("logferry", middle["logferry"]["rate"], *ceiling)
     if not (they := middle.get("Hypercore")):
         print("  Hypercore is left out" + "; it needs Node.js and npm" * with_peers)
         return
-    verdicts.faster(workload, "Hypercore", middle["logferry"]["rate"] / they["rate"], 1.5 if is_bulk else 2.5)
-    if not is_bulk:
-        verdicts.faster(f"{workload} by chain", "Hypercore", middle["chain"]["rate"] / they["rate"], 6)
+    verdicts.faster(workload, "Hypercore", middle["logferry"]["rate"] / they["rate"], 1.5 if is_bulk else 3)
     share = middle["logferry"]["peak_mib"] / they["peak_mib"]
     verdicts.under(f"{workload}: receiver's peak memory, as a share of Hypercore's", share, 0.5)

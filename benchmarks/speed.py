@@ -15,19 +15,18 @@ from harness import Verdicts
 PARTS = (*replication.WORKLOADS, "ssb", "live", "append", "idle", "growth")
 
 
-def chart(speedups: list[tuple[str, float, float]]) -> str:
+def chart(speedups: list[tuple[str, float]]) -> str:
     left, height = 250, 30 * len(speedups) + 60
-    unit = 400 / max(max(multiple, target) for _, multiple, target in speedups)
+    unit = 400 / max(1, *(multiple for _, multiple in speedups))
     shapes = [
         f'<rect width="720" height="{height}" fill="white"/>',
-        '<text x="10" y="22" font-weight="bold">First sync, in multiples of the peer. Ticks mark the targets.</text>',
+        '<text x="10" y="22" font-weight="bold">First sync, in multiples of the peer.</text>',
     ]
-    for row, (what, multiple, target) in enumerate(speedups):
-        y, end = 40 + 30 * row, left + unit * max(multiple, target)
+    for row, (what, multiple) in enumerate(speedups):
+        y, end = 40 + 30 * row, left + unit * max(multiple, 1)
         shapes += [
             f'<text x="{left - 8}" y="{y + 15}" text-anchor="end">{escape(what)}</text>',
             f'<rect x="{left}" y="{y}" width="{unit * multiple:.0f}" height="20" fill="#2b7a9b"/>',
-            f'<rect x="{left + unit * target:.0f}" y="{y - 3}" width="2" height="26" fill="#e08a00"/>',
             f'<text x="{end + 8:.0f}" y="{y + 15}">{multiple:.2f}</text>',
         ]
     shapes += [
