@@ -20,6 +20,7 @@ from logferry.store import Store
 
 NOTES = 2  # the bymux stream of the link's own messages
 SHUTTING_DOWN = "its node is shutting down"
+STOPPED = "this node stopped during the sync"  # the same, as it records it
 HEARSAY = "the peer says: "
 ONE_STALL_SECONDS = 30.0  # a supplier that stalls loses each of its logs in turn, and that counts once
 MAX_RECORDED = 10  # of one link's refusals

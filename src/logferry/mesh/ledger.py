@@ -17,6 +17,7 @@ from logferry.store import Store
 
 _DELAY_SECONDS = 1.0  # losing these writes costs nothing but a stale lag, so they wait for company
 _MAX_UNWRITTEN = 1024
+_MANY_ENTRIES = 1000  # beside which one more commit costs nothing
 
 
 class _Ends(NamedTuple):
@@ -42,6 +43,13 @@ class Ledger:
         self._unwritten[head.name] = head
         self.deadline = min(self.deadline, self._link.now + _DELAY_SECONDS)
         if len(self._unwritten) >= _MAX_UNWRITTEN:
+            self.write()
+
+    def note_coming(self, heads: list[Head], entries: int) -> None:
+        """Before they come, so that the rest shows as missing meanwhile, and after a break."""
+        for head in heads:
+            self.note(head)
+        if entries >= _MANY_ENTRIES and self._unwritten:
             self.write()
 
     def note_equal(self, shared: Shared, but_for: Callable[[], Iterable[LogKey]]) -> None:
@@ -70,7 +78,8 @@ class Ledger:
 def _record(
     ends: _Ends, heads: list[Head], starts_over: bool, is_troubled: bool, store: Store, now: float
 ) -> list[str]:
-    said = [(log, head) for head in heads if (log := store.logs.get(head.name.key))]
+    found = [(store.logs.get(head.name.key), head) for head in heads]
+    said = [(log, head) for log, head in found if log]
     setbacks = [text for log, head in said if (text := note_setback(store, ends.peer, log, head.height))]
     holdings = [
         witness(store, ends.peer, log, holding_of(store, log, head.acknowledgement, ends.peer))
@@ -79,6 +88,8 @@ def _record(
     if starts_over:
         store.peers.clear(ends.peer)
     store.peers.record(ends.peer, holdings, round(now * 1e6), ends.passed_on)
+    awaited = (head for log, head in found if not log and store.interests.follow_of(head.name))
+    store.peers.record_awaited(ends.peer, ((head.name, head.complete) for head in awaited))
     handovers.heard_from(store, ends.owner, ends.peer)
     if is_troubled:
         store.problems.renew(ends.peer, round(now * 1e6))

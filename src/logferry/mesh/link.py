@@ -12,7 +12,7 @@ from logferry.mesh.budget import Budget
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import Changes
 from logferry.mesh.clearance import Clearance
-from logferry.mesh.context import NOTES, SHUTTING_DOWN, Context, LinkOptions, Report
+from logferry.mesh.context import NOTES, SHUTTING_DOWN, STOPPED, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
 from logferry.mesh.guard import Current, Guard
 from logferry.mesh.jobs import Job, Jobs
@@ -164,7 +164,7 @@ class Link:
                 link.send(Failed(failure, may_pass))
                 is_orderly = failure.endswith(SHUTTING_DOWN) or (failure == _HUNG_UP and box.ended)
                 if not (self.report.is_complete or (is_orderly and link.options.is_live)):
-                    self.report.unrecorded.append(failure)
+                    self.report.unrecorded.append(STOPPED if failure == SHUTTING_DOWN else failure)
             counts = f"received {self.report.received}, sent {self.report.sent}"
             link.trace("ended:", f"{failure or 'both sides are done'}; {counts}")
             self._last_words = box.seal(link.session.data_to_send())

@@ -240,6 +240,12 @@ class Puller:
         self._is_planning = False
         self._unplanned.extendleft(reversed(passes[len(plans) :]))
         report = self._link.report
+        coming = [
+            (current.receipt or current.head, planned.to_receive)
+            for current, planned in zip(passes, plans, strict=False)
+            if planned.to_receive and not current.is_counted
+        ]
+        self._ledger.note_coming([head for head, _ in coming], sum(count for _, count in coming))
         for current, head, planned in zip(passes, heads, plans, strict=False):
             current.round, current.is_pinned = planned.round, planned.is_pinned
             if not current.is_counted:

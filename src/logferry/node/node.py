@@ -494,12 +494,13 @@ class Node:
 
     def export(self, lake: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
         """Publish what the lake lacks, and return how many entries that was. Needs the `lake` extra."""
-        from logferry.lake.export import export
-        from logferry.node.ops.unread import check_feeds_lake
+        with self._exports.attempt():  # from before the imports, which are slow
+            from logferry.lake.export import export
+            from logferry.node.ops.unread import check_feeds_lake
 
-        with self._exports.attempt(), self._home.borrow() as store:
-            count = export(store, self._home.key, lake, progress, self._home.founder)
-            check_feeds_lake(self._home)
+            with self._home.borrow() as store:
+                count = export(store, self._home.key, lake, progress, self._home.founder)
+                check_feeds_lake(self._home)
         self._exports.entries += count
         make_room(self._home)
         return count

@@ -1,14 +1,18 @@
 """What each peer is known to hold: what it has said, and what a reconciliation found equal to ours."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import orjson
 
 from logferry.formats.bamboo import LogKey
 from logferry.formats.scopes import Scope
+from logferry.formats.topics import LogName
 from logferry.store.database import Database
 from logferry.store.logs import SERVED, TRUNKS
+
+MAX_AWAITED = 1000  # logs of one peer
 
 # A log that was equal was whole, so the peer holds the entries that had arrived here by then.
 _HELD_THEN = SERVED.format(
@@ -45,7 +49,7 @@ class Contact(NamedTuple):
 class PeerLag(NamedTuple):
     key: bytes
     seen_us: int
-    behind: int  # entries of the logs that we share with it, which we hold whole and it does not
+    behind: int  # entries of others' logs that we share with it, which we hold whole and it does not
     ahead: int  # entries only: a payload that we lack may be unwanted here, or dropped there
 
 
@@ -74,6 +78,20 @@ class Peers:
         rows = ((peer, *each[:-1], orjson.dumps(each.missed) if each.missed else None) for each in holdings)
         self._db.executemany("INSERT OR REPLACE INTO peer_logs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
+    def record_awaited(self, key: bytes, logs: Iterable[tuple[LogName, int]]) -> None:
+        """After `record`: logs of which nothing is here yet, each with how much this peer holds whole."""
+        peer = self._id(key)
+        self._db.execute(
+            f"""DELETE FROM awaited WHERE peer = ?1 AND EXISTS (
+                SELECT 1 FROM logs CROSS JOIN peer_logs ON peer_logs.peer = ?1 AND log = logs.id
+                WHERE (logs.author, logs.log_id) = (awaited.author, awaited.log_id) AND {TRUNKS})""",
+            (peer,),
+        )
+        if rows := [(peer, *name.key, *name[1:], whole) for name, whole in islice(logs, MAX_AWAITED)]:
+            [(count,)] = self._db.execute("SELECT count(*) FROM awaited WHERE peer = ?", (peer,))
+            query = "INSERT OR REPLACE INTO awaited VALUES (?, ?, ?, ?, ?, ?)"
+            self._db.executemany(query, rows[: MAX_AWAITED - count])
+
     def introduce(self, key: bytes, seen_us: int) -> None:
         self._db.execute("INSERT OR IGNORE INTO peers (key, seen_us) VALUES (?, ?)", (key, seen_us))
 
@@ -91,7 +109,7 @@ class Peers:
         )
 
     def clear(self, key: bytes) -> None:
-        for table in ("peer_logs", "peer_scopes"):
+        for table in ("peer_logs", "peer_scopes", "awaited"):
             self._db.execute(f"DELETE FROM {table} WHERE peer = ?", (self._id(key),))
 
     def holdings(self, key: bytes, author: bytes | None = None) -> dict[int, Holding] | None:
@@ -109,10 +127,14 @@ class Peers:
         ours = SERVED.format("logs.complete")
         rows = self._db.execute(
             f"""
-            SELECT key, seen_us, coalesce(behind, 0), coalesce(ahead, 0) FROM peers LEFT JOIN (
-                SELECT peer, total(max(0, {ours} - max(k.complete, k.delivered))) AS behind,
+            SELECT key, seen_us, coalesce(behind, 0), coalesce(ahead, 0) + (
+                SELECT total(max(0, a.complete - coalesce(height, 0))) FROM awaited AS a LEFT JOIN logs
+                ON (logs.author, logs.log_id) = (a.author, a.log_id) AND {TRUNKS} WHERE a.peer = peers.id
+            ) FROM peers LEFT JOIN (
+                SELECT peer, total(max(0, {ours} - max(k.complete, k.delivered)) * (author != key)) AS behind,
                     total(max(0, {SERVED.format("k.complete")} - logs.height)) AS ahead
-                FROM ({_known("1")}) AS k JOIN logs ON logs.id = k.log GROUP BY peer
+                FROM ({_known("1")}) AS k JOIN logs ON logs.id = k.log JOIN peers ON peers.id = peer
+                GROUP BY peer
             ) ON peer = peers.id ORDER BY key"""
         )
         return [PeerLag(key, seen_us, int(behind), int(ahead)) for key, seen_us, behind, ahead in rows]

@@ -358,6 +358,17 @@ _VERSION_2: list[Step] = [
         opened_at INTEGER
     )""",
     "CREATE INDEX cuts_by_log ON cuts (log, recipient, first, offset)",
+    # Followed logs that a peer has named before anything of them had come.
+    """CREATE TABLE awaited (
+        peer INTEGER NOT NULL,
+        author BLOB NOT NULL,
+        log_id INTEGER NOT NULL,
+        topic TEXT NOT NULL,
+        generation INTEGER NOT NULL,
+        complete INTEGER NOT NULL,
+        PRIMARY KEY (peer, author, log_id)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE link_bytes (month INTEGER, key BLOB, bytes INTEGER, PRIMARY KEY (month, key)) WITHOUT ROWID",
 ]
 
 # Small tables that nothing else could restore. Each gets an index of all its columns, which `salvage` reads.

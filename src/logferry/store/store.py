@@ -30,6 +30,7 @@ from logferry.store.foreign import ForeignLogs
 from logferry.store.handovers import Handovers
 from logferry.store.interests import Interests
 from logferry.store.locks import BUSY_SECONDS
+from logferry.store.link_bytes import LinkBytes
 from logferry.store.logs import Logs, LogState
 from logferry.store.own import Own
 from logferry.store.peers import Peers
@@ -62,6 +63,7 @@ class Store:
         self.batches = Batches(self._db)
         self.interests = Interests(self._db, NATIVE.name)
         self.peers = Peers(self._db)
+        self.link_bytes = LinkBytes(self._db)
         self.branches = Branches(self._db)
         self.problems = Problems(self._db)
         self.retention = Retention(self._db, self.files)

@@ -15,6 +15,7 @@ from logferry.node.home.quotas import QuotaWatch
 from logferry.node.net import tasks
 from logferry.node.net.admission import Admission, Bounds
 from logferry.node.net.connection import Driver
+from logferry.node.net.meter import Meter
 from logferry.node.net.traffic import Traffic
 from logferry.node.net.workers import Workers
 
@@ -35,6 +36,7 @@ class Endpoint(Generic[C]):
         self._budget = budget
         self._quotas = QuotaWatch(home)
         self._workers = Workers(home)
+        self._meter = Meter(self._workers)
         budget.verify = self._workers.verifiers.are_signed
         self._connections: dict[C, None] = {}  # oldest first
         self._server: asyncio.Server | None = None
@@ -48,7 +50,9 @@ class Endpoint(Generic[C]):
         bytes_in = sum(link.report.bytes_in for link in links)
         bytes_out = sum(link.report.bytes_out for link in links)
         refused = linked.intersection(link.peer for link in links if link.report.is_over_quota)
-        return self._past.plus(Traffic(linked, len(links), bytes_in, bytes_out, refused))
+        return self._past.plus(
+            Traffic(linked, len(links), bytes_in, bytes_out, refused, self._meter.unsaved())
+        )
 
     async def _listen(self, accept: Callable[[], C], address: Address, backlog: int) -> Address:
         def admit() -> C:
@@ -71,8 +75,10 @@ class Endpoint(Generic[C]):
 
     def _keep(self, connection: C) -> C:
         self._update_quotas()
+        self._meter.add(connection)
         if not self._is_shut:
             self._start(QuotaWatch, self._watch_quotas)
+            self._start(Meter, self._meter.run)
         self._connections[connection] = None
         connection.on_step = lambda: self._admission.review(connection, self._loop.time())
         connection.finished.add_done_callback(lambda _: self._drop(connection))
@@ -80,6 +86,7 @@ class Endpoint(Generic[C]):
 
     def _drop(self, connection: C) -> None:
         del self._connections[connection]
+        self._meter.remove(connection)
         report = connection.link.report
         self._past = self._past.plus(Traffic(bytes_in=report.bytes_in, bytes_out=report.bytes_out))
 
@@ -119,6 +126,7 @@ class Endpoint(Generic[C]):
             for connection in self._connections:
                 connection.close(reason, may_pass=True)
             await asyncio.wait([connection.finished for connection in self._connections])
+        self._meter.save()
         await asyncio.to_thread(self._workers.close)
 
 

@@ -1,9 +1,11 @@
 """What a node's connections are doing, and how its exports fare."""
 
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 from logferry.errors import LogferryError
@@ -15,6 +17,7 @@ class Traffic(NamedTuple):
     bytes_in: int = 0  # since the node started
     bytes_out: int = 0
     refused: frozenset[bytes] = frozenset()  # those of `linked` whose entries wait for room under a quota
+    unsaved: Mapping[bytes, int] = MappingProxyType({})  # each peer's bytes that the home has yet to count
 
     def plus(self, other: "Traffic") -> "Traffic":
         return Traffic(
@@ -23,6 +26,7 @@ class Traffic(NamedTuple):
             self.bytes_in + other.bytes_in,
             self.bytes_out + other.bytes_out,
             self.refused | other.refused,
+            Counter(self.unsaved) + Counter(other.unsaved),
         )
 
 
@@ -30,6 +34,7 @@ class Traffic(NamedTuple):
 class Exports:
     """Those of one `Node`, to any lake."""
 
+    has_begun: bool = False
     entries: int = 0
     failures: int = 0
     failures_in_a_row: int = 0
@@ -38,6 +43,7 @@ class Exports:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
+        self.has_begun = True
         try:
             yield
         except LogferryError as error:
