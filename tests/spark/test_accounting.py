@@ -13,8 +13,9 @@ from logferry.formats import statements
 from logferry.formats.statements import Block, Checkpoint
 from logferry.records.moments import as_text
 from logferry.records.roster import Device, Roster
+from logferry.replica.accounts import Account, Holding
 from logferry.spark import audit, sql
-from logferry.spark.audits.accounts import Account, Holding, deadlines
+from logferry.spark.audits.roll_call import deadlines, finding_of
 from logferry.spark.jobs import tasks
 
 from support.lakes import DAY_US, NOON_US, Hub
@@ -39,11 +40,12 @@ def verdict(*checkpoints, entries=6, payloads=6):
     for order in permutations(enumerate(checkpoints, 1)):
         accounts = [Account(PLACE[0], NOON_US, 9) for _ in range(2)]
         for index, (seq, (dated, arrived, top)) in enumerate(order):
-            payload = statements.encode(Checkpoint(NOON_US + dated * MINUTE_US, (head(top),)))
+            said = Checkpoint(NOON_US + dated * MINUTE_US, (head(top),))
             if accounts[index // 2].may_care(received_us := NOON_US + arrived * MINUTE_US):
-                accounts[index // 2].hear(0, seq, received_us, payload, held)
+                accounts[index // 2].hear(0, seq, received_us, said, held)
         accounts[0].merge(accounts[1])
-        verdicts.add(accounts[0].verdict(held, HASHES))
+        objection = accounts[0].verdict(held, HASHES)
+        verdicts.add(objection and finding_of(PLACE[0], objection))
     (finding,) = verdicts
     return finding and (finding.topic, finding.seq, finding.last_seq, finding.detail)
 

@@ -1,14 +1,18 @@
 """A hub's home with a history, and clients of its status page."""
 
 import csv
+import html
 import http.client
 import os
+import re
 import time
 from contextlib import closing, contextmanager
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from logferry.formats.statements import Checkpoint, Head
+from logferry.node.web import site, watch
 from logferry.replica.author import Author
 from logferry.replica.statements import heads_of, sign
 
@@ -18,20 +22,27 @@ from support.needs import program
 HOUR, DAY = 3600, 86400
 
 
+@pytest.fixture
+def always_fresh(monkeypatch):
+    monkeypatch.setattr(watch, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(watch, "_REST", 0)
+    monkeypatch.setattr(site, "_REST", 0)
+
+
 def hex_of(name):
     return key_of(name).public.hex()
 
 
-def heard(store, name, entries, *, ago=0, topics=("readings",), lost=0, named=()):
+def heard(store, name, entries, *, ago=0, topics=("readings",), lost=0, named=(), clock=0):
     """A device synced, and signed a checkpoint. The last `lost` entries of each topic never came,
-    nor did the one entry of each topic that is only `named`.
+    nor did the one entry of each topic that is only `named`. Its `clock` is so many seconds ahead.
     """
     key, then = key_of(name), time.time() - ago
     for topic in topics:
         Author(store, key, topic, then).extend([b"{}"] * (entries - lost))
     heads = tuple(head._replace(seq=head.seq + lost) for head in heads_of(store, key.public))
     heads += tuple(Head("bamboo", number, topic, 1, bytes(64)) for number, topic in enumerate(named))
-    sign(store, key, Checkpoint(round(then * 1e6), heads), then)
+    sign(store, key, Checkpoint(round((then + clock) * 1e6), heads), then)
     store.peers.record(key.public, [], round(then * 1e6))
 
 
@@ -60,6 +71,28 @@ def metrics(address):
             key = name.removeprefix("logferry_")
             found[(key, *labels.values()) if labels else key] = value
     return found
+
+
+def shown(address, css_class, path="/"):
+    """The text of each element of this class."""
+    found = re.findall(
+        rf'<(\w+) class="[^"]*\b{css_class}\b[^"]*"[^>]*>(.*?)</\1>', get(address, path).text, re.S
+    )
+    return [_text_of(markup) for _, markup in found]
+
+
+def headline(address):
+    """Its tone, which is "ok" for green, and its text with the lines below it."""
+    tone, markup = re.search(r'class="card verdict (\w+)">(.*?)</section>', get(address).text, re.S).groups()
+    return tone, _text_of(markup)
+
+
+def _text_of(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", markup)).split())
+
+
+def states(address):
+    return {key[1]: count for key, count in metrics(address).items() if key[0] == "devices" and count}
 
 
 @contextmanager

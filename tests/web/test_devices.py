@@ -8,6 +8,7 @@ import pytest
 
 from logferry import AsyncNode, InputError, Node, SyncError
 from logferry.node.web import pictures, watch
+from logferry.node.web.devices import State
 from logferry.node.web.watch import Sample
 from logferry.store.peers import Holding
 
@@ -15,23 +16,16 @@ from support.commands import eventually
 from support.homes import give
 from support.logs import key_of, numbered, signed_log
 from support.needs import PROJECT
-from support.web import DAY, get, heard, hex_of, metrics, write_roster
-
-
-def states(address):
-    return {key[1]: count for key, count in metrics(address).items() if key[0] == "devices" and count}
+from support.web import DAY, get, heard, hex_of, metrics, states, write_roster
 
 
 def test_each_state_is_counted_and_each_metric_is_in_the_manual(fleet, hub, tmp_path):
     hub.export(tmp_path / "lake")
-    kinds = ("forked", "stalled", "behind", "unheard", "quiet", "ok", "blocked", "retired")
-    assert states(fleet) == dict.fromkeys(kinds, 1)
+    assert states(fleet) == {state.name.lower(): 1 for state in State}
     found = metrics(fleet)
     assert (found["missing_entries"], found["forks"], found["stalls_total"], found["healthy"]) == (4, 1, 1, 1)
     assert found["entries"] == hub.status()["entries"]
-    assert found["topic_entries", "readings"] == 5 + 5 + 5 + 5 + 4 + 4 + 1 + 2, (
-        "with both branches of the fork"
-    )
+    assert found["topic_entries", "readings"] == 6 * 5 + 4 + 1 + 2, "with both branches of the fork"
     assert ("device_last_contact_timestamp_seconds", hex_of("Summit"), "Summit") not in found
     names = set(re.findall(r"^# TYPE (logferry_\w+)", get(fleet, "/metrics").text, re.M))
     assert names == set(re.findall(r"logferry_\w+", (PROJECT / "docs/reference/monitoring.md").read_text()))
@@ -56,7 +50,7 @@ def test_a_checkpoint_shows_a_log_of_which_nothing_came(hub):
     with hub._home.writing() as store:
         heard(store, "device", 0, topics=(), named=["readings", "photos"])
     address = hub.serve_http("127.0.0.1:0")
-    assert metrics(address)["missing_entries"] == 1
+    assert metrics(address)["missing_entries"] == 2
     assert "not followed" in get(address, f"/?device={hex_of('device')}").text
 
 

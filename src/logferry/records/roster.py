@@ -60,6 +60,13 @@ class Roster(NamedTuple):
         """Each key's latest name."""
         return {device.key: device.name for device in sorted(self.devices, key=lambda row: row.period)}
 
+    def periods(self) -> dict[bytes, list[tuple[int, int]]]:
+        """Each key's times in service, in order."""
+        periods: dict[bytes, list[tuple[int, int]]] = {}
+        for device in sorted(self.devices, key=lambda row: row.period):
+            periods.setdefault(device.key, []).append(device.period)
+        return periods
+
 
 class _Row(NamedTuple):
     line: int

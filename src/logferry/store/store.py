@@ -29,8 +29,8 @@ from logferry.store.files import PayloadFiles
 from logferry.store.foreign import ForeignLogs
 from logferry.store.handovers import Handovers
 from logferry.store.interests import Interests
-from logferry.store.locks import BUSY_SECONDS
 from logferry.store.link_bytes import LinkBytes
+from logferry.store.locks import BUSY_SECONDS
 from logferry.store.logs import Logs, LogState
 from logferry.store.own import Own
 from logferry.store.peers import Peers

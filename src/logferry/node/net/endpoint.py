@@ -126,7 +126,8 @@ class Endpoint(Generic[C]):
             for connection in self._connections:
                 connection.close(reason, may_pass=True)
             await asyncio.wait([connection.finished for connection in self._connections])
-        self._meter.save()
+        if self._server:  # or a station would pay one more commit for each sync
+            self._meter.save()
         await asyncio.to_thread(self._workers.close)
 
 

@@ -10,7 +10,8 @@ from logferry.node.net.connection import Driver
 from logferry.node.net.workers import Workers
 from logferry.store.link_bytes import month_of, start_of
 
-SAVE_SECONDS = 900.0  # a crash loses this much of the count
+SAVE_SECONDS = 900.0
+SAVE_BYTES = 10**6  # fewer wait, so a quiet station's card is left alone
 _MAX_UNSAVED = 10_000  # keys, of which strangers can bring any number
 
 
@@ -40,7 +41,8 @@ class Meter:
     async def run(self) -> None:
         while self._counted or self._unsaved:
             await asyncio.sleep(min(SAVE_SECONDS, start_of(month_of(time.time()) + 1) - time.time()))
-            self.save()
+            if self.unsaved().total() >= SAVE_BYTES or self._month != month_of(time.time()):
+                self.save()
 
     def save(self) -> None:
         counts, month = self.unsaved(), self._month

@@ -1,6 +1,6 @@
 """The status page, `/metrics` and `/healthz`. It is imported only by a node that serves them.
 
-Start at `site.py`; `devices.py` decides what each device's state is.
+Start at `site.py`; `devices.py` decides what each device's state is, and `advice.py` what to do about it.
 """
 
 from logferry.lake import missing_extra

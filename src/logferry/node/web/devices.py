@@ -1,4 +1,4 @@
-"""Is everything in, and who is behind? Each device's state, from what a home holds and has heard."""
+"""Each device's state, from what a home holds and has heard."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,34 +7,40 @@ from datetime import datetime
 from enum import Enum
 from typing import Any, NamedTuple
 
-from logferry.formats import statements
+from logferry.formats import ranges, statements
 from logferry.formats.native import NATIVE
 from logferry.formats.registry import format_named
 from logferry.formats.scopes import Follow, Scope, scopes_of
-from logferry.formats.statements import Checkpoint
+from logferry.formats.statements import Head
 from logferry.formats.topics import LogName
+from logferry.mesh.context import STOPPED
 from logferry.node.home.folder import Home
 from logferry.node.net.access_rules import read_rules
 from logferry.node.net.traffic import Traffic
+from logferry.node.web.books import Books
 from logferry.records.roster import Device as RosterRow
 from logferry.records.roster import Roster
+from logferry.replica import accounts
+from logferry.replica.accounts import FOREVER, Objection, Periods
 from logferry.store import Store
 from logferry.store.overview import LogGlance, log_states
 
 QUIET_SECONDS = 24 * 3600
+DUE_SECONDS = QUIET_SECONDS + 6 * 3600  # a daily sync may bring a checkpoint that is one interval old
 _CLOCK_STEP_SECONDS = 60
-MAX_HEADS = 1000  # of one checkpoint, that are compared with what is held
-_STATEMENTS_SEARCHED = 16  # from a log's end, for a checkpoint; the others are blocks
+_ALWAYS = [(-FOREVER, FOREVER)]
 
 
 class State(Enum):
     """Worst first."""
 
     FORKED = "forked"
+    REFUSED = "refused"
     STALLED = "stalled"
     BEHIND = "behind"
     UNHEARD = "never heard"
     QUIET = "quiet"
+    UNACCOUNTED = "unaccounted"
     OK = "up to date"
     BLOCKED = "blocked"
     RETIRED = "not in service"
@@ -48,11 +54,17 @@ class DeviceLog(NamedTuple):
     topic: str
     format: str
     generation: int
-    entries: int
-    missing: int  # known to exist and wanted, but not here with their payloads
-    fork: int | None
-    received: float | None  # when its newest entry came
-    is_passed_over: bool = False  # a checkpoint names it, and this node does not follow it
+    missing: int  # known to exist, and not here with their payloads
+    follow: Follow | None
+    entries: int = 0
+    records: int = 0  # a statement is none
+    rejects: int = 0
+    fork: int | None = None
+    received: float | None = None  # when its newest entry came
+
+    @property
+    def is_statements(self) -> bool:
+        return (self.format, self.topic) == (NATIVE.name, statements.TOPIC)
 
 
 @dataclass(slots=True)
@@ -61,19 +73,26 @@ class Device:
     name: str | None = None
     state: State = State.OK
     logs: list[DeviceLog] = field(default_factory=list)
-    entries: int = 0
+    records: int = 0
+    rejects: int = 0
     missing: int = 0
     awaits: int = 0  # entries that we hold, and that it has yet to take
+    link_bytes: int = 0  # this month, both ways
     contact: float | None = None  # directly, by gossip, or by the arrival of an entry
     checkpoint: float | None = None  # by its own clock
+    periods: Periods = ()  # for which it must answer
+    through_us: int = FOREVER  # the latest time for which an audit would find it accounted for
+    objection: Objection | None = None
     stalls: int = 0
     problem: str | None = None  # the latest, however old
-    is_stalled: bool = False  # and nothing has come of a link since
+    is_troubled: bool = False  # and nothing has come of a link since
     address: str | None = None
     is_linked: bool = False
     is_peer: bool = False  # it has been met, not only heard of through others
     is_up: bool = False  # by gossip
-    is_expected: bool = False  # so its silence matters
+    is_serving: bool = False  # so its silence matters
+    is_allowed: bool = True
+    is_blocked: bool = False
 
     @property
     def id(self) -> str:
@@ -84,6 +103,10 @@ class Device:
     def label(self) -> str:
         return self.name or self.id[:12]
 
+    @property
+    def through(self) -> float | None:
+        return self.through_us / 1e6 if abs(self.through_us) < FOREVER else None
+
     def heard_at(self, time: float | None, now: float) -> None:
         """A time in the future is from a clock that has since been put right, and would hide all later ones."""
         if time and time <= now + _CLOCK_STEP_SECONDS:
@@ -91,11 +114,11 @@ class Device:
 
 
 class Fleet:
-    """Remembers the checkpoints that it has decoded."""
+    """Remembers each author's books until one of its logs changes."""
 
     def __init__(self, home: Home) -> None:
         self._home, self._owner = home, home.key.public
-        self._checkpoints: dict[LogGlance, Checkpoint | None] = {}
+        self._books: dict[bytes, Books] = {}
 
     def read(
         self,
@@ -106,44 +129,36 @@ class Fleet:
         now: float,
     ) -> list[Device]:
         """Worst first, with this node among them. `peers` are those of `status`."""
-        devices = _Devices()
-        self._add_logs(store, devices, now)
-        _add_peers(store, devices, peers, traffic, now)
-        in_service = _add_roster(devices, roster or _copied_roster(store), now)
-        blocked = read_rules(self._home, store).blocked
+        devices, now_us = _Devices(), round(now * 1e6)
+        self._update_books(store)
+        for key, books in self._books.items():
+            for log in books.logs:
+                devices[key].heard_at(log.received_us and log.received_us / 1e6, now)
+            if key != self._owner and any(log.format == NATIVE.name for log in books.logs):
+                devices[key].periods = _ALWAYS
         devices[self._owner].heard_at(now, now)
+        if roster := roster or _copied_roster(store):
+            _add_roster(devices, roster)
+        _add_peers(store, devices, peers, traffic, now)
+        rules, wants, blank = read_rules(self._home, store), _Wants(store), Books(store, [])
         for key, device in devices.items():
-            if in_service is None:
-                device.is_expected = any(log.format == NATIVE.name for log in device.logs)
-            else:
-                device.is_expected = key in in_service
-            device.is_expected &= key != self._owner and key not in blocked
-            if key in blocked:
-                device.state = State.BLOCKED
-            elif in_service is not None and device.name and key not in in_service:
-                device.state = State.RETIRED
-            else:
-                device.state = _state(device, now)
+            device.is_blocked = key in rules.blocked
+            device.is_allowed = key == self._owner or not rules.refusal(key, now_us)
+            if device.is_blocked and (not device.name or accounts.is_retired(device.periods, now_us)):
+                device.periods = ()  # it is written off
+            device.is_serving = any(start <= now_us < end for start, end in device.periods)
+            _add_books(store, wants, device, self._books.get(key, blank), now_us)
+            device.state = _state(device, now)
         return sorted(devices.values(), key=lambda d: (RANK[d.state], -d.missing, d.contact or 0, d.label))
 
-    def _add_logs(self, store: Store, devices: "_Devices", now: float) -> None:
+    def _update_books(self, store: Store) -> None:
         by_author: defaultdict[bytes, list[LogGlance]] = defaultdict(list)
         for log in log_states(store):
             by_author[log.author].append(log)
-        wants, earlier, self._checkpoints = _Wants(store), self._checkpoints, {}
+        earlier, self._books = self._books, {}
         for author, logs in by_author.items():
-            said = [log for log in logs if log.topic == statements.TOPIC and log.format == NATIVE.name]
-            for log in said:
-                self._checkpoints[log] = earlier[log] if log in earlier else _last_checkpoint(store, log)
-            newest_first = sorted(said, key=lambda log: -log.generation)
-            checkpoint = next(filter(None, map(self._checkpoints.get, newest_first)), None)
-            device = devices[author]
-            device.checkpoint = checkpoint.time_us / 1e6 if checkpoint else None
-            device.logs = _judge_logs(store, wants, author, logs, checkpoint)
-            device.entries = sum(log.entries for log in device.logs)
-            device.missing = sum(log.missing for log in device.logs)
-            for each in device.logs:
-                device.heard_at(each.received, now)
+            before = earlier.get(author)
+            self._books[author] = before if before and before.logs == logs else Books(store, logs, before)
 
 
 class _Devices(dict[bytes, Device]):
@@ -159,54 +174,80 @@ class _Wants:
             format: {follow.scope: follow for follow in each.follows()} for format, each in interests.items()
         }
 
-    def of(self, format: str, topic: str, author: bytes) -> Follow | None:
+    def of(self, log: LogGlance | Head, author: bytes) -> Follow | None:
         """The most specific follow that covers a log."""
-        follows = self._follows.get(format, {})
-        scopes = scopes_of(LogName(author, topic))
+        follows = self._follows.get(log.format, {})
+        scopes = scopes_of(LogName(author, log.topic))
         return next((follows[scope] for scope in scopes if scope in follows), None)
 
 
-def _judge_logs(
-    store: Store, wants: _Wants, author: bytes, held: list[LogGlance], checkpoint: Checkpoint | None
-) -> list[DeviceLog]:
-    heads = {(head.format, head.log_id): head for head in checkpoint.heads} if checkpoint else {}
-    logs = []
-    for log in held:
-        head = heads.pop((log.format, log.log_id), None)
-        known = max(log.top, log.claimed, head.seq if head else 0)
-        missing = _missing(store, log, known, wants.of(log.format, log.topic, author))
-        entries = (
-            log.held
-            if log.fork is None or format_named(log.format).is_sparse
-            else store.entries.count(log.id, 1, log.fork - 1)
-        )
-        received = log.received_us and log.received_us / 1e6
-        logs.append(DeviceLog(log.topic, log.format, log.generation, entries, missing, log.fork, received))
+def _add_books(store: Store, wants: _Wants, device: Device, books: Books, now_us: int) -> None:
+    """A device must answer for all but the last hours, and for whatever its own checkpoints have claimed.
+
+    Only a roster can ask that of one that has never signed a checkpoint.
+    """
+    asked_us = min(now_us, max(now_us - DUE_SECONDS * 10**6, books.claimed_us))
+    due_us = accounts.deadline(device.periods, asked_us)
+    if due_us is not None and (device.name or books.checkpoint):
+        device.objection = books.objection(due_us)
+    device.through_us = accounts.reach(device.periods, books.vouched_us)
+    device.checkpoint = books.checkpoint.time_us / 1e6 if books.checkpoint else None
+
+    heads = {
+        (head.format, head.log_id): head for head in (books.checkpoint or statements.Checkpoint(0, ())).heads
+    }
+    for branches in books.branches():
+        log = branches[0]
+        head, follow = heads.pop((log.format, log.log_id), None), wants.of(log, device.key)
+        missing = _missing(store, books, log, head.seq if head else 0, follow, device.is_serving)
+        device.logs.append(_device_log(store, branches, missing, follow))
     for head in heads.values():
-        follow = wants.of(head.format, head.topic, author)
-        missing = min(head.seq, follow.tail or head.seq) if follow else 0
-        logs.append(DeviceLog(head.topic, head.format, 0, 0, missing, None, None, is_passed_over=not follow))
-    return sorted(logs, key=lambda log: (log.fork is None, -log.missing, log.topic, log.generation))
+        log, follow = (
+            LogGlance(head.format, device.key, head.log_id, head.topic, 0, 0),
+            wants.of(head, device.key),
+        )
+        missing = _missing(store, books, log, head.seq, follow, device.is_serving)
+        device.logs.append(DeviceLog(head.topic, head.format, 0, missing, follow))
+    device.logs.sort(
+        key=lambda log: (log.fork is None, -log.missing, log.is_statements, log.topic, log.generation)
+    )
+    device.records = sum(log.records for log in device.logs)
+    device.rejects = sum(log.rejects for log in device.logs)
+    device.missing = sum(log.missing for log in device.logs)
 
 
-def _missing(store: Store, log: LogGlance, known: int, follow: Follow | None) -> int:
-    if follow is None or log.fork is not None or log.complete >= known:
+def _missing(
+    store: Store, books: Books, log: LogGlance, named: int, follow: Follow | None, is_serving: bool
+) -> int:
+    """Of a device in service, all that its checkpoint has `named` is owed. Of the rest, what is followed."""
+    known = max(log.top, log.claimed, named)
+    if not (lacking := books.holding(log).lacks(known) if known else []):
         return 0
-    first = max(1, log.pruned, known + 1 - (follow.tail or known))
-    held = log.held if first == 1 else store.entries.count(log.id, first, known)
-    sizes = {} if follow.max_payload is None else {"max_size": follow.max_payload}
-    return known + 1 - first - held + store.entries.count_absent(log.id, first, **sizes)
+    owed = named if is_serving else 0
+    count = ranges.size(ranges.common(lacking, [(1, owed)])) if owed else 0
+    first = max(owed + 1, log.pruned, known + 1 - ((follow and follow.tail) or known))
+    if follow is None or log.fork is not None or first > known:
+        return count
+    count += ranges.size(ranges.common(lacking, [(first, known)]))
+    if follow.max_payload is not None:
+        count -= store.entries.count_absent(log.id, first)
+        count += store.entries.count_absent(log.id, first, max_size=follow.max_payload)
+    return max(0, count)
 
 
-def _last_checkpoint(store: Store, log: LogGlance) -> Checkpoint | None:
-    last = log.top if log.fork is None else min(log.top, log.fork - 1)
-    for seq in range(last, max(0, last - _STATEMENTS_SEARCHED), -1):
-        for stored in store.entries.page(log.id, seq, seq):
-            if stored.payload is not None and stored.size <= statements.MAX_STATEMENT_BYTES:
-                payload = stored.payload if isinstance(stored.payload, bytes) else stored.payload.read_bytes()
-                if isinstance(statement := statements.decode(payload), Checkpoint):
-                    return statement._replace(heads=statement.heads[:MAX_HEADS])
-    return None
+def _device_log(store: Store, branches: list[LogGlance], missing: int, follow: Follow | None) -> DeviceLog:
+    log = branches[0]
+    entries = (
+        sum(each.held for each in branches)
+        if log.fork is None or format_named(log.format).is_sparse
+        else store.entries.count(log.id, 1, log.fork - 1)
+    )
+    records, rejects = entries + sum(each.extra for each in branches), sum(each.rejects for each in branches)
+    received = log.received_us and log.received_us / 1e6
+    row = DeviceLog(
+        log.topic, log.format, log.generation, missing, follow, entries, records, rejects, log.fork, received
+    )
+    return row._replace(records=0) if row.is_statements else row
 
 
 def _add_peers(
@@ -222,12 +263,16 @@ def _add_peers(
         device.heard_at(member.last_contact, now)
     for key in traffic.linked:
         devices[key].is_peer = devices[key].is_linked = True
-        devices[key].is_stalled = key in traffic.refused
+        devices[key].is_troubled = key in traffic.refused
         devices[key].heard_at(now, now)
     for key, (count, problem) in store.problems.by_peer().items():
         device = devices[key]
         device.stalls, device.problem = count, problem.cause
-        device.is_stalled |= not device.is_linked and problem.time_us >= store.peers.contact(key).seen_us
+        device.is_troubled |= not device.is_linked and problem.time_us >= store.peers.contact(key).seen_us
+    for problem in store.problems.newest():  # only this list has the keys that never got as far as a sync
+        if (known := devices.get(problem.peer)) and not known.problem:
+            known.problem = problem.cause
+            known.is_troubled |= problem.time_us / 1e6 >= (known.contact or 0)
 
 
 def _copied_roster(store: Store) -> Roster | None:
@@ -235,24 +280,30 @@ def _copied_roster(store: Store) -> Roster | None:
     return Roster(rows) if rows else None
 
 
-def _add_roster(devices: _Devices, roster: Roster | None, now: float) -> set[bytes] | None:
-    """Returns the keys that are in service now."""
-    if roster is None:
-        return None
-    for key, name in roster.names().items():
-        devices[key].name = name
-    return {row.key for row in roster.devices if row.period[0] <= now * 1e6 < row.period[1]}
+def _add_roster(devices: _Devices, roster: Roster) -> None:
+    """Only its keys must answer."""
+    for device in devices.values():
+        device.periods = ()
+    names = roster.names()
+    for key, periods in roster.periods().items():
+        devices[key].name, devices[key].periods = names[key], periods
 
 
 def _state(device: Device, now: float) -> State:
+    if device.is_blocked:
+        return State.UNACCOUNTED if device.periods else State.BLOCKED
+    if device.name and not device.is_serving:
+        return State.UNACCOUNTED if device.objection else State.RETIRED
     if any(log.fork is not None for log in device.logs):
         return State.FORKED
-    if device.is_stalled:
+    if device.is_troubled and not device.is_allowed:
+        return State.REFUSED
+    if device.is_troubled and device.problem != STOPPED:
         return State.STALLED
     if device.missing:
         return State.BEHIND
-    if device.is_expected and device.contact is None:
+    if device.is_serving and device.contact is None:
         return State.UNHEARD
-    if device.is_expected and now - (device.contact or 0) > QUIET_SECONDS:
+    if device.is_serving and now - (device.contact or 0) > QUIET_SECONDS:
         return State.QUIET
-    return State.OK
+    return State.UNACCOUNTED if device.objection else State.OK

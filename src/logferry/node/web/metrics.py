@@ -35,11 +35,11 @@ def _node(snapshot: Snapshot, failures: list[str]) -> Iterator[Metric]:
     status, traffic, disk = snapshot.status, snapshot.traffic, snapshot.disk
     yield _gauge("healthy", "1 if /healthz answers 200.", not failures)
     yield _gauge("entries", "Entries that this node serves.", status["entries"])
+    yield _gauge("records", "Records in those entries, statements aside.", snapshot.records)
+    yield _gauge("rejected_lines", "Lines of input that devices could not read as records.", snapshot.rejects)
     yield _gauge("logs", "Logs that this node holds.", snapshot.logs)
     yield _gauge("forks", "Logs that have forked.", len(status["forks"]))
-    yield _gauge(
-        "missing_entries", "Entries that are known to exist and wanted, but not here.", snapshot.missing
-    )
+    yield _gauge("missing_entries", "Entries that are known to exist, but are not here.", snapshot.missing)
     yield _gauge("undelivered_entries", "Own entries that no peer is known to hold.", status["undelivered"])
     yield _gauge("connections", "Open connections of peers, native and SSB.", traffic.connections)
     stalls = sum(device.stalls for device in snapshot.devices)
@@ -68,6 +68,8 @@ def _exports(snapshot: Snapshot) -> Iterator[Metric]:
 def _fleet(snapshot: Snapshot) -> Iterator[Metric]:
     states = (([state.name.lower()], snapshot.states[state]) for state in State)
     yield _labelled("devices", "Devices in each state.", ["state"], states)
+    through = snapshot.through or 0
+    yield _gauge("complete_through_timestamp_seconds", "All data is in through this time.", through)
     topics: Counter[str] = Counter()
     for device in (snapshot.own, *snapshot.devices):
         for log in device.logs:
@@ -77,7 +79,9 @@ def _fleet(snapshot: Snapshot) -> Iterator[Metric]:
     yield _labelled("topic_entries", "Entries in each of the largest topics.", ["topic"], largest)
     worst = [([device.key.hex(), device.name or ""], device) for device in snapshot.devices[:MAX_DEVICES]]
     for name, text, field in (
-        ("missing_entries", "Its entries that are known to exist and wanted, but not here.", "missing"),
+        ("missing_entries", "Its entries that are known to exist, but are not here.", "missing"),
+        ("rejected_lines", "Lines of input that it could not read as records.", "rejects"),
+        ("month_link_bytes", "Bytes on its links to this node in this month, both ways.", "link_bytes"),
         ("last_contact_timestamp_seconds", "When it, or an entry of it, was last heard.", "contact"),
         ("checkpoint_timestamp_seconds", "The time in its latest checkpoint.", "checkpoint"),
     ):

@@ -1,8 +1,10 @@
-"""The status page. It has no script, and its size does not grow with the fleet."""
+"""The status page. Its size does not grow with the fleet."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
-from functools import cache
+from datetime import datetime
+from functools import cache, partial
 from http import HTTPStatus
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,15 +14,17 @@ import jinja2
 from markupsafe import Markup
 
 from logferry.formats.text import escape_controls
-from logferry.node.web import pictures
+from logferry.node.web import pictures, words
+from logferry.node.web.advice import advice_for
 from logferry.node.web.devices import TROUBLED, Device, State
+from logferry.node.web.search import Matches, search
 from logferry.node.web.server import Response, plain
 from logferry.node.web.watch import Snapshot
 
 PAGE_ROWS = 25
 MAX_LISTED = 10  # forks, and problems
 _MAX_SEARCH_LENGTH = 200
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_QUOTED = re.compile("`([^`]+)`")
 
 
 class Page(NamedTuple):
@@ -39,27 +43,35 @@ def render(snapshot: Snapshot, failures: list[str], query: dict[str, str]) -> Re
     return plain(HTTPStatus.NOT_FOUND, "this node knows no such device")
 
 
-def _fleet(snapshot: Snapshot, query: dict[str, str]) -> dict[str, Any]:
-    search = query.get("q", "").strip()[:_MAX_SEARCH_LENGTH]
+def _devices(snapshot: Snapshot, query: dict[str, str]) -> dict[str, Any]:
+    """Names come first: topics are searched only if no name matches, or if that is asked for."""
+    text = query.get("q", "").strip()[:_MAX_SEARCH_LENGTH]
     chosen = State.__members__.get(query.get("state", "").upper())
-    found = [device for device in snapshot.devices if chosen in (None, device.state)]
-    if search:
-        found = [device for device in found if _matches(device, search.casefold())]
-    checkpoints = [device.checkpoint for device in snapshot.devices if device.is_expected]
+    matches = search(snapshot.devices, text) if text else Matches(snapshot.devices, [])
+    is_by_topic = bool(matches.by_topic) and (query.get("by") == "topic" or not matches.by_name)
+    found = matches.by_topic if is_by_topic else matches.by_name
+    counts = Counter(device.state for device in found)
+    return {
+        "search": text,
+        "chosen": chosen,
+        "matches": matches,
+        "is_by_topic": is_by_topic,
+        "found": len(found),
+        "states": [(state, counts[state]) for state in State if counts[state] or state is chosen],
+        "page": _page([device for device in found if chosen in (None, device.state)], query),
+    }
+
+
+def _fleet(snapshot: Snapshot, query: dict[str, str]) -> dict[str, Any]:
     forked = (
         (device, log)
         for device in (snapshot.own, *snapshot.devices)
         for log in device.logs
         if log.fork is not None
     )
-    return {
-        "search": search,
-        "chosen": chosen,
-        "page": _page(found, query),
-        "states": [(state, snapshot.states[state]) for state in State if snapshot.states[state]],
+    return _devices(snapshot, query) | {
         "troubled": sum(snapshot.states[state] for state in TROUBLED),
-        "without_checkpoint": checkpoints.count(None),
-        "oldest_checkpoint": min((each for each in checkpoints if each is not None), default=None),
+        "is_own_troubled": snapshot.own.state in TROUBLED,
         "mesh": pictures.mesh(snapshot.devices),
         "rates": pictures.rates(snapshot.samples),
         "forks": list(islice(forked, MAX_LISTED)),
@@ -71,12 +83,6 @@ def _problems(snapshot: Snapshot) -> Iterator[tuple[Device, str, float]]:
     for problem in snapshot.status["problems"][:MAX_LISTED]:
         device = snapshot.by_key.get(problem["peer"]) or Device(bytes.fromhex(problem["peer"]))
         yield device, problem["cause"], datetime.fromisoformat(problem["time"]).timestamp()
-
-
-def _matches(device: Device, search: str) -> bool:
-    if search in (device.name or "").casefold() or any(search in log.topic.casefold() for log in device.logs):
-        return True
-    return device.key.hex().startswith(search) or device.id.casefold().startswith(search)
 
 
 def _page(rows: Sequence[Any], query: dict[str, str]) -> Page:
@@ -91,11 +97,16 @@ def _html(
 ) -> Response:
     def link(**changes: object) -> str:
         """To this page, with these changes to its query."""
-        kept = {key: query[key][:_MAX_SEARCH_LENGTH] for key in ("q", "state", "device") if key in query}
-        return "?" + urlencode({key: value for key, value in (kept | changes).items() if value})
+        kept = {
+            key: query[key][:_MAX_SEARCH_LENGTH]
+            for key in ("q", "by", "state", "page", "device")
+            if key in query
+        }
+        return "./?" + urlencode({key: value for key, value in (kept | changes).items() if value})
 
     template = _templates().get_template(name)
-    text = template.render(node=snapshot, failures=failures, link=link, refreshes=not query, **values)
+    advice = partial(advice_for, now=snapshot.time)
+    text = template.render(node=snapshot, failures=failures, link=link, advice_for=advice, **values)
     return Response(text.encode(), "text/html; charset=utf-8")
 
 
@@ -110,7 +121,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=_number, plural=_plural, size=_size, utc=_utc, ago=_ago, cut=_cut)
+    filters = (words.number, words.plural, words.size, words.utc, words.minute, words.ago, words.cut)
+    templates.filters.update({each.__name__: each for each in filters}, prose=_prose)
     return templates
 
 
@@ -118,35 +130,9 @@ def _as_text(value: object) -> object:
     return escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
-def _number(value: float) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:,.{1 if 0 < value < 10 else 0}f}"
-
-
-def _plural(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
-def _size(count: float) -> str:
-    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:,.1f}\N{NO-BREAK SPACE}{unit}"
-    return f"{count:.0f}\N{NO-BREAK SPACE}B"
-
-
-def _utc(time: float) -> str:
-    try:
-        return f"{_EPOCH + timedelta(seconds=time):%Y-%m-%d %H:%M:%S} UTC"
-    except OverflowError:  # a device may sign any time
-        return "out of range"
-
-
-def _ago(time: float, now: float) -> str:
-    seconds = abs(now - time)
-    for unit, size, least in (("days", 86400, 2), ("h", 3600, 2), ("min", 60, 1)):
-        if seconds >= least * size:
-            return f"{int(seconds // size):,} {unit} " + ("ago" if time < now else "ahead")
-    return "just now"
+def _prose(text: str) -> Markup:
+    """What stands between backticks is a command or a setting."""
+    parts = _QUOTED.split(escape_controls(text))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts)
+    )

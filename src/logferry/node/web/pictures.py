@@ -1,31 +1,18 @@
-"""The geometry of the page's two pictures."""
+"""What the page's two pictures show."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from math import sqrt
 from typing import NamedTuple
 
 from logferry.node.web.devices import TROUBLED, Device
 from logferry.node.web.watch import HISTORY_SECONDS, Sample
 
 MAX_PEERS = 24
-_ROW = 26  # the distance between two labels
-_NEAR, _FAR = 50, 112  # from the middle, at the picture's ends and at its waist
 _MINUTES = HISTORY_SECONDS // 60
 
 
-class Spot(NamedTuple):
-    device: Device
-    x: int
-    y: int
-    tie: str  # "link", "gossip" or "none"
-
-
 class Mesh(NamedTuple):
-    """This node is at 0, 0."""
-
-    spots: list[Spot]
-    height: int
+    ties: dict[str, list[Device]]  # by "link", "gossip" and "none"
     left_out: int
 
 
@@ -43,15 +30,10 @@ def mesh(devices: Sequence[Device]) -> Mesh:
     peers = [device for device in devices if device.is_peer]
     peers.sort(key=lambda peer: (not (peer.is_linked or peer.is_up), peer.state not in TROUBLED))
     shown = sorted(peers[:MAX_PEERS], key=lambda peer: peer.label.casefold())  # so that none jumps about
-    half = (len(shown) + 1) // 2
-    spots = []
-    for side, column in ((-1, shown[:half]), (1, shown[half:])):
-        for row, peer in enumerate(column):
-            offset = row - (len(column) - 1) / 2
-            x = _NEAR + (_FAR - _NEAR) * sqrt(1 - (2 * offset / len(column)) ** 2)
-            tie = "link" if peer.is_linked else "gossip" if peer.is_up else "none"
-            spots.append(Spot(peer, round(side * x), round(offset * _ROW), tie))
-    return Mesh(spots, max(4, half) * _ROW + 10, len(peers) - len(shown))
+    ties: dict[str, list[Device]] = {"link": [], "gossip": [], "none": []}
+    for peer in shown:
+        ties["link" if peer.is_linked else "gossip" if peer.is_up else "none"].append(peer)
+    return Mesh(ties, len(peers) - len(shown))
 
 
 def rates(samples: Sequence[Sample]) -> Rates:

@@ -25,11 +25,12 @@ MAX_CLIENTS = 32
 MAX_HEAD_BYTES = 32 << 10
 CLIENT_SECONDS = 10.0  # to send a request, and again to read the answer
 _ACCEPT_PAUSE_SECONDS = 0.005
+_POLL_SECONDS = 0.2  # for whether it is to close
 
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
-        "base-uri 'none'; frame-ancestors 'none'"
+        "default-src 'none'; style-src 'self'; img-src 'self'; script-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -73,7 +74,7 @@ class Server(ThreadingTCPServer):
         self.address = Address(*self.socket.getsockname()[:2])
         self._given_host = address.host.lower()
         self._thread = threading.Thread(
-            target=self.serve_forever, args=(0.2,), name="logferry-http", daemon=True
+            target=self.serve_forever, args=(_POLL_SECONDS,), name="logferry-http", daemon=True
         )
         self._thread.start()
 

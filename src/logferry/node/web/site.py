@@ -14,7 +14,11 @@ from logferry.node.web.server import Response, Server, plain
 from logferry.node.web.watch import Watch
 
 _REST = 4  # after an answer, this many times its processor time passes before the next
-_ASSETS = {"/style.css": "text/css; charset=utf-8", "/icon.svg": "image/svg+xml"}
+_ASSETS = {
+    "/style.css": "text/css; charset=utf-8",
+    "/icon.svg": "image/svg+xml",
+    "/refresh.js": "text/javascript",
+}
 
 
 class Site:

@@ -20,7 +20,9 @@ from logferry.node.net.traffic import Exports, Traffic
 from logferry.node.ops.status import read_status
 from logferry.node.web.devices import Device, Fleet, State
 from logferry.records.roster import Roster, read_roster
+from logferry.replica.accounts import FOREVER
 from logferry.replica.quotas import is_in_reserve
+from logferry.store.link_bytes import month_of
 from logferry.store.overview import entries_held
 
 FAILED_EXPORTS = 3  # in a row, before a node counts as unhealthy
@@ -66,6 +68,20 @@ class Snapshot:
     def missing(self) -> int:
         return sum(each.missing for each in self.devices if each.state not in (State.BLOCKED, State.RETIRED))
 
+    @property
+    def records(self) -> int:
+        return sum(each.records for each in self.by_key.values())
+
+    @property
+    def rejects(self) -> int:
+        return sum(each.rejects for each in self.by_key.values())
+
+    @property
+    def through(self) -> float | None:
+        """The latest time through which an audit would find all data in. None if there is none, or nobody to ask."""
+        asked = [each.through_us for each in self.by_key.values() if each.periods]
+        return min(self.time, min(asked) / 1e6) if asked and min(asked) > -FOREVER else None
+
 
 class Watch:
     def __init__(
@@ -103,9 +119,11 @@ class Watch:
             began = time.monotonic()
             snapshot, ended = self._read(), time.monotonic()
             self._kept = snapshot, ended + max(FRESH_SECONDS, _REST * (ended - began))
-        return self._kept[0]
+        return replace(self._kept[0], exports=replace(self._exports))
 
     def _read(self) -> Snapshot:
+        with self._home.reading() as store:  # before the unsaved ones, or a save between would count twice
+            saved = store.link_bytes.of(month_of(time.time()))
         owner, traffic, now = self._home.key.public, self._traffic(), time.time()
         roster = self._roster.current() if self._roster else None
         with self._home.reading() as store:
@@ -113,6 +131,8 @@ class Watch:
             status["quotas"] = quotas.describe(self._home, store, self._quotas)
             devices = self._fleet.read(store, status["peers"], roster, traffic, now)
             size = store.retention.size()
+        for device in devices:
+            device.link_bytes = saved.get(device.key, 0) + traffic.unsaved.get(device.key, 0)
         others = [device for device in devices if device.key != owner]
         disk = shutil.disk_usage(self._home.path)
         return Snapshot(
@@ -126,7 +146,7 @@ class Watch:
             traffic=traffic,
             samples=[*self._samples.copy(), self._sample()],
             disk=Disk(size, disk.free, disk.total),
-            exports=replace(self._exports),
+            exports=self._exports,
             roster_problem=self._roster.problem if self._roster else None,
         )
 

@@ -20,10 +20,11 @@ from logferry.lake.folder import Folder
 from logferry.lake.logs import key_of
 from logferry.records import moments
 from logferry.records.roster import Roster, read_roster
+from logferry.replica import accounts
 from logferry.replica.blocks import Pins
 from logferry.spark import arguments
-from logferry.spark.audits import accounts, digests, forks
-from logferry.spark.audits.roll_call import RollCall
+from logferry.spark.audits import digests, forks
+from logferry.spark.audits.roll_call import RollCall, deadlines
 from logferry.spark.failures import explained
 from logferry.spark.tables.inventory import Inventory
 from logferry.spark.tables.parquet import (
@@ -44,7 +45,6 @@ MAX_FINDINGS = 1000  # in a report; the `findings` table has them all
 RosterFile = str | os.PathLike[str]
 
 _ORDER = {kind.value: rank for rank, kind in enumerate(Kind)}
-_DAY_US = 86_400 * 10**6
 
 
 @dataclass(frozen=True)
@@ -174,11 +174,10 @@ class _Fleet:
     def __init__(self, asked: Questions, pins: Pins) -> None:
         roster, self._pins = asked.roster or Roster(()), pins
         self._names = {key.hex(): name for key, name in roster.names().items()}
-        tomorrow_us = time.time_ns() // 1000 + _DAY_US  # `until` may name today, which has yet to end
-        serving = {device.key.hex() for device in roster.devices if device.period[1] > tomorrow_us}
-        self._retired = self._names.keys() - serving
+        now_us, periods = time.time_ns() // 1000, roster.periods().items()
+        self._retired = {key.hex() for key, each in periods if accounts.is_retired(each, now_us)}
         self.lost = self._retired & pins.blocks.keys()
-        self.due = {} if asked.through_us is None else accounts.deadlines(roster, asked.through_us)
+        self.due = {} if asked.through_us is None else deadlines(roster, asked.through_us)
         self.written_off: list[Finding] = []
         self.excused = 0  # of the tables' findings
 

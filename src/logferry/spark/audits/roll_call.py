@@ -10,12 +10,17 @@ from pyspark.sql import SparkSession
 
 from logferry.formats import ranges, statements
 from logferry.formats.ranges import Ranges
+from logferry.formats.registry import format_named
+from logferry.formats.statements import Checkpoint
+from logferry.formats.topics import is_topic, log_id
 from logferry.lake import erasures
-from logferry.lake.findings import Finding
+from logferry.lake.findings import Finding, Kind
 from logferry.lake.folder import Folder
 from logferry.lake.logs import LogPath, key_of
 from logferry.lake.manifests import hub_of
-from logferry.spark.audits.accounts import Account, Holding, Place, Position
+from logferry.records.moments import as_text
+from logferry.records.roster import Roster
+from logferry.replica.accounts import Account, Holding, Lack, Objection, Place, Position, Silence, deadline
 from logferry.spark.audits.orders import losses_in
 from logferry.spark.audits.outline import Outline
 from logferry.spark.audits.resolve import NOTHING_LOST, Lost
@@ -29,6 +34,41 @@ MAX_UNLISTED = 1000
 Summary = TypeVar("Summary")
 
 _WIDENING = 32  # of the number of a device's checkpoints to try, after all so far named other entries
+_MAX_GENERATIONS_TRIED = 64
+
+
+def deadlines(roster: Roster, through_us: int) -> dict[str, int]:
+    due = {key.hex(): deadline(periods, through_us) for key, periods in roster.periods().items()}
+    return {author: due_us for author, due_us in due.items() if due_us is not None}
+
+
+def finding_of(author: str, objection: Objection) -> Finding:
+    if isinstance(objection, Silence):
+        due_us, latest, ahead = objection
+        last = f"its last is of {as_text(latest.through_us)}" if latest else "the lake has none"
+        detail = f"no checkpoint at or after {as_text(due_us)}; {last}"
+        if ahead:
+            detail += (
+                f"; one that arrived at {as_text(ahead[0])} is dated {as_text(ahead[1])}, so a clock is wrong"
+            )
+        where = (latest.generation, latest.seq) if latest else ()
+        return Finding(Kind.UNACCOUNTED, detail, statements.TOPIC, author, *where)
+    head = objection.head
+    problem, span = "names another entry than the lake has", (head.seq, head.seq)
+    if isinstance(objection, Lack):
+        problem = f"names {objection.what} that the lake lacks ({ranges.size(objection.spans):,} in this log)"
+        span = objection.spans[0]
+    detail = f"its checkpoint of {as_text(objection.claim.through_us)} {problem}"
+    if topic := format_named(head.format).lake_topic:
+        return (
+            LogPath(topic, author, head.log_id)
+            .finding(Kind.UNACCOUNTED, detail, *span)
+            ._replace(author=author)
+        )
+    # A head gives only its log's id, which is a hash.
+    tried = range(_MAX_GENERATIONS_TRIED) if is_topic(head.topic) else ()
+    generation = next((each for each in tried if log_id(head.topic, each) == head.log_id), None)
+    return Finding(Kind.UNACCOUNTED, detail, head.topic, author, generation, *span)
 
 
 @dataclass
@@ -54,7 +94,7 @@ class RollCall:
 
     def unaccounted(self, due: dict[str, int], held: dict[Place, Holding]) -> list[Finding]:
         items = [item for item in self._items(ENTRIES) if item.kind == statements.TOPIC]
-        verdicts: dict[str, Finding | None] = {}
+        verdicts: dict[str, Objection | None] = {}
         room = 1
         while due:
             accounts = _blank(due, room)
@@ -65,7 +105,7 @@ class RollCall:
             verdicts |= {author: account.verdict(held, hashes) for author, account in accounts.items()}
             due = {a: time for a, time in due.items() if verdicts[a] and len(accounts[a].candidates) == room}
             room *= _WIDENING
-        return list(filter(None, verdicts.values()))
+        return [finding_of(author, objection) for author, objection in verdicts.items() if objection]
 
     def _hashes(self, wanted: set[Position]) -> set[tuple[Position, str]]:
         items = self._items(ENTRIES, parquet.REJECTS, parquet.DOUBLES) if wanted else []
@@ -95,9 +135,9 @@ def _holdings(
             if (outline := Outline.decode(note)).held:
                 authors.add(log.author)
             if log.author in listed:
-                (entries, payloads), lost = outline.whole(), losses.get(log, NOTHING_LOST)
-                payloads += forgotten.get(log, []) + lost.entries + lost.payloads
-                held[log.place] = Holding(ranges.union(entries + lost.entries), ranges.union(payloads))
+                lost = losses.get(log, NOTHING_LOST)
+                erased = lost.payloads + forgotten.get(log, [])
+                held[log.place] = Holding(*outline.whole()).excusing(lost.entries, erased)
     return held, nsmallest(MAX_UNLISTED, authors.difference(listed, hubs))
 
 
@@ -116,14 +156,16 @@ def _accounts(
             list(rows_of(records.plain(records.read(folder, file).select(columns))))
         ):
             if (account := accounts.get(author)) and account.may_care(received_us):
-                account.hear(generation, seq, received_us, payload or b"", held)
+                said = statements.decode(payload or b"")
+                if isinstance(said, Checkpoint):
+                    account.hear(generation, seq, received_us, said, held)
     return accounts
 
 
 def _hashes(folder: Folder, wanted: set[Position], hand: Hand) -> set[tuple[Position, str]]:
     numbers: dict[Place, list[int]] = {}
-    for author, format, log_id, seq in wanted:
-        numbers.setdefault((author, format, log_id), []).append(seq)
+    for author, format, number, seq in wanted:
+        numbers.setdefault((author, format, number), []).append(seq)
     found = set()
     for _, (file,) in hand:
         if _holds_any(folder, file, numbers):
@@ -131,8 +173,8 @@ def _hashes(folder: Folder, wanted: set[Position], hand: Hand) -> set[tuple[Posi
                 parquet.read_table(folder, file, ["author", "format", "log_id", "seq", "hash"]),
                 cache(key_of),
             )
-            for author, format, log_id, seq, shown in rows_of(columns):
-                if (position := (hex_of(author), format, log_id, seq)) in wanted:
+            for author, format, number, seq, shown in rows_of(columns):
+                if (position := (hex_of(author), format, number, seq)) in wanted:
                     found.add((position, shown))
     return found
 
