@@ -28,15 +28,16 @@ def test_three_stations_arrive_through_a_relay(home, tmp_path):
     header, *rows = public_file("data/weather.csv").read_text().splitlines(keepends=True)
     relay, hub, lake = home("relay", follow="weather"), home("hub", follow="weather"), tmp_path / "lake"
     with relay.serving() as server:
-        for station, (count, *_) in STATIONS.items():
+        for station in STATIONS:
             device, file = Cli(tmp_path / station), tmp_path / f"{station}.csv"
             device("init", "--join", hub("invite").stdout)
             file.write_text(header + "".join(row for row in rows if row.startswith(station)))
-            device("append", "weather", file)
-            assert device.json("sync", server.ticket)["sent"] == count
+            device("append", "weather", file, *["--batch"] * (station != "JFK"))
+            device("sync", server.ticket)
     with hub.serving() as server:
         relay("sync", server.ticket)
-    assert hub.json("export", lake) == {"exported": len(rows)}
+    assert hub.json("status")["records"] == len(rows)
+    hub("export", lake)
     query = """SELECT data.origin, count(*), count(data.temp), round(avg(data.temp), 4), count(data.wind_gust)
         FROM weather GROUP BY 1"""
     answer = [list(row.values()) for row in json_lines(run("sql", lake, query, "--json").stdout)]

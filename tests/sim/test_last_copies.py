@@ -16,8 +16,9 @@ from logferry.store.retention import Rule
 SMALL = {"nodes": 4, "entry_bytes": 200, "appends": 12, "link_kbps": 10_000, "loss": 0}
 
 
-def assert_caught(symptom, faults, **options):
-    runs = (World(scenario(seed, faults=faults, **SMALL | options)).run() for seed in range(100))
+def assert_caught(symptom, faults, first_seed=0):
+    """`first_seed` only saves time, by starting the search at one that is known to show the fault."""
+    runs = (World(scenario(first_seed + n, faults=faults, **SMALL)).run() for n in range(100))
     assert any(symptom in violation for result in runs for violation in result.violations)
 
 
@@ -44,15 +45,15 @@ def test_a_ring_of_rules_without_handovers(monkeypatch):
 
 def test_the_word_of_a_blocked_hub(monkeypatch):
     monkeypatch.setattr(retention, "is_hub_blocked", lambda *_: False)
-    assert_caught("its hub is blocked", "retain,block")
+    assert_caught("its hub is blocked", "retain,block", first_seed=6)
 
 
 def test_a_word_that_a_fetch_has_made_stale(words_are_judged_once):
-    assert_caught("which nobody answers for", "retain,fetch")
+    assert_caught("which nobody answers for", "retain,fetch", first_seed=5)
 
 
 def test_a_word_that_a_repair_has_made_stale(words_are_judged_once):
-    assert_caught("which nobody answers for", "retain,damage")
+    assert_caught("which nobody answers for", "retain,damage", first_seed=10)
 
 
 def two_hubs_with_the_last_copies():

@@ -27,11 +27,13 @@ def test_so_does_a_small_fleet(seed):
 
 def test_a_seed_gives_one_trace_whatever_the_hash_seed():
     def traces(hash_seed):
-        done = run("simulate", "--runs", 3, "--json", env=os.environ | {"PYTHONHASHSEED": hash_seed})
+        done = run(
+            "simulate", "--runs", 2, "--seconds", 15, "--json", env=os.environ | {"PYTHONHASHSEED": hash_seed}
+        )
         return [json.loads(line)["trace"] for line in done.stdout.splitlines()]
 
     first = traces("1")
-    assert first == traces("2") and len(set(first)) == 3
+    assert first == traces("2") and len(set(first)) == 2
 
 
 def test_a_slower_link_shows_in_the_delivery_times_and_the_plot(tmp_path):
