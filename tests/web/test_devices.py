@@ -16,7 +16,7 @@ from support.commands import eventually
 from support.homes import give
 from support.logs import key_of, numbered, signed_log
 from support.needs import PROJECT
-from support.web import DAY, get, heard, hex_of, metrics, states, write_roster
+from support.web import DAY, get, heard, hex_of, metrics, shown, states, write_roster
 
 
 def test_each_state_is_counted_and_each_metric_is_in_the_manual(fleet, hub, tmp_path):
@@ -44,6 +44,16 @@ def test_only_what_is_wanted_is_missing(hub, follow, missing):
             store.peers.record(key_of("relay").public, [Holding(log.id, 10, 10)], 1)
     hub.unfollow("readings") if follow is None else hub.follow("readings", **follow)
     assert metrics(hub.serve_http("127.0.0.1:0"))["missing_entries"] == missing
+
+
+def test_only_the_entries_of_others_are_to_send(hub):
+    with hub._home.borrow() as store:
+        give(store, signed_log(numbered(6)), numbered(6))
+        with store.transaction():
+            [log] = store.logs.by_author(key_of("alice").public)
+            for name in ("alice", "relay"):
+                store.peers.record(key_of(name).public, [Holding(log.id, 2, 2)], 1)
+    assert sorted(shown(hub.serve_http("127.0.0.1:0"), "awaits")) == ["0", "4"]
 
 
 def test_a_checkpoint_shows_a_log_of_which_nothing_came(hub):

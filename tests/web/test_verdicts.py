@@ -87,6 +87,19 @@ def test_a_blocked_device_needs_attention_until_the_roster_retires_it(hub, tmp_p
     assert states(page) == {"blocked": 1}
 
 
+def test_what_another_hub_has_blocked_vouches_for_nothing(hub, tmp_path):
+    """That hub holds nothing of it, so an audit would set all of it aside."""
+    with Node(tmp_path / "second", join=hub.invite(reader=True)) as second:
+        with second._home.writing() as store:
+            heard(store, "Pier", 1)
+        roster = write_roster(tmp_path / "fleet.csv", [(hex_of("Pier"), "Pier")])
+        page = second.serve_http("127.0.0.1:0", roster=roster)
+        assert metrics(page)["complete_through_timestamp_seconds"]
+        hub.block(hex_of("Pier"))
+        second.sync()
+        assert headline(page) == ("behind", "1 of 2 devices needs attention")
+
+
 def test_without_a_checkpoint_it_is_not_green_and_a_roster_asks_for_one(hub, device, page):
     device.log("readings").append({})
     device.sync()
@@ -159,6 +172,47 @@ def test_a_forked_device_is_not_owed_its_own_entries(hub, device, page, tmp_path
     settle(page)
     assert states(page) == {"forked": 1}
     assert [shown(page, column) for column in ("awaits", "missing", "records")] == [["0"], ["0"], ["12"]]
+
+
+def test_what_retention_has_dropped_is_still_in(hub, device, page, tmp_path):
+    hub.retain(lake=tmp_path / "lake")
+    for _ in range(2):
+        device.log("readings").extend([{}] * 700)
+        device.checkpoint()
+        device.sync()
+        hub.export(tmp_path / "lake")
+    assert all(record.payload is None for record in hub.read("readings"))
+    assert headline(page)[0] == "ok" and shown(page, "records") == [f"{metrics(page)['records']:.0f}+"]
+
+
+@pytest.mark.parametrize("table", ["payloads", "entries"])
+def test_a_loss_that_its_author_has_accepted_is_not_missing(device, page, table):
+    device.log("readings").extend([{}] * 9)
+    with device._home.writing() as store:
+        store.connection.execute(
+            f"DELETE FROM {table} WHERE arrival = (SELECT arrival FROM entries WHERE seq = 5)"
+        )
+    assert device.check(accept_loss=True).lost
+    device.checkpoint()
+    device.sync()
+    assert headline(page)[0] == "ok" and metrics(page)["missing_entries"] == 0
+
+
+def test_an_ssb_feed_that_a_checkpoint_names_must_be_in_too(tmp_path):
+    with (
+        Node(tmp_path / "pub", listen="127.0.0.1:0", ssb="127.0.0.1:0") as hub,
+        Node(tmp_path / "device") as device,
+    ):
+        hub.follow("readings")
+        page = hub.serve_http("127.0.0.1:0")
+        device.log("readings").append({})
+        device.publish({"type": "post"})
+        device.checkpoint()
+        device.sync(hub.ticket)
+        assert f"Run logferry follow --author {device.ssb_id} here." in shown(page, "advice")[0]
+        hub.follow(author=device.ssb_id)
+        device.sync(hub.ssb_address)
+        eventually(lambda: headline(page)[0] == "ok", 20)
 
 
 def test_records_and_rejected_lines(device, page, tmp_path):

@@ -73,7 +73,8 @@ class Device:
     name: str | None = None
     state: State = State.OK
     logs: list[DeviceLog] = field(default_factory=list)
-    records: int = 0
+    records: int = 0  # that are held
+    is_pruned: bool = False  # so more have come
     rejects: int = 0
     missing: int = 0
     awaits: int = 0  # entries that we hold, and that it has yet to take
@@ -148,6 +149,9 @@ class Fleet:
                 device.periods = ()  # it is written off
             device.is_serving = any(start <= now_us < end for start, end in device.periods)
             _add_books(store, wants, device, self._books.get(key, blank), now_us)
+            if rules.blocked.get(key, self._owner) != self._owner:
+                # The hub that blocked it may have pinned less than is here.
+                device.through_us = accounts.reach(device.periods, -FOREVER)
             device.state = _state(device, now)
         return sorted(devices.values(), key=lambda d: (RANK[d.state], -d.missing, d.contact or 0, d.label))
 
@@ -212,6 +216,7 @@ def _add_books(store: Store, wants: _Wants, device: Device, books: Books, now_us
         key=lambda log: (log.fork is None, -log.missing, log.is_statements, log.topic, log.generation)
     )
     device.records = sum(log.records for log in device.logs)
+    device.is_pruned = any(log.pruned and log.topic != statements.TOPIC for log in books.logs)
     device.rejects = sum(log.rejects for log in device.logs)
     device.missing = sum(log.missing for log in device.logs)
 

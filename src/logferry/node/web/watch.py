@@ -73,6 +73,10 @@ class Snapshot:
         return sum(each.records for each in self.by_key.values())
 
     @property
+    def is_pruned(self) -> bool:
+        return any(each.is_pruned for each in self.by_key.values())
+
+    @property
     def rejects(self) -> int:
         return sum(each.rejects for each in self.by_key.values())
 
