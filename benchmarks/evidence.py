@@ -2,17 +2,21 @@
 
 import argparse
 import gzip
-import json
 import math
-import random
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
+from functools import cache
+from itertools import repeat
+from multiprocessing import get_context
 from pathlib import Path
 
+import numpy
+import orjson
 from harness import TOPIC, Verdicts
 
 import logferry.spark
@@ -27,35 +31,46 @@ _WITHOUT_EXTRAS = (
 )
 
 
+@cache
+def times_of(hour: int) -> list[str]:
+    return [(START + timedelta(hours=hour, seconds=n * 3600 // BATCH)).isoformat() for n in range(BATCH)]
+
+
 def hours_of(station: int, hours: range) -> Iterator[list[dict[str, object]]]:
-    noise, celsius, hpa, wind = random.Random(station), 9.0, 1013.0, 4.0
+    noise, celsius, hpa, wind = numpy.random.default_rng(station), 9.0, 1013.0, 4.0
     for hour in hours:
-        batch = []
-        for step in range(BATCH):
-            celsius, hpa = celsius + noise.gauss(0, 0.03), hpa + noise.gauss(0, 0.02)
-            wind = abs(0.9 * wind + noise.gauss(0.4, 0.5))
-            moment = (START + timedelta(hours=hour, seconds=step * 3600 // BATCH)).isoformat()
-            values = round(celsius, 2), round(hpa, 1), round(wind, 1), noise.randrange(55, 62)
-            batch.append(
-                dict(zip(("time", "celsius", "hpa", "wind", "humidity"), (moment, *values), strict=True))
-            )
+        batch, steps = [], noise.normal((0, 0, 0.4), (0.03, 0.02, 0.5), (BATCH, 3)).tolist()
+        for moment, step, humidity in zip(
+            times_of(hour), steps, noise.integers(55, 62, BATCH).tolist(), strict=True
+        ):
+            celsius, hpa, wind = celsius + step[0], hpa + step[1], abs(0.9 * wind + step[2])
+            values = {"celsius": round(celsius * 100) / 100, "hpa": round(hpa * 10) / 10}
+            batch.append({"time": moment, **values, "wind": round(wind * 10) / 10, "humidity": humidity})
         yield batch
 
 
+def write_stick(home: Path, number: int, ticket: str, days: int) -> int:
+    """With an hour more on either side. Returns the size of the report's rows as CSV under gzip."""
+    lines: list[str] = []
+    with Node(home, join=ticket) as station:
+        for hour, batch in enumerate(hours_of(number, range(-1, 24 * days + 1)), -1):
+            station.log(TOPIC).extend(map(orjson.dumps, batch), batch=True)
+            if 0 <= hour < 24 * days:
+                rows = orjson.dumps([tuple(record.values()) for record in batch]).decode()
+                lines.append(rows[2:-2].replace("],[", "\n").replace('"', "") + "\n")
+        station.checkpoint()
+        station.bundle(home / "stick", plain=True)
+    return len(gzip.compress("".join(lines).encode(), 6))  # the level of the gzip command
+
+
 def fill(folder: Path, stations: int, days: int) -> int:
-    """With an hour more on either side. Returns the size of the report's rows as one CSV file under gzip."""
-    with Node(folder / "hub") as hub, gzip.open(folder / "rows.csv.gz", "wt") as csv:
-        for number in range(stations):
-            with Node(folder / f"station{number}", join=hub.invite()) as station:
-                for hour, batch in enumerate(hours_of(number, range(-1, 24 * days + 1)), -1):
-                    station.log(TOPIC).extend(batch, batch=True)
-                    if 0 <= hour < 24 * days:
-                        csv.writelines(",".join(map(str, record.values())) + "\n" for record in batch)
-                station.checkpoint()
-                station.bundle(folder / "stick", plain=True)
-            hub.import_file(folder / "stick")
-            hub.export(folder / "lake")
-    return (folder / "rows.csv.gz").stat().st_size
+    homes = [folder / f"station{number}" for number in range(stations)]
+    with Node(folder / "hub") as hub, ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        gzipped = sum(pool.map(write_stick, homes, range(stations), repeat(hub.invite()), repeat(days)))
+        for home in homes:
+            hub.import_file(home / "stick")
+        hub.export(folder / "lake")
+    return gzipped
 
 
 def main() -> int:
@@ -84,7 +99,7 @@ def main() -> int:
             f"{count:,} records: written in {middle - started:.1f} s, checked in {time.perf_counter() - middle:.1f} s"
         )
         with lines.open() as records:
-            values = [json.loads(line)["data"]["celsius"] for line in records]
+            values = [orjson.loads(line)["data"]["celsius"] for line in records]
     again = math.fsum(values) / len(values)
     print(f"the report's average is {mean:.12f}, and the evidence's {again:.12f}")
     print(f"the file has {written.size:,} bytes, and the CSV under gzip {gzipped:,}")

@@ -9,6 +9,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -42,15 +43,24 @@ print(len(lines) / (time.perf_counter() - started))
 """
 
 
+@cache
+def rows_in(csv: Path) -> list[dict[str, object]]:
+    with records.read_file(csv, records.Options()) as source:
+        return list(map(orjson.loads, source))
+
+
+@cache
+def times_of(count: int) -> list[str]:
+    return [(START + YEAR * n / count).strftime("%Y-%m-%dT%H:%M:%SZ") for n in range(count)]
+
+
 def readings(csv: Path, station: int, count: int) -> list[bytes]:
     """Each station replays the file from a place of its own, evenly over the year."""
-    with records.read_file(csv, records.Options()) as source:
-        rows = list(map(orjson.loads, source))
+    rows = rows_in(csv)
     first, name = station * len(rows) // STATIONS, f"S{station:02}"
-    times = ((START + YEAR * n / count).strftime("%Y-%m-%dT%H:%M:%SZ") for n in range(count))
     return [
         orjson.dumps(rows[(first + n) % len(rows)] | {"origin": name, "time_hour": moment})
-        for n, moment in enumerate(times)
+        for n, moment in enumerate(times_of(count))
     ]
 
 

@@ -4,6 +4,9 @@ import argparse
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
@@ -21,14 +24,18 @@ def export_one(node: Node, lake: Path) -> float:
     return time.perf_counter() - started
 
 
-def grown(spark: SparkSession, folder: Path, exports: int, compact_every: int) -> str:
-    """Returns the digest of the first compaction."""
-    digests = []
+def export_many(folder: Path, count: int) -> None:
     with Node(folder / "hub") as node:
-        for count in range(1, exports + 1):
+        for _ in range(count):
             export_one(node, folder / "lake")
-            if count % compact_every == 0 or count == exports:
-                digests.append(logferry.spark.compact(spark, folder / "lake").audit.digest)
+
+
+def grown(spark: SparkSession, folder: Path, exports: int, compact_every: int) -> str:
+    """Returns the digest of the first compaction. The hub goes on exporting during all but the last."""
+    counts = [min(compact_every, exports - done) for done in range(0, exports, compact_every)]
+    with ProcessPoolExecutor(1, get_context("spawn")) as hub:
+        rounds = hub.map(partial(export_many, folder), counts)
+        digests = [logferry.spark.compact(spark, folder / "lake").audit.digest for _ in rounds]
     return digests[0]
 
 
@@ -46,7 +53,7 @@ def main() -> int:
     parser.add_argument("--few", type=int, default=200)
     parser.add_argument("--exports", type=int, default=20_000)
     parser.add_argument("--compact-every", type=int, default=4000)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=9)
     options = parser.parse_args()
     spark, verdicts = logferry.spark.session(), Verdicts()
     with tempfile.TemporaryDirectory() as scratch:

@@ -96,6 +96,8 @@ CONSTANTS = {
     "a payload that": "MAX_RETURNED_BYTES",
     "one round of": "ROUND_BYTES",
     "a segment or": "MAX_SEGMENT_ROWS MAX_FILE_BYTES",
+    "an object in": "MAX_S3_BYTES",
+    "a JSON record": "MAX_JSON_BYTES",
     "a manifest": "MAX_BYTES MAX_OPENED_BYTES",
     "operations that define": "MAX_DEFINITIONS",
     "nesting in `data`": "MAX_DEPTH MAX_PATHS_IN_FIELD MAX_PATHS",

@@ -15,15 +15,17 @@ from deltalake import DeltaTable
 
 from logferry import Node
 from logferry.errors import InputError
+from logferry.formats.statements import Block
 from logferry.lake.folder import Folder
 from logferry.spark import audit, compact, sql
 from logferry.spark.audits import topics
 from logferry.spark.tables import delta, versions
 
 from support.lakes import NOON_US, Hub, batched
-from support.logs import signed_log
+from support.logs import key_of, signed_log
 from support.s3 import KEYS, s3_url
 from support.spark import all_tables, in_process
+from support.statements import head, state
 
 START = datetime(2024, 1, 4, tzinfo=UTC)  # of a span of 14 days
 
@@ -208,3 +210,13 @@ def test_a_fork_and_audits_that_die_race_or_lose_the_log_leave_it_right(tmp_path
         assert column(table, "n") == [0, 1, 2, *range(10, number + 1), 9]
     shutil.rmtree(f"{table}/_delta_log")
     assert len(column(table_of(tmp_path), "n")) == 10
+
+
+def test_a_block_takes_out_what_the_thief_signed(tmp_path):
+    station = Station(tmp_path)
+    station.send(hourly(0, 2))
+    pinned = head(signed_log(batched(station.records))[-1])
+    station.send([{"n": 0.5}])
+    assert column(table_of(tmp_path), "n") == [0, 1, 0.5]
+    state(station.hub, "hub", [Block(NOON_US, key_of("alice").public, (pinned,))])
+    assert list(map(repr, column(table_of(tmp_path), "n"))) == ["0", "1"]

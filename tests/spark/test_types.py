@@ -4,7 +4,9 @@ import json
 from datetime import UTC, date, datetime
 
 import pytest
+from click.testing import CliRunner
 
+from logferry.cli.app import app
 from logferry.lake.segments import MAX_INLINE_BYTES
 from logferry.spark import audit, read, sql
 
@@ -26,6 +28,7 @@ TOPICS = {  # each author's records
     "spelt": [[{"Temp": 20}, {"Temp": 22}, {"temp": 99}]],
     "timed": [HOURS],
     "mistimed": [[*HOURS[:3], {"time": "2013-03-01 07:00", "local": "2013-03-02", "day": "2013-02-30"}]],
+    "stamped": [[{"at": "2013-03-01"}, {"at": "2013-03-02"}, {"at": "never"}]],
     "clocks": [[{f"t{n}": text for n, text in enumerate(SPELLINGS)}]],
     "seconds": [[{f"t{n}": text for n, text in enumerate(SPELLINGS[10:])}]],
     "labels": [[{"id": "a"}, {"id": "090"}, b'{"id": 20240101.000001}', {"id": ""}, {}]],
@@ -107,6 +110,27 @@ def test_a_query_that_uses_the_field_says_how_many_were_rescued(spark, lake, cap
     sql(spark, lake, "SELECT avg(data.Celsius) FROM outvoted")
     [message] = caplog.messages
     assert message.startswith("50 values of data.celsius in outvoted did not fit")
+
+
+@pytest.mark.parametrize(
+    ("topic", "warning"),
+    [("timed", "event_time is null in timed"), ("stamped", "1 value of data.at in stamped did not fit")],
+)
+def test_a_query_of_event_time_says_why_it_is_null(spark, lake, caplog, topic, warning):
+    sql(spark, lake, f"SELECT count(event_time) FROM {topic}")
+    [message] = caplog.messages
+    assert message.startswith(warning)
+
+
+def test_a_csv_file_with_one_error_cell(spark, tmp_path):
+    rows = [f"2024-03-14 00:{n}0,{cell}" for n, cell in enumerate(("9.5", "12.5", "21.0", "-3.0", "ERR"))]
+    (file := tmp_path / "one-error-cell.csv").write_text("\n".join(["time,celsius", *rows, ""]))
+    for arguments in ("init",), ("append", "readings", file), ("export", tmp_path / "lake"):
+        assert (
+            CliRunner().invoke(app, [*map(str, arguments), "--home", str(tmp_path / "home")]).exit_code == 0
+        )
+    query = "SELECT max(data.celsius), avg(data.celsius), max(rescued), count(event_time) FROM readings"
+    assert tuple(sql(spark, tmp_path / "lake", query).first()) == (21, 10, '{"celsius":"ERR"}', 5)
 
 
 def test_a_full_audit_gives_the_same_types(spark, lake, tmp_path):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from logferry.errors import LakeError, UsageError
@@ -30,6 +30,9 @@ _DRAFT_NAME = re.compile(
     r"(^|/)\.[0-9a-f]{16}\.draft$"
 )  # exact, since a folder of tables may hold users' files
 _OBJECT_STORES = ("s3", "gcs", "abfs")  # as Arrow names them
+# Options of S3FileSystem that Arrow does not read from an address, each with its name in deltalake.
+_TIMEOUTS = {"connect_timeout": "connect_timeout", "request_timeout": "read_timeout"}
+_VIRTUAL = "force_virtual_addressing"
 
 
 class Outage(LakeError):
@@ -77,10 +80,17 @@ class Folder:
         """Its address and its options, as deltalake takes them."""
         asked = dict(parse_qsl(self._options[1:]))
         if not isinstance(self._fs, fs.S3FileSystem):
+            if asked:  # without them it could write to another store
+                raise LakeError("deltalake takes the options of an address only for S3")
             return self.address, {}
-        options = {"aws_region": self._fs.region}
+        options, added = {"aws_region": self._fs.region}, _added_options(asked)
+        options |= {its: f"{added[name] * 1000:.0f}ms" for name, its in _TIMEOUTS.items() if name in added}
+        if added.get(_VIRTUAL):
+            options["aws_virtual_hosted_style_request"] = "true"
         if endpoint := asked.get("endpoint_override"):
             url = endpoint if "://" in endpoint else f"{asked.get('scheme', 'https')}://{endpoint}"
+            if added.get(_VIRTUAL):  # deltalake then wants the bucket in the endpoint
+                url = url.replace("://", f"://{self._root.partition('/')[0]}.")
             options |= {"aws_endpoint_url": url, "aws_allow_http": str(url.startswith("http:")).lower()}
         return f"s3://{self._root}", options
 
@@ -226,8 +236,26 @@ def _open_url(url: str) -> tuple[fs.FileSystem, str]:
     if re.match(r"[^/?]*:[^?]*@", rest) or (scheme == "s3" and re.match(r"[^/?]*@", rest)):
         # It would be shown by `ps`, and kept in checkpoints.
         raise UsageError("leave the keys out of the address: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+    place, _, query = rest.partition("?")
+    added = _added_options(dict(parse_qsl(query))) if scheme == "s3" else {}
+    query = "&".join(option for option in query.split("&") if option.partition("=")[0] not in added)
     try:
-        filesystem, root = fs.FileSystem.from_uri(f"{scheme}://{rest}")
+        filesystem, root = fs.FileSystem.from_uri(f"{scheme}://{place}?{query}".removesuffix("?"))
+        if added:  # only what it would be pickled with says what Arrow made of the address
+            filesystem = fs.S3FileSystem(**filesystem.__reduce__()[1][0] | added)
     except (OSError, ValueError, ImportError, pa.ArrowException) as error:
         raise LakeError(f"cannot open {url}: {error}") from error
     return filesystem, root
+
+
+def _added_options(asked: dict[str, str]) -> dict[str, Any]:
+    added: dict[str, Any] = {}
+    for name in asked.keys() & _TIMEOUTS:
+        if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]{1,3})?", asked[name]) or not float(asked[name]):
+            raise UsageError(f"{name} is a number of seconds, not {asked[name]!r}")
+        added[name] = float(asked[name])
+    if _VIRTUAL in asked:
+        if asked[_VIRTUAL].lower() not in ("true", "false"):
+            raise UsageError(f"{_VIRTUAL} is true or false, not {asked[_VIRTUAL]!r}")
+        added[_VIRTUAL] = asked[_VIRTUAL].lower() == "true"
+    return added

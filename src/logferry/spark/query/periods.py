@@ -17,6 +17,8 @@ from pyspark.sql.types import StructType
 from logferry.spark.tables.parquet import Written
 from logferry.spark.tables.typed import Label
 
+COLUMNS = {"event_time", "event_date"}
+
 # A plan shows times in the JVM's zone. These two tell whether that is UTC, and which scans are of the probe.
 _MARKS = ("2000-01-15 12:34:56", "2000-07-15 12:34:56")
 _MARKED = re.compile(r"Not\(EqualTo\(received_at,2000-01-1[456][ T]\d\d:\d\d:56")
@@ -34,7 +36,7 @@ def may_narrow(query: str, words: set[str]) -> bool:
     # A plan does not quote text, so brackets there could pass for its own.
     if any(re.search(r"[()\\\n]", text) for text in re.findall(r"""'[^']*'|"[^"]*"|`[^`]*`""", query)):
         return False
-    return bool(is_query and words & {"event_time", "event_date"} and not words & _CLOCKS)
+    return bool(is_query and words & COLUMNS and not words & _CLOCKS)
 
 
 def probe(spark: SparkSession, schema: StructType) -> DataFrame:

@@ -142,7 +142,7 @@ def run_query(
     if unknown := schemas.keys() - topics:
         raise InputError(f"a schema was given for {min(unknown)!r}, but the lake has no such topic")
     names = [*VIEWS, *_OWN_VIEWS, *([device_names.VIEW] if roster else []), *sorted(topics)]
-    words = {*re.findall(r"[\w-]+", query.lower()), *re.findall(r"\w+", query.lower())}
+    words = _words_of(query)
     wanted = {name for name in names if name in words or "show" in words}
     # A word of the query may be a column. These stay unknown to Spark, which then says if the query reads one.
     frames = Frames(spark, audited)
@@ -161,9 +161,7 @@ def run_query(
         if roster and name == device_names.VIEW:
             view = device_names.table(spark, roster)
         else:
-            view = device_names.named(
-                _view(frames, name, schemas.get(name), None if _ALL_FIELDS.search(query) else words), roster
-            )
+            view = device_names.named(_view(frames, name, schemas.get(name), query), roster)
         view.createOrReplaceTempView(f"`{name}`")
         views[name] = view
     try:
@@ -228,28 +226,35 @@ def _bound(spark: SparkSession, query: str, views: dict[str, DataFrame]) -> Data
     return result
 
 
-def _view(
-    frames: Frames, name: str, schema: StructType | str | None, words: set[str] | None = None
-) -> DataFrame:
-    """`words` are those of a query that names the fields which it uses."""
+def _words_of(query: str) -> set[str]:
+    return {*re.findall(r"[\w-]+", query.lower()), *re.findall(r"\w+", query.lower())}
+
+
+def _view(frames: Frames, name: str, schema: StructType | str | None, query: str = "SELECT *") -> DataFrame:
     if own := _view_of(name):
         return own.read(frames)
     if name in VIEWS:
         return frames.view(name)
     if schema is not None:
         return _declared(frames.typed(name), frames, name, schema)
-    for warning in islice(_warnings(frames.typing(name), name, words), _MAX_NAMES_SHOWN):
+    for warning in islice(_warnings(frames.typing(name), name, query), _MAX_NAMES_SHOWN):
         logger.warning("%s", warning)
     return frames.typed(name)
 
 
-def _warnings(typing: Typing, name: str, words: set[str] | None) -> Iterator[str]:
-    """Of the fields that a query with these words may use, or of all."""
+def _warnings(typing: Typing, name: str, query: str) -> Iterator[str]:
+    """Of the fields that the query may use."""
+    words, uses_all = _words_of(query), _ALL_FIELDS.search(query)
+    if words & periods.COLUMNS:
+        words |= _words_of(" ".join(typing.time))
+        if not typing.time:
+            remedy = f"name one with `audit --event-time {name}=FIELD`"
+            yield f"event_time is null in {name}, which has no time field or several; {remedy}"
     for path, count in typing.root.all_misfits():
-        if words is None or all(word in words for word in re.findall(r"\w+", path.lower())[:1]):
+        if uses_all or all(word in words for word in re.findall(r"\w+", path.lower())[:1]):
             values = "1 value" if count == 1 else f"{count:,} values"
             yield f"{values} of data{path} in {name} did not fit its type: null there, and whole in `rescued`"
-    if typing.is_crowded and words is None:
+    if typing.is_crowded and uses_all:
         yield f"{name} has too many fields, so the rare ones are only in `rescued`"
 
 
