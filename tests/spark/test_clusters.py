@@ -1,4 +1,4 @@
-"""The command line against a standalone cluster, spark-submit and Spark Connect, each in its own processes."""
+"""The command line against a standalone cluster and Spark Connect, each in its own processes."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from logferry.spark import audit
 
 from support.lakes import DAY_US, NOON_US, Hub, badly_signed
 from support.logs import signed_log
-from support.spark import all_tables, free_ports, spark_program
+from support.spark import all_tables, free_ports
 
 LOGFERRY = [sys.executable, "-m", "logferry"]
 PAYLOADS = [b'{"n": %d}' % n for n in range(1, 4201)]
@@ -48,29 +48,13 @@ def noise(result):
     return [line for line in result.stderr.splitlines() if not line.startswith("logferry: ")]
 
 
-def executor_logs(standalone):
-    return [log for worker in standalone.workers for log in worker.glob("app-*/*/stderr")]
-
-
 def test_a_standalone_cluster(embedded, standalone, tmp_path):
-    before = executor_logs(standalone)
     arguments = ["audit", embedded.lake, "--json", "--tables", tmp_path, "--master", standalone.url]
     result = run(*LOGFERRY, *arguments, env=standalone.env)
     assert_same_audit(result, embedded, tmp_path)
     assert [line for line in noise(result) if "has not accepted any resources" not in line] == []
-    logs = [log.read_text() for log in executor_logs(standalone) if log not in before]
+    logs = [log.read_text() for log in standalone.work.glob("app-*/*/stderr")]
     assert len(logs) == 2 and any("Finished task" in log for log in logs)
-
-
-def test_spark_submit_chooses_the_cluster(embedded, standalone, tmp_path):
-    (job := tmp_path / "job.py").write_text("from logferry.cli import main; main()")
-    before = executor_logs(standalone)
-    submit = [spark_program("spark-submit"), "--master", standalone.url, "--total-executor-cores", 1, job]
-    result = run(*submit, "audit", embedded.lake, "--json", "--tables", tmp_path / "t", env=standalone.env)
-    (log,) = set(executor_logs(standalone)) - set(before)
-    assert "Finished task" in log.read_text()
-    result.stdout = next(line for line in result.stdout.splitlines() if line.startswith("{"))
-    assert_same_audit(result, embedded, tmp_path / "t")
 
 
 def test_spark_connect_needs_no_java_on_the_client(embedded, connect_server, tmp_path):

@@ -356,7 +356,7 @@ def test_parquet_replaces_no_link_pipe_or_folder(lake, tmp_path):
         ("select nope from entries", "`nope` cannot be resolved"),
         ("select * from air-quality", "The lake has entries, .*`air-quality`"),
         ("select 1 / (seq - 1) from odd", "Division by zero"),
-        pytest.param(f"select {'(' * 5000}1{')' * 5000}", "nested too deeply|too complex", id="deep"),
+        pytest.param(f"select {'~' * 20_000}1", "nested too deeply|too complex", id="deep"),
         ("select map()", "has no type"),
         ("select '\udcff'", "not UTF-8"),
         ("select cast(payload as string) from mixed", "cannot be printed"),

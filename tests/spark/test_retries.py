@@ -1,7 +1,6 @@
-"""Audits in which Spark runs tasks and whole stages again, each time with other file names."""
+"""Audits in which Spark runs tasks and whole stages again, each time with other file names. spark-submit starts it."""
 
 import subprocess
-import sys
 
 from logferry.lake.folder import Folder
 from logferry.spark import audit
@@ -9,15 +8,15 @@ from logferry.spark.tables import versions
 
 from support.lakes import Hub, badly_signed, flip
 from support.logs import signed_log
-from support.spark import QUICK_JVM, all_tables
+from support.spark import all_tables, spark_environment, spark_program
 
 # On one core, so that the first task of the last stage has ended when the second misses its input.
 _UNLUCKY = """
 import pathlib, sys
-import logferry.spark
+import logferry.cli
 from logferry.spark.audits import driver, pipeline
 
-root = pathlib.Path(sys.argv[1])
+root = pathlib.Path(sys.argv.pop(1))
 
 def is_first(event):
     if (root / event).exists():
@@ -40,8 +39,7 @@ class Resolver(driver.Resolver):
 
 pipeline.Verifier, driver.Resolver, pipeline.TASK_OUTLINES = Verifier, Resolver, 8
 pipeline.MIN_TASK_ROWS = 16
-config = {"spark.local.dir": str(root / "scratch"), "spark.driver.defaultJavaOptions": sys.argv[2]}
-logferry.spark.audit(logferry.spark.session("local[1,3]", config), root / "lake", tables=root / "unlucky")
+logferry.cli.main()
 """
 
 
@@ -55,9 +53,15 @@ def test_a_failed_task_and_a_lost_shuffle_leave_the_tables_as_a_clean_audit_does
     report = audit(spark, tmp_path / "lake", tables=tmp_path / "clean")
     assert sorted(finding.kind for finding in report.findings) == ["damaged", "forged"]
 
-    command = [sys.executable, "-c", _UNLUCKY, tmp_path, QUICK_JVM]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-1000:]
+    (job := tmp_path / "job.py").write_text(_UNLUCKY)
+    (scratch := tmp_path / "scratch").mkdir()
+    # No other master would try a task again, so this one must be heeded.
+    command = [spark_program("spark-submit"), "--master", "local[1,3]", job, tmp_path]
+    command += ["audit", tmp_path / "lake", "--tables", tmp_path / "unlucky"]
+    done = subprocess.run(command, capture_output=True, text=True, env=spark_environment(scratch))
+    assert done.returncode == 1 and f"digest {report.digest}" in done.stdout, (done.stdout + done.stderr)[
+        -2000:
+    ]
     assert all_tables(tmp_path / "unlucky") == all_tables(tmp_path / "clean")
     folder = Folder(tmp_path / "unlucky")
     assert len(folder.files("entries")) == 3 * len(

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 
@@ -15,7 +17,7 @@ from logferry.lake.segments import MAX_INLINE_BYTES
 from logferry.spark import audit, compact, follow, read, read_stream, sql
 
 from support.s3 import s3_url
-from support.spark import drain, free_ports, sunk
+from support.spark import drain, sunk
 
 
 def test_export_audit_query_stream_and_compact(spark, s3_port, tmp_path):
@@ -64,11 +66,15 @@ def test_an_upload_that_fails_midway_leaves_no_object(s3_port):
 
 
 def test_a_store_that_is_down_is_an_error_and_not_a_finding():
-    folder = Folder(s3_url(free_ports(1)[0], "lakes/down"))
-    with pytest.raises(Outage):
-        SegmentFile(folder, "segments/readings/one.parquet")
-    with pytest.raises(Outage):
-        manifests.load(folder, "manifests/one.jsonl")
+    """This one answers every request with 501, since Arrow would try a closed port for six seconds."""
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        folder = Folder(s3_url(server.server_port, "lakes/down"))
+        with pytest.raises(Outage):
+            SegmentFile(folder, "segments/readings/one.parquet")
+        with pytest.raises(Outage):
+            manifests.load(folder, "manifests/one.jsonl")
+        server.shutdown()
 
 
 @pytest.mark.parametrize(

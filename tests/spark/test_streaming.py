@@ -9,12 +9,13 @@ from contextlib import contextmanager
 import pytest
 
 from logferry import Node
+from logferry.cli import output
 from logferry.errors import InputError
 from logferry.spark import audit, read, read_stream, sql
 
 from support.lakes import Hub
 from support.logs import signed_log
-from support.spark import spark_environment, sunk
+from support.spark import in_process, spark_environment, sunk
 
 LOGFERRY = [sys.executable, "-m", "logferry"]
 PAYLOADS = [b'{"n": %d}' % n for n in range(1, 13)]
@@ -87,7 +88,9 @@ def await_entries(follower, count):
         pass
 
 
-def test_from_a_serving_hub_to_a_following_audit_that_is_killed_and_then_stopped(spark, tmp_path):
+def test_from_a_serving_hub_to_a_following_audit_that_is_killed_and_then_stopped(
+    spark, tmp_path, monkeypatch
+):
     home, lake, env = tmp_path / "home", tmp_path / "lake", spark_environment(tmp_path)
     serve = ["serve", "--home", home, "--listen", "127.0.0.1:0", "--lake", lake, "--export-every", 0.1]
     follow = ["audit", lake, "--follow", "--every", 0.2, "--json"]
@@ -102,14 +105,27 @@ def test_from_a_serving_hub_to_a_following_audit_that_is_killed_and_then_stopped
             log.append({"n": 2})
             while len(list(lake.glob("tables/checkpoint/offsets/[0-9]*"))) == batches:
                 time.sleep(0.05)  # so that the kill lands inside a batch
-        with running(*follow, env=env) as follower:
-            await_entries(follower, 2)
-            log.append({"n": 3})
-            await_entries(follower, 3)
-            node.define_schema("job", {"done": "bool"})  # p2panda's entries alone are news too
-            while json.loads(follower.stdout.readline())["entries"] == 3:
-                pass
-            follower.send_signal(signal.SIGINT)
-            assert follower.wait(60) == 0
+            follower.kill()
             assert [line for line in follower.stderr if "checking rows" not in line] == []
+
+        # The second follower runs here, on the Spark that we have.
+        steps = {
+            2: lambda: log.append({"n": 3}),
+            3: lambda: node.define_schema("job", {"done": "bool"}),  # p2panda's entries alone are news too
+        }
+
+        def on_report(report):
+            if report["entries"] > 3:
+                signal.raise_signal(signal.SIGINT)
+            elif step := steps.pop(report["entries"], None):
+                step()
+
+        monkeypatch.setattr(output, "print_json", on_report)
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            in_process(*follow)
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        assert not steps and not spark.streams.active
     assert sorted(row.data.n for row in read(spark, lake, "readings").collect()) == [1, 2, 3]

@@ -1,10 +1,13 @@
 """One Spark for the whole test run, and real clusters on loopback. Import the fixtures that you need."""
 
+import atexit
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -18,8 +21,21 @@ from logferry.lake.folder import Folder
 
 from support.needs import lacking
 
-# Short-lived JVMs spend most of their time compiling, unless told not to.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# Short-lived JVMs spend most of their time compiling and verifying classes, unless told not to.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-PrintWarnings"
+QUICK_JVM += " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+
+
+@cache
+def quick_home():
+    """Spark without its zipped copy of PySpark, which every Python worker would compile anew."""
+    import pyspark
+
+    home = Path(tempfile.mkdtemp(prefix="spark-home-"))
+    atexit.register(shutil.rmtree, home)
+    for name in "bin", "jars":
+        (home / name).symlink_to(Path(pyspark.__file__).with_name(name))
+    return str(home)
 
 
 @cache
@@ -27,9 +43,12 @@ def shared_spark():
     try:
         import logferry.spark
 
+        os.environ["SPARK_HOME"] = quick_home()
         return logferry.spark.session("local[2]", {"spark.driver.defaultJavaOptions": QUICK_JVM})
     except SetupError as error:
         return lacking(str(error))
+    finally:
+        os.environ.pop("SPARK_HOME", None)
 
 
 @pytest.fixture(scope="session")
@@ -127,6 +146,7 @@ def spark_program(name):
 def spark_environment(folder):
     """For Spark's own programs and for their clients, whatever this process has started before."""
     defaults = {"driver.defaultJavaOptions": QUICK_JVM, "executor.defaultJavaOptions": QUICK_JVM}
+    defaults |= {"executor.cores": 1, "executor.memory": "512m", "sql.shuffle.partitions": 2}
     defaults |= {"ui.enabled": "false", "master.rest.enabled": "false", "local.dir": folder}
     (folder / "spark-defaults.conf").write_text("".join(f"spark.{k} {v}\n" for k, v in defaults.items()))
     return os.environ | {
@@ -134,16 +154,17 @@ def spark_environment(folder):
         "PYSPARK_DRIVER_PYTHON": sys.executable,
         "SPARK_CONF_DIR": str(folder),
         "SPARK_DAEMON_JAVA_OPTS": QUICK_JVM,
+        "SPARK_HOME": quick_home(),
+        "SPARK_LAUNCHER_OPTS": QUICK_JVM,
         "SPARK_LOCAL_IP": "127.0.0.1",
     }
 
 
 @pytest.fixture(scope="module")
 def standalone(tmp_path_factory):
-    """A master and two workers, of one core each."""
+    """A master, and a worker with room for two executors."""
     folder, (port,) = tmp_path_factory.mktemp("standalone"), free_ports(1)
     url, env = f"spark://127.0.0.1:{port}", spark_environment(folder)
-    workers = [folder / "first", folder / "second"]
 
     def role(name, *arguments):
         loopback = ["--host", "127.0.0.1", "--webui-port", 0]
@@ -153,10 +174,9 @@ def standalone(tmp_path_factory):
         stack.enter_context(
             daemon(role("master.Master", "--port", port), folder / "master.log", "ALIVE", env)
         )
-        for place in workers:
-            command = role("worker.Worker", "--cores", 1, "--memory", "1g", "--work-dir", place, url)
-            stack.enter_context(daemon(command, place.with_suffix(".log"), "Successfully registered", env))
-        yield SimpleNamespace(url=url, env=env, workers=workers)
+        command = role("worker.Worker", "--cores", 2, "--memory", "1g", "--work-dir", folder / "work", url)
+        stack.enter_context(daemon(command, folder / "worker.log", "Successfully registered", env))
+        yield SimpleNamespace(url=url, env=env, work=folder / "work")
 
 
 @pytest.fixture(scope="module")
