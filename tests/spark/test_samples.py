@@ -3,9 +3,10 @@
 import json
 import shutil
 
+import polars
 import pytest
 
-from logferry.spark import audit, sql
+from logferry.spark import audit, compact, sql
 
 from support.needs import PROJECT
 from support.spark import in_process
@@ -45,3 +46,28 @@ def test_the_digests_of_version_1_resolve_and_its_tables_remember(spark, tmp_pat
     for digest in receipts:
         report = audit(spark, tmp_path, expect=digest)
         assert (report.digest, {finding.kind for finding in report.findings}) == (both, {"fork"})
+
+
+@pytest.fixture
+def erased(tmp_path):
+    """Of five readings, a second hub forgot the second and was trusted to erase it. The last two came after that."""
+    shutil.unpack_archive(V1 / "erased-lake.tar.xz", tmp_path)
+    return tmp_path
+
+
+def test_tables_of_version_1_are_rebuilt_with_their_erasures(spark, erased):
+    report = audit(spark, erased)
+    assert (report.findings, len(report.erased_by)) == ([], 1) and report.rebuilt_because
+    rows = polars.read_delta(report.topics["readings"]).sort("seq")
+    assert [data and data["n"] for data in rows["data"]] == [1, None, 3, 4, 5]
+    assert (compact(spark, erased).untrusted, audit(spark, erased).rebuilt_because) == ([], None)
+
+
+def test_tables_of_version_1_remember_how_long_a_log_was(spark, erased):
+    [segment] = erased.glob("segments/*/*")
+    [manifest] = (path for path in erased.glob("manifests/*/*/*") if segment.stem in path.read_text())
+    segment.unlink()
+    manifest.unlink()
+    for full in False, True:
+        found = {(f.kind, f.seq, f.last_seq) for f in audit(spark, erased, full=full).findings}
+        assert found == {("missing", None, None), ("shrunk", 4, 5)}
