@@ -161,8 +161,9 @@ def test_what_a_first_sync_has_yet_to_bring_is_missing_during_it_and_after_a_kil
     assert [peer["ahead"] for peer in hub.status()["peers"]] == [0]
 
 
-def test_a_forked_device_is_not_owed_its_own_entries(hub, device, page, tmp_path):
+def test_a_fork_is_not_owed_its_own_entries_and_hides_no_trouble(hub, device, page, tmp_path, monkeypatch):
     device.log("readings").append({})
+    device.checkpoint()
     device.close()
     shutil.copytree(tmp_path / "device", tmp_path / "clone")
     for name, count in (("device", 9), ("clone", 2)):
@@ -172,6 +173,17 @@ def test_a_forked_device_is_not_owed_its_own_entries(hub, device, page, tmp_path
     settle(page)
     assert states(page) == {"forked": 1}
     assert [shown(page, column) for column in ("awaits", "missing", "records")] == [["0"], ["0"], ["12"]]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("logferry.node.web.devices.QUIET_SECONDS", -1)
+        assert states(page) == {"quiet": 1}
+    with Node(tmp_path / "device") as node, suppress(SyncError):
+        node.log("tides").append({})
+        node.checkpoint()
+        node.sync()
+    settle(page)
+    assert states(page) == {"behind": 1} and "logferry follow tides" in shown(page, "advice")[0]
+    assert metrics(page)["forks"] == 1
 
 
 def test_what_retention_has_dropped_is_still_in(hub, device, page, tmp_path):

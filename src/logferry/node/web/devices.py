@@ -21,7 +21,7 @@ from logferry.node.web.books import Books
 from logferry.records.roster import Device as RosterRow
 from logferry.records.roster import Roster
 from logferry.replica import accounts
-from logferry.replica.accounts import FOREVER, Objection, Periods
+from logferry.replica.accounts import FOREVER, Objection, Periods, Silence
 from logferry.store import Store
 from logferry.store.overview import LogGlance, log_states
 
@@ -213,7 +213,7 @@ def _add_books(store: Store, wants: _Wants, device: Device, books: Books, now_us
         missing = _missing(store, books, log, head.seq, follow, device.is_serving)
         device.logs.append(DeviceLog(head.topic, head.format, 0, missing, follow))
     device.logs.sort(
-        key=lambda log: (log.fork is None, -log.missing, log.is_statements, log.topic, log.generation)
+        key=lambda log: (-log.missing, log.fork is None, log.is_statements, log.topic, log.generation)
     )
     device.records = sum(log.records for log in device.logs)
     device.is_pruned = any(log.pruned and log.topic != statements.TOPIC for log in books.logs)
@@ -299,8 +299,6 @@ def _state(device: Device, now: float) -> State:
         return State.UNACCOUNTED if device.periods else State.BLOCKED
     if device.name and not device.is_serving:
         return State.UNACCOUNTED if device.objection else State.RETIRED
-    if any(log.fork is not None for log in device.logs):
-        return State.FORKED
     if device.is_troubled and not device.is_allowed:
         return State.REFUSED
     if device.is_troubled and device.problem != STOPPED:
@@ -311,4 +309,8 @@ def _state(device: Device, now: float) -> State:
         return State.UNHEARD
     if device.is_serving and now - (device.contact or 0) > QUIET_SECONDS:
         return State.QUIET
+    # A fork never goes away, so it must not hide what can be mended. It does explain a dispute.
+    is_overdue = device.checkpoint is not None and isinstance(device.objection, Silence)
+    if any(log.fork is not None for log in device.logs) and not is_overdue:
+        return State.FORKED
     return State.UNACCOUNTED if device.objection else State.OK
