@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 from logferry import Node
+from logferry.node.ops.collect import owe_checkpoint
+from logferry.sources.files import Files
 
 from support.commands import COMMAND, Cli, eventually
 from support.stations import data_of, rejects_of
@@ -39,6 +41,7 @@ def test_once_exits_0_only_when_the_hub_has_it_all(hub, cli, tmp_path):
     assert cli.json("collect", "readings", file, "--once") == {"appended": 2, "rejected": 1, "problems": []}
     assert (data_of(hub), hub.status()["rejects"], cli.json("status")["rejects"]) == ([1, 2], 1, 1)
     assert cli.json("status")["retention"]["hub"] == hub.id
+    assert len(data_of(hub, "checkpoints")) == 1  # so it is accounted for from its first run
     hub.unfollow(everything=True)
     file.write_text("3\n")
     assert "no hub holds" in cli("collect", "readings", file, "--once", expect=1).stderr
@@ -80,6 +83,16 @@ def test_it_delivers_as_files_grow_signs_checkpoints_and_runs_alone(hub, cli, tm
         finally:
             process.terminate()
         assert (process.wait(), json.loads(process.stdout.read())["appended"]) == (0, 2)
+
+
+def test_no_checkpoint_is_signed_while_the_backlog_is_read(hub, tmp_path, monkeypatch):
+    (file := tmp_path / "data.jsonl").write_text("1\n")
+    with Node(tmp_path / "station", join=hub.ticket) as station:
+        owe_checkpoint(station._home)
+        read = Files.collect
+        monkeypatch.setattr(Files, "collect", lambda files: (station._upkeep.checkpoint(), read(files)))
+        station.collect("readings", file, once=True)
+    assert [len(each["heads"]) for each in data_of(hub, "checkpoints")] == [1]
 
 
 @pytest.mark.parametrize("ending", ["terminate", "kill"])

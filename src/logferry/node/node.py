@@ -210,11 +210,8 @@ class Node:
             collect.limit_size(self._home)
             for hub in () if once else self._home.hubs:
                 self.connect(hub.encode())
-            if self._home.hubs and not once:
-                collect.owe_checkpoint(self._home)
         stop = stop or threading.Event()
-        # A checkpoint says that all is there, so it must follow the backlog.
-        result = collector.run(stop, once, every, (lambda: None) if once else self._upkeep.start)
+        result = collector.run(stop, once, every, self._upkeep)
         if self._home.is_closed or stop.is_set():
             return result
         self._upkeep.checkpoint()

@@ -17,6 +17,7 @@ from logferry.formats.scopes import Scope
 from logferry.node.home.folder import Home
 from logferry.node.home.results import SyncError, SyncResult
 from logferry.node.ops.retain import is_carrier, make_room, retain
+from logferry.node.ops.upkeep import Upkeep
 from logferry.records import Options
 from logferry.replica.author import Author
 from logferry.replica.delivery import count_unheld
@@ -70,9 +71,7 @@ class Collector:
             if each not in self._patterns
         ]
 
-    def run(
-        self, stop: threading.Event, once: bool, every: float, after_pass: Callable[[], None]
-    ) -> CollectResult:
+    def run(self, stop: threading.Event, once: bool, every: float, upkeep: Upkeep) -> CollectResult:
         """Until `stop` is set, the node closes, or nothing but a pipe was to be read, and that has ended."""
         self._is_patient = not once
         with _alone(self._home, self._topic), ThreadPoolExecutor(max(1, len(self._streams))) as pool:
@@ -81,9 +80,13 @@ class Collector:
             )
             streams = [pool.submit(stream.run, self._stop, once) for stream in self._streams]
             try:
-                while True:
+                with upkeep.reading_backlog():
                     self._close_batch(files)
-                    after_pass()
+                if self._home.hubs:
+                    owe_checkpoint(self._home)
+                if not once:
+                    upkeep.start()
+                while True:
                     until = time.monotonic() + every
                     while (
                         not (
@@ -97,6 +100,7 @@ class Collector:
                         stop.wait(min(left, 0.25))
                     if is_over:
                         break
+                    self._close_batch(files)
             finally:
                 self._stop.set()
             for stream in streams:
