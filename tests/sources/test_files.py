@@ -429,3 +429,24 @@ def test_a_pass_looks_at_few_of_many_old_files_and_at_all_in_turn(logs, monkeypa
     for _ in range(46):
         source.collect()
     assert sink.records == 101 and len(looked) < 46 * 15
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        ",Temp,Hi\nn,Out,Out\n",
+        '"My station"\n"","Vantage","Vantage"\n"","ISS","Barometer"\n"n","Temp Out","Hi Out"\n',
+    ],
+)
+def test_a_header_of_several_lines_waits_for_the_first_reading(node, logs, top, caplog):
+    add(logs / "a.csv", top)
+    assert node.collect("readings", logs, once=True).appended == 0 and "--header-line" in caplog.text
+    add(logs / "a.csv", "1,20.5,21\n")
+    node.collect("readings", logs, once=True)
+    assert data_of(node) == [{"n": 1, "Temp Out": 20.5, "Hi Out": 21}]
+
+
+def test_a_table_of_words_does_not_wait_once_its_header_is_known(node, logs):
+    add(logs / "a.csv", "who,did\n" + "".join(f"{who},login\n" for who in "abcde"))
+    add(logs / "b.csv", "who,did\nf,logout\n")
+    assert node.collect("readings", logs, once=True).appended == 6

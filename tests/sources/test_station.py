@@ -137,3 +137,8 @@ def test_serve_runs_the_topics_of_its_settings_and_stops_on_a_wrong_one(hub, cli
         assert process.wait() == 0
     settings.write_text(settings.read_text() + 'formt = "csv"\n')
     assert "'formt' is no option" in cli("serve", "--listen", "127.0.0.1:0", expect=2).stderr
+
+
+def test_the_end_of_a_pipe_shows_that_a_few_words_are_its_table(hub, cli):
+    cli("collect", "readings", "-", "--format", "csv", input="who\nann\nbob\n")
+    assert data_of(hub) == [{"who": "ann"}, {"who": "bob"}]

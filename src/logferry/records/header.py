@@ -25,6 +25,7 @@ _UNIT = re.compile(
     r"|Smp|Avg|Tot|Min|Max|Std"  # how a logger has summed up each interval
 )
 _NO_UNIT = "-"
+_MAX_HEADER_ROWS = 5  # a longer run of words is a table of words
 _CLOCK = re.compile(r"\d\d?:[0-5]\d(:[0-5]\d([.,]\d+)?)?( ?[ap]m)?", re.I)
 _NAME_IT = "name the header with --header-line (0 if there is none)"
 
@@ -54,8 +55,13 @@ def parse(lines: list[Line], delimiter: str, report: Report) -> list[Row]:
     return found
 
 
-def find_layout(lines: list[Line], options: Options, report: Report, *, more: bool) -> Layout | None:
-    """None if there is no table, or if `more` lines may come and these do not show it yet."""
+def find_layout(
+    lines: list[Line], options: Options, report: Report, *, more: bool, known: list[str] | None = None
+) -> Layout | None:
+    """None if there is no table, or if `more` lines may come and these do not show it yet.
+
+    `known` is the header of the file before this one.
+    """
     if lines and options.header_line is None and TOA5.match(lines[0].text):
         top = parse(lines[:4], ",", report)
         if len(top) < 4:
@@ -86,6 +92,8 @@ def find_layout(lines: list[Line], options: Options, report: Report, *, more: bo
     if named and header.number != options.header_line:
         raise report.refusal(options.header_line, "the line that --header-line names is empty")
     if more and _may_be_only_units(below, named=named):
+        return None
+    if more and not named and header.fields != known and _may_be_more_header(below):
         return None
     body = _body(header, below, report, named=named)
     if not named and above and (joined := _joined(above[-1], header)):
@@ -164,6 +172,12 @@ def _may_be_only_units(below: list[Row], *, named: bool) -> bool:
     return has_unit and len(below) <= 2 and not any(map(has_values, below))
 
 
+def _may_be_more_header(below: list[Row]) -> bool:
+    """Only the first reading tells titles from names, and a logger writes those long before it."""
+    is_short = len(below) < _MAX_HEADER_ROWS
+    return is_short and any(map(could_be_names, below)) and not any(map(has_values, below))
+
+
 def _filled(row: Row) -> int:
     return sum(map(bool, row.fields))
 
@@ -191,7 +205,7 @@ def _header_index(rows: list[Row]) -> int | None:
         if len(row.fields) >= max(usual, 2) and 2 * _filled(row) >= usual and not has_values(row)
     ]
     candidates = [index for index in candidates if _filled(rows[index]) > 1] or candidates
-    if not candidates or data == len(rows) or data - candidates[0] > 5:
+    if not candidates or data == len(rows) or data - candidates[0] > _MAX_HEADER_ROWS:
         return next(iter(candidates), None)
     names = [index for index in candidates if not are_units(rows[index])] or candidates
     return max(names, key=lambda i: (len(rows[i].fields) == len(rows[data].fields), _filled(rows[i])))

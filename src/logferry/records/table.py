@@ -103,7 +103,7 @@ class Table(Reader):
         if self._try_layout(sample, more=growing):
             return list(sample)
         if growing and sample:
-            self.waiting = "no row stands below a header yet (--header-line names the header)"
+            self.waiting = "no row of values stands below a header yet; check --delimiter and --header-line"
         elif not growing and sample and '"' in sample[0].text:
             raise self.report.refusal(sample[0].number, "no header; is a quote left open?")
         elif not growing and named > 1:
@@ -112,7 +112,8 @@ class Table(Reader):
 
     def _try_layout(self, sample: list[Line], *, more: bool) -> bool:
         if not self._layout and not self._continues(sample):
-            layout = find_layout(sample, self._options, self.report, more=more)
+            known = self._memory["header"] if self._memory else None
+            layout = find_layout(sample, self._options, self.report, more=more, known=known)
             if layout:
                 self._adopt(layout)
         return self._layout is not None

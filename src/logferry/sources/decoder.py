@@ -41,6 +41,7 @@ class Decoded:
     bad: list[tuple[int, str]] = field(default_factory=list)  # why each is a reject, with its line's number
     first_end: int = 0  # of the first record or reject
     doubt: str | None = None  # why the lines after `done` cannot be read without a flag
+    waiting: str | None = None  # why they wait for more
     unended: Line | None = None  # the line above `done`, if that has no line end
 
 
@@ -100,6 +101,7 @@ class _Pass:
 
     def run(self, start: bytes, data: bytes, end: End) -> Decoded:
         (lines, last), is_last = self._split(start, data, end), end != "open"
+        self._has_ended = is_last and self._name == "-"  # a file that rests may yet get its first row
         resumed = self._resumes and self._after.end > 0
         header = self._memory["header"] if resumed and self._memory else None
         if self._form == "csv" and (number := _second_header(lines, header)):
@@ -121,8 +123,9 @@ class _Pass:
         if not self._has_layout(reader):
             if self._bad and (is_last or len(self._bad) > _MAX_BAD_ABOVE_HEADER):
                 return self._nothing(str(self._report.refusal(*min(self._bad.items()))))
-            is_stuck = is_last and len(lines) > 1 and reader.waiting
-            return self._nothing(str(self._report.refusal(None, reader.waiting or "")) if is_stuck else None)
+            waiting = reader.waiting if len(lines) > 1 else None
+            doubt = str(self._report.refusal(None, waiting)) if waiting and is_last else None
+            return Decoded(self._after, self._memory, doubt=doubt, waiting=waiting)
         rows = list(_learnt(reader, rows))
         if doubt_at := reader.settle():
             return self._above(doubt_at[0], start, data) or self._nothing(str(doubt_at[1]))
@@ -214,7 +217,9 @@ class _Pass:
             unbad = (lines[place] for place in range(at, len(lines)) if lines[place].number not in self._bad)
             try:
                 reader.waiting = None
-                for row in filter(None, reader.scan(unbad, growing=not (is_last and tries))):
+                for row in filter(
+                    None, reader.scan(unbad, growing=not (is_last and (tries or self._has_ended)))
+                ):
                     if reader.done.number > row.number and _swallows_rows(reader, row):
                         raise self._torn(reader, row.number)
                     rows.append(row)

@@ -182,6 +182,8 @@ class Files:
                     break
         if taken.doubt:
             raise InputError(taken.doubt)
+        if taken.waiting:
+            self._report.note(None, taken.waiting, once=taken.waiting)
         self._sights[path] = sight if is_whole or is_idle else None
         if (
             self._once
