@@ -450,3 +450,18 @@ def test_a_table_of_words_does_not_wait_once_its_header_is_known(node, logs):
     add(logs / "a.csv", "who,did\n" + "".join(f"{who},login\n" for who in "abcde"))
     add(logs / "b.csv", "who,did\nf,logout\n")
     assert node.collect("readings", logs, once=True).appended == 6
+
+
+def test_a_logger_that_leaves_out_its_last_cells_waits_for_a_flag(node, logs):
+    add(logs / "a.csv", "time,n,celsius,serial\n" + rows(0, 1).replace("\n", ",A7\n") + rows(1, 4))
+    result = node.collect("readings", logs, once=True)
+    assert (result.appended, result.rejected) == (0, 0) and "--short-rows" in result.problems[0]
+    assert node.collect("readings", logs, once=True, short_rows=True).rejected == 0
+    assert [each["serial"] for each in data_of(node)] == ["A7", None, None, None]
+
+
+def test_files_that_a_folder_passes_over_are_named(node, logs, caplog):
+    for name in ("a.dat", "b.dat", "c.csv"):
+        add(logs / name, HEADER + rows(0, 1))
+    assert node.collect("readings", logs, once=True).appended == 1
+    assert [message.partition(":")[0] for message in caplog.messages] == [str(logs / "a.dat")]

@@ -19,7 +19,8 @@ def test_a_session_keeps_what_comes_between_runs_and_a_retained_message_counts_o
         broker.publish("site/level", "7.5", retain=True)
         source = broker.source("site/#")
         assert node.collect("readings", source, once=True).appended == 1
-        broker.publish("site/pump", "online", *(f'{{"n": {n}}}' for n in range(100)))
+        broker.publish("site/pump", "online", *(f'{{"n": {n}}}' for n in range(98)))
+        broker.publish("site/pump", '{"n": 98, "t": NaN}', '\ufeff{"n": 99}\0')
         result = node.collect("readings", source, once=True)
     first, *others = data_of(node)
     assert (result.appended, result.rejected, first["mqtt_topic"], first["value"]) == (
@@ -29,6 +30,7 @@ def test_a_session_keeps_what_comes_between_runs_and_a_retained_message_counts_o
         7.5,
     )
     assert [(each["mqtt_topic"], each["n"]) for each in others] == [("site/pump", n) for n in range(100)]
+    assert others[98]["t"] is None
     assert first["mqtt_time"] < others[0]["mqtt_time"] and node.status()["entries"] == 3
     assert [(each["source"], each["line"]) for each in rejects_of(node)] == [
         (broker.source("site/pump"), "online")

@@ -26,6 +26,8 @@ def commands_for(refusal: str, given: dict[str, Any]) -> str | None:
     """Several are a choice that only the user can make."""
     if "--from-start once" in refusal:
         return f"This takes it as a new file: {command_with('--from-start')}"
+    if refusal.endswith("pass --short-rows") and "went in" not in refusal:
+        return f"This reads it: {command_with('--short-rows')}"
     named = _FILE.match(refusal)
     if not (named and any(_choices(refusal)) and (path := Path(named[1])).is_file()) or "went in" in refusal:
         return None

@@ -110,6 +110,7 @@ def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
             repeated("--text", "text_columns", metavar="COLUMN", help="CSV: keep a column as text."),
             repeated("--number", "number_columns", metavar="COLUMN", help="CSV: read a column as numbers."),
             repeated("--missing", metavar="MARKER", help="CSV: a cell that means no value."),
+            option("--short-rows", is_flag=True, help="CSV: a row may leave out its last cells."),
         ]
     ):
         command = each(command)

@@ -42,11 +42,7 @@ class JsonLines(Reader):
         return text
 
     def _finite(self, text: str, number: int | None) -> str:
-        """Python writes NaN and Infinity, which no reader of JSON need take."""
-        if "NaN" not in text and "Infinity" not in text:
-            return text
-        finite = "".join(_NOT_FINITE.sub(lambda found: found[1] or "null", piece) for piece in _pieces(text))
-        if finite != text:
+        if (finite := made_finite(text)) != text:
             self.report.note(number, "JSON has no NaN or Infinity, so each becomes null", once="nan")
         return finite
 
@@ -103,6 +99,13 @@ class JsonFile(JsonLines):
                 raise self.report.refusal(number, f"the record is {TOO_DEEP}")
             if item:
                 yield Row(number, ["".join(_PADDING.sub(r"\1", piece) for piece in _pieces(item))])
+
+
+def made_finite(text: str) -> str:
+    """Python writes NaN and Infinity, which no reader of JSON need take."""
+    if "NaN" not in text and "Infinity" not in text:
+        return text
+    return "".join(_NOT_FINITE.sub(lambda found: found[1] or "null", piece) for piece in _pieces(text))
 
 
 def _explain(text: str, error: orjson.JSONDecodeError) -> str:

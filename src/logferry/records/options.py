@@ -36,6 +36,7 @@ class Options:
     number_columns: Sequence[str] = ()
     missing: Sequence[str] = ()
     names: Sequence[str] = ()
+    short_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.names and isinstance(self.names, str):
@@ -86,6 +87,7 @@ class Options:
             "--number": self.number_columns or None,
             "--missing": self.missing or None,
             "--names": self.names or None,
+            "--short-rows": self.short_rows or None,
         }
         for flag, value in csv_flags.items():
             if value is not None and chosen not in (None, "csv"):

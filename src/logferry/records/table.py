@@ -252,7 +252,7 @@ class Table(Reader):
                 counts += f", {show(cells[0])}"
                 advice = "correct or remove the line, or check --delimiter and --header-line"
             raise self.report.refusal(line, f"{counts}; {advice}")
-        if is_short:
+        if is_short and not self._options.short_rows:
             self.report.note(
                 line, "this row is short, so its last columns are null, as in any like it", "short"
             )

@@ -20,6 +20,7 @@ from logferry.sources.source import reject
 
 CHUNK_BYTES = 1 << 20  # read at once, and so also the longest line
 MAX_QUOTED_LINES = 20  # a quote that stays open for longer was torn
+SHORT_ROW = "the row has fewer cells than the header, as if it were torn; if it is whole, pass --short-rows"
 
 _MAX_BAD_ABOVE_HEADER = 5
 _SEPARATOR = re.compile("[,;\t|]")
@@ -57,7 +58,7 @@ class _Report(Report):
 
     def note(self, line: int | None, message: str, once: Hashable = None) -> None:
         if once == "short":  # by hand, a user can look at such a row first
-            raise self.refusal(line, "the row has fewer cells than the header, as if it were torn")
+            raise self.refusal(line, SHORT_ROW)
         super().note(line, message, once or message)
 
 

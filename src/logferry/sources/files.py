@@ -26,7 +26,7 @@ from logferry.records.jsonl import OVER_LINES
 from logferry.records.lines import START, Line, Splitter
 from logferry.records.options import Format, Options
 from logferry.records.report import Report, printable
-from logferry.sources.decoder import CHUNK_BYTES, Decoded, Decoder, End
+from logferry.sources.decoder import CHUNK_BYTES, SHORT_ROW, Decoded, Decoder, End
 from logferry.sources.patterns import HOT_FILES, UNREADABLE, Patterns, format_by_name, live_names
 from logferry.sources.places import (
     OPENING,
@@ -84,6 +84,16 @@ class Files:
         if is_listed:
             self._sights = {path: self._sights.get(path) for path in due}
             self._forget_gone()
+            self._name_passed_over()
+
+    def _name_passed_over(self) -> None:
+        for path in self._patterns.passed_over:
+            if path not in self._patterns.former:
+                self._report.name = printable(path)
+                text = (
+                    "is passed over, as is any file whose name tells no format; pass a pattern, or --format"
+                )
+                self._report.note(None, text, once=text)
 
     def _note_losses(self) -> bool:
         """The home names the files that its lost entries came from, or "" if it cannot tell."""
@@ -222,6 +232,9 @@ class Files:
         """A station takes whatever comes in lines."""
         if not is_begun and len(taken.bad) > len(taken.records) and OVER_LINES in taken.bad[0][1]:
             raise InputError(f"{taken.bad[0][1]}; a plain `append` reads a whole JSON document")
+        short = [text for _, text in taken.bad if text.endswith(SHORT_ROW)]
+        if not is_begun and len(short) > max(2, len(taken.records)):  # no power cut tears so many
+            raise InputError(short[0])
 
     def _sign(self, name: str, place: Place, taken: Decoded, least: int) -> Place:
         self._sink.sign(list(_batches_of(taken, place, least)), {name: place.dump()})

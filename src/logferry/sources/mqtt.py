@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 import orjson
 
 from logferry.errors import SetupError, UsageError
+from logferry.records.jsonl import made_finite
 from logferry.records.options import Options
 from logferry.sources.decoder import CHUNK_BYTES
 from logferry.sources.source import StreamSink, reject
@@ -61,7 +62,10 @@ class Mqtt:
         if parts.username:
             self._client.username_pw_set(unquote(parts.username), _password())
         if parts.scheme == "mqtts":
-            self._client.tls_set(os.environ.get(CA_FILE))
+            try:
+                self._client.tls_set(os.environ.get(CA_FILE))
+            except OSError:
+                raise UsageError(f"the file that {CA_FILE} names cannot be read as a certificate") from None
         self._client.on_connect, self._client.on_subscribe = self._connected, self._subscribed
         self._client.on_message = lambda _client, _data, message: self._arrived.append(message)
         self._arrived: list[Any] = []
@@ -140,9 +144,12 @@ class Mqtt:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         start = orjson.dumps({"mqtt_topic": topic, "mqtt_time": now})[:-1]
         try:
-            value = payload.decode() if self._is_text else orjson.loads(payload)
+            said = payload.rstrip(b"\0").decode("utf-8-sig")  # firmware in C may send a string's end too
+            value = said if self._is_text else orjson.loads(payload := made_finite(said).encode())
         except ValueError:
-            raise ValueError("it is not UTF-8" if self._is_text else "it is not JSON") from None
+            raise ValueError(
+                "it is not UTF-8" if self._is_text else "it is not JSON; --format lines takes text"
+            ) from None
         text = orjson.dumps(value) if self._is_text else payload.translate(None, b"\r\n").strip()
         if isinstance(value, dict) and value and not {"mqtt_topic", "mqtt_time"} & value.keys():
             return start + b"," + text[1:]

@@ -33,6 +33,7 @@ class Patterns:
         self.paths: list[str] = []  # the oldest first
         self.former: dict[str, str] = {}  # the names of files that were moved out of the patterns
         self.empty: list[str] = []  # the patterns that mean no file
+        self.passed_over: list[str] = []  # in a folder, since their names tell no format
 
     def refresh(self, places: Collection[Place]) -> bool:
         """List the files again, if any may have come or gone."""
@@ -68,6 +69,7 @@ class Patterns:
 
     def _list(self, places: Collection[Place]) -> None:
         found: dict[str, os.stat_result] = {}
+        self.passed_over = []
         named = {pattern: self._named(pattern) for pattern in self._patterns}
         olds = (path for folder in self._folder_names() for path in rotated_in(folder))
         olds = (path for path in olds if any(map(self._names, live_names(path))) and self._is_recent(path))
@@ -91,7 +93,9 @@ class Patterns:
         if not os.path.isdir(pattern):
             return matches(pattern)
         inside = glob.glob(f"{glob.escape(pattern)}/*")
-        return [path for path in inside if self._takes_any_name or format_by_name(path)]
+        taken = [path for path in inside if self._takes_any_name or format_by_name(path)]
+        self.passed_over += sorted(filter(os.path.isfile, set(inside).difference(taken)))
+        return taken
 
     def _is_recent(self, path: str) -> bool:
         with suppress(FileNotFoundError):

@@ -67,7 +67,7 @@ class Log:
 
         With `new`, it may be a pattern. Bad lines are signed as rejects, and raise `InputError` once all else is in.
         `options` are `format`, `encoding`, `delimiter`, `decimal`, `header_line`, `date_order`, `names`, `missing`,
-        `text_columns` and `number_columns`.
+        `short_rows`, `text_columns` and `number_columns`.
         """
         path, settings = typed_path(path), records.Options.of(options)
         if (from_start or finished) and not new:
