@@ -465,3 +465,36 @@ def test_files_that_a_folder_passes_over_are_named(node, logs, caplog):
         add(logs / name, HEADER + rows(0, 1))
     assert node.collect("readings", logs, once=True).appended == 1
     assert [message.partition(":")[0] for message in caplog.messages] == [str(logs / "a.dat")]
+
+
+@pytest.mark.parametrize("trailer", ["\0" * 900, "Total,9,61.5\n"])
+def test_a_row_that_takes_the_place_of_a_trailer_doubles_nothing(node, logs, trailer):
+    for count in (1, 2, 4, 30, 31):
+        (logs / "a.csv").write_text(HEADER + rows(0, count) + trailer)
+        node.collect("readings", logs, once=True)
+    assert numbers(node) == list(range(31))
+    assert node.status()["records"] == 31 or trailer.startswith("Total")
+
+
+@pytest.mark.parametrize("cut", [1, 7, 15, 20])
+@pytest.mark.parametrize("passes", [1, 2])
+def test_a_row_torn_in_its_date_and_joined_to_the_next_is_a_reject(node, logs, cut, passes):
+    add(logs / "a.csv", HEADER + rows(0, 2) + rows(2, 3)[:cut])
+    if passes == 2:
+        node.collect("readings", logs, once=True)
+    add(logs / "a.csv", rows(3, 5))
+    assert node.collect("readings", logs, once=True).rejected == 1 and numbers(node) == [0, 1, 4]
+
+
+def test_a_header_in_another_encoding_is_not_said_to_be_missing(node, logs):
+    add(logs / "a.csv", ("time,n,°C\n" + rows(0, 3)).encode("cp1252"))
+    [problem] = node.collect("readings", logs, once=True).problems
+    assert "line 1: byte 0xb0" in problem and "--encoding" in problem
+
+
+def test_two_stars_are_any_depth_of_folders(node, logs):
+    (logs / "2024/01").mkdir(parents=True)
+    for n, name in enumerate(["a.csv", "2024/b.csv", "2024/01/c.csv", "2024/01/c.csv.1"]):
+        add(logs / name, HEADER + rows(n, n + 1))
+    assert node.collect("readings", logs / "**/*.csv", once=True).problems == ()
+    assert numbers(node) == [0, 1, 2, 3]

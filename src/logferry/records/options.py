@@ -73,6 +73,8 @@ class Options:
         known = [field.name for field in fields(cls)]
         if unknown := sorted(given.keys() - known):
             raise UsageError(f"{unknown[0]!r} is no option; there are {', '.join(known)}")
+        if not isinstance(given.get("short_rows", False), bool):
+            raise UsageError("short_rows takes true or false")
         return cls(**given)
 
     def choose_format(self, default: Format | None) -> Format | None:

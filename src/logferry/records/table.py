@@ -31,6 +31,7 @@ from logferry.records.rows import Rows, extent, is_blank
 _SAMPLE_LINES = 100
 _SAMPLE_BYTES = 2**20
 _TORN = re.compile("\0[^\0\n]")  # at a cell's end they are a C string's padding
+_DATE_IN_DATE = re.compile(r"\d[\d:TZ+/. -]{0,34}?(\d{4}([-/])\d\d\2\d\d|\d\d([-./])\d\d\3\d{4})")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.I)
 
 
@@ -222,14 +223,22 @@ class Table(Reader):
         self._headings.add(row.number)
         return True
 
+    def _sign_of_a_join(self, row: Row, section: _Section) -> str | None:
+        """A row that is torn in its first cell, and the next, have the right number of cells between them."""
+        if _TORN.search("\n".join(row.fields)):
+            return "NUL bytes stand inside a cell"
+        if self.is_second_pass or is_value(first := row.fields[0]) or not _DATE_IN_DATE.match(first):
+            return None
+        return "one date runs into another" if 0 in self._places_of_values(section, row) else None
+
     def _is_record(self, row: Row) -> bool:
         section = self._section(row)
         (line, cells), layout, header = row, section.layout, section.layout.header
         if is_blank(row):
             return False
-        if _TORN.search("\n".join(cells)):
+        if sign := self._sign_of_a_join(row, section):
             advice = "as where a power cut has joined two rows; correct or remove the line"
-            raise self.report.refusal(line, f"NUL bytes stand inside a cell, {advice}")
+            raise self.report.refusal(line, f"{sign}, {advice}")
         if cells == header and line not in self._headings:
             self.report.note(line, "passed over the header, here and wherever it is repeated", once="header")
             return False

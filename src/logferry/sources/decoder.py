@@ -41,6 +41,7 @@ class Decoded:
     rejects: list[tuple[int, bytes]] = field(default_factory=list)
     bad: list[tuple[int, str]] = field(default_factory=list)  # why each is a reject, with its line's number
     first_end: int = 0  # of the first record or reject
+    last_end: int = 0  # of the last, with its line end
     doubt: str | None = None  # why the lines after `done` cannot be read without a flag
     waiting: str | None = None  # why they wait for more
     unended: Line | None = None  # the line above `done`, if that has no line end
@@ -118,7 +119,7 @@ class _Pass:
             reader.done = self._after
             rows, unread = self._scan(reader, lines, is_last or len(data) >= CHUNK_BYTES)
         except _Refusal as refusal:
-            return self._above(self._first_doubted, start, data) or self._nothing(str(refusal))
+            return self._above(self._first_doubted, start, data) or self._nothing(self._cause_of(refusal))
         if above := self._above(self._first_doubted, start, data):  # it may be a second header
             return above
         if not self._has_layout(reader):
@@ -152,7 +153,16 @@ class _Pass:
         if firsts := [row.number for row in rows[:1]] + bad[:1]:
             offset, raw = self._raw[min(firsts)]
             result.first_end = offset + len(raw.rstrip(b"\r\n"))
+            offset, raw = self._raw[max([row.number for row in rows[-1:]] + bad[-1:])]
+            result.last_end = offset + len(raw)
         return result
+
+    def _cause_of(self, refusal: _Refusal) -> str:
+        """A header that seems to be missing may be a line above, in another encoding."""
+        for number, reason in self._bad.items():
+            if "--encoding" in reason and number < (refusal.line or 0):
+                return str(self._report.refusal(number, reason))
+        return str(refusal)
 
     def _nothing(self, doubt: str | None) -> Decoded:
         return Decoded(self._after, self._memory, doubt=doubt)

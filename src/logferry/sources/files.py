@@ -90,9 +90,7 @@ class Files:
         for path in self._patterns.passed_over:
             if path not in self._patterns.former:
                 self._report.name = printable(path)
-                text = (
-                    "is passed over, as is any file whose name tells no format; pass a pattern, or --format"
-                )
+                text = "is passed over, as is any folder, or file whose name tells no format; a pattern takes them"
                 self._report.note(None, text, once=text)
 
     def _note_losses(self) -> bool:
@@ -213,7 +211,10 @@ class Files:
         """What lies before the offset, what follows it, and whether that is all."""
         back = min(offset, WINDOW)
         data = read_at(file, offset - back, back + CHUNK_BYTES)
-        return data[:back], data[back:], len(data) - back < CHUNK_BYTES
+        before, data, is_last = data[:back], data[back:], len(data) - back < CHUNK_BYTES
+        if is_last and data.endswith(b"\0") and not (room := splitter.split(data)[-1]).strip(b"\0"):
+            data = data.removesuffix(room)  # a logger may have made room for its next rows
+        return before, data, is_last
 
     def _ending(self, data: bytes, end: int, form: Format, splitter: Splitter, is_idle: bool) -> End:
         """What to make of a last line that has no line end. JSON shows by itself whether an object is whole."""
@@ -257,7 +258,8 @@ class Files:
             top = data[start - base : ends[:2][-1] - base] if form != "lines" else b""
             place = Place(fingerprint, start, head, head, head, top=(len(ends[:2]), len(top), digest(top)))
         # Plain logs often open with the same banner, so it takes more to know one.
-        opening = min(taken.done.end, place.head[0] + (WINDOW if form == "lines" else OPENING))
+        opening = place.head[0] + (WINDOW if form == "lines" else OPENING)
+        opening = min(opening, taken.done.end, taken.last_end)  # the next row may take a footer's place
         is_at_hand = opening > place.opening[0] and (not base or opening - base >= WINDOW)
         return replace(place, opening=mark(data, base, opening)) if is_at_hand else place
 

@@ -33,7 +33,7 @@ class Patterns:
         self.paths: list[str] = []  # the oldest first
         self.former: dict[str, str] = {}  # the names of files that were moved out of the patterns
         self.empty: list[str] = []  # the patterns that mean no file
-        self.passed_over: list[str] = []  # in a folder, since their names tell no format
+        self.passed_over: list[str] = []  # in a folder, as folders or for their names
 
     def refresh(self, places: Collection[Place]) -> bool:
         """List the files again, if any may have come or gone."""
@@ -61,7 +61,7 @@ class Patterns:
 
     def _names(self, path: str) -> bool:
         is_hidden = os.path.basename(path).startswith(".")
-        return path in self._literal or (not is_hidden and any(map(Path(path).match, self._globs)))
+        return path in self._literal or (not is_hidden and any(_fits(path, each) for each in self._globs))
 
     def _folder_names(self) -> list[str]:
         names = {each if os.path.isdir(each) else os.path.dirname(each) for each in self._patterns}
@@ -86,7 +86,7 @@ class Patterns:
         self.empty = [
             pattern
             for pattern, paths in named.items()
-            if not (paths or any(Path(each).match(pattern) for each in gone))
+            if not (paths or any(_fits(each, pattern) for each in gone))
         ]
 
     def _named(self, pattern: str) -> list[str]:
@@ -94,7 +94,7 @@ class Patterns:
             return matches(pattern)
         inside = glob.glob(f"{glob.escape(pattern)}/*")
         taken = [path for path in inside if self._takes_any_name or format_by_name(path)]
-        self.passed_over += sorted(filter(os.path.isfile, set(inside).difference(taken)))
+        self.passed_over += sorted(set(inside) - {path for path in taken if not os.path.isdir(path)})
         return taken
 
     def _is_recent(self, path: str) -> bool:
@@ -142,7 +142,13 @@ def _holds(path: str, place: Place) -> bool:
 
 
 def matches(pattern: str) -> list[str]:
-    return [pattern] if os.path.exists(pattern) else glob.glob(pattern)
+    return [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+
+
+def _fits(path: str, pattern: str) -> bool:
+    """`**` stands for any number of folders."""
+    depth = path.count("/") - pattern.count("/") + 1
+    return Path(path).match(pattern.replace("/**/", "/" + "*/" * depth, 1))
 
 
 def rotated_in(folder: str) -> Iterator[str]:
