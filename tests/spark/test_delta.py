@@ -110,7 +110,10 @@ def test_four_readers_give_the_same_sums(spark, store, request, tmp_path):
 def test_a_day_lies_in_one_file_whatever_comes_late_or_misdated(spark, tmp_path, monkeypatch):
     chance, station = random.Random(1), Station(lake := tmp_path / "lake")
     wild = [{"time": f"{chance.randrange(1600, 2999)}-01-01T00:00:00Z", "n": -1} for _ in range(300)]
-    records = [*hourly(0, 4 * 672), *wild, {"n": -2}]
+    wide = {
+        f"field{n}": n for n in range(40)
+    }  # Delta's readers heed the statistics of 32 columns, unless told
+    records = [*hourly(0, 4 * 672), *wild, wide]
     chance.shuffle(records)
     station.send(records[:1000], records[1000:])
     table = table_of(lake)

@@ -23,6 +23,9 @@ _LOG = "_delta_log"
 _ATTEMPTS = 8
 _SETTINGS = {
     "delta.checkpointInterval": "20",
+    "delta.dataSkippingStatsColumns": ",".join(
+        typed.WITH_BOUNDS
+    ),  # or readers heed only the first 32 columns
     "delta.logRetentionDuration": f"interval {GRACE_SECONDS} seconds",
     "delta.deletedFileRetentionDuration": f"interval {GRACE_SECONDS} seconds",
 }

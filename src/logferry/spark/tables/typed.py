@@ -24,12 +24,12 @@ MIN_SPAN_ROWS = 512
 FILE_ROWS, FILE_BYTES = 1 << 18, 128 << 20  # in memory
 MIN_MERGED_FILES = 4
 STRAYS, UNTIMED = "strays", "untimed"  # shelves, as each span is
+WITH_BOUNDS = ["event_time", "event_date", "received_at", "received_on"]
 
 _ROW_GROUP_ROWS = 1 << 15
 _PIECE_ROWS, _PIECE_BYTES = 1 << 14, 8 << 20
 _DAY_US = 86_400_000_000
 _LAST_MOMENT = np.datetime64("9999-12-31T23:59:59.999")
-_WITH_STATISTICS = ["event_time", "event_date", "received_at", "received_on", "topic", "author"]
 
 Shelf = int | str
 
@@ -132,7 +132,7 @@ class Shelves:
             compression="zstd",
             use_dictionary=[path for path in leaves if path not in encodings],
             column_encoding=encodings,
-            write_statistics=_WITH_STATISTICS,
+            write_statistics=[*WITH_BOUNDS, "topic", "author"],
             write_page_checksum=True,
             store_schema=False,
         )
@@ -184,5 +184,5 @@ def _statistics(rows: pa.Table) -> dict[str, Any]:
             low[name] = f"{np.datetime64(bounds['min'] // 1000, 'ms')}Z"
             high[name] = f"{min(np.datetime64(-(-bounds['max'] // 1000), 'ms'), _LAST_MOMENT)}Z"
             low[day], high[day] = low[name][:10], high[name][:10]
-    nulls = {name: rows[name].null_count for name in _WITH_STATISTICS[:4]}
+    nulls = {name: rows[name].null_count for name in WITH_BOUNDS}
     return {"numRecords": len(rows), "minValues": low, "maxValues": high, "nullCount": nulls}
