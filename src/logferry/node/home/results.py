@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from io import BytesIO
 from pathlib import Path
@@ -102,6 +103,9 @@ class SyncResult:
     """With an SSB peer, "ebt" or "createHistoryStream"; empty if the link ended before either."""
 
 
+NOTHING_MOVED = SyncResult(received=0, sent=0, expected=0, bytes_in=0, bytes_out=0, complete=False)
+
+
 def added(earlier: SyncResult, later: SyncResult) -> SyncResult:
     """The later result, with the counts and the forks of both."""
     counts = ("received", "sent", "expected", "bytes_in", "bytes_out")
@@ -121,7 +125,11 @@ class SyncError(PeerError):
 
 
 def wait_for(future: Future[T]) -> T:
+    """It wakes now and then. If a signal lands on another thread, its handler waits until this one runs."""
     try:
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(0.25)
         return future.result()
     finally:
         future.cancel()  # on Ctrl-C
