@@ -10,6 +10,7 @@ from logferry.formats.p2panda import records
 from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.mesh import messages
 from logferry.mesh.intake import MAX_UNCOMMITTED_BYTES
+from logferry.node import ops
 from logferry.node.ops import documents
 from logferry.protocols.p2panda import messages as p2panda_messages
 from logferry.replica import Verdict, ingest, p2panda
@@ -53,12 +54,16 @@ class Editor:
         return {log.name: (log.served_height, log.fork) for log in self.store.p2panda.within(EVERYTHING)}
 
 
+def follow_schema(home, schema_id):
+    ops.follow.follow(home, schema_id, None, False, None, None, None)
+
+
 @pytest.fixture
 def editor(peer):
     def make(name, *schema_ids, follow=None, **options):
         made = Editor(peer(name, follow=follow, **options))
         for schema_id in schema_ids:
-            documents.follow(made, schema_id)
+            follow_schema(made, schema_id)
         return made
 
     return make
@@ -183,18 +188,18 @@ def test_live_links_relay_edits_and_follow_changes_of_interest(editor, wires):
     document = alice.create(schema_id := alice.define())
     wires.run()
     assert hub.view(document) and not bob.view(document)
-    documents.follow(bob, schema_id)
+    follow_schema(bob, schema_id)
     wires.wait(300)
     bob.update(document, n=1)
     second = alice.create(alice.define("second"))
     wires.run()
     assert alice.view(document).fields["n"] == 1 and hub.view(second)
-    documents.unfollow(bob, schema_id)
+    ops.follow.unfollow(bob, schema_id, None, False)
     wires.run()
     alice.update(document, n=2)
     wires.wait(300)
     assert bob.view(document).fields["n"] == 1
-    documents.follow(bob, schema_id)
+    follow_schema(bob, schema_id)
     wires.run()
     assert bob.view(document).fields["n"] == 2
     assert [(end.link.failure, end.link.warnings) for end in ends] == [(None, [])] * 4

@@ -5,7 +5,6 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -16,9 +15,10 @@ from logferry import records
 from logferry.cli.options import home_option, input_options, json_option, topic_argument
 from logferry.cli.output import dispensable, plural, progress, report, warn, write_line
 from logferry.errors import HomeError, InputError, UsageError
+from logferry.node import ops
 from logferry.node.home.folder import Home
 from logferry.node.home.paths import typed_path
-from logferry.node.ops.log import Log, append_payloads
+from logferry.node.ops.log import Log, append_payloads, append_records, check_growth_flags
 
 
 @click.command()
@@ -50,8 +50,7 @@ def append(
     options, paths = records.Options(**given), [typed_path(path) for path in file if path != Path("-")]
     if new and not paths:
         raise UsageError("--new needs a file, to remember how far it has been read")
-    if (from_start or finished) and not new:
-        raise UsageError("--from-start and --finished go with --new")
+    check_growth_flags(new, from_start, finished)
     if len(file) > 1 and not new:
         from logferry.cli.advice import command_with
 
@@ -61,19 +60,20 @@ def append(
         _advising(given),
         dispensable(sys.stdout) if dry_run else nullcontext(),
     ):
-        log, path = Log(opened, topic), next(iter(paths), None)
+        topic, show = Log(opened, topic).topic, partial(_show, as_json=as_json)
         if new:
-            from logferry.node.ops.growth import append_growth, preview_growth
-
-            growth = (opened, topic, paths, options, from_start, finished)
-            show = partial(_show, as_json=as_json)
-            count = preview_growth(*growth, show) if dry_run else append_growth(*growth, batch)[1]
+            files = ops.growth.Growing(paths, options, from_start, finished)
+            if dry_run:
+                count = ops.growth.preview_growth(opened, topic, files, show)
+            else:
+                _, count = ops.growth.append_growth(opened, topic, files, batch)
+        elif paths or stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode):
+            with _read(paths, options) as source:
+                count = _preview(source, as_json) if dry_run else _append(opened, topic, source, batch)
         elif dry_run:
-            count = _preview(path, options, as_json)
-        elif path:
-            count = _append_file(log, path, options, batch)
+            count = sum(map(show, records.read_pipe(sys.stdin.buffer, options, warn)))
         else:
-            count = (_append_redirected if _is_redirected() else _append_pipe)(opened, topic, options, batch)
+            count = _append_pipe(opened, topic, options, batch)
         if dry_run:
             warn(f"would append {plural(count, 'record')} to {topic}; nothing was appended")
     if not dry_run:
@@ -93,28 +93,15 @@ def _advising(options: dict[str, Any]) -> Iterator[None]:
         raise
 
 
-def _append_file(log: Log, file: Path, options: records.Options, batch: bool) -> int:
-    count = 0
+def _read(paths: list[Path], options: records.Options) -> records.Records:
+    return (
+        records.read_file(paths[0], options) if paths else records.read_redirected(sys.stdin.buffer, options)
+    )
 
-    def note(done: int, total: int) -> None:
-        nonlocal count
-        count = done
-        update(done, total)
 
+def _append(home: Home, topic: str, source: records.Records, batch: bool) -> int:
     with progress("appending") as update:
-        log.append_file(file, batch=batch, progress=note, **asdict(options))
-    return count
-
-
-def _is_redirected() -> bool:
-    return stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
-
-
-def _append_redirected(home: Home, topic: str, options: records.Options, batch: bool) -> int:
-    with records.read_redirected(sys.stdin.buffer, options) as source:
-        append_payloads(home, topic, source, batch)
-    for note in source.notes:
-        warn(note)
+        append_records(home, topic, source, batch, update)
     return source.total
 
 
@@ -137,15 +124,8 @@ def _append_pipe(home: Home, topic: str, options: records.Options, batch: bool) 
     return count
 
 
-def _preview(file: Path | None, options: records.Options, as_json: bool) -> int:
-    if file is None and not _is_redirected():
-        return sum(_show(batch, as_json) for batch in records.read_pipe(sys.stdin.buffer, options, warn))
-    with (
-        records.read_file(file, options)
-        if file
-        else records.read_redirected(sys.stdin.buffer, options) as source
-    ):
-        count = _show(source, as_json)
+def _preview(source: records.Records, as_json: bool) -> int:
+    count = _show(source, as_json)
     for note in source.notes:
         warn(note)
     return count

@@ -5,15 +5,15 @@ from dataclasses import asdict
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import logferry
 from logferry.cli.options import (
-    home_option,
     json_option,
     native_author_option,
+    node_command,
     topic_argument,
     unused_home_option,
 )
@@ -24,10 +24,10 @@ from logferry.node.node import Node
 
 if TYPE_CHECKING:
     from logferry.bundles.examination import Evidence, Stretch
-    from logferry.node.ops.carry import Proof
+    from logferry.bundles.proofs import Proof
 
 
-@click.command()
+@node_command
 @click.argument("file", type=Path, help="The bundle to write.")
 @click.option(
     "--topic", "topics", multiple=True, metavar="TOPIC", help="Only this topic or schema id; repeatable."
@@ -35,23 +35,13 @@ if TYPE_CHECKING:
 @click.option("--for", "peer", metavar="KEY", help="Only what this peer is not known to hold.")
 @click.option("--receipt-only", is_flag=True, help="No entries: only acknowledge what this node holds.")
 @click.option("--plain", is_flag=True, help="Do not seal it: whoever gets the file can read it.")
-@home_option
-@json_option
 def bundle(
-    file: Path,
-    topics: tuple[str, ...],
-    peer: str | None,
-    receipt_only: bool,
-    plain: bool,
-    home: Path,
-    as_json: bool,
+    node: Node, file: Path, topics: tuple[str, ...], receipt_only: bool, as_json: bool, **given: Any
 ) -> None:
     """Write entries to one file, to carry where there is no network."""
     _refuse_dash(file)
-    with Node(home, create=False) as node, progress("bundling") as update:
-        result = node.bundle(
-            file, topics=topics or None, peer=peer, receipt_only=receipt_only, plain=plain, progress=update
-        )
+    with progress("bundling") as update:
+        result = node.bundle(file, topics=topics or None, receipt_only=receipt_only, progress=update, **given)
     if result.without_payload:
         count = plural(result.without_payload, "entry goes", "entries go")
         warn(f"{count} without a payload, as it is forgotten, dropped or not here whole")
@@ -63,7 +53,7 @@ def bundle(
     report(as_json, result, f"wrote {written} to {file} ({plural(result.size, 'byte')})")
 
 
-@click.command()
+@node_command
 @click.argument("path", type=Path, help="The file to read.")
 @click.option(
     "--format",
@@ -74,11 +64,9 @@ def bundle(
     help="What the file is: bundle, p2panda or ssb.",
 )
 @click.option("--follow", is_flag=True, help="Follow the feeds of an SSB archive.")
-@home_option
-@json_option
-def import_file(path: Path, file_format: str, follow: bool, home: Path, as_json: bool) -> None:
+def import_file(node: Node, path: Path, file_format: str, follow: bool, as_json: bool) -> None:
     """Check and store a file's entries, followed or not."""
-    with Node(home, create=False) as node, progress("importing, in bytes") as update:
+    with progress("importing, in bytes") as update:
         result = node.import_file(path, format=file_format.lower(), follow=follow, progress=update)
     stored = plural(result.stored, "entry", "entries")
     rest = f"{result.duplicate:,} held already, {result.invalid:,} invalid"
@@ -94,7 +82,7 @@ def import_file(path: Path, file_format: str, follow: bool, home: Path, as_json:
         raise SystemExit(1)
 
 
-@click.command()
+@node_command
 @topic_argument
 @click.argument("seq", type=click.IntRange(min=1), help="The entry's sequence number.")
 @click.option("--out", type=Path, required=True, metavar="FILE", help="The proof to write.")
@@ -106,25 +94,10 @@ def import_file(path: Path, file_format: str, follow: bool, home: Path, as_json:
     "--branch", type=click.IntRange(min=0), metavar="N", help="After a fork: as `cat --json` shows it."
 )
 @click.option("--allow-bare", is_flag=True, help="If the payload is not here, prove the entry alone.")
-@home_option
-@json_option
-def prove(
-    topic: str,
-    seq: int,
-    out: Path,
-    author: str | None,
-    generation: int | None,
-    branch: int | None,
-    allow_bare: bool,
-    home: Path,
-    as_json: bool,
-) -> None:
+def prove(node: Node, topic: str, seq: int, out: Path, as_json: bool, **given: Any) -> None:
     """Write one entry's proof, which anyone can check with `verify`."""
     _refuse_dash(out)
-    with Node(home, create=False) as node:
-        proof = node.prove(
-            topic, seq, out, author=author, generation=generation, branch=branch, allow_bare=allow_bare
-        )
+    proof = node.prove(topic, seq, out, **given)
     report(as_json, _fields(proof), f"wrote {out}: {_described(proof)}")
 
 

@@ -18,7 +18,7 @@ from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
 from logferry.node.ops import documents, unread
 from logferry.node.ops.read import read_pages
-from logferry.node.ops.selection import count_of, selection_of, span_of
+from logferry.node.ops.selection import selection_of
 
 _MAX_SHOWN_BYTES = 16 << 20  # of one payload, in JSON or on a terminal
 
@@ -49,7 +49,7 @@ def cat(
         if author or first > 1 or last or newest is not None or follow or raw:
             raise UsageError("a schema's documents have no --author, --from, --to, --last, --follow or --raw")
         with closing(Home(home)) as opened, dispensable(sys.stdout):
-            _print_documents(opened, documents.check_schema_id(topic))
+            _print_documents(opened, topic)
         return
     selection, output = selection_of(topic, author), sys.stdout.buffer
     with closing(Home(home)) as opened, dispensable(sys.stdout):
@@ -62,7 +62,7 @@ def cat(
                 warn(reason)
             if topic and not follow and not store.logs.within(selection.scope):
                 warn(f"this node holds no log of {selection.scope}; `logferry status` lists what it has")
-        for page in read_pages(opened, selection, *span_of(first, last), follow, count_of(newest)):
+        for page in read_pages(opened, topic, author, first, last, newest, follow):
             for record in page:
                 if as_json:
                     write_line(_as_json(record))

@@ -3,15 +3,18 @@
 import sys
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import click
 
 from logferry.cli.options import (
     author_option,
     from_option,
+    home_command,
     home_option,
     json_option,
     native_author_option,
+    node_command,
     size_of,
     to_option,
     topic_argument,
@@ -21,6 +24,7 @@ from logferry.errors import InputError, UsageError
 from logferry.formats.p2panda.ids import looks_like_schema_id
 from logferry.formats.scopes import Scope
 from logferry.formats.ssb.ids import looks_like_feed_id
+from logferry.node import ops
 from logferry.node.home import keyfiles
 from logferry.node.home.folder import Home
 from logferry.node.home.ticket import Ticket
@@ -57,28 +61,18 @@ def init(join: tuple[str, ...], leaf: bool, key: Path | None, home: Path, as_jso
         warn("this home writes nothing until `logferry recover` has fetched what its key wrote before")
 
 
-@click.command()
-@home_option
-@json_option
-def prepare_image(home: Path, as_json: bool) -> None:
+@home_command
+def prepare_image(home: Home, as_json: bool) -> None:
     """Take the key out of a new home, so that each card flashed with it makes its own."""
-    with closing(Home(home)) as opened:
-        opened.prepare_image()
-    text = f"{opened.path} makes a key at its next boot; shut down, and copy the card"
-    report(
-        as_json,
-        {"home": str(opened.path)},
-        text,
-    )
+    home.prepare_image()
+    text = f"{home.path} makes a key at its next boot; shut down, and copy the card"
+    report(as_json, {"home": str(home.path)}, text)
 
 
-@click.command()
-@home_option
-@json_option
-def print_id(home: Path, as_json: bool) -> None:
+@node_command
+def print_id(node: Node, as_json: bool) -> None:
     """Print this node's public key."""
-    with Node(home, create=False) as node:
-        report(as_json, {"id": node.id, "ssb_id": node.ssb_id}, node.id)
+    report(as_json, {"id": node.id, "ssb_id": node.ssb_id}, node.id)
 
 
 @click.command()
@@ -100,26 +94,21 @@ def invite(advertise: str | None, reader: bool, home: Path, as_json: bool) -> No
         warn(f"this ticket leads to {address}, which only this machine can reach; see --advertise")
 
 
-@click.command()
+@home_command
 @click.argument("ticket", help="As `invite` prints it.")
 @click.option("--replace", is_flag=True, help="Leave all other hubs, and enter this one's network.")
-@home_option
-@json_option
-def join(ticket: str, replace: bool, home: Path, as_json: bool) -> None:
+def join(home: Home, ticket: str, replace: bool, as_json: bool) -> None:
     """Take the ticket of a hub that has moved, or of a new one."""
-    from logferry.node.ops.access import join_hub
-
     peer = Ticket.parse(ticket)
-    with closing(Home(home)) as opened:
-        if peer.key == opened.key.public:
-            raise UsageError("that is this node's own ticket; run `invite` on the hub")
-        join_hub(opened, peer, replace, corrects=True)
-        hubs = [known.key.hex() for known in opened.config.peers]
+    if peer.key == home.key.public:
+        raise UsageError("that is this node's own ticket; run `invite` on the hub")
+    ops.access.join_hub(home, peer, replace, corrects=True)
+    hubs = [known.key.hex() for known in home.config.peers]
     others = f", beside {plural(len(hubs) - 1, 'other hub')}" if hubs[1:] else ""
     report(as_json, {"joined": hubs}, f"joined {hubs[0]}{others}; a running `serve` needs a restart")
 
 
-@click.command()
+@node_command
 @any_topic_argument
 @author_option
 @all_option
@@ -128,40 +117,25 @@ def join(ticket: str, replace: bool, home: Path, as_json: bool) -> None:
 @click.option(
     "--hops", type=int, metavar="N", help="Also the SSB feeds within N follows of --author, or of this node."
 )
-@home_option
-@json_option
 def follow(
-    topic: str | None,
-    author: str | None,
-    everything: bool,
-    tail: int | None,
-    max_payload: int | None,
-    hops: int | None,
-    home: Path,
-    as_json: bool,
+    node: Node, topic: str | None, author: str | None, hops: int | None, as_json: bool, **given: Any
 ) -> None:
     """Store and pass on a topic, a schema's documents, an author, or everything."""
-    with Node(home, create=False) as node:
-        node.follow(
-            topic, author=author, everything=everything, tail=tail, max_payload=max_payload, hops=hops
-        )
-        author = author if hops is None else author or node.ssb_id
+    node.follow(topic, author=author, hops=hops, **given)
+    author = author if hops is None else author or node.ssb_id
     further = f", and the feeds within {plural(hops, 'hop')}" if hops else ""
     report(as_json, {"topic": topic, "author": author}, f"following {_scope(topic, author)}{further}")
 
 
-@click.command()
+@home_command
 @any_topic_argument
 @author_option
 @all_option
-@home_option
-@json_option
-def unfollow(topic: str | None, author: str | None, everything: bool, home: Path, as_json: bool) -> None:
+def unfollow(home: Home, topic: str | None, author: str | None, everything: bool, as_json: bool) -> None:
     """Undo a follow. What is held stays."""
     scope = _scope(topic, author)
-    with Node(home, create=False) as node:
-        was_followed = node.unfollow(topic, author=author, everything=everything)
-    with closing(Home(home)) as opened, opened.reading() as store:
+    was_followed = ops.follow.unfollow(home, topic, author, everything)
+    with home.reading() as store:
         for wider, *_ in store.interests.follows():
             if (
                 isinstance(scope, Scope)
@@ -173,16 +147,14 @@ def unfollow(topic: str | None, author: str | None, everything: bool, home: Path
     report(as_json, {"unfollowed": was_followed}, text)
 
 
-@click.command()
+@home_command
 @topic_argument
 @native_author_option
 @from_option
 @to_option
 @yes_option
-@home_option
-@json_option
 def forget(
-    topic: str, author: str | None, first: int, last: int | None, yes: bool, home: Path, as_json: bool
+    home: Home, topic: str, author: str | None, first: int, last: int | None, yes: bool, as_json: bool
 ) -> None:
     """Erase payloads for good. Their logs still verify, and no sync brings them back."""
     warn(
@@ -190,36 +162,30 @@ def forget(
     )
     if not yes:
         scope = scope_of(topic, author)
-        with closing(Home(home)) as opened, opened.reading() as store:
+        with home.reading() as store:
             count = count_forgettable(store, scope, *span_of(first, last))
         _confirm(f"Erase {plural(count, 'record')} of {scope} for good, even those that no peer holds?")
-    with Node(home, create=False) as node:
-        count = node.forget(topic, author=author, first=first, last=last)
+    count = ops.forget.forget(home, topic, author, first, last)
     report(as_json, {"forgotten": count}, f"forgot {plural(count, 'record')}")
 
 
-@click.command()
+@node_command
 @topic_argument
 @yes_option
-@home_option
-@json_option
-def end(topic: str, yes: bool, home: Path, as_json: bool) -> None:
+def end(node: Node, topic: str, yes: bool, as_json: bool) -> None:
     """Close this node's log of a topic for good."""
-    with Node(home, create=False) as node:
-        log = node.log(topic)
-        if not yes:
-            _confirm(f"Close this node's log of {topic} for good?")
-        seq = log.end()
+    log = node.log(topic)
+    if not yes:
+        _confirm(f"Close this node's log of {topic} for good?")
+    seq = log.end()
     report(as_json, {"seq": seq}, f"{topic} ends at entry {seq}")
 
 
-@click.command()
+@node_command
 @click.argument("lake", help="A folder or s3:// address.")
-@home_option
-@json_option
-def export(lake: str, home: Path, as_json: bool) -> None:
+def export(node: Node, lake: str, as_json: bool) -> None:
     """Publish what the lake lacks."""
-    with Node(home, create=False) as node, progress("exporting") as update:
+    with progress("exporting") as update:
         count = node.export(lake, progress=update)
     report(as_json, {"exported": count}, f"exported {plural(count, 'entry', 'entries')}")
 

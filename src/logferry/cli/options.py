@@ -1,8 +1,8 @@
-"""Options that many commands share."""
+"""What many commands share: their options, and the opening of their home."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from logferry.errors import UsageError
 
 HOME_VARIABLE = "LOGFERRY_HOME"
 DEFAULT_HOME = Path("~/.logferry")
+_NODE_OPTIONS = {"compression", "ssb_cap"}
 
 
 def parse_home(text: str) -> Path:
@@ -79,6 +80,33 @@ log_level_option = partial(
     show_default=True,
     help="The least that is logged. With debug, each step of each link is.",
 )
+
+
+def home_command(function: Callable[..., None]) -> click.Command:
+    """A command with --home and --json, whose function is given the open `Home` first."""
+
+    @wraps(function)
+    def run(home: Path, **given: Any) -> None:
+        from logferry.node.home.folder import Home
+
+        with closing(Home(home)) as opened:
+            function(opened, **given)
+
+    return json_option(home_option(click.command()(run)))
+
+
+def node_command(function: Callable[..., None]) -> click.Command:
+    """The same with a `Node`, which takes the command's --compression and --ssb-cap."""
+
+    @wraps(function)
+    def run(home: Path, **given: Any) -> None:
+        from logferry.node.node import Node
+
+        settings = {name: given.pop(name) for name in _NODE_OPTIONS & given.keys()}
+        with Node(home, create=False, **settings) as node:
+            function(node, **given)
+
+    return json_option(home_option(click.command()(run)))
 
 
 def input_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -72,21 +72,16 @@ logger = logging.getLogger("logferry")
 @json_option
 def serve(
     listen: str | None,
-    advertise: str | None,
     peer: tuple[str, ...],
     lake: str | None,
     export_every: float,
-    checkpoint_every: float | None,
-    ssb: str | None,
-    ssb_cap: str | None,
-    ssb_lan: bool,
     http: str | None,
     roster: Path | None,
     log_format: str,
     log_level: str,
-    compression: str | None,
     home: Path,
     as_json: bool,
+    **settings: Any,
 ) -> None:
     """Run the node: take links from peers, and pass new entries on at once."""
     start_log(log_format, log_level)
@@ -108,20 +103,7 @@ def serve(
             )
 
     with signals.deferred() as stop:
-        with (
-            Node(
-                home,
-                create=False,
-                listen=listen,
-                advertise=advertise,
-                compression=compression,
-                ssb=ssb,
-                ssb_cap=ssb_cap,
-                ssb_lan=ssb_lan,
-                checkpoint_every=checkpoint_every,
-            ) as node,
-            _collecting(node, collections),
-        ):
+        with Node(home, create=False, listen=listen, **settings) as node, _collecting(node, collections):
             http_address = None if http is None else node.serve_http(http, roster=roster)
             if lake is not None:
                 node.export(lake)  # a lake that cannot work should stop the start, not fail in the background

@@ -55,25 +55,12 @@ if TYPE_CHECKING:
     show_default=True,
     metavar="LIST",
     help="all, none, or some of partition, crash, restore, rollback, clone, clock, churn, lie, stall, fork, "
-    "retain, fetch, forget, block, quota, stick, damage.",
+    "retain, fetch, forget, block, quota, stick, damage, carry.",
 )
 @click.option("--plot", type=Path, metavar="FILE.svg", help="Draw the delivery times.")
 @json_option
 @unused_home_option
-def simulate(
-    nodes: int | None,
-    seed: int,
-    runs: int,
-    seconds: float,
-    appends: int,
-    entry_bytes: int | None,
-    link_kbps: float | None,
-    delay_ms: float | None,
-    loss: float | None,
-    faults: str,
-    plot: Path | None,
-    as_json: bool,
-) -> None:
+def simulate(seed: int, runs: int, plot: Path | None, as_json: bool, **choices: Any) -> None:
     """Run a fleet on a virtual network, and check that it loses nothing and converges."""
     from logferry.sim.plot import delivery_svg
     from logferry.sim.scenario import scenario
@@ -83,15 +70,10 @@ def simulate(
         raise UsageError("--plot writes SVG, so give it a name that ends in .svg")
     if plot:
         plot.touch()  # a path that cannot be written should not cost a whole run
-    choices: dict[str, Any] = {
-        "nodes": nodes,
-        "seconds": seconds,
-        "appends": appends,
-        "entry_bytes": entry_bytes,
-    }
-    choices |= {"link_kbps": link_kbps, "delay_ms": delay_ms, "loss": loss, "faults": faults}
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in choices.items() if value is not None]
-    failures, deliveries = 0, []
+    flags = [
+        f"--{name.replace('_', '-')}={value}" for name, value in sorted(choices.items()) if value is not None
+    ]
+    seconds, failures, deliveries = choices["seconds"], 0, []
     with progress("simulated seconds") as update:
 
         def show(done: int, now: float) -> None:

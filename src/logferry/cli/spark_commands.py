@@ -46,7 +46,13 @@ audit_trust_option = click.option(
 )
 
 
-@click.command()
+def _spark_command(function: Callable[..., None]) -> click.Command:
+    return unused_home_option(
+        json_option(remote_option(master_option(tables_option(click.command()(function)))))
+    )
+
+
+@_spark_command
 @lake_argument
 @click.option("--full", is_flag=True, help="Verify everything again, not only what is new.")
 @click.option("--expect", metavar="DIGEST", help="An earlier audit's digest, to expose a rollback.")
@@ -76,11 +82,6 @@ audit_trust_option = click.option(
     help="From now on, this field is the topic's event_time. Repeatable.",
 )
 @audit_trust_option
-@tables_option
-@master_option
-@remote_option
-@json_option
-@unused_home_option
 def audit(
     lake: str,
     full: bool,
@@ -139,14 +140,9 @@ def audit(
         raise SystemExit(1)
 
 
-@click.command()
+@_spark_command
 @lake_argument
 @trust_option
-@tables_option
-@master_option
-@remote_option
-@json_option
-@unused_home_option
 def compact(
     lake: str,
     trust: tuple[str, ...],
@@ -181,7 +177,7 @@ def compact(
         raise SystemExit(1)
 
 
-@click.command()
+@_spark_command
 @lake_argument
 @click.argument("query", help="Spark SQL, on entries, logs, findings or a topic.")
 @click.option(
@@ -198,11 +194,6 @@ def compact(
 @partial_option
 @roster_option
 @audit_trust_option
-@tables_option
-@master_option
-@remote_option
-@json_option
-@unused_home_option
 def sql(
     lake: str,
     query: str,
@@ -239,7 +230,7 @@ def sql(
     output.warn(f"as of the audit {audited.report.digest}")
 
 
-@click.command()
+@_spark_command
 @lake_argument
 @topic_argument
 @click.option("--where", required=True, metavar="CONDITION", help="Spark SQL on the topic's columns.")
@@ -247,11 +238,6 @@ def sql(
 @at_option
 @partial_option
 @roster_option
-@tables_option
-@master_option
-@remote_option
-@json_option
-@unused_home_option
 def evidence(
     lake: str,
     topic: str,

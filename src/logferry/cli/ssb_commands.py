@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from logferry.cli.options import home_option, json_option, ssb_cap_option
+from logferry.cli.options import home_command, home_option, json_option, ssb_cap_option
 from logferry.cli.output import plural, report
 from logferry.errors import InputError, UsageError
 from logferry.formats.ssb import ids
@@ -23,20 +23,17 @@ from logferry.node.ssb import feeds
 MAX_AT_ONCE = 10_000
 
 
-@click.command()
+@home_command
 @click.argument(
     "content",
     required=False,
     metavar="[JSON]",
     help='As in {"type":"post","text":"Hi"}. Without it, one a line from a pipe.',
 )
-@home_option
-@json_option
-def publish(content: str | None, home: Path, as_json: bool) -> None:
+def publish(home: Home, content: str | None, as_json: bool) -> None:
     """Sign messages onto this node's SSB feed: all of them, or none."""
-    with closing(Home(home)) as opened:
-        contents = list(_piped()) if content in (None, "-") else [_content(content or "", "the content")]
-        signed = feeds.publish(opened, contents)
+    contents = list(_piped()) if content in (None, "-") else [_content(content or "", "the content")]
+    signed = feeds.publish(home, contents)
     last = signed[-1] if signed else None
     result = {"published": len(signed), "id": last and last.id, "seq": last and last.seq}
     text = f"published {plural(len(signed), 'message')}"

@@ -4,25 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import click
-
-from logferry.cli.options import home_option, json_option, roster_option
+from logferry.cli.access_commands import describe_readers
+from logferry.cli.options import node_command, roster_option
 from logferry.cli.output import plural, print_json, print_table, printable
-from logferry.cli.reader_commands import describe_readers
 from logferry.node.node import Node
 
 _MAX_ROWS = 200
 _MAX_PROBLEMS = 10
 
 
-@click.command()
+@node_command
 @roster_option
-@home_option
-@json_option
-def status(roster: Path | None, home: Path, as_json: bool) -> None:
+def status(node: Node, roster: Path | None, as_json: bool) -> None:
     """Show logs, forks, and how far each peer is behind."""
-    with Node(home, create=False) as node:
-        state = node.status(roster=roster)
+    state = node.status(roster=roster)
     if as_json:
         print_json(state)
         return
@@ -69,13 +64,10 @@ def status(roster: Path | None, home: Path, as_json: bool) -> None:
     )
 
 
-@click.command()
-@home_option
-@json_option
-def peers(home: Path, as_json: bool) -> None:
+@node_command
+def peers(node: Node, as_json: bool) -> None:
     """Show the peers that `serve` knows, and whether each is up."""
-    with Node(home, create=False) as node:
-        known = node.peers()
+    known = node.peers()
     if as_json:
         print_json({"peers": known})
     elif known:

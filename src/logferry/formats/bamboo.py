@@ -77,6 +77,15 @@ def hasher() -> blake2b:
     return blake2b()
 
 
+def measure(pieces: Iterable[bytes]) -> tuple[int, bytes]:
+    """The size and the hash of a payload."""
+    running, size = hasher(), 0
+    for piece in pieces:
+        running.update(piece)
+        size += len(piece)
+    return size, running.digest()
+
+
 def tail_of(encoded: bytes, size: int) -> bytes:
     """What a native entry has after its links: its payload's size and hash, and its signature."""
     return encoded[-len(varu64.encode(size)) - HASH_AND_SIGNATURE_BYTES :]

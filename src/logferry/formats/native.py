@@ -23,10 +23,7 @@ class NativeFormat(LogFormat[Entry]):
         return proof.position if proof else None
 
     def is_hash_of(self, entry: Entry, pieces: Iterable[bytes]) -> bool:
-        hasher = bamboo.hasher()
-        for piece in pieces:
-            hasher.update(piece)
-        return hasher.digest() == entry.payload_hash
+        return bamboo.measure(pieces)[1] == entry.payload_hash
 
 
 FORMAT = NATIVE = NativeFormat()

@@ -16,7 +16,7 @@ from logferry.node.ops import documents
 from logferry.node.ops.documents import Document
 from logferry.node.ops.log import Log
 from logferry.node.ops.read import read_pages
-from logferry.node.ops.selection import count_of, part_of, selection_of, span_of
+from logferry.node.ops.selection import part_of
 
 _TICKET_SECONDS = 1.0
 
@@ -156,9 +156,8 @@ class AsyncNode:
     @property
     def ticket(self) -> str:
         """As `Node.ticket`. It follows a rotation by another process, or by a hub, within a second."""
-        node = self._plain
-        self._inviting = self._inviting or threading.Thread(target=node.invite, name="logferry-invite")
-        if self._inviting.ident is None:
+        if self._inviting is None:
+            self._inviting = threading.Thread(target=self._plain.invite, name="logferry-invite")
             self._inviting.start()
         return self._ticket
 
@@ -187,9 +186,7 @@ class AsyncNode:
         newest: int | None = None,
         follow: bool = False,
     ) -> AsyncIterator[Record]:
-        pages = read_pages(
-            self._plain._home, selection_of(topic, author), *span_of(first, last), follow, count_of(newest)
-        )
+        pages = read_pages(self._plain._home, topic, author, first, last, newest, follow)
         with _own_thread() as thread:  # a few live readers would keep all of the loop's threads waiting
             while (page := await asyncio.wrap_future(thread.submit(next, pages, None))) is not None:
                 for record in page:
@@ -205,7 +202,7 @@ class AsyncNode:
 
     @_described_as(Node.documents)
     async def documents(self, schema_id: str, *, deleted: bool = False) -> AsyncIterator[Document]:
-        pages = documents.pages(self._plain._home, documents.check_schema_id(schema_id), deleted)
+        pages = documents.pages(self._plain._home, schema_id, deleted)
         while (page := await asyncio.to_thread(next, pages, None)) is not None:
             for document in page:
                 yield document

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, Self
 from logferry.errors import UsageError
 from logferry.formats.scopes import Scope
 from logferry.formats.ssb.ids import feed_id
+from logferry.node import ops
 from logferry.node.home import keyfiles
 from logferry.node.home.address import Address
-from logferry.node.home.arguments import as_float, as_text
+from logferry.node.home.arguments import as_float
 from logferry.node.home.config import check_compression, check_interval
 from logferry.node.home.folder import Home
 from logferry.node.home.paths import typed_path
@@ -26,19 +27,18 @@ from logferry.node.net.saved_peers import read_peers
 from logferry.node.net.traffic import Exports, Traffic
 from logferry.node.ops import documents
 from logferry.node.ops.checkpoints import CheckpointResult, checkpoint
-from logferry.node.ops.device_names import with_names
 from logferry.node.ops.documents import Document
 from logferry.node.ops.follow import follow, unfollow
+from logferry.node.ops.forget import forget
 from logferry.node.ops.log import Log
 from logferry.node.ops.read import read_pages
 from logferry.node.ops.retain import make_room, retain
-from logferry.node.ops.selection import count_of, part_of, scope_of, selection_of, span_of
-from logferry.node.ops.status import read_status
+from logferry.node.ops.selection import part_of
 from logferry.node.ops.upkeep import Upkeep
 from logferry.node.ssb import feeds
 from logferry.node.ssb.addresses import looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
-from logferry.replica.erasure import forget
+from logferry.records import Options
 
 if TYPE_CHECKING:  # a device that only appends should not pay for importing the network
     from logferry.node.net.background import Background
@@ -90,7 +90,7 @@ class Node:
             if checkpoint_every is None
             else check_interval(as_float(checkpoint_every, "checkpoint_every"))
         )
-        restored = None if key is None else keyfiles.read_any(typed_path(key))
+        restored = None if key is None else keyfiles.read_any(key)
         is_new = create and not Home.exists(path)
         self._home = Home.create(path, (peer,) if peer else (), key=restored) if is_new else Home(path)
         self._background: Background | None = None
@@ -106,9 +106,7 @@ class Node:
                 raise UsageError(f"{path} is a home already, and has another key")
             self._ssb.start(ssb, ssb_cap, ssb_lan, is_serving=address is not None)
             if peer and (is_new or peer not in self._home.config.peers):
-                from logferry.node.ops.access import join_hub
-
-                join_hub(self._home, peer)
+                ops.access.join_hub(self._home, peer)
             if address:
                 self._serve(address)
         except BaseException:
@@ -169,9 +167,7 @@ class Node:
 
         Its holder delivers its own logs, and reads only those and what is shared with it. A `reader` reads everything.
         """
-        from logferry.node.ops.readers import note_inviting
-
-        note_inviting(self._home)
+        ops.readers.note_inviting(self._home)
         return self._ticket(reader)
 
     def log(self, topic: str) -> Log:
@@ -193,21 +189,16 @@ class Node:
         It returns when `stop` is set or the node closes; with `once`, when what is there has been delivered.
         `finished`, which needs `once`, and `options` are those of `append_file`.
         """
-        from logferry.node.ops import collect
-        from logferry.records import Options
-
         if not 0.01 <= (every := as_float(every, "every")) <= 86400:
             raise UsageError("a batch closes every 0.01 seconds to every day")
         if finished and not once:
             raise UsageError("--finished goes with --once")
-        names = [
-            as_text(os.fspath(each) if isinstance(each, os.PathLike) else each, "a source")
-            for each in sources
-        ]
-        collector = collect.Collector(self._home, self.log(topic).topic, names, Options.of(options), finished)
+        collector = ops.collect.Collector(
+            self._home, self.log(topic).topic, sources, Options.of(options), finished
+        )
         if not self._bound:  # a node that serves has its own links and rules
             self._is_station = True
-            collect.limit_size(self._home)
+            ops.collect.limit_size(self._home)
             for hub in () if once else self._home.hubs:
                 self.connect(hub.encode())
         stop = stop or threading.Event()
@@ -215,7 +206,7 @@ class Node:
         if self._home.is_closed or stop.is_set():
             return result
         self._upkeep.checkpoint()
-        return collect.delivered(self._home, result, self.sync, not once) if self._home.hubs else result
+        return ops.collect.delivered(self._home, result, self.sync, not once) if self._home.hubs else result
 
     def read(
         self,
@@ -228,11 +219,7 @@ class Node:
         follow: bool = False,
     ) -> Iterator[Record]:
         """The records held, log by log and in order, or each log's `newest`. With `follow`, it then waits for more."""
-        return chain.from_iterable(
-            read_pages(
-                self._home, selection_of(topic, author), *span_of(first, last), follow, count_of(newest)
-            )
-        )
+        return chain.from_iterable(read_pages(self._home, topic, author, first, last, newest, follow))
 
     def follow(
         self,
@@ -280,7 +267,7 @@ class Node:
 
     def documents(self, schema_id: str, *, deleted: bool = False) -> Iterator[Document]:
         """A schema's documents, in order of id. With `deleted`, those too."""
-        return chain.from_iterable(documents.pages(self._home, documents.check_schema_id(schema_id), deleted))
+        return chain.from_iterable(documents.pages(self._home, schema_id, deleted))
 
     def publish(self, content: dict[str, Any]) -> str:
         """Sign a message onto this node's SSB feed, and return its id. `content` needs a "type"."""
@@ -344,15 +331,13 @@ class Node:
         A home made from an existing key writes nothing until then. Raises `SyncError` if a peer did not answer,
         or the answers leave a doubt, unless `accept_risk` is set.
         """
-        from logferry.node.ops.recover import Recovery
-
-        return Recovery(self._home, self._network, self._ssb, progress).run(ticket, accept_risk, bundle)
+        return ops.recover.Recovery(self._home, self._network, self._ssb, progress).run(
+            ticket, accept_risk, bundle
+        )
 
     def backup(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> "BackupResult":
         """Copy the home, as it is at one moment, to a new folder. That is a home which writes only after `recover`."""
-        from logferry.node.ops.backup import backup
-
-        return backup(self._home, path, progress)
+        return ops.backup.backup(self._home, path, progress)
 
     def check(
         self, ticket: str | None = None, *, accept_loss: bool = False, progress: Progress | None = None
@@ -361,19 +346,13 @@ class Node:
 
         `accept_loss` gives up what is still missing then. Damage is in the result, and raises nothing.
         """
-        from logferry.node.ops.repair import Check
-
-        return Check(self._home, self._network, self._ssb).run(ticket, accept_loss, progress)
+        return ops.repair.Check(self._home, self._network, self._ssb).run(ticket, accept_loss, progress)
 
     def forget(
         self, topic: str, *, author: str | None = None, first: int = 1, last: int | None = None
     ) -> int:
         """Erase whole entries' payloads for good, and return how many records. Without `author`, every author's."""
-        with self._home.writing() as store:
-            count = forget(store, scope_of(as_text(topic, "a topic"), author), *span_of(first, last))
-        with self._home.borrow() as store:
-            store.scrub()
-        return count
+        return forget(self._home, topic, author, first, last)
 
     def retain(
         self,
@@ -395,81 +374,54 @@ class Node:
 
     def allow(self, *keys: str, roster: str | os.PathLike[str] | None = None, everyone: bool = False) -> None:
         """Let only listed keys link: add these, or a roster's in place of the last one's. `everyone` opens it again."""
-        from logferry.node.ops import access
-
-        access.allow(self._home, keys, roster, everyone)
+        ops.access.allow(self._home, keys, roster, everyone)
 
     def disallow(self, key: str) -> bool:
         """Take a key off that list; False if it was not on it."""
-        from logferry.node.ops import access
-
-        return access.disallow(self._home, key)
+        return ops.access.disallow(self._home, key)
 
     def block(self, key: str) -> bool:
         """Cut a key off as a peer and an author, and pin its logs at what is held. False if it was already."""
-        from logferry.node.ops import access
-
-        return access.block(self._home, key)
+        return ops.access.block(self._home, key)
 
     def unblock(self, key: str) -> bool:
         """Undo `block`; False if there was none."""
-        from logferry.node.ops import access
-
-        return access.unblock(self._home, key)
+        return ops.access.unblock(self._home, key)
 
     def rotate(self, *, grace_days: float = 30) -> None:
         """Change the network's secret. Trusted peers that link within the grace get the new one."""
-        from logferry.node.ops import access
-
-        access.rotate(self._home, grace_days)
+        ops.access.rotate(self._home, grace_days)
 
     def end_grace(self) -> None:
         """Refuse the old secrets from now on."""
-        from logferry.node.ops import access
-
-        access.end_grace(self._home)
+        ops.access.end_grace(self._home)
 
     def share(self, topic: str, *, peer: str | None = None, all_authors: bool = False) -> None:
         """Let every member, or `peer`, read this node's log of a topic, or with `all_authors` all its logs.
 
         In place of a topic, a schema id shares that schema's documents.
         """
-        from logferry.node.ops import readers
-
-        readers.share(self._home, topic, peer, all_authors)
+        ops.readers.share(self._home, topic, peer, all_authors)
 
     def unshare(self, topic: str, *, peer: str | None = None) -> bool:
         """Undo the same `share`; False if there was none. What was sent stays where it is."""
-        from logferry.node.ops import readers
-
-        return readers.unshare(self._home, topic, peer)
+        return ops.readers.unshare(self._home, topic, peer)
 
     def appoint(self, key: str) -> bool:
         """On the founder: make a key a hub, whose blocks, erasures and receipts count. False if it was already."""
-        from logferry.node.ops import readers
-
-        return readers.appoint(self._home, key)
+        return ops.readers.appoint(self._home, key)
 
     def found(self) -> None:
         """Make this node the founder of a network that has lost its own, or has none."""
-        from logferry.node.ops import readers
-
-        readers.found(self._home)
+        ops.readers.found(self._home)
 
     def access(self) -> dict[str, Any]:
         """Who reads, is allowed and is blocked, and how a rotation stands, as `logferry access --json` prints them."""
-        from logferry.node.ops import access
-
-        return access.describe(self._home)
+        return ops.access.describe(self._home)
 
     def status(self, *, roster: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         """Logs, forks, follows and peers, as `logferry status --json` prints them, with a `roster`'s names."""
-        from logferry.node.home import quotas
-        from logferry.node.ops import readers
-
-        with self._home.reading() as store:
-            state = read_status(store, self._home.key.public) | {"quotas": quotas.describe(self._home, store)}
-            return with_names(state | readers.describe(self._home, store), store, roster)
+        return ops.status.status(self._home, roster)
 
     def peers(self) -> list[dict[str, Any]]:
         """The peers that this home knows, as `logferry peers --json` lists them. All are down unless it is served."""
@@ -493,11 +445,10 @@ class Node:
         """Publish what the lake lacks, and return how many entries that was. Needs the `lake` extra."""
         with self._exports.attempt():  # from before the imports, which are slow
             from logferry.lake.export import export
-            from logferry.node.ops.unread import check_feeds_lake
 
             with self._home.borrow() as store:
                 count = export(store, self._home.key, lake, progress, self._home.founder)
-                check_feeds_lake(self._home)
+                ops.unread.check_feeds_lake(self._home)
         self._exports.entries += count
         make_room(self._home)
         return count
@@ -517,9 +468,7 @@ class Node:
         It is sealed, unless it is `plain`: only readers open all of it, and others just what is for them.
         Every bundle has a signed receipt for what this node holds. With `receipt_only`, it has nothing else.
         """
-        from logferry.node.ops import carry
-
-        return carry.bundle(self._home, path, topics, peer, progress, receipt_only, plain)
+        return ops.carry.bundle(self._home, path, topics, peer, progress, receipt_only, plain)
 
     def import_file(
         self,
@@ -533,9 +482,7 @@ class Node:
 
         `format` is "bundle", "p2panda" or "ssb". With `follow`, an SSB archive's feeds are followed too.
         """
-        from logferry.node.ops import carry
-
-        return carry.import_file(self._home, path, format, follow, progress)
+        return ops.carry.import_file(self._home, path, format, follow, progress)[0]
 
     def prove(
         self,
@@ -553,18 +500,12 @@ class Node:
         Where a fork has given `seq` to several entries, `branch` says which is meant. If the payload is not
         here it raises `InputError`, unless `allow_bare` asks for a proof of the entry alone.
         """
-        from logferry.node.ops import carry
-
-        return carry.prove(
-            self._home, scope_of(as_text(topic, "a topic"), author), seq, path, generation, branch, allow_bare
-        )
+        return ops.carry.prove(self._home, topic, author, seq, path, generation, branch, allow_bare)
 
     def _ticket(self, reader: bool = False) -> str:
-        from logferry.node.ops.readers import grant
-
         config = self._home.config
         with self._home.reading() as store:
-            last_served, granted = store.own.address.get(), grant(self._home, store, reader)
+            last_served, granted = store.own.address.get(), ops.readers.grant(self._home, store, reader)
             secret, _ = store.access.newest(config.network)
         address = self._advertise or config.advertise
         address = address or _reachable(
@@ -573,9 +514,7 @@ class Node:
         return Ticket(self._home.key.public, secret, (address,), granted).encode()
 
     def _serve(self, address: Address) -> None:
-        from logferry.node.ops.readers import note_inviting
-
-        note_inviting(self._home)
+        ops.readers.note_inviting(self._home)
         advertised = self._advertise or self._home.config.advertise
         self._bound = self._network().submit(lambda network: network.listen(address, advertised)).result()
         with surviving_full_disk(), self._home.writing() as store:
@@ -617,7 +556,6 @@ class Node:
         deadline: float | None = None,
     ) -> Future[SyncResult]:
         from logferry.mesh.context import Fetch
-        from logferry.node.ops.sync import sync
 
         if compare not in ("sets", "heights"):
             raise UsageError(f"logs are compared by 'sets' or by 'heights', not by {compare!r}")
@@ -637,7 +575,7 @@ class Node:
         options = background.options._replace(
             is_live=False, fetch=Fetch(*part) if part else None, reconciles=compare == "sets"
         )
-        return background.watch(partial(sync, self._home, tickets, options, deadline), progress)
+        return background.watch(partial(ops.sync.sync, self._home, tickets, options, deadline), progress)
 
 
 def _reachable(address: Address) -> Address:

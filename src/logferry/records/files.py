@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+from logferry.records.checked_file import CheckedFile
 from logferry.records.jsonl import JsonFile, JsonLines
+from logferry.records.open_file import OpenFile, spool
 from logferry.records.options import EXTENSIONS, Format, Options
-from logferry.records.part import Part
 from logferry.records.reader import Reader
 from logferry.records.report import Report
-from logferry.records.source import Source, spool
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -59,7 +59,7 @@ class Whole:
 
     total = 1
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenFile) -> None:
         self._source = source
 
     def __iter__(self) -> Iterator[Path]:
@@ -77,14 +77,13 @@ class Whole:
 class Records:
     """Payloads that have been checked and counted. Commit only once iteration has ended without an error."""
 
-    def __init__(
-        self, part: Part | Whole, notes: list[str], files: ExitStack, may_grow: bool = False
-    ) -> None:
+    def __init__(self, part: CheckedFile | Whole, notes: list[str], files: ExitStack, may_grow: bool) -> None:
         self._part, self._files = part, files
         self.total = part.total
         self.notes = notes
-        is_open = may_grow and isinstance(part, Part) and part.total and _ends_in_a_line_end(part)
-        self.growing = part if is_open and isinstance(part, Part) else None  # where `--new` could go on
+        self.growing: CheckedFile | None = None  # where `--new` could go on
+        if may_grow and isinstance(part, CheckedFile) and part.total and _ends_in_a_line_end(part):
+            self.growing = part
 
     def __iter__(self) -> Iterator[bytes | Path]:
         return iter(self._part)
@@ -105,7 +104,7 @@ def read_file(path: Path, options: Options) -> Records:
         is_stream = not stat.S_ISREG(status.st_mode) or str(path).startswith(("/dev/stdin", "/dev/fd/"))
         form = format_of(path, options, report, "jsonl" if is_stream else None)
         is_sized = not is_stream and status.st_blocks  # files in /proc and /sys do not know their size
-        source = Source(path, file, report) if is_sized else _copy(path, file, form, report, stack)
+        source = OpenFile(path, file, report) if is_sized else _copy(path, file, form, report, stack)
         return Records(_read(source, form, options), notes, stack.pop_all(), bool(is_sized))
 
 
@@ -117,15 +116,15 @@ def read_redirected(file: BinaryIO, options: Options) -> Records:
     form = format_of(path, options, report, "jsonl")
     with ExitStack() as stack, report.reading():
         part = _read(_copy(path, file, form, report, stack), form, options)
-        return Records(part, notes, stack.pop_all())
+        return Records(part, notes, stack.pop_all(), may_grow=False)
 
 
-def _copy(path: Path, file: BinaryIO, form: Format, report: Report, stack: ExitStack) -> Source:
+def _copy(path: Path, file: BinaryIO, form: Format, report: Report, stack: ExitStack) -> OpenFile:
     copy = spool(file, stack, named=form == "raw")
-    return Source(Path(copy.name) if form == "raw" else path, copy, report)
+    return OpenFile(Path(copy.name) if form == "raw" else path, copy, report)
 
 
-def _read(source: Source, form: Format, options: Options) -> Part | Whole:
+def _read(source: OpenFile, form: Format, options: Options) -> CheckedFile | Whole:
     report = source.report
     if form == "raw":
         return Whole(source)
@@ -133,7 +132,7 @@ def _read(source: Source, form: Format, options: Options) -> Part | Whole:
         reader: Reader = JsonFile(report, source.size, named_json=source.path.suffix.lower() == ".json")
     else:
         reader = make_reader(form, options, report)
-    part = Part(source, reader, options.encoding)
+    part = CheckedFile(source, reader, options.encoding)
     if source.read(source.size, source.size + 1) and not _ends_in_a_line_end(part):
         raise report.refusal(reader.done.number, "is still being written; --new reads a growing file")
     if not part.total:
@@ -141,5 +140,5 @@ def _read(source: Source, form: Format, options: Options) -> Part | Whole:
     return part
 
 
-def _ends_in_a_line_end(part: Part) -> bool:
+def _ends_in_a_line_end(part: CheckedFile) -> bool:
     return part.reader.done.text.endswith(("\r", "\n"))

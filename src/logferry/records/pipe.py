@@ -9,10 +9,10 @@ from typing import BinaryIO
 from logferry.errors import InputError
 from logferry.records.files import make_reader
 from logferry.records.lines import CHUNK_BYTES, START, Splitter
+from logferry.records.open_file import spool
 from logferry.records.options import Options
 from logferry.records.reader import Reader, Row
 from logferry.records.report import Report
-from logferry.records.source import spool
 
 
 def read_pipe(

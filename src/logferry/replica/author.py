@@ -96,11 +96,8 @@ class Author:
                 raise _like_a_batch()
             self.add_batch(batches.Batch([path.read_bytes()]))
             return
-        running, size = bamboo.hasher(), 0
-        for data in pieces_of(path):
-            running.update(data)
-            size += len(data)
-        entry = self._sign(size, running.digest())
+        size, payload_hash = bamboo.measure(pieces_of(path))
+        entry = self._sign(size, payload_hash)
         if size <= MAX_INLINE_BYTES:
             payload = next(pieces_of(path), b"")[:size]
             is_unchanged = entry.matches(payload)

@@ -78,20 +78,20 @@ class _Intake(BranchWriter):
             if self._allowance and (refusal := self._spend(entry, payload, is_new=True)):
                 return refusal
             self._add(entry, payload)
-            if self._is_provisional and self._log.unchecked is None:
-                self._log.unchecked = entry.seq
+            if self._is_provisional and self.log.unchecked is None:
+                self.log.unchecked = entry.seq
             return STORED
         if self._is_provisional and not entry.is_signed():  # so provisional entries only ever lengthen a log
             return Outcome(Verdict.INVALID, "its signature is wrong")
         objection = self._objection(entry, self._entry(entry.seq))
         if objection and objection.verdict is Verdict.REFUSED:
             return objection
-        if self._log.branches or self._log.is_disputed(entry.seq) or (objection and self._goes_aside(entry)):
+        if self.log.branches or self.log.is_disputed(entry.seq) or (objection and self._goes_aside(entry)):
             return self._keep_on_a_branch(entry, payload, objection)
         return objection or self.keep(entry, payload)
 
     def keep_proof(self, proof: ForkProof) -> None:
-        log = self._log
+        log = self.log
         if proof.position <= MAX_SEQ and (log.fork is None or proof.position < log.fork):
             self._touch()
             self._store.logs.add_proof(log, proof, self._store.reserve_arrivals(), self._now_us)
@@ -110,7 +110,7 @@ class _Intake(BranchWriter):
         self, entry: Entry, payload: bytes | Piece | None, objection: Outcome | None
     ) -> Outcome:
         """`objection` is the trunk's."""
-        log = self._log
+        log = self.log
         self.write()
         holder = self._store.branches.holding(entry)
         if not (holder or log.is_disputed(entry.seq)):
@@ -137,7 +137,7 @@ class _Intake(BranchWriter):
 
     def _goes_aside(self, entry: Entry) -> bool:
         """Whether it is kept though the trunk cannot hold it."""
-        return self._terms.batch.is_stranded or entry.seq < self._log.pruned
+        return self._terms.batch.is_stranded or entry.seq < self.log.pruned
 
     def _writer_for(self, entry: Entry, fits_trunk: bool) -> BranchWriter | None:
         if self._last:
@@ -147,23 +147,23 @@ class _Intake(BranchWriter):
             )
             if goes_on and (fits_trunk or writer is not self):
                 return writer
-        if found := branches.fitting(self._store, self._log, entry, fits_trunk):
+        if found := branches.fitting(self._store, self.log, entry, fits_trunk):
             return self._writer(found)
         if fits_trunk and entry.seq == 1:
             return self
-        further = self._store.logs.branches(self._log)[1:]
+        further = self._store.logs.branches(self.log)[1:]
         if empty := next(
             (each for each in further if not each.held and each.id not in {*self._emptied, *self._further}),
             None,
         ):
             return self._writer(empty.id)
-        number = self._log.branches + 1
+        number = self.log.branches + 1
         if number >= MAX_BRANCHES:
             return None
-        return BranchWriter(self._store, StoredLog(0, self._log.name, branch=number), self._terms)
+        return BranchWriter(self._store, StoredLog(0, self.log.name, branch=number), self._terms)
 
     def _writer(self, branch: int) -> BranchWriter:
-        if branch == self._log.id:
+        if branch == self.log.id:
             return self
         return self._further.get(branch) or BranchWriter(
             self._store, self._store.logs.by_id(branch), self._terms
@@ -171,19 +171,19 @@ class _Intake(BranchWriter):
 
     def _take_over(self, entry: Entry, holder: int | None) -> None:
         """What lay aside for want of a link joins the trunk once that link has come."""
-        if holder and holder != self._log.id:
+        if holder and holder != self.log.id:
             if writer := self._further.pop(holder, None):
                 writer.finish()
             self._touch()
-            self._store.branches.move(entry.seq, holder, self._log.id)
+            self._store.branches.move(entry.seq, holder, self.log.id)
             self._count(entry)
-            self._log.unseen = self._store.retention.first_unseen(self._log.id, 1, self._log.top)
+            self.log.unseen = self._store.retention.first_unseen(self.log.id, 1, self.log.top)
             self._emptied.add(holder)
             self._last = None
 
     def _simply_follows(self, entry: Entry) -> bool:
         """The common case, at a third of the cost: nothing can be said against it, and its payload is small."""
-        log, seq = self._log, entry.seq
+        log, seq = self.log, entry.seq
         is_plain = not (log.ended or log.fork or (log.branches and not self._has_only_old_branches))
         if seq != log.top + 1 or not is_plain or entry.size > MAX_INLINE_BYTES or seq > MAX_SEQ:
             return False
@@ -194,11 +194,11 @@ class _Intake(BranchWriter):
 
     @cached_property
     def _has_only_old_branches(self) -> bool:
-        return all(each.top < self._log.top for each in self._store.logs.branches(self._log)[1:])
+        return all(each.top < self.log.top for each in self._store.logs.branches(self.log)[1:])
 
     def _objection(self, entry: Entry, held: Entry | None) -> Outcome | None:
         """Why the trunk cannot hold it."""
-        log = self._log
+        log = self.log
         if entry.seq > MAX_SEQ or entry.size > MAX_PAYLOAD_BYTES:
             return Outcome(Verdict.REFUSED, "its sequence number or its payload's size is beyond the limit")
         if held != entry and (rival := self._rival(entry, held)) and (proof := find_fork(entry, rival)):
@@ -222,9 +222,9 @@ class _Intake(BranchWriter):
         for seq, claimed in entry.links().items():
             if (target := self._entry(seq)) and target.hash != claimed:
                 return target
-        top = self._log.top
+        top = self.log.top
         if entry.seq > top:
-            return self._entry(top) if self._log.ended else None
+            return self._entry(top) if self.log.ended else None
         # Any other held entry that links here is a lipmaa link, and would have needed this entry first.
         following = self._entry(entry.seq + 1)
         if following and following.backlink != entry.hash:

@@ -31,17 +31,13 @@ class BranchWriter:
     def __init__(self, store: Store, log: StoredLog, terms: Terms) -> None:
         batch, self._now_us, self._tombstones, self._allowance = terms
         self._store = store
-        self._log = log  # its id is 0 until something of it is kept
+        self.log = log  # its id is 0 until something of it is kept
         self._source = batch.source
         self._is_fetched = batch.asked_for and bool(batch.source)
         self._known: dict[int, Entry] = {}
         self._unwritten: list[tuple[Entry, Presence, bytes | None]] = []
         self._added: list[Entry] = []
         self._changed = False
-
-    @property
-    def log(self) -> StoredLog:
-        return self._log
 
     def keep(self, entry: Entry, payload: bytes | Piece | None) -> Outcome:
         """The entry's place must be vacant, or its own."""
@@ -64,11 +60,11 @@ class BranchWriter:
         if not self._changed:
             return False
         self.write()
-        settle(self._store, self._log)
-        if self._store.damage.any_in(self._log.id):
+        settle(self._store, self.log)
+        if self._store.damage.any_in(self.log.id):
             from logferry.replica.repairs import reattach
 
-            reattach(self._store, self._log.id, self._added)
+            reattach(self._store, self.log.id, self._added)
         return True
 
     def _spend(self, entry: Entry, payload: bytes | Piece | None, is_new: bool) -> Outcome | None:
@@ -76,7 +72,7 @@ class BranchWriter:
             return None
         size, to_come = len(entry.encoded) if is_new else 0, 0
         if isinstance(payload, Piece):
-            parts = self._store.files.parts(self._log.id, entry.seq)
+            parts = self._store.files.parts(self.log.id, entry.seq)
             is_short = not self._allowance.has_room(entry.log.author, entry.size)
             freed = discard_spare(self._store.files, parts, self._source) if is_short else 0
             kept = sum(part.length for part in parts) - freed  # the whole payload will replace these
@@ -85,13 +81,13 @@ class BranchWriter:
 
     def _entry(self, seq: int) -> Entry | None:
         entry = self._known.get(seq)
-        if entry is None and seq <= self._log.top and (entry := self._store.entries.get(self._log.id, seq)):
+        if entry is None and seq <= self.log.top and (entry := self._store.entries.get(self.log.id, seq)):
             self._known[seq] = entry
         return entry
 
     def _add(self, entry: Entry, data: bytes | None) -> None:
         self._touch()
-        log = self._log
+        log = self.log
         if self._tombstones and any(entry.seq in span for span in self._tombstones):
             self._unwritten.append((entry, Presence.UNSEEN, None))
             log.unseen = min(log.unseen or entry.seq, entry.seq)
@@ -100,7 +96,7 @@ class BranchWriter:
         self._count(entry)
 
     def _count(self, entry: Entry) -> None:
-        log = self._log
+        log = self.log
         self._known[entry.seq] = entry
         log.held += 1
         if entry.seq < log.top:
@@ -113,7 +109,7 @@ class BranchWriter:
 
     def _fill(self, entry: Entry, payload: bytes | Piece, is_paid: bool = False) -> Outcome:
         self.write()
-        store, log = self._store, self._log
+        store, log = self._store, self.log
         presence = store.entries.presence(log.id, entry.seq)
         if not (presence is Presence.ABSENT or (presence is Presence.DROPPED and self._is_fetched)):
             return DUPLICATE
@@ -131,13 +127,13 @@ class BranchWriter:
         return outcome
 
     def _touch(self) -> None:
-        if not self._log.id:
-            self._log.id = self._store.logs.create(self._log.name, self._log.branch).id
+        if not self.log.id:
+            self.log.id = self._store.logs.create(self.log.name, self.log.branch).id
         self._changed = True
 
     def write(self) -> None:
         if self._unwritten:
             first_arrival = self._store.reserve_arrivals(len(self._unwritten))
-            self._store.entries.add(self._log.id, self._unwritten, first_arrival, self._now_us)
+            self._store.entries.add(self.log.id, self._unwritten, first_arrival, self._now_us)
             self._added += (entry for entry, _, _ in self._unwritten)
             self._unwritten = []

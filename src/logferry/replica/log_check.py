@@ -4,7 +4,6 @@ What is damaged is taken out and marked. That leaves a hole, which any sync or i
 """
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from logferry.formats import bamboo, registry
@@ -28,7 +27,7 @@ Found = Callable[[AnyName | None, int | None, str, bool], None]
 _NO_PAYLOAD = (Presence.ABSENT, Presence.FORGOTTEN, Presence.DROPPED, Presence.UNSEEN)
 
 
-def name_of(row: LogRow) -> AnyName | None:
+def _name_of(row: LogRow) -> AnyName | None:
     """None if the row makes no sense."""
     numbers = (row.log_id, row.generation, *row.recorded[:5], row.recorded.fork or 0)
     if row.format not in registry.MODULES or not all(type(number) is int for number in numbers):
@@ -43,17 +42,28 @@ def refuse_to_sign(store: Store, *sides: Side) -> None:
     store.own.set_unrecovered(store.own.unrecovered() | set(sides))
 
 
-class LogCheck:
+def check_log(
+    reading: Opening,
+    writing: Opening,
+    key: KeyPair,
+    row: LogRow,
+    found: Found,
+    on_page: Callable[[int], None],
+) -> bool:
+    """`on_page` hears how many entries each step has passed. False if the log's name is damaged."""
+    name = _name_of(row)
+    return name is not None and _LogCheck(reading, writing, key, row, name, found).run(on_page)
+
+
+class _LogCheck:
     def __init__(
         self, reading: Opening, writing: Opening, key: KeyPair, row: LogRow, name: AnyName, found: Found
     ) -> None:
         self._reading, self._writing, self._key, self._found = reading, writing, key, found
         self._id, self._name, self._format, self._before = row.id, name, name.format, row.recorded
         self._is_own = name.author == key.public
-        self.is_misnamed = False
 
-    def pages(self) -> Iterator[int]:
-        """Yields how many entries each step has passed."""
+    def run(self, on_page: Callable[[int], None]) -> bool:
         self._mark_missing()
         self._check_proofs()
         first = 1
@@ -64,12 +74,12 @@ class LogCheck:
                 rows = Mending(store).page(self._id, first, min(last, MAX_SEQ))
             if not rows:
                 break
-            self._check_page(rows)
-            if self.is_misnamed:
-                return
+            if not self._check_page(rows):
+                return False
             first = rows[-1].seq + 1
-            yield len(rows)
+            on_page(len(rows))
         self._check_record()
+        return True
 
     def _mark_missing(self) -> None:
         with self._reading() as store:
@@ -118,7 +128,7 @@ class LogCheck:
                     self._name, position, "the proof of a fork here proves none, and was dropped", True
                 )
 
-    def _check_page(self, rows: list[EntryRow]) -> None:
+    def _check_page(self, rows: list[EntryRow]) -> bool:
         sound: dict[int, Any] = {}
         bad_entries: list[tuple[EntryRow, str]] = []
         bad_payloads: list[tuple[EntryRow, str]] = []
@@ -128,8 +138,7 @@ class LogCheck:
                 if not (entry and self._is_missigned(row, entry)):
                     bad_entries.append((row, "its signature is wrong" if entry else "it cannot be read"))
             elif entry.log != self._name.key:
-                self.is_misnamed = True  # a whole log must not be thrown away for a fault in its name
-                return
+                return False  # a whole log must not be thrown away for a fault in its name
             elif entry.seq != row.seq:
                 bad_entries.append((row, f"entry {entry.seq} lies in its place"))
             else:
@@ -146,6 +155,7 @@ class LogCheck:
             with self._writing() as store:
                 self._take_out(store, bad_entries, bad_payloads)
         self._check_links(sound)
+        return True
 
     def _is_missigned(self, row: EntryRow, entry: Any) -> bool:
         """A provisional entry that the next one vouches for is as its author wrote it."""
@@ -169,7 +179,7 @@ class LogCheck:
         if isinstance(row.payload, bytes):
             return None if entry.matches(row.payload) else "its payload does not match its hash"
         try:
-            is_sound = _measure(row.payload) == (entry.size, entry.payload_hash)
+            is_sound = bamboo.measure(pieces_of(row.payload)) == (entry.size, entry.payload_hash)
         except PermissionError:
             raise  # that says nothing of the file
         except OSError as error:
@@ -222,7 +232,7 @@ class LogCheck:
         if isinstance(row.payload, bytes):
             return len(row.payload), bamboo.digest(row.payload)
         if row.payload and row.payload.is_file():
-            return _measure(row.payload)
+            return bamboo.measure(pieces_of(row.payload))
         damaged = decode(self._format, row.encoded)
         return (damaged.size, damaged.payload_hash) if damaged else None
 
@@ -264,11 +274,3 @@ class LogCheck:
         Mending(store).record(self._id, as_held(store, self._id, self._format))
         if self._format.side == Side.SSB:
             store.ssb_peers.forget_clocks()  # peers must hear that we hold less
-
-
-def _measure(path: Path) -> tuple[int, bytes]:
-    running, size = bamboo.hasher(), 0
-    for piece in pieces_of(path):
-        running.update(piece)
-        size += len(piece)
-    return size, running.digest()

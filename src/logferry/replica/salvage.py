@@ -15,7 +15,7 @@ from logferry.formats.p2panda import records
 from logferry.formats.scopes import EVERYTHING, Scope
 from logferry.formats.varu64 import Malformed
 from logferry.replica.author import Author
-from logferry.replica.log_check import LogCheck, name_of, refuse_to_sign
+from logferry.replica.log_check import check_log, refuse_to_sign
 from logferry.replica.losses import state_losses
 from logferry.store import Store, failures
 from logferry.store.damage import Mark
@@ -125,10 +125,7 @@ def _check(store: Store, key: KeyPair, log: int) -> None:
 
     reading, writing = partial(inside, store.snapshot), partial(inside, store.transaction)
     row = Mending(store).log_after(log - 1)
-    name = row and name_of(row)
-    check = LogCheck(reading, writing, key, row, name, lambda *_: None) if row and name else None
-    list(check.pages() if check else ())
-    if not check or check.is_misnamed:
+    if not (row and check_log(reading, writing, key, row, lambda *_: None, lambda _: None)):
         with store.transaction():
             refuse_to_sign(store, *Side)
 

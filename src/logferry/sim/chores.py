@@ -8,7 +8,7 @@ from logferry.formats.scopes import EVERYTHING, Follow, Scope
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.mesh.context import Fetch
 from logferry.replica import erasure, handovers, receipts, statements
-from logferry.replica.log_check import LogCheck, name_of
+from logferry.replica.log_check import check_log
 from logferry.replica.losses import accept_losses
 from logferry.replica.quotas import Quotas
 from logferry.sim.custody import Cause, rows_of
@@ -192,10 +192,10 @@ def _destroy_one(fleet: Fleet, host: Machine) -> None:
             database.execute("DELETE FROM entries WHERE arrival = ?", (row.arrival,))
         found = Mending(host.store).log_after(row.log - 1)
         assert found
-        name, opening = name_of(found), partial(_opened, host.store)
-        assert name
-        list(LogCheck(opening, opening, host.key, found, name, lambda *_: None).pages())
+        opening = partial(_opened, host.store)
+        check_log(opening, opening, host.key, found, lambda *_: None, lambda _: None)
     fleet.start(host)
+    name = host.store.logs.name_of(row.log)
     for mark in host.store.damage.page(None, 16):
         if mark.log == row.log:
             _ask_around(fleet, host, Fetch(Scope(name.topic, name.author), mark.first, mark.last))

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from logferry.errors import InputError
@@ -15,8 +15,8 @@ from logferry.records.limits import TOO_LARGE
 from logferry.records.lines import Line, Splitter
 from logferry.records.options import Format, Options
 from logferry.records.reader import Reader, Row
-from logferry.records.report import Report
-from logferry.sources.source import reject
+from logferry.records.report import Report, printable
+from logferry.sources.sinks import reject
 
 CHUNK_BYTES = 1 << 20  # read at once, and so also the longest line
 MAX_QUOTED_LINES = 20  # a quote that stays open for longer was torn
@@ -74,28 +74,23 @@ class Decoder:
         self, name: str, form: Format, start: bytes, data: bytes, after: Line, memory: Memory, end: End
     ) -> Decoded:
         """`data` follows the line `after`, in a file that begins with `start`."""
-        self._report.name = Report(name, print).name
-        result = _Pass(name, form, self._options, self._report, after, memory).run(start, data, end)
-        if result.doubt and after.end and form == "csv":  # perhaps a new header begins here
-            fresh = _Pass(name, form, self._options, self._report, after, None, resumes=False)
-            if "another header" in result.doubt and (again := fresh.run(start, data, end)).records:
-                return again
-        return result
+        self._report.name = printable(name)
+        return _Pass(name, form, self._options, self._report, after, memory).run(start, data, end)
 
 
+@dataclass
 class _Pass:
-    def __init__(
-        self,
-        name: str,
-        form: Format,
-        options: Options,
-        report: Report,
-        after: Line,
-        memory: Memory,
-        resumes: bool = True,
-    ) -> None:
-        self._name, self._form, self._options, self._report = name, form, options, report
-        self._after, self._memory, self._resumes = after, memory, resumes
+    """One try at some bytes. `replace` gives a fresh one."""
+
+    _name: str
+    _form: Format
+    _options: Options
+    _report: Report
+    _after: Line
+    _memory: Memory
+    _resumes: bool = True
+
+    def __post_init__(self) -> None:
         self._raw: dict[int, tuple[int, bytes]] = {}  # each line's offset and bytes, by its number
         self._bad: dict[int, str] = {}
         self._is_unended = False
@@ -108,11 +103,9 @@ class _Pass:
         header = self._memory["header"] if resumed and self._memory else None
         if self._form == "csv" and (number := _second_header(lines, header)):
             if number == next(line.number for line in lines if line.text.strip()):
-                fresh = _Pass(self._name, self._form, self._options, self._report, self._after, None, False)
-                result = fresh.run(start, data, end)
+                result = replace(self, _memory=None, _resumes=False).run(start, data, end)
                 return result if result.first_end else self._nothing(result.doubt)
-            above = self._above(number, start, data)
-            if above:
+            if above := self._above(number, start, data):
                 return above
         try:
             reader = make_reader(self._form, self._options, self._report, self._memory, resumed)
@@ -171,10 +164,7 @@ class _Pass:
         """What the lines above that one give by themselves, if anything."""
         if number is None:
             return None
-        again = _Pass(
-            self._name, self._form, self._options, self._report, self._after, self._memory, self._resumes
-        )
-        result = again.run(start, data[: self._raw[number][0] - self._after.end], "open")
+        result = replace(self).run(start, data[: self._raw[number][0] - self._after.end], "open")
         return result if result.first_end or (self._after.end and result.done.end > self._after.end) else None
 
     def _has_layout(self, reader: Reader) -> bool:

@@ -41,7 +41,7 @@ from logferry.sources.places import (
     opened,
     read_at,
 )
-from logferry.sources.source import Sink, placed_batches
+from logferry.sources.sinks import Sink, placed_batches
 
 IDLE_SECONDS = 3600  # after which no line end will come for a last line
 KEPT_SECONDS = 30 * 86400  # for which the place in a file that is gone is remembered

@@ -14,7 +14,7 @@ from logferry.sources.decoder import Decoded
 from logferry.sources.files import Files
 from logferry.sources.patterns import live_names, matches, rotated_in
 from logferry.sources.places import Place, Sight, read_at, since_name
-from logferry.sources.source import Sink
+from logferry.sources.sinks import Sink
 
 
 class Growth(Files):

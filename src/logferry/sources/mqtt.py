@@ -1,6 +1,5 @@
 """A persistent MQTT session, whose messages are acknowledged only once they are on disk."""
 
-import logging
 import os
 import threading
 import time
@@ -16,7 +15,7 @@ from logferry.errors import SetupError, UsageError
 from logferry.records.jsonl import made_finite
 from logferry.records.options import Options
 from logferry.sources.decoder import CHUNK_BYTES
-from logferry.sources.source import StreamSink, reject
+from logferry.sources.sinks import StreamSink, reject
 
 PASSWORD, PASSWORD_FILE, CA_FILE = (
     f"LOGFERRY_MQTT_{name}" for name in ("PASSWORD", "PASSWORD_FILE", "CA_FILE")
@@ -25,8 +24,6 @@ QUIET_SECONDS = 1.0  # after which `--once` takes the broker to have no more
 MAX_PAUSE_SECONDS = 30.0
 
 _MAX_GROUP = 1000  # messages in one commit
-
-logger = logging.getLogger("logferry")
 
 
 def is_mqtt(source: str) -> bool:

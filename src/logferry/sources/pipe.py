@@ -8,7 +8,7 @@ from logferry.errors import UsageError
 from logferry.records.lines import START, Line
 from logferry.records.options import Options
 from logferry.sources.decoder import CHUNK_BYTES, Decoder, Memory
-from logferry.sources.source import StreamSink, reject
+from logferry.sources.sinks import StreamSink, reject
 
 _LOOK_SECONDS = 0.2  # between looks at whether to stop
 

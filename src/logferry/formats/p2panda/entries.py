@@ -24,10 +24,6 @@ def digest(data: bytes) -> bytes:
     return blake3(data).digest()
 
 
-def hasher() -> blake3:
-    return blake3()
-
-
 def id_of(entry_hash: bytes) -> bytes:
     """The id of an entry's operation, from the entry's bare hash."""
     return HASH_PREFIX + entry_hash

@@ -53,7 +53,7 @@ class Home:
             _make_private(self.path)
         self._writer: Store | None = None
         self._write_lock = threading.RLock()
-        self._is_writing = self._is_closed = False
+        self._is_writing = self.is_closed = False
         self._idle_readers: deque[Store] = deque()
         self._failure: Trouble | None = None
         self.salvaged: Salvaged | None = None  # the last time that this object had to
@@ -92,10 +92,6 @@ class Home:
     def others(self, tickets: Iterable[Ticket]) -> tuple[Ticket, ...]:
         """Hubs may share one list of peers, and a link to itself would seem to deliver everything."""
         return tuple(ticket for ticket in tickets if ticket.key != self.key.public)
-
-    @property
-    def is_closed(self) -> bool:
-        return self._is_closed
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -169,7 +165,7 @@ class Home:
             try:
                 yield store
             finally:
-                if self._is_closed or store.is_read_only:
+                if self.is_closed or store.is_read_only:
                     store.close()
                 else:
                     self._idle_readers.append(store)
@@ -201,7 +197,7 @@ class Home:
 
     def close(self) -> None:
         with self._write_lock:
-            self._is_closed = True
+            self.is_closed = True
             self._close_stores()
 
     def salvage(self) -> "Salvaged | None":
@@ -246,7 +242,7 @@ class Home:
             yield
         except Corruption as error:
             with self._write_lock:
-                if self._is_writing or self._is_closed:  # this thread's transaction must end first
+                if self._is_writing or self.is_closed:  # this thread's transaction must end first
                     raise
                 self.salvage()
             raise StorageFailure(f"{error}; it has been salvaged since, so try again") from error
@@ -269,7 +265,7 @@ class Home:
             raise UsageError("that is this node's own ticket or address; a peer's is needed")
 
     def check_open(self) -> None:
-        if self._is_closed:
+        if self.is_closed:
             raise UsageError("the node is closed")
 
 

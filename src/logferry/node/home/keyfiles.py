@@ -1,8 +1,8 @@
 """Files that hold a secret key: a home's `key`, and SSB's `secret`. Errors never quote them."""
 
+import os
 import re
 from base64 import b64decode
-from pathlib import Path
 
 import orjson
 
@@ -24,9 +24,10 @@ def decode(data: bytes) -> KeyPair | None:
     return KeyPair(bytes.fromhex(match[1].decode())) if match else None
 
 
-def read_any(path: Path) -> KeyPair:
+def read_any(given: str | os.PathLike[str]) -> KeyPair:
+    path = typed_path(given)
     try:
-        with typed_path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
             text = re.sub("#.*", "", file.read(_MAX_BYTES)).strip()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error

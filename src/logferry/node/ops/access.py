@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from logferry.errors import UsageError
@@ -17,6 +16,8 @@ from logferry.node.home.folder import Home
 from logferry.node.home.ticket import Ticket
 from logferry.node.net.access_rules import read_rules
 from logferry.node.ops import readers
+from logferry.records import moments
+from logferry.records.roster import read_roster
 from logferry.replica import statements
 from logferry.store.access import Allowance
 
@@ -26,8 +27,6 @@ logger = logging.getLogger("logferry")
 
 
 def allow(home: Home, texts: Iterable[str], roster: str | os.PathLike[str] | None, everyone: bool) -> None:
-    from logferry.records.roster import read_roster
-
     keys = dict.fromkeys(map(_key, texts))
     if everyone == bool(keys or roster is not None):
         raise UsageError("allow either everyone, or some keys or a roster")
@@ -168,7 +167,4 @@ def _key(text: str) -> bytes:
 
 
 def _time(microseconds: int | None) -> str | None:
-    if microseconds is None:
-        return None
-    epoch = datetime(1970, 1, 1, tzinfo=UTC)
-    return f"{epoch + timedelta(microseconds=microseconds):%Y-%m-%dT%H:%M:%SZ}"
+    return None if microseconds is None else moments.as_text(microseconds)

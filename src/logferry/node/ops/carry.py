@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from logferry.bundles import evidence, files, proofs, receipts, ssb_import
+from logferry.bundles import evidence, files, proofs, ssb_import
 from logferry.bundles.cargo import Cargo, ForeignCargo, Target
 from logferry.bundles.importer import store_all
 from logferry.bundles.mail import Mail
@@ -22,12 +21,14 @@ from logferry.bundles.writer import BundleResult, write_bundle
 from logferry.errors import InputError, UsageError
 from logferry.formats.keys import parse_public_key
 from logferry.formats.reading_keys import box_public
-from logferry.formats.scopes import Scope
 from logferry.node.home.arguments import as_int, as_optional_int, as_text
+from logferry.node.home.folder import Home
 from logferry.node.home.paths import typed_path
 from logferry.node.home.results import Progress
 from logferry.node.ops.documents import topic_or_schema
 from logferry.node.ops.retain import make_room
+from logferry.node.ops.selection import scope_of
+from logferry.records import moments
 from logferry.replica import Arrival
 from logferry.replica.old_entries import remove_repeats
 from logferry.replica.provisional import check_pages
@@ -35,9 +36,6 @@ from logferry.replica.readers import Keyring
 from logferry.replica.receipts import Receipt, record
 from logferry.store.database import DATABASE_NAME
 from logferry.store.logs import MAX_SEQ
-
-if TYPE_CHECKING:
-    from logferry.node.home.folder import Home
 
 __all__ = ["BundleResult", "ImportResult", "Proof", "bundle", "import_file", "prove"]
 
@@ -47,13 +45,13 @@ logger = logging.getLogger("logferry")
 
 
 def bundle(
-    home: "Home",
+    home: Home,
     path: str | os.PathLike[str],
     topics: str | Iterable[str] | None,
     peer: str | None,
     progress: Progress | None,
-    receipt_only: bool = False,
-    plain: bool = False,
+    receipt_only: bool,
+    plain: bool,
 ) -> BundleResult:
     if topics is not None:
         given = topics if isinstance(topics, Iterable) and not isinstance(topics, str | bytes) else [topics]
@@ -79,17 +77,11 @@ def bundle(
 
 
 def import_file(
-    home: "Home", path: str | os.PathLike[str], format: str, follow: bool, progress: Progress | None
-) -> ImportResult:
-    return import_with_receipts(home, path, format, follow, progress)[0]
-
-
-def import_with_receipts(
-    home: "Home",
+    home: Home,
     path: str | os.PathLike[str],
-    format: str,
-    follow: bool,
-    progress: Progress | None,
+    format: str = "bundle",
+    follow: bool = False,
+    progress: Progress | None = None,
     carries: bool = True,
 ) -> tuple[ImportResult, list[Receipt]]:
     if as_text(format, "a format") not in _FORMATS:
@@ -133,7 +125,7 @@ def import_with_receipts(
                 logger.warning(
                     "the receipt of %s from %s is passed over: that node has been heard since",
                     receipt.writer.hex()[:12],
-                    receipts.date_of(receipt),
+                    moments.as_text(receipt.time_us),
                 )
     with home.reading() as store:
         result = tally.result(store, home.key.public)
@@ -146,7 +138,7 @@ def import_with_receipts(
 
 
 def _without_impostors(
-    home: "Home", ring: Keyring, cargo: Iterable[Cargo | ForeignCargo], tally: Tally
+    home: Home, ring: Keyring, cargo: Iterable[Cargo | ForeignCargo], tally: Tally
 ) -> Iterator[Cargo | ForeignCargo]:
     for name, items in groupby(cargo, lambda item: item.name):
         with home.reading() as store:
@@ -159,7 +151,7 @@ def _without_impostors(
                 tally.fail(name, item.content.entry.seq, reason)
 
 
-def _remove_repeats(home: "Home", after: int) -> None:
+def _remove_repeats(home: Home, after: int) -> None:
     with home.reading() as store:
         pruned = [log.id for log in store.logs.branched_after(after, -1) if log.pruned]
     for log in pruned:
@@ -168,14 +160,16 @@ def _remove_repeats(home: "Home", after: int) -> None:
 
 
 def prove(
-    home: "Home",
-    scope: Scope,
+    home: Home,
+    topic: str,
+    author: str | None,
     seq: int,
     path: str | os.PathLike[str],
     generation: int | None,
     branch: int | None,
     allow_bare: bool,
 ) -> Proof:
+    scope = scope_of(as_text(topic, "a topic"), author)
     seq, generation = as_int(seq, "seq"), as_optional_int(generation, "generation")
     if not 1 <= seq <= MAX_SEQ:
         raise UsageError(f"there is no entry {seq}: numbers start at 1, and stay below 2**63")
@@ -199,7 +193,7 @@ def prove(
             raise InputError(f"{error}. This home leaves old records to {where}: `{command}`") from None
 
 
-def _output(home: "Home", path: str | os.PathLike[str]) -> Path:
+def _output(home: Home, path: str | os.PathLike[str]) -> Path:
     """An empty file may be replaced, and the database's write-ahead log is often empty."""
     target = Path(os.path.realpath(path := typed_path(path)))
     if target.parent == home.path.resolve() and target.name.startswith(DATABASE_NAME):

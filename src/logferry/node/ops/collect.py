@@ -14,6 +14,7 @@ from logferry.errors import HomeError, LogferryError, UsageError
 from logferry.formats import batches, statements
 from logferry.formats.batches import Batch
 from logferry.formats.scopes import Scope
+from logferry.node.home.arguments import as_text
 from logferry.node.home.folder import Home
 from logferry.node.home.results import SyncError, SyncResult
 from logferry.node.ops.retain import is_carrier, make_room, retain
@@ -24,7 +25,7 @@ from logferry.replica.delivery import count_unheld
 from logferry.sources.files import Files
 from logferry.sources.mqtt import Mqtt, is_mqtt
 from logferry.sources.pipe import Pipe
-from logferry.sources.source import Changes, placed_batches
+from logferry.sources.sinks import Changes, placed_batches
 from logferry.store import Store
 from logferry.store.sources import Sources
 
@@ -53,8 +54,11 @@ class Collector:
     """It is the sink of all its sources."""
 
     def __init__(
-        self, home: Home, topic: str, sources: Sequence[str], options: Options, finished: bool
+        self, home: Home, topic: str, given: Sequence[object], options: Options, finished: bool
     ) -> None:
+        sources = [
+            as_text(os.fspath(each) if isinstance(each, os.PathLike) else each, "a source") for each in given
+        ]
         if not sources or len(set(sources)) < len(sources):
             raise UsageError("name each source once: a file, a folder, a pattern, - or mqtt://HOST/FILTER")
         self._home, self._topic, self._lock = home, topic, threading.RLock()
@@ -218,10 +222,8 @@ def delivered(
 
 def owe_checkpoint(home: Home) -> None:
     """A new station must be accounted for from its first day."""
-    with (
-        suppress(LogferryError),
-        home.writing() as store,
-    ):  # the first pass tells of a home that cannot be used
+    # The first pass tells of a home that cannot be used.
+    with suppress(LogferryError), home.writing() as store:
         if not store.logs.within(Scope(statements.TOPIC, home.key.public)):
             store.own.checkpoint_time.set(0.0)
 

@@ -51,16 +51,6 @@ def topic_or_schema(text: str) -> str:
     return check_schema_id(text) if ids.looks_like_schema_id(as_text(text, "a topic")) else check_topic(text)
 
 
-def follow(home: Home, schema_id: str) -> None:
-    with home.writing() as store:
-        store.p2panda.interests.follow(Follow(Scope(check_schema_id(schema_id))))
-
-
-def unfollow(home: Home, schema_id: str) -> bool:
-    with home.writing() as store:
-        return store.p2panda.interests.unfollow(Scope(check_schema_id(schema_id)))
-
-
 def define_schema(home: Home, name: str, fields: Mapping[str, str], description: str) -> str:
     if not isinstance(fields, Mapping):
         raise UsageError(f"fields are a mapping from names to types, not {type(fields).__name__}")
@@ -103,7 +93,10 @@ def read(home: Home, document_id: str) -> Document | None:
 
 
 def pages(home: Home, schema_id: str, with_deleted: bool) -> Iterator[list[Document]]:
-    """`schema_id` has been checked."""
+    return _pages(home, check_schema_id(schema_id), with_deleted)
+
+
+def _pages(home: Home, schema_id: str, with_deleted: bool) -> Iterator[list[Document]]:
     after = b""
     while True:
         with home.reading() as store:

@@ -26,8 +26,10 @@ def follow(
     if feeds.is_feed_follow(author, hops, topic, everything or None, tail, max_payload):
         return feeds.follow(home, author, hops or 0)
     if topic and looks_like_schema_id(topic):
-        _check_whole(author, everything or None, tail, max_payload)
-        return documents.follow(home, topic)
+        with home.writing() as store:
+            return store.p2panda.interests.follow(
+                Follow(_whole(topic, author, everything or None, tail, max_payload))
+            )
     if not (tail is None or 1 <= tail <= MAX_SEQ) or not (max_payload is None or 0 <= max_payload <= MAX_SEQ):
         raise UsageError(
             "a tail is at least 1 entry, and a payload limit at least 0 bytes; both are below 2**63"
@@ -41,8 +43,8 @@ def unfollow(home: Home, topic: str | None, author: str | None, everything: bool
     if author and feeds.is_feed_follow(author, None, topic, everything or None):
         return feeds.unfollow(home, author)
     if topic and looks_like_schema_id(topic):
-        _check_whole(author, everything or None)
-        return documents.unfollow(home, topic)
+        with home.writing() as store:
+            return store.p2panda.interests.unfollow(_whole(topic, author, everything or None))
     with home.writing() as store:
         return store.interests.unfollow(_chosen_scope(topic, author, everything))
 
@@ -53,6 +55,7 @@ def _chosen_scope(topic: str | None, author: str | None, everything: bool) -> Sc
     return scope_of(topic, author)
 
 
-def _check_whole(*narrowings: object) -> None:
+def _whole(schema_id: str, *narrowings: object) -> Scope:
     if any(narrowing is not None for narrowing in narrowings):
         raise UsageError("a schema is followed whole: with no author, tail or payload limit, and by itself")
+    return Scope(documents.check_schema_id(schema_id))

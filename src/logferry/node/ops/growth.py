@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from logferry.errors import InputError
 from logferry.formats.batches import Batch
@@ -12,8 +13,17 @@ from logferry.records import Options
 from logferry.replica.author import Author
 from logferry.sources.growth import Growth
 from logferry.sources.places import place_of
-from logferry.sources.source import Changes
+from logferry.sources.sinks import Changes
 from logferry.store.sources import Sources
+
+
+class Growing(NamedTuple):
+    """The files, and how to read them."""
+
+    paths: Sequence[Path]
+    options: Options
+    from_start: bool
+    finished: bool
 
 
 class _Pass:
@@ -25,8 +35,10 @@ class _Pass:
         self.changes: dict[str, bytes | None] = {}
         self.counts = [0, 0]
 
-    def run(self, paths: Sequence[Path], options: Options, from_start: bool, finished: bool) -> None:
-        growth = Growth(list(map(place_of, paths)), options, self, from_start, finished)
+    def run(self, files: Growing) -> None:
+        growth = Growth(
+            list(map(place_of, files.paths)), files.options, self, files.from_start, files.finished
+        )
         growth.collect()
         self._problems += growth.bad_lines
 
@@ -52,15 +64,7 @@ class _Pass:
         self._problems.append(text)
 
 
-def append_growth(
-    home: Home,
-    topic: str,
-    paths: Sequence[Path],
-    options: Options,
-    from_start: bool,
-    finished: bool,
-    batch: bool,
-) -> tuple[range, int]:
+def append_growth(home: Home, topic: str, files: Growing, batch: bool) -> tuple[range, int]:
     """The new entries, and how many records they hold. The write lock keeps two runs from taking the same rows."""
     with home.writing() as store:
         author, kept = Author(store, home.key, topic, time.time()), Sources(store.connection, topic)
@@ -69,24 +73,16 @@ def append_growth(
             kept,
             lambda made: author.add_batch(made) if batch or made.is_rejects else author.extend(made.records),
         )
-        sink.run(paths, options, from_start, finished)
+        sink.run(files)
         kept.remember(sink.changes)
     make_room(home)
     sink.raise_problems("went in")
     return range(first, author.seq + 1), sink.counts[0]
 
 
-def preview_growth(
-    home: Home,
-    topic: str,
-    paths: Sequence[Path],
-    options: Options,
-    from_start: bool,
-    finished: bool,
-    show: Callable[[Sequence[bytes]], object],
-) -> int:
+def preview_growth(home: Home, topic: str, files: Growing, show: Callable[[Sequence[bytes]], object]) -> int:
     with home.reading() as store:
         sink = _Pass(Sources(store.connection, topic), lambda made: made.is_rejects or show(made.records))
-        sink.run(paths, options, from_start, finished)
+        sink.run(files)
     sink.raise_problems("would go in")
     return sink.counts[0]

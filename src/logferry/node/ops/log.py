@@ -12,12 +12,13 @@ from logferry import records
 from logferry.errors import InputError, UsageError
 from logferry.formats.scopes import Scope
 from logferry.formats.topics import check_topic
+from logferry.node import ops
 from logferry.node.home.arguments import as_text
 from logferry.node.home.folder import Home
 from logferry.node.home.paths import typed_path
 from logferry.node.ops.retain import make_room
 from logferry.records import encode_record
-from logferry.records.part import Part
+from logferry.records.checked_file import CheckedFile
 from logferry.replica.author import Author
 from logferry.sources.places import Place, place_name, place_of, since_name
 from logferry.store.sources import Sources
@@ -70,27 +71,15 @@ class Log:
         `short_rows`, `text_columns` and `number_columns`.
         """
         path, settings = typed_path(path), records.Options.of(options)
-        if (from_start or finished) and not new:
-            raise UsageError("--from-start and --finished go with --new")
+        check_growth_flags(new, from_start, finished)
         if new:
-            from logferry.node.ops.growth import append_growth
-
-            appended, count = append_growth(
-                self._home, self.topic, [path], settings, from_start, finished, batch
-            )
+            files = ops.growth.Growing([path], settings, from_start, finished)
+            appended, count = ops.growth.append_growth(self._home, self.topic, files, batch)
             if progress and count:
                 progress(count, count)
             return appended
-        with records.read_file(path, settings) as source, self._home.writing() as store:
-            appended = Author(store, self._home.key, self.topic, time.time()).extend(
-                source, (lambda done: progress(done, source.total)) if progress else None, batch
-            )
-            if source.growing:
-                _leave_place(Sources(store.connection, self.topic), place_of(path), source.growing)
-        for note in source.notes:
-            logger.warning("%s", note)
-        make_room(self._home)
-        return appended
+        with records.read_file(path, settings) as source:
+            return append_records(self._home, self.topic, source, batch, progress)
 
     def end(self) -> int:
         """Close this log for good, and return the closing entry's number. A later append starts a new generation."""
@@ -101,13 +90,33 @@ class Log:
             return author.end()
 
 
-def _leave_place(kept: Sources, path: str, part: Part) -> None:
+def check_growth_flags(new: bool, from_start: bool, finished: bool) -> None:
+    if (from_start or finished) and not new:
+        raise UsageError("--from-start and --finished go with --new")
+
+
+def append_records(
+    home: Home, topic: str, source: records.Records, batch: bool, progress: "Progress | None"
+) -> range:
+    with home.writing() as store:
+        appended = Author(store, home.key, topic, time.time()).extend(
+            source, (lambda done: progress(done, source.total)) if progress else None, batch
+        )
+        if source.growing:
+            _leave_place(Sources(store.connection, topic), source.growing)
+    for note in source.notes:
+        logger.warning("%s", note)
+    make_room(home)
+    return appended
+
+
+def _leave_place(kept: Sources, part: CheckedFile) -> None:
     """So that `--new` goes on after these rows. One that it already has may still wait for a rotated file."""
-    name, reader, status = place_name(path), part.reader, part.source.stat
+    path, reader, status = place_of(part.source.path), part.reader, part.source.stat
     if since_name(path) not in kept.remembered(since_name(path)):
         place = Place.after(part.source.file, part.splitter, reader.start, reader.done)
         place = replace(place, memory=reader.memory(), path=os.fsencode(path).hex(), inode=status.st_ino)
-        kept.remember({name: place.dump(), since_name(path): b"%d" % (status.st_mtime_ns - 1)})
+        kept.remember({place_name(path): place.dump(), since_name(path): b"%d" % (status.st_mtime_ns - 1)})
 
 
 def _can_iterate(records: object) -> bool:

@@ -9,15 +9,17 @@ from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
 
+from logferry.errors import UsageError
 from logferry.formats.varu64 import Malformed
+from logferry.node.home.arguments import as_optional_int
 from logferry.node.home.bell import Bell
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Record
-from logferry.node.ops.selection import Selection
+from logferry.node.ops.selection import Selection, selection_of, span_of
 from logferry.replica.branches import describe_fork, standing
 from logferry.replica.items import batch_in, new_items
 from logferry.store.entries import PAGE_BYTES, Stored
-from logferry.store.logs import LogState
+from logferry.store.logs import MAX_SEQ, LogState
 from logferry.store.presence import Presence
 
 _WAIT_SECONDS = 0.5
@@ -27,9 +29,24 @@ logger = logging.getLogger("logferry")
 
 
 def read_pages(
-    home: Home, selection: Selection, first: int, last: int, follow: bool, newest: int | None = None
+    home: Home,
+    topic: str | None,
+    author: str | None,
+    first: int,
+    last: int | None,
+    newest: int | None,
+    follow: bool,
 ) -> Iterator[list[Record]]:
     """What is held, in log order. Then with `follow`, what arrives; an empty page means nothing yet."""
+    selection, span = selection_of(topic, author), span_of(first, last)
+    if (newest := as_optional_int(newest, "newest")) is not None and not 0 <= newest <= MAX_SEQ:
+        raise UsageError("the number of newest records is 0 or more, and below 2**63")
+    return _pages(home, selection, *span, newest, follow)
+
+
+def _pages(
+    home: Home, selection: Selection, first: int, last: int, newest: int | None, follow: bool
+) -> Iterator[list[Record]]:
     with home.reading() as store:
         logs = [log for log in store.logs_within(selection.scope) if selection.covers(log.name)]
         arrival = store.last_arrival()

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from logferry.bundles.receipts import date_of
 from logferry.errors import UsageError
 from logferry.formats import statements
 from logferry.formats.p2panda.ids import DEFINITIONS
@@ -14,20 +13,20 @@ from logferry.formats.ssb import ids
 from logferry.mesh.context import Fetch, Report
 from logferry.node.home.address import Address
 from logferry.node.home.folder import Home
-from logferry.node.home.results import SyncError, SyncResult, added, wait_for
+from logferry.node.home.results import NOTHING_MOVED, SyncError, SyncResult, added, wait_for
 from logferry.node.home.ticket import Ticket
 from logferry.node.net.background import Background
-from logferry.node.net.network import Network
 from logferry.node.net.redials import result_of
 from logferry.node.ops import carry
+from logferry.node.ops.sync import one_link
 from logferry.node.ssb.addresses import SsbAddress, looks_like_ssb_address
 from logferry.node.ssb.side import SsbSide
+from logferry.records import moments
 from logferry.replica.receipts import Receipt
 from logferry.store import Store
 from logferry.store.logs import MAX_SEQ
 from logferry.store.own import Side
 
-_NOTHING = SyncResult(received=0, sent=0, expected=0, bytes_in=0, bytes_out=0, complete=False)
 _WRITES = {Side.NATIVE: "append or edit documents", Side.SSB: "publish on SSB"}
 _ASKS = {Side.NATIVE: "a ticket", Side.SSB: "an SSB peer's address"}
 
@@ -46,7 +45,7 @@ class Recovery:
     ) -> None:
         self._home, self._native, self._ssb, self._progress = home, native, ssb, progress
         self._owner = home.key.public
-        self._total = _NOTHING
+        self._total = NOTHING_MOVED
         self._followed: set[Scope] = set()  # by the peers that answered
         self._receipts: list[Receipt] = []
         self._is_feed_replicated = False  # by one of them
@@ -78,9 +77,7 @@ class Recovery:
         return result
 
     def _read_bundle(self, path: str | os.PathLike[str]) -> None:
-        imported, self._receipts = carry.import_with_receipts(
-            self._home, path, "bundle", False, None, carries=False
-        )
+        imported, self._receipts = carry.import_file(self._home, path, carries=False)
         self._total = replace(self._total, received=imported.stored, expected=imported.stored)
         doubts = self._doubts.setdefault(Side.NATIVE, [])
         doubts += imported.problems[:3]
@@ -92,7 +89,9 @@ class Recovery:
                 continue
             writer = receipt.writer.hex()[:12]
             logger.warning(
-                "%s wrote this bundle at %s; it shows nothing signed since", writer, date_of(receipt)
+                "%s wrote this bundle at %s; it shows nothing signed since",
+                writer,
+                moments.as_text(receipt.time_us),
             )
             if not (receipt.has_all_topics and receipt.has_entries):
                 doubts.append(f"{writer} may hold more: write the bundle without --topic and --receipt-only")
@@ -125,13 +124,8 @@ class Recovery:
         )
 
     def _fetch(self, ticket: Ticket, scope: Scope, progress: Callable[[SyncResult], None] | None) -> Report:
-        background, is_own = self._native(), scope.author == self._owner
-        options = background.options._replace(is_live=False, fetch=Fetch(scope, 1, MAX_SEQ), recovers=is_own)
-
-        async def ask(show: Callable[[SyncResult], None] | None, network: Network) -> Report:
-            return await network.sync(ticket, options, lambda now: show(result_of(now)) if show else None)
-
-        return wait_for(background.watch(ask, progress))
+        part, is_own = Fetch(scope, 1, MAX_SEQ), scope.author == self._owner
+        return one_link(self._native(), ticket, progress, fetch=part, recovers=is_own)
 
     def _ask_ssb(self, address: SsbAddress) -> SyncResult:
         try:

@@ -9,15 +9,16 @@ from itertools import islice
 from logferry.errors import PeerError
 from logferry.formats.foreign import AnyName
 from logferry.formats.scopes import Scope
-from logferry.mesh.context import Fetch, Report
+from logferry.mesh.context import Fetch
 from logferry.node.home.folder import Home
 from logferry.node.home.results import Progress, wait_for
 from logferry.node.home.ticket import Ticket
 from logferry.node.net.background import Background
 from logferry.node.ops.recover import known_peers
+from logferry.node.ops.sync import one_link
 from logferry.node.ssb.addresses import SsbAddress
 from logferry.node.ssb.side import SsbSide
-from logferry.replica.log_check import LogCheck, name_of, refuse_to_sign
+from logferry.replica.log_check import check_log, refuse_to_sign
 from logferry.replica.losses import accept_losses
 from logferry.replica.provisional import check_pages
 from logferry.store.damage import Mark
@@ -112,18 +113,18 @@ class Check:
                 self._found(None, None, "its counter of arrivals was behind", True)
         with home.reading() as store:
             total = store.entries.count_after(0)
+
+        def passed(count: int) -> None:
+            self._entries += count
+            if progress:
+                progress(self._entries, max(self._entries, total))
+
         while True:
             with home.reading() as store:
                 if (row := Mending(store).log_after(last)) is None:
                     break
             last, self._logs = row.id, self._logs + 1
-            name = name_of(row)
-            check = name and LogCheck(home.reading, home.writing, home.key, row, name, self._found)
-            for count in check.pages() if check else ():
-                self._entries += count
-                if progress:
-                    progress(self._entries, max(self._entries, total))
-            if not check or check.is_misnamed:
+            if not check_log(home.reading, home.writing, home.key, row, self._found, passed):
                 self._beyond_repair(f"the log in row {row.id} has a damaged name")
         for _ in check_pages(home.reading, home.writing):
             pass
@@ -156,9 +157,7 @@ class Check:
 
     def _link(self, ticket: Ticket, fetch: Fetch | None) -> bool:
         """False if it is no use to go on with this peer."""
-        background = self._native()
-        options = background.options._replace(is_live=False, fetch=fetch, verify="all")
-        report: Report = wait_for(background.submit(lambda net: net.sync(ticket, options, lambda _: None)))
+        report = one_link(self._native(), ticket, None, fetch=fetch, verify="all")
         if not report.is_complete:
             logger.warning("the peer %s: %s", ticket.key.hex()[:12], "; ".join(report.problems[:3]))
         return report.is_complete or bool(report.peer_follows or report.received)

@@ -50,12 +50,6 @@ def part_of(topic: str, author: str, first: int, last: int | None) -> tuple[Scop
     return scope_of(as_text(topic, "a topic"), as_text(author, "an author's key")), *span_of(first, last)
 
 
-def count_of(newest: int | None) -> int | None:
-    if (newest := as_optional_int(newest, "newest")) is not None and not 0 <= newest <= MAX_SEQ:
-        raise UsageError("the number of newest records is 0 or more, and below 2**63")
-    return newest
-
-
 def span_of(first: int, last: int | None) -> tuple[int, int]:
     first, last = as_int(first, "first"), as_optional_int(last, "last")
     if not 1 <= first <= MAX_SEQ:

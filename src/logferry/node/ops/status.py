@@ -1,17 +1,29 @@
 """A home's state, as plain data."""
 
-from datetime import UTC, datetime
+import os
 from typing import Any
 
 from logferry.formats.scopes import EVERYTHING
 from logferry.formats.ssb.ids import feed_id
 from logferry.formats.topics import LogName
-from logferry.node.ops import retain
+from logferry.node.home import quotas
+from logferry.node.home.folder import Home
+from logferry.node.ops import readers, retain
+from logferry.records import moments
+from logferry.records.roster import read_roster
 from logferry.replica.branches import count_disputed, describe_fork, standing
 from logferry.replica.delivery import count_carried, count_unheld
 from logferry.store import Store
 from logferry.store.logs import LogState
 from logferry.store.problems import Problem
+
+_KEY_FIELDS = {"logs": "author", "forks": "author", "peers": "id", "problems": "peer"}
+
+
+def status(home: Home, roster: str | os.PathLike[str] | None) -> dict[str, Any]:
+    with home.reading() as store:
+        state = read_status(store, home.key.public) | {"quotas": quotas.describe(home, store)}
+        return _with_names(state | readers.describe(home, store), store, roster)
 
 
 def read_status(store: Store, owner: bytes) -> dict[str, Any]:
@@ -45,7 +57,7 @@ def read_status(store: Store, owner: bytes) -> dict[str, Any]:
             for feed, hops in store.ssb.roots().items()
         ],
         "peers": [
-            {"id": key.hex(), "last_contact": _time(seen_us), "behind": behind, "ahead": ahead}
+            {"id": key.hex(), "last_contact": moments.as_text(seen_us), "behind": behind, "ahead": ahead}
             | _stalls(*troubled.get(key, (0, None)))
             for key, seen_us, behind, ahead in store.peers.lags()
         ],
@@ -58,7 +70,7 @@ def _stalls(count: int, latest: Problem | None) -> dict[str, Any]:
 
 
 def _problem(problem: Problem) -> dict[str, Any]:
-    return {"cause": problem.cause, "time": _time(problem.time_us)}
+    return {"cause": problem.cause, "time": moments.as_text(problem.time_us)}
 
 
 def _name(log: LogState) -> dict[str, Any]:
@@ -105,5 +117,13 @@ def _log(store: Store, owner: bytes, log: LogState) -> dict[str, Any]:
     }
 
 
-def _time(microseconds: int) -> str:
-    return datetime.fromtimestamp(microseconds / 1e6, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def _with_names(state: dict[str, Any], store: Store, roster: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """From that roster, or else from the one that `allow` last copied. Each key has its latest name."""
+    if roster is None:
+        names = {each.key: each.name for each in store.access.allowed() or () if each.name}
+    else:
+        names = read_roster(roster).names()
+    shown = {text: name for key, name in names.items() for text in (key.hex(), feed_id(key))}
+    for section, field in _KEY_FIELDS.items():
+        state[section] = [row | {"name": shown.get(row[field])} for row in state[section]]
+    return state

@@ -5,14 +5,16 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from logferry.formats import ranges
 from logferry.formats.p2panda.ids import DEFINITIONS
 from logferry.formats.scopes import Scope, covers
 from logferry.mesh.context import Fetch, LinkOptions, Report
 from logferry.node.home.folder import Home
-from logferry.node.home.results import SyncError, SyncResult, added
+from logferry.node.home.results import SyncError, SyncResult, added, wait_for
 from logferry.node.home.ticket import Ticket
+from logferry.node.net.background import Background
 from logferry.node.net.network import Network
 from logferry.node.net.redials import result_of, run_resuming
 from logferry.node.ops import unread
@@ -25,6 +27,18 @@ from logferry.store.logs import MAX_SEQ, StoredLog
 _SECOND_LOOKS = 2
 
 logger = logging.getLogger("logferry")
+
+
+def one_link(
+    background: Background, ticket: Ticket, progress: Callable[[SyncResult], None] | None, **options: Any
+) -> Report:
+    """With these `LinkOptions`. It is neither resumed nor judged."""
+    chosen = background.options._replace(is_live=False, **options)
+
+    async def ask(show: Callable[[SyncResult], None] | None, network: Network) -> Report:
+        return await network.sync(ticket, chosen, lambda now: show(result_of(now)) if show else None)
+
+    return wait_for(background.watch(ask, progress))
 
 
 async def sync(

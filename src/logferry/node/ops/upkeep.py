@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from logferry.errors import LogferryError
+from logferry.node import ops
 from logferry.node.home.folder import Home
 from logferry.node.ops.checkpoints import checkpoint_if_due
 from logferry.node.ops.retain import make_room
@@ -51,13 +52,8 @@ class Upkeep:
             make_room(self._home)
             self.checkpoint()
             self._check_provisional()
-            self._redate_rotations()
-
-    def _redate_rotations(self) -> None:
-        from logferry.node.ops.access import redate_rotations  # an append has no time to load it
-
-        with suppress(LogferryError):  # the other chores tell of a home that cannot be used
-            redate_rotations(self._home)
+            with suppress(LogferryError):  # the other chores tell of a home that cannot be used
+                ops.access.redate_rotations(self._home)
 
     def _check_provisional(self) -> None:
         until = time.monotonic() + _LOOK_SECONDS  # half of one core at most, so that links come first

@@ -31,7 +31,7 @@ class SsbSide:
         self._home = home
         self._cap = parse_cap(None)
         self._is_cap_given = self._is_serving = False
-        self._thread: NetworkThread[SsbNetwork] | None = None
+        self.thread: NetworkThread[SsbNetwork] | None = None  # until it is first used
         self._lock = threading.Lock()
         self._lookout: threading.Thread | None = None
         self._closing = threading.Event()
@@ -57,14 +57,9 @@ class SsbSide:
         if self._lookout:
             self._lookout.join()
         with self._lock:
-            thread, self._thread = self._thread, None
+            thread, self.thread = self.thread, None
         if thread:
             thread.close()
-
-    @property
-    def thread(self) -> "NetworkThread[SsbNetwork] | None":
-        """If it has been started."""
-        return self._thread
 
     def connect(self, text: str) -> None:
         address = SsbAddress.parse(text)
@@ -121,10 +116,10 @@ class SsbSide:
 
         with self._lock:
             self._home.check_open()
-            if self._thread is None:
+            if self.thread is None:
                 run = restarts.Run(self._home)
-                self._thread = NetworkThread(partial(SsbNetwork, self._home, self._cap, run))
-            return self._thread
+                self.thread = NetworkThread(partial(SsbNetwork, self._home, self._cap, run))
+            return self.thread
 
 
 def _is_on_lan(host: str) -> bool:

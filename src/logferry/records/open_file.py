@@ -32,7 +32,7 @@ def spool(stream: Stream, stack: ExitStack, *, named: bool = False) -> IO[bytes]
     return copy
 
 
-class Source:
+class OpenFile:
     def __init__(self, path: Path, file: IO[bytes], report: Report) -> None:
         self.path = path
         self.report = report

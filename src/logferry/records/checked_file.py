@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import islice
 
 from logferry.records.lines import START
+from logferry.records.open_file import OpenFile
 from logferry.records.reader import Reader, Row
-from logferry.records.source import Source
 
 
-class Part:
+class CheckedFile:
     """The records of one file. Making one is the first pass."""
 
-    def __init__(self, source: Source, reader: Reader, encoding: str) -> None:
+    def __init__(self, source: OpenFile, reader: Reader, encoding: str) -> None:
         self.source = source
         self.reader = reader
         self.splitter = source.splitter(encoding)
