@@ -3,19 +3,23 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from logferry.bundles.tally import Tally
-from logferry.formats.foreign import ForeignName, name_of
+from logferry.formats.foreign import AnyName, ForeignName, name_of
 from logferry.formats.forks import ForkProof
 from logferry.formats.interface import LogFormat
+from logferry.formats.p2panda import operations
+from logferry.formats.p2panda.records import SignedOperation
 from logferry.formats.topics import LogName
-from logferry.replica import Arrival, Piece
+from logferry.replica import Arrival, Arrivals, Checked, Piece, chains, check, p2panda
 from logferry.replica.conveyor import ENTRY_COST, Conveyor
+from logferry.replica.ingest import CheckedForeign
 from logferry.store import Store
 
 TRANSACTION_BYTES = 1 << 20
@@ -58,6 +62,35 @@ class ForeignCargo(NamedTuple):
     @property
     def cost(self) -> int:
         return ENTRY_COST + len(self.entry.encoded) + len(self.payload)
+
+    @property
+    def operation(self) -> SignedOperation:
+        return SignedOperation(self.entry, self.payload, operations.decode(self.payload))
+
+
+def in_batches(cargo: Iterable[Cargo | ForeignCargo]) -> Iterator[list[Any]]:
+    """Runs that `checked` can take as one."""
+    return (list(run) for _, run in groupby(cargo, _kind_of))
+
+
+def _kind_of(item: Cargo | ForeignCargo) -> tuple[AnyName, ForkProof | None, bool]:
+    if isinstance(item, ForeignCargo):
+        return item.name, None, False
+    return item.name, item.content if isinstance(item.content, ForkProof) else None, item.is_stranded
+
+
+def checked(items: list[Any], source: bytes = b"") -> Checked | CheckedForeign:
+    """By the rules of their format. `source` is the peer that they come from; without one, the user asks for them."""
+    first, format = items[0], items[0].name.format
+    if format.is_sparse:
+        _, proof, is_stranded = _kind_of(first)
+        arrivals = [item.content for item in items if isinstance(item.content, Arrival)]
+        asked_for = not (source or (proof and first.is_spare))
+        return check(Arrivals(first.name, arrivals, proof, source, asked_for, is_stranded))
+    if format.is_chain:
+        _, entries, payloads, _ = zip(*items, strict=True)
+        return chains.check(chains.Arrivals(format, entries, payloads))
+    return p2panda.check(p2panda.Arrivals([item.operation for item in items], not source))
 
 
 @contextmanager

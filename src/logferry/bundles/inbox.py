@@ -3,25 +3,19 @@
 All of it runs inside the caller's transaction.
 """
 
-from collections.abc import Iterable
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from logferry.bundles import receipts
-from logferry.bundles.cargo import Cargo, ForeignCargo
+from logferry.bundles.cargo import checked, in_batches
 from logferry.bundles.reader import unpack_content
 from logferry.bundles.records import Forked
 from logferry.bundles.seals import Seals
 from logferry.bundles.tally import Tally
 from logferry.formats import reading_keys
 from logferry.formats.envelopes import MEMBERS, READERS, Envelope, Label, Opened
-from logferry.formats.foreign import AnyName
-from logferry.formats.forks import ForkProof
-from logferry.formats.p2panda import operations
-from logferry.formats.p2panda.records import SignedOperation
 from logferry.formats.statements import TOPIC as STATEMENTS
 from logferry.formats.varu64 import Malformed
-from logferry.replica import Arrival, Arrivals, Outcome, Verdict, chains, check, ingest, p2panda
+from logferry.replica import Outcome, Verdict, ingest
 from logferry.replica.handovers import passed_on
 from logferry.replica.quotas import Quotas, allowance_for
 from logferry.replica.readers import Keyring
@@ -217,37 +211,12 @@ def _store(
 ) -> tuple[list[Outcome], str | None]:
     """With what is wrong with the content, if anything."""
     owner, tally, outcomes = ring.key.public, Tally(), []
-    collector = receipts.Collector(tally)
-    cargo = unpack_content(content, tally, collector.take)
-    for (name, *_), run in groupby(cargo, _kind_of):
-        if ring.takes(store, name, sealer):
-            outcomes += _ingest(store, owner, run, b"" if is_held else sealer, now, quotas)
-    for receipt in collector.receipts():
+    parts = receipts.Parts(tally)
+    cargo = unpack_content(content, tally, parts.take)
+    for items in in_batches(cargo):
+        if ring.takes(store, items[0].name, sealer):
+            outcomes += ingest(store, owner, checked(items, b"" if is_held else sealer), now, quotas)
+    for receipt in parts.receipts():
         if receipt.writer != owner and not store.access.is_blocked(owner, receipt.writer):
             record(store, owner, receipt, round(now * 1e6))
     return outcomes, tally.first_flaw
-
-
-def _kind_of(item: Cargo | ForeignCargo) -> tuple[AnyName, object, bool]:
-    if isinstance(item, ForeignCargo):
-        return item.name, None, False
-    return item.name, item.content if isinstance(item.content, ForkProof) else None, item.is_stranded
-
-
-def _ingest(
-    store: Store, owner: bytes, run: Iterable[Any], source: bytes, now: float, quotas: Quotas | None
-) -> list[Outcome]:
-    items = list(run)
-    first, format = items[0], items[0].name.format
-    if format.is_sparse:
-        proof = first.content if isinstance(first.content, ForkProof) else None
-        arrivals = [item.content for item in items if isinstance(item.content, Arrival)]
-        checked = check(Arrivals(first.name, arrivals, proof, source, not source, first.is_stranded))
-        return ingest(store, owner, checked, now, quotas)
-    _, entries, payloads, _ = zip(*items, strict=True)
-    if format.is_chain:
-        return ingest(store, owner, chains.check(chains.Arrivals(format, entries, payloads)), now, quotas)
-    signed = [
-        SignedOperation(*pair, operations.decode(pair[1])) for pair in zip(entries, payloads, strict=True)
-    ]
-    return ingest(store, owner, p2panda.check(p2panda.Arrivals(signed, not source)), now, quotas)

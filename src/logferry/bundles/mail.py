@@ -22,7 +22,7 @@ def keyed(ring: Keyring) -> list[Keyed]:
 
 class Mail:
     def __init__(self, target: Target, ring: Keyring, carries: bool) -> None:
-        self.receipts = receipts.Collector(target.tally)
+        self.receipts = receipts.Parts(target.tally)
         self.unopened = 0
         self._target, self._ring, self._carries = target, ring, carries
         self._opened: list[Label] = []

@@ -9,9 +9,8 @@ from typing import NamedTuple
 from logferry.bundles import cargo
 from logferry.bundles.cargo import ForeignCargo, Target
 from logferry.errors import HomeError
-from logferry.formats.p2panda import entries, operations
+from logferry.formats.p2panda import entries
 from logferry.formats.p2panda.format import P2PANDA
-from logferry.formats.p2panda.records import SignedOperation
 from logferry.replica import Outcome, Verdict, ingest, p2panda
 from logferry.replica.conveyor import Chunk
 from logferry.store import Store
@@ -70,7 +69,7 @@ class Operations:
                 while self._released and cost < cargo.TRANSACTION_BYTES:
                     item = self._recall(self._released.pop())
                     cost += item.cost
-                    checked = p2panda.Checked(p2panda.Arrivals([_record(item)], True))
+                    checked = p2panda.Checked(p2panda.Arrivals([item.operation], True))
                     self.account(item, *ingest(store, self.target.owner, checked, time.time()))
 
     def _put(self, data: bytes) -> None:
@@ -92,8 +91,8 @@ class _Chunk(Chunk):
         self.items: list[ForeignCargo] = []
 
     def check(self) -> p2panda.Checked:
-        preceding = _record(self._preceding) if self._preceding else None
-        return p2panda.check(p2panda.Arrivals(list(map(_record, self.items)), True, preceding))
+        preceding = self._preceding.operation if self._preceding else None
+        return p2panda.check(p2panda.Arrivals([item.operation for item in self.items], True, preceding))
 
     def commit(self, checked: p2panda.Checked, store: Store, now: float) -> list[Outcome]:
         return ingest(store, self._operations.target.owner, checked, now)
@@ -102,7 +101,3 @@ class _Chunk(Chunk):
         for item, outcome in zip(self.items, result, strict=True):
             self._operations.account(item, outcome)
         self._operations.store_released()
-
-
-def _record(item: ForeignCargo) -> SignedOperation:
-    return SignedOperation(item.entry, item.payload, operations.decode(item.payload))

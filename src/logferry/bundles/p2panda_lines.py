@@ -9,7 +9,6 @@ import orjson
 from logferry.bundles import lines
 from logferry.bundles.cargo import ForeignCargo
 from logferry.bundles.tally import Tally
-from logferry.errors import InputError
 from logferry.formats.p2panda.format import P2PANDA
 from logferry.formats.varu64 import Malformed
 
@@ -19,21 +18,14 @@ MAX_LINE_CHARS = 16 << 20  # the largest record takes 2 MiB, and a line may have
 def read_lines(
     path: Path, file: BufferedReader, tally: Tally, on_read: Callable[[int], None]
 ) -> Iterator[ForeignCargo]:
-    lines.refuse_other_files(path, file.peek())
-    is_blank = True
-    for number, (line, end) in enumerate(lines.read(file, MAX_LINE_CHARS), 1):
+    for where, text, end in lines.read(path, file, MAX_LINE_CHARS):
         on_read(end)
-        if not (text := lines.trimmed(line).decode(errors="replace")):
-            continue
-        is_blank = False
         try:
-            if len(line) > MAX_LINE_CHARS:
+            if text is None:
                 raise Malformed(f"it is longer than {MAX_LINE_CHARS >> 20} MiB")
-            yield ForeignCargo.decode(P2PANDA, *_parts(text), f"line {number}")
+            yield ForeignCargo.decode(P2PANDA, *_parts(text.decode(errors="replace")), where)
         except Malformed as error:
-            tally.refuse(f"line {number}: {error}")
-    if is_blank:
-        raise InputError(f"{path} is empty; nothing was stored")
+            tally.refuse(f"{where}: {error}")
 
 
 def _parts(line: str) -> tuple[bytes, bytes]:

@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from logferry.bundles import names
 from logferry.bundles.records import ReceiptPart
@@ -37,10 +36,6 @@ def begin(store: Store) -> tuple[int, int]:
     return serial, time_us
 
 
-def date_of(receipt: Receipt) -> str:
-    return f"{datetime.fromtimestamp(receipt.time_us // 10**6, UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
 def sign(receipt: Receipt, key: KeyPair) -> Iterator[ReceiptPart]:
     flags = _ALL_TOPICS * receipt.has_all_topics + _NO_ENTRIES * (not receipt.has_entries)
     topics = " ".join(receipt.passed_on).encode()
@@ -55,7 +50,7 @@ def sign(receipt: Receipt, key: KeyPair) -> Iterator[ReceiptPart]:
         yield ReceiptPart(key.public, key.sign(_CONTEXT + body), body)
 
 
-class Collector:
+class Parts:
     """Gathers the parts that an import meets. A receipt counts only if it has them all."""
 
     def __init__(self, tally: Tally) -> None:

@@ -38,21 +38,11 @@ def read(path: Path, file: BufferedReader) -> Iterator[Raw]:
     by_name = {".offset": _offset_records, ".bipf": _bipf_records}  # for one whose very start is damaged
     if path.suffix in by_name and b"\0" in start:
         return by_name[path.suffix](file)
-    lines.refuse_other_files(path, start)
-    return _lines(path, file)
-
-
-def _lines(path: Path, file: BufferedReader) -> Iterator[Raw]:
-    is_blank = True
-    for number, (line, end) in enumerate(lines.read(file, MAX_RECORD_BYTES), 1):
-        if len(line) > MAX_RECORD_BYTES:
-            is_blank = False
-            yield _broken(f"line {number}", end, f"it is longer than {MAX_RECORD_BYTES >> 10} KiB")
-        elif text := lines.trimmed(line):
-            is_blank = False
-            yield Raw(f"line {number}", end, text)
-    if is_blank:
-        raise InputError(f"{path} is empty; nothing was stored")
+    too_long = f"it is longer than {MAX_RECORD_BYTES >> 10} KiB"
+    return (
+        _broken(where, end, too_long) if text is None else Raw(where, end, text)
+        for where, text, end in lines.read(path, file, MAX_RECORD_BYTES)
+    )
 
 
 def _offset_records(file: BufferedReader) -> Iterator[Raw]:
