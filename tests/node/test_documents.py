@@ -74,10 +74,11 @@ def test_an_edit_does_not_read_the_whole_history_again(node, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_kept_view_equals_a_fresh_one_through_merges_rollbacks_and_forks(node, load, monkeypatch, seed):
-    monkeypatch.setattr("logferry.store.views._SHORTEST_KEPT", 1)
+def test_a_kept_view_equals_a_fresh_one_through_merges_rollbacks_and_forks(node, load, seed):
     chance, holder, first = random.Random(seed), node(), Replica("first")
     note = first.create(first.define(), title="", n=0)
+    for n in range(32):  # the view of a shorter history is not kept
+        first.update(note, n=n)
     writers = [first, Replica("second", first.records()), Replica("first", first.records())]
     for step in range(24):
         writer = chance.choice(writers[: 2 if step < 20 else 3])  # the last forks the first's log
@@ -133,18 +134,16 @@ def test_mistakes_are_named_and_write_nothing(node):
     assert alice.status() == before
 
 
-def test_the_async_node_does_the_same_past_one_page(tmp_path, monkeypatch):
-    monkeypatch.setattr("logferry.node.ops.documents._PAGE_DOCUMENTS", 2)
-
+def test_the_async_node_does_the_same_past_one_page(tmp_path):
     async def main():
         async with AsyncNode(tmp_path) as alice:
             notes = await alice.define_schema("note", NOTE)
-            made = [await alice.create_document(notes, {"title": "", "n": n}) for n in range(5)]
+            made = [await alice.create_document(notes, {"title": "", "n": n}) for n in range(260)]
             await alice.delete_document(made[0].id)
-            assert await alice.update_document(made[1].id, {"n": 9}) == await alice.document(made[1].id)
+            assert await alice.update_document(made[1].id, {"n": 260}) == await alice.document(made[1].id)
             return sorted([document.fields["n"] async for document in alice.documents(notes)])
 
-    assert asyncio.run(main()) == [2, 3, 4, 9]
+    assert asyncio.run(main()) == list(range(2, 261))
 
 
 @pytest.mark.parametrize("order", [list, reversed, lambda rows: random.Random(1).sample(rows, len(rows))])
@@ -183,7 +182,7 @@ def test_old_line_ends_are_read_and_a_line_past_the_limit_costs_only_itself(node
     monkeypatch.setattr("logferry.bundles.p2panda_lines.MAX_LINE_CHARS", 1000)
     source = Replica()
     source.define()
-    result = load(node(), ["x" * 3500, "\r".join(map(line_of, source.records())), "?"])
+    result = load(node(), [" " * 3500 + "x", "\r".join(map(line_of, source.records())), "?"])
     assert counts(result) == (3, 0, 2)
     assert [problem[:18] for problem in result.problems] == ["line 1: it is long", "line 5: it is not "]
 

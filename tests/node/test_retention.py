@@ -519,13 +519,14 @@ def test_a_rule_that_may_be_mistyped_is_doubted(edge, hub, tmp_path, caplog):
     assert "check that key" in caplog.text and f"has exported to {tmp_path / 'lak'}" in caplog.text
 
 
-def test_a_receipt_in_parts_counts_only_whole(nodes, stick, monkeypatch):
-    monkeypatch.setattr("logferry.bundles.receipts._LINES_PER_PART", 1)
+def test_a_receipt_in_parts_counts_only_whole(nodes, stick):
     edge, hub = nodes("edge"), nodes("hub")
     write(edge, 1)
     edge.checkpoint()
     edge.bundle(stick, topics="readings")
     assert hub.import_file(stick).stored == 2
+    for n in range(512):  # as many logs as fill one part
+        hub.log(f"own-{n}").append("")
     hub.bundle(stick, receipt_only=True)
     with stick.open("rb") as file:
         first, second = [frame(128, each.body) for each in frames.read(file) if each.kind == 128]

@@ -105,7 +105,7 @@ def test_a_copy_during_a_transaction_lets_in_no_writer_that_knows_only_sqlites_l
         assert try_to_write() == "began"
 
 
-def test_a_backup_is_whole_though_the_home_is_copied_and_written_meanwhile(tmp_path, monkeypatch):
+def test_a_backup_is_whole_though_the_home_is_copied_and_written_meanwhile(tmp_path):
     def meddle(*_):
         if (tmp_path / ".backup.unfinished/logferry.db").exists() and not (tmp_path / "copy").exists():
             shutil.copytree(home, tmp_path / "copy")
@@ -113,10 +113,10 @@ def test_a_backup_is_whole_though_the_home_is_copied_and_written_meanwhile(tmp_p
                 home, "append", "readings", "-", "--format", "lines", text=f"{'x' * 9000}\n" * 600
             )
 
-    monkeypatch.setattr("logferry.store.copies._PAGES_A_STEP", 2)
     with Node(home := tmp_path / "home") as node:
-        node.log("readings").extend(map(str, range(500)))
+        node.log("readings").extend(f"{n:20000}" for n in range(500))  # the copy takes several steps
         assert node.backup(tmp_path / "backup", progress=meddle).entries == 500
+    assert (tmp_path / "copy").exists()
     with Node(tmp_path / "backup") as copy:
         assert (copy.check().damage, len(list(copy.read()))) == ((), 500)
 
