@@ -87,7 +87,7 @@ def test_pruning_costs_no_sync_and_is_told_as_dropping(edge, hub, lake, caplog):
     after = edge.sync()
     assert (after.lacking, after.undelivered) == (0, ()) and after.bytes_in < before.bytes_in + 20
     caplog.clear()
-    assert not held(edge) and caplog.messages[0].split(": ")[1].startswith(f"{COUNT} of the records")
+    assert not held(edge) and caplog.messages[0].split(": ")[1].startswith(f"{COUNT} of the entries")
     assert len(caplog.messages) == 1
     assert (hub.forget("readings", last=100), hub.forget("readings", last=110)) == (100, 10)
 

@@ -123,7 +123,7 @@ def test_dropping_costs_no_sync_and_only_fetch_undoes_it(edge, hub, stick, caplo
     hub.bundle(stick)
     assert not edge.import_file(stick).gaps
     assert [record.topic for record in edge.read()] == ["checkpoints"]
-    assert "4 of the records in this range were dropped" in caplog.text
+    assert "4 of the entries in this range were dropped" in caplog.text
     edge.retain()
     edge.fetch("readings", author=edge.id, first=2, last=3)
     assert held(edge, "readings") == {2: bytes(300_000), 3: b"c"}

@@ -1,6 +1,7 @@
 """The command, as a station runs it."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -142,3 +143,12 @@ def test_serve_runs_the_topics_of_its_settings_and_stops_on_a_wrong_one(hub, cli
 def test_the_end_of_a_pipe_shows_that_a_few_words_are_its_table(hub, cli):
     cli("collect", "readings", "-", "--format", "csv", input="who\nann\nbob\n")
     assert data_of(hub) == [{"who": "ann"}, {"who": "bob"}]
+
+
+def test_the_warning_of_a_fork_counts_records_and_not_batches(hub, cli, tmp_path, caplog):
+    shutil.copytree(cli.home, tmp_path / "clone")
+    for name, count in (("station", 30), ("clone", 20)):
+        (file := tmp_path / f"{name}.txt").write_text(f"{name}\n" * count)
+        with Node(tmp_path / name) as node:
+            node.collect("readings", file, once=True)
+    assert len(list(hub.read("readings"))) == 50 and "50 of the records here" in caplog.text

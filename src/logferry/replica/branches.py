@@ -61,6 +61,9 @@ def describe_fork(store: Store, owner: bytes, log: LogState) -> str:
     if not isinstance(log, StoredLog):
         return f"{log.name} has forked, so its entries from {log.fork} on are withheld"
     count, _ = count_disputed(store, owner, log)
+    count += sum(
+        store.batches.extra(each.id, log.fork, last) for each, last in standing(store, owner, log) if log.fork
+    )
     remedy = (
         "New records go into a new generation. If two devices share this home, give one a key of its own"
         if log.name.author == owner

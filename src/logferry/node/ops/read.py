@@ -90,10 +90,10 @@ def _held(home: Home, log: LogState, first: int, last: int, through: int | None)
             home, log, by_id, [row for row in rows if through is None or row.arrival <= through]
         )
     if unseen:
-        logger.warning("%s: %d of the records in this range are not here, or not whole yet", log.name, unseen)
+        logger.warning("%s: %d of the entries in this range are not here, or not whole yet", log.name, unseen)
     if dropped > 0:
         logger.warning(
-            "%s: %d of the records in this range were dropped after delivery; `fetch` asks a peer for them",
+            "%s: %d of the entries in this range were dropped after delivery; `fetch` asks a peer for them",
             log.name,
             dropped,
         )
