@@ -165,6 +165,12 @@ def test_shapes(read, content, rows):
         ("d\n01/01/2024\n01/02/2024\n", "line 3.*--date-order", {"date_order": "mdy"}, {"d": "2024-01-01"}),
         ("d\n24/01/25\n", "line 2.*--date-order", {"date_order": "dmy"}, {"d": "2025-01-24"}),
         ("a;b\nx;1.234\n", "line 2.*1.234 or 1234.*--decimal", {"decimal": ","}, {"a": "x", "b": 1234}),
+        (
+            "a;b\n1.2;21,378\n",
+            "line 2.*--decimal",
+            {"text_columns": "a", "decimal": ","},
+            {"a": "1.2", "b": 21.378},
+        ),
         ('a,b\nx,"1,234"\n', "line 2.*--decimal", {"decimal": "."}, {"a": "x", "b": 1234}),
         ('a,b\nx,"1,2"\n', "line 2.*--decimal", {"decimal": ","}, {"a": "x", "b": 1.2}),
         ("x,1\ny,2\n", "line 1.*--header-line", {"header_line": 0}, {"column_1": "x", "column_2": 1}),

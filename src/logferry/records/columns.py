@@ -214,6 +214,8 @@ def resolve(columns: list[Column], delimiter: str) -> None:
         if not column.doubt:
             continue
         choice = column.kinds & proven
+        if delimiter == ";":  # which suggests decimal commas, whatever a version such as 1.2 seems to prove
+            choice -= {"."} if "," in column.doubt[1] else set()
         # Where semicolons separate, 1.234 is as likely to be a thousand and more.
         if len(choice) != 1 and "." in column.doubt[1] and delimiter != ";":
             choice = column.kinds & {"."}
