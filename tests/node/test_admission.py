@@ -62,8 +62,7 @@ def test_a_crowd_takes_turns_within_the_budget_beside_noise_and_silence(monkeypa
 def test_silent_connections_make_room_for_a_device(monkeypatch, nodes):
     monkeypatch.setattr(network, "MAX_HANDSHAKES", 5)
     monkeypatch.setattr(ssb_network, "MAX_CONNECTIONS", 5)
-    monkeypatch.setattr("logferry.mesh.link.HANDSHAKE_SECONDS", 3600)
-    monkeypatch.setattr("logferry.mesh.ssb.link.HANDSHAKE_SECONDS", 3600)
+    monkeypatch.setattr("logferry.mesh.channel.HANDSHAKE_SECONDS", 3600)
     hub = nodes.serving("hub", ssb="127.0.0.1:0", ssb_cap=CAP)
     device = nodes("device", join=hub.ticket, ssb_cap=CAP)
     for place, way in (

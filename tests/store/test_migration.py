@@ -12,7 +12,7 @@ import pytest
 
 from logferry import Node
 from logferry.store import Store
-from logferry.store.handovers import Standing
+from logferry.store.handovers import LastHandover
 from logferry.store.own import Member, Side
 from logferry.store.retention import Rule
 
@@ -74,13 +74,13 @@ def test_every_kind_of_bookmark_is_kept(home, caplog):
     with closing(Store(home)) as store:
         own = store.own
         assert store.retention.rule() == Rule(HUB, None, 5)
-        assert store.handovers.given() == {HUB: Standing(1, 7, frozenset(["photos", "readings"]))}
+        assert store.handovers.given() == {HUB: LastHandover(1, 7, frozenset(["photos", "readings"]))}
         assert (store.handovers.owed(), store.handovers.in_effect()) == (
             {"readings": device},
             {(HUB, "photos")},
         )
         assert own.unrecovered() == set(Side)
-        assert store.ssb_waiting.account("archive") == b"{}"
+        assert store.ssb_waiting.account() == b"{}"
         assert own.members() == [Member("ab", "10.0.0.1:7654", True, 1.5, False)]
         assert store.peers.contact(device).receipt_serial == 12
         cells = (own.receipt_serial, own.gossip_generation, own.checkpoint_time, own.ssb_stop, own.address)

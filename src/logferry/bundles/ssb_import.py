@@ -33,7 +33,6 @@ from logferry.replica.conveyor import Chunk
 from logferry.store import Store
 from logferry.store.early_messages import Early
 
-_JOB = "archive"
 _RECORD_COST = 512
 _EARLY_AT_ONCE = 512
 _QUIET_EARLY = 50_000  # more take long enough to deserve a word
@@ -58,7 +57,7 @@ def import_archive(
 @contextmanager
 def _alone(folder: Path) -> Iterator[None]:
     try:
-        lock = (folder / f"import-{_JOB}.lock").open("ab")
+        lock = (folder / "import-archive.lock").open("ab")
     except OSError as error:
         raise HomeError(f"cannot use the home {folder}: {error.strerror}") from error
     with lock:
@@ -110,7 +109,7 @@ class _Importer:
     def resume(self, records: Iterator[Raw]) -> bool:
         """Pass the records that an unfinished import dealt with. False if these are others."""
         with self._target.writing() as store:
-            saved = store.ssb_waiting.account(_JOB)
+            saved = store.ssb_waiting.account()
         if not saved or (account := Account(**orjson.loads(saved))).follows != self._account.follows:
             return True
         hasher = blake2b()
@@ -137,30 +136,30 @@ class _Importer:
     def commit(self, chunk: _Chunk, store: Store) -> None:
         account = self._account
         if not account.records:
-            store.ssb_waiting.clear(_JOB)
+            store.ssb_waiting.clear()
         outcomes = self._ingest(store, chunk.signed)
         early = (
             Early(message.author, message.seq, message.encoded, is_optional)
             for message, is_optional, outcome in zip(chunk.signed, chunk.optional, outcomes, strict=True)
             if outcome.verdict is Verdict.GAP
         )
-        store.ssb_waiting.add(_JOB, early)
+        store.ssb_waiting.add(early)
         if account.follows:
             self._follow(store, chunk.signed)
         for flaw in chunk.flaws:
             account.refuse(flaw)
         account.skipped += len(chunk.records) - len(chunk.signed) - len(chunk.flaws)
         account.records, account.digest = account.records + len(chunk.records), chunk.digest
-        store.ssb_waiting.set_account(_JOB, orjson.dumps(account))
+        store.ssb_waiting.set_account(orjson.dumps(account))
 
     def finish(self) -> None:
         account, has_more = self._account, True
         with self._target.writing() as store:
-            if (count := store.ssb_waiting.count(_JOB)) > _QUIET_EARLY:
+            if (count := store.ssb_waiting.count()) > _QUIET_EARLY:
                 logger.warning("sorting out %s messages that came before their predecessors", f"{count:,}")
         while has_more:
             with self._target.writing() as store:
-                early = store.ssb_waiting.take(_JOB, _EARLY_AT_ONCE)
+                early = store.ssb_waiting.take(_EARLY_AT_ONCE)
                 outcomes = self._ingest(store, [messages.decode(each.encoded) for each in early])
                 for each, (verdict, reason, *_) in zip(early, outcomes, strict=True):
                     if verdict is Verdict.GAP and each.is_optional:
@@ -170,7 +169,7 @@ class _Importer:
                             f"{ids.feed_id(each.author)}: {reason.replace('it needs', 'each needs')}"
                         )
                 has_more = len(early) == _EARLY_AT_ONCE
-                store.ssb_waiting.set_account(_JOB, orjson.dumps(account) if has_more else None)
+                store.ssb_waiting.set_account(orjson.dumps(account) if has_more else None)
         account.report(self._target.tally)
 
     def _ingest(self, store: Store, signed: list[Message]) -> list[Outcome]:

@@ -7,7 +7,7 @@ from typing import Self
 from logferry.replica.blocks import heeded
 from logferry.replica.readers import Keyring
 from logferry.store import Store
-from logferry.store.access import Allowance, Retired
+from logferry.store.access import Permit, Retired
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Rules:
     blocked: dict[bytes, bytes]  # the keys that get no link, each with who said so
     blockers: dict[bytes, frozenset[bytes]]  # for each key, all who block it, strangers included
     barred: dict[bytes, frozenset[bytes]]  # the keys that get no new secret, each with who said so
-    allowed: dict[bytes, list[Allowance]] | None
+    allowed: dict[bytes, list[Permit]] | None
     retired: dict[bytes, Retired]  # the most recently retired first
     hub_secrets: dict[bytes, bytes]
     first_links: dict[bytes, int]
@@ -32,7 +32,7 @@ class Rules:
         access = store.access
         blocks, retired = access.blocks(), {each.secret: each for each in access.retired()}
         hubs, blocked, barred = heeded(owner, joined, blocks, access.barred())
-        allowed: dict[bytes, list[Allowance]] = defaultdict(list)
+        allowed: dict[bytes, list[Permit]] = defaultdict(list)
         for allowance in (listed := access.allowed()) or ():
             allowed[allowance.key].append(allowance)
         return cls(

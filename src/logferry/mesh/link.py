@@ -11,6 +11,7 @@ from logferry.formats.topics import LogName
 from logferry.mesh.budget import Budget
 from logferry.mesh.catalog import Catalog
 from logferry.mesh.changes import Changes
+from logferry.mesh.channel import HUNG_UP, Channel
 from logferry.mesh.clearance import Clearance
 from logferry.mesh.context import NOTES, SHUTTING_DOWN, STOPPED, Context, LinkOptions, Report
 from logferry.mesh.exchange import NOTES_WINDOW, Exchange
@@ -22,19 +23,12 @@ from logferry.protocols.boxstream import MAX_CHUNK, BoxStream
 from logferry.protocols.ebt import Suppliers
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake, SessionKeys
 
-HANDSHAKE_SECONDS = 15.0
-_HUNG_UP = "the peer closed the connection"
 _SHORT_LINK_BYTES = 8 << 10  # up to here framing is much of the cost, so messages wait to share a box
 _LARGE_CHUNK = 32 << 10
 _FAST_BYTES = 2 << 20  # in a second; twice the credit window, so buffers cannot account for it
 
 
-class Link:
-    """After each call, its driver takes `data_to_send()`, `jobs.take()` and `warnings`, and reads `deadline`.
-
-    No method raises for what a peer does: the link closes, and `failure` says why.
-    """
-
+class Link(Channel):
     def __init__(
         self,
         catalog: Catalog,
@@ -48,24 +42,16 @@ class Link:
         grant: Grant | None = None,
     ) -> None:
         """Without `rules`, any key may link and read. `is_named` says that we dial a ticket, which had this `grant`."""
-        self.jobs = Jobs()
-        self.report = Report()
-        self.warnings: list[str] = []
-        self.peer: bytes | None = None
-        self.is_closed = False
-        self.failure: str | None = None
-        self.on_wake: Callable[[], None] = lambda: None  # asks the driver to call `tick` soon
+        super().__init__(handshake, now)
+        self.jobs, self.report, self.warnings = Jobs(), Report(), []
         self._catalog = catalog
         self._budget = budget or Budget()
         self._charged = 0
         self._suppliers = suppliers
-        self._handshake = handshake
         self._options = options
         self._rules, self._is_named, self._grant = rules, is_named, grant
-        self._handshake_deadline = now + HANDSHAKE_SECONDS
         self._secured: tuple[BoxStream, Context, Exchange] | None = None
         self._is_writable = True
-        self._last_words = b""
         self._second = (now, 0)  # when it began, and the bytes sent before it
 
     @property
@@ -74,18 +60,8 @@ class Link:
         return not self.is_closed and self._secured is not None and self._secured[2].is_live
 
     @property
-    def knows_secret(self) -> bool:
-        """Of one who has dialled us."""
-        return isinstance(self._handshake, ServerHandshake) and self._handshake.knows_network
-
-    @property
     def buffered(self) -> int:
         return self._secured[2].buffered if self._secured else 0
-
-    @property
-    def is_finished(self) -> bool:
-        """Closed, with all that it had received committed."""
-        return self.is_closed and not self.jobs.outstanding
 
     @property
     def deadline(self) -> float:
@@ -93,23 +69,11 @@ class Link:
             return inf
         return self._secured[2].deadline if self._secured else self._handshake_deadline
 
-    def receive(self, data: bytes, now: float) -> None:
-        self.report.bytes_in += len(data)
-        if self.is_closed:
-            return
-        if self._secured is None:
-            try:
-                data = self._handshake.receive(data)
-            except PeerError as error:
-                self.close(str(error))
-            if self.is_closed or self._handshake.keys is None:
-                return
-            self._secure(self._handshake.keys, now)
+    def _receive_boxes(self, data: bytes, now: float) -> None:
         self._step(now, lambda box, exchange: exchange.receive(box.open(data)))
 
     def tick(self, now: float) -> None:
-        if self._secured is None and now >= self._handshake_deadline:
-            self.close(f"the handshake took over {HANDSHAKE_SECONDS:.0f} seconds", may_pass=True)
+        super().tick(now)
         self._step(now, lambda _, exchange: exchange.tick())
 
     def job_done(self, job: Job, result: Any, now: float) -> None:
@@ -120,8 +84,7 @@ class Link:
             self._step(now, lambda _, exchange: exchange.job_done(job, result))
 
     def job_failed(self, error: Exception) -> None:
-        self.jobs.outstanding -= 1
-        self.close(str(error))
+        super().job_failed(error)
         self._charge()
 
     def may_concern(self, changes: Changes) -> bool:
@@ -144,10 +107,9 @@ class Link:
         self._step(now, lambda *_: None)
 
     def connection_lost(self) -> None:
-        if self._secured is None:
-            self.close(self._handshake.explain_close(), may_pass=True)
-        else:
-            self.close(None if self._secured[2].is_settled else _HUNG_UP, may_pass=True)
+        if self._secured and self._secured[2].is_settled:
+            self.close()
+        super().connection_lost()
 
     def close(self, failure: str | None = None, may_pass: bool = False) -> None:
         if self.is_closed:
@@ -162,7 +124,7 @@ class Link:
             self._charge()
             if failure:
                 link.send(Failed(failure, may_pass))
-                is_orderly = failure.endswith(SHUTTING_DOWN) or (failure == _HUNG_UP and box.ended)
+                is_orderly = failure.endswith(SHUTTING_DOWN) or (failure == HUNG_UP and box.ended)
                 if not (self.report.is_complete or (is_orderly and link.options.is_live)):
                     self.report.unrecorded.append(STOPPED if failure == SHUTTING_DOWN else failure)
             counts = f"received {self.report.received}, sent {self.report.sent}"

@@ -21,7 +21,7 @@ from logferry.formats.topics import LogName, is_topic
 from logferry.replica.acknowledgements import had_by
 from logferry.replica.statements import sign
 from logferry.store import Store
-from logferry.store.handovers import Standing
+from logferry.store.handovers import LastHandover
 from logferry.store.logs import StoredLog
 from logferry.store.own import Side
 
@@ -53,11 +53,11 @@ class Reliance(NamedTuple):
 
 
 def reliance(store: Store, owner: bytes, hub: bytes) -> Reliance:
-    standing, acknowledged = store.handovers.given().get(hub), frozenset[str]()
-    if standing and (log := _log_of(store, owner, standing)):
+    handover, acknowledged = store.handovers.given().get(hub), frozenset[str]()
+    if handover and (log := _log_of(store, owner, handover)):
         holding = (store.peers.holdings(hub, owner) or {}).get(log.id)
         acknowledged = (
-            standing.topics if ranges.holds(had_by(store, log, hub, holding), standing.seq) else acknowledged
+            handover.topics if ranges.holds(had_by(store, log, hub, holding), handover.seq) else acknowledged
         )
     return Reliance(
         acknowledged,
@@ -71,7 +71,7 @@ def reliance(store: Store, owner: bytes, hub: bytes) -> Reliance:
 def passed_on(store: Store) -> tuple[str, ...]:
     """What this node says that it hands over, along with every acknowledgement."""
     topics = {topic for _, topic in store.handovers.in_effect()}
-    topics = topics.union(*(standing.topics for standing in store.handovers.given().values()))
+    topics = topics.union(*(handover.topics for handover in store.handovers.given().values()))
     return (ANY,) if len(topics) > MAX_NAMED else tuple(sorted(topics))
 
 
@@ -92,14 +92,14 @@ def due(store: Store, owner: bytes) -> tuple[frozenset[str], str | None]:
     """The topics for a new handover to the rule's hub, if one is needed, and why other topics cannot be freed."""
     if not (hub := (rule := store.retention.rule()) and rule.keeper):
         return frozenset(), None
-    ours, standing = reliance(store, owner, hub), store.handovers.given().get(hub)
+    ours, handover = reliance(store, owner, hub), store.handovers.given().get(hub)
     carried = {log.name.topic for log in store.logs.with_payloads() if log.name.author not in (owner, hub)}
     free = frozenset(topic for topic in carried if not ours.obstacle(topic))
     kept = min(carried - free, default=None)
     why = kept and f"other authors' payloads of {kept} stay {ours.obstacle(kept)}"
-    if standing and free:
-        will_do = free <= standing.topics and _log_of(store, owner, standing)
-        free = frozenset() if will_do else free | standing.topics
+    if handover and free:
+        will_do = free <= handover.topics and _log_of(store, owner, handover)
+        free = frozenset() if will_do else free | handover.topics
     return free, why
 
 
@@ -112,13 +112,13 @@ def hand_over(store: Store, key: KeyPair, now: float) -> None:
 def take_back(store: Store, key: KeyPair, now: float) -> None:
     """Inside the caller's transaction: free the hubs of earlier rules from what never took effect."""
     keeper, in_effect = (rule := store.retention.rule()) and rule.keeper, store.handovers.in_effect()
-    for hub, standing in store.handovers.given().items():
-        topics = sorted(topic for topic in standing.topics if (hub, topic) in in_effect)
-        if hub != keeper and len(topics) < len(standing.topics):
+    for hub, handover in store.handovers.given().items():
+        topics = sorted(topic for topic in handover.topics if (hub, topic) in in_effect)
+        if hub != keeper and len(topics) < len(handover.topics):
             sign(store, key, Handover(round(now * 1e6), hub, tuple(topics)), now)
 
 
-def _log_of(store: Store, owner: bytes, standing: Standing) -> StoredLog | None:
+def _log_of(store: Store, owner: bytes, handover: LastHandover) -> StoredLog | None:
     """None if the handover lies beyond a fork, where its number no longer names it."""
-    log = store.logs.get(LogName(owner, TOPIC, standing.generation).key)
-    return log if log and (log.fork is None or standing.seq < log.fork) else None
+    log = store.logs.get(LogName(owner, TOPIC, handover.generation).key)
+    return log if log and (log.fork is None or handover.seq < log.fork) else None

@@ -4,7 +4,7 @@ from logferry.formats import statements
 from logferry.formats.statements import Block, Handover, Hub, Unblock
 from logferry.replica.arrivals import Arrivals, Outcome, Verdict
 from logferry.store import Store
-from logferry.store.handovers import Standing
+from logferry.store.handovers import LastHandover
 
 
 def note_statements(store: Store, owner: bytes, batch: Arrivals, outcomes: list[Outcome]) -> None:
@@ -21,8 +21,8 @@ def note_statements(store: Store, owner: bytes, batch: Arrivals, outcomes: list[
         statement = statements.decode(payload if isinstance(payload, bytes) else payload.read_bytes())
         is_own = name.author == owner
         if isinstance(statement, Handover) and is_own != (statement.key == owner):
-            standing = Standing(name.generation, entry.seq, frozenset(statement.topics))
-            store.handovers.note(statement.key if is_own else name.author, is_own, standing)
+            handover = LastHandover(name.generation, entry.seq, frozenset(statement.topics))
+            store.handovers.note(statement.key if is_own else name.author, is_own, handover)
         elif isinstance(statement, Block | Unblock) and statement.key != name.author:
             place = (name.generation, entry.seq)
             store.access.note_statement(name.author, statement.key, place, isinstance(statement, Block))

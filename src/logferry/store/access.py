@@ -6,7 +6,7 @@ from typing import NamedTuple
 from logferry.store.database import Database
 
 
-class Allowance(NamedTuple):
+class Permit(NamedTuple):
     key: bytes
     name: str | None = None  # only a roster's rows have one
     from_us: int | None = None
@@ -58,13 +58,13 @@ class Access:
     def has_ever_blocked(self, signer: bytes) -> bool:
         return bool(self._db.execute("SELECT 1 FROM blocks WHERE signer = ? LIMIT 1", (signer,)).fetchall())
 
-    def allowed(self) -> list[Allowance] | None:
+    def allowed(self) -> list[Permit] | None:
         """None while the node is open to all. An empty list lets nobody in."""
         if not self._counter("restricted"):
             return None
-        return [Allowance(*row) for row in self._db.execute("SELECT * FROM allowed ORDER BY key, from_us")]
+        return [Permit(*row) for row in self._db.execute("SELECT * FROM allowed ORDER BY key, from_us")]
 
-    def set_allowed(self, allowed: Iterable[Allowance] | None) -> None:
+    def set_allowed(self, allowed: Iterable[Permit] | None) -> None:
         self._db.execute("INSERT OR REPLACE INTO counters VALUES ('restricted', ?)", (allowed is not None,))
         self._db.execute("DELETE FROM allowed")
         self.change("INSERT INTO allowed VALUES (?, ?, ?, ?)", allowed or ())

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from logferry.store.database import Database
-from logferry.store.handovers import Handovers, Standing
+from logferry.store.handovers import Handovers, LastHandover
 from logferry.store.presence import Presence, among
 
 _ENDED = (b"", b"running")
@@ -40,7 +40,9 @@ def _move(db: Database, name: str, value: bytes) -> None:  # noqa: C901 (a case 
             )
         case ["handover", way, key]:
             generation, seq, topics = orjson.loads(value)
-            Handovers(db).note(bytes.fromhex(key), way == "to", Standing(generation, seq, frozenset(topics)))
+            Handovers(db).note(
+                bytes.fromhex(key), way == "to", LastHandover(generation, seq, frozenset(topics))
+            )
             if way == "to":
                 Handovers(db).put_in_effect(bytes.fromhex(key), [t for t in topics if _has_dropped(db, t)])
         case ["unrecovered"]:

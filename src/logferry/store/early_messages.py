@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from logferry.store.database import Database
 
+_JOB = "archive"  # a home runs one import at a time
+
 
 class Early(NamedTuple):
     author: bytes
@@ -14,33 +16,31 @@ class Early(NamedTuple):
 
 
 class Waiting:
-    """`job` keeps one import's messages apart from another's."""
-
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def add(self, job: str, messages: Iterable[Early]) -> None:
+    def add(self, messages: Iterable[Early]) -> None:
         query = "INSERT INTO ssb_waiting VALUES (?, ?, ?, ?, ?)"
-        self._db.executemany(query, ((job, *message) for message in messages))
+        self._db.executemany(query, ((_JOB, *message) for message in messages))
 
-    def take(self, job: str, limit: int) -> list[Early]:
+    def take(self, limit: int) -> list[Early]:
         """Remove the first few, in the order of their feeds."""
         query = "SELECT rowid, * FROM ssb_waiting WHERE job = ? ORDER BY author, seq, rowid LIMIT ?"
-        rows = self._db.execute(query, (job, limit)).fetchall()
+        rows = self._db.execute(query, (_JOB, limit)).fetchall()
         self._db.executemany("DELETE FROM ssb_waiting WHERE rowid = ?", (row[:1] for row in rows))
         return [Early(*row[2:]) for row in rows]
 
-    def account(self, job: str) -> bytes | None:
+    def account(self) -> bytes | None:
         """What an unfinished import has saved of its counts."""
-        row = self._db.execute("SELECT account FROM ssb_imports WHERE job = ?", (job,)).fetchone()
+        row = self._db.execute("SELECT account FROM ssb_imports WHERE job = ?", (_JOB,)).fetchone()
         return row[0] if row else None
 
-    def set_account(self, job: str, account: bytes | None) -> None:
-        self._db.execute("DELETE FROM ssb_imports WHERE job = ?", (job,))
-        self._db.executemany("INSERT INTO ssb_imports VALUES (?, ?)", [(job, account)] if account else [])
+    def set_account(self, account: bytes | None) -> None:
+        self._db.execute("DELETE FROM ssb_imports WHERE job = ?", (_JOB,))
+        self._db.executemany("INSERT INTO ssb_imports VALUES (?, ?)", [(_JOB, account)] if account else [])
 
-    def count(self, job: str) -> int:
-        return int(self._db.execute("SELECT count(*) FROM ssb_waiting WHERE job = ?", (job,)).fetchone()[0])
+    def count(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM ssb_waiting WHERE job = ?", (_JOB,)).fetchone()[0])
 
-    def clear(self, job: str) -> None:
-        self._db.execute("DELETE FROM ssb_waiting WHERE job = ?", (job,))
+    def clear(self) -> None:
+        self._db.execute("DELETE FROM ssb_waiting WHERE job = ?", (_JOB,))

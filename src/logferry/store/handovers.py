@@ -6,7 +6,7 @@ from typing import NamedTuple
 from logferry.store.database import Database
 
 
-class Standing(NamedTuple):
+class LastHandover(NamedTuple):
     """The last handover from one node to another, with its place among its author's statements."""
 
     generation: int
@@ -18,22 +18,24 @@ class Handovers:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def note(self, peer: bytes, is_given: bool, standing: Standing) -> None:
+    def note(self, peer: bytes, is_given: bool, handover: LastHandover) -> None:
         """Unless a later one is known."""
         query = """INSERT INTO handovers VALUES (?, ?, ?, ?) ON CONFLICT (is_given, peer) DO UPDATE
             SET generation = excluded.generation, seq = excluded.seq
             WHERE (excluded.generation, excluded.seq) > (generation, seq)"""
-        if self._db.change(query, (is_given, peer, *standing[:2])):
+        if self._db.change(query, (is_given, peer, *handover[:2])):
             self._db.execute("DELETE FROM handed_topics WHERE is_given = ? AND peer = ?", (is_given, peer))
-            rows = [(is_given, peer, topic) for topic in standing.topics]
+            rows = [(is_given, peer, topic) for topic in handover.topics]
             self._db.executemany("INSERT INTO handed_topics VALUES (?, ?, ?)", rows)
 
-    def given(self) -> dict[bytes, Standing]:
+    def given(self) -> dict[bytes, LastHandover]:
         """This node's own, by hub."""
         rows = self._db.execute("SELECT peer, generation, seq FROM handovers WHERE is_given = 1").fetchall()
         query = "SELECT topic FROM handed_topics WHERE is_given = 1 AND peer = ?"
         return {
-            hub: Standing(generation, seq, frozenset(topic for (topic,) in self._db.execute(query, (hub,))))
+            hub: LastHandover(
+                generation, seq, frozenset(topic for (topic,) in self._db.execute(query, (hub,)))
+            )
             for hub, generation, seq in rows
         }
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from math import inf
 from typing import Any, Protocol
 
-from logferry.errors import LogferryError, PeerError
+from logferry.errors import LogferryError
+from logferry.mesh.channel import Channel
 from logferry.mesh.jobs import Job
-from logferry.mesh.ssb.context import Context
+from logferry.mesh.ssb.context import Context, SsbReport
 from logferry.protocols.boxstream import BoxStream
 from logferry.protocols.handshake import ClientHandshake, ServerHandshake, SessionKeys, Terms
 from logferry.protocols.ssb.muxrpc import Event
 
-HANDSHAKE_SECONDS = 15.0
 PING_SECONDS = 60.0
 SILENCE_SECONDS = 120.0  # for a peer that says nothing, or reads nothing
 
@@ -32,8 +32,10 @@ class Role(Protocol):
     def finish(self) -> None: ...
 
 
-class SsbLink:
-    """Driven like a native `Link`. While `wants_input` is false, its driver should not read the socket."""
+class SsbLink(Channel):
+    """While `wants_input` is false, its driver should not read the socket."""
+
+    report: SsbReport
 
     def __init__(
         self,
@@ -42,29 +44,16 @@ class SsbLink:
         refuses: Callable[[bytes], bool],
         now: float,
     ) -> None:
-        self.on_wake: Callable[[], None] = lambda: None
+        super().__init__(handshake, now)
         self._link = link = Context(now, self.close, lambda: self.on_wake())
         self.jobs, self.report, self.warnings = link.jobs, link.report, link.warnings
-        self.peer: bytes | None = None
-        self.is_closed = False
-        self.failure: str | None = None
-        self._handshake, handshake.terms = handshake, _TERMS
+        handshake.terms = _TERMS
         self._make_role = make_role
         self._refuses = refuses
         self._secured: tuple[BoxStream, Role] | None = None
         self._heard_at = now
         self._has_pinged = False
         self._full_since = inf
-        self._last_words = b""
-
-    @property
-    def is_finished(self) -> bool:
-        return self.is_closed and not self.jobs.outstanding
-
-    @property
-    def knows_secret(self) -> bool:
-        """Of one who has dialled us."""
-        return isinstance(self._handshake, ServerHandshake) and self._handshake.knows_network
 
     @property
     def buffered(self) -> int:
@@ -79,25 +68,15 @@ class SsbLink:
         if self.is_closed:
             return inf
         if self._secured is None:
-            return self._heard_at + HANDSHAKE_SECONDS
+            return self._handshake_deadline
         quiet = self._heard_at + (SILENCE_SECONDS if self._has_pinged else PING_SECONDS)
         return min(quiet, self._full_since + SILENCE_SECONDS, self._secured[1].deadline)
 
-    def receive(self, data: bytes, now: float) -> None:
-        self.report.bytes_in += len(data)
-        self._link.now = now
-        if self._secured is None and not self.is_closed:
-            try:
-                data = self._handshake.receive(data)
-            except PeerError as error:
-                self.close(str(error))
-            if self._handshake.keys:
-                self._secure(self._handshake.keys)
+    def _receive_boxes(self, data: bytes, now: float) -> None:
         self._step(now, lambda box, role: self._read(box.open(data), role))
 
     def tick(self, now: float) -> None:
-        if self._secured is None and now >= self.deadline:
-            self.close(f"the handshake took over {HANDSHAKE_SECONDS:.0f} seconds", may_pass=True)
+        super().tick(now)
         self._step(now, lambda *_: self._watch(now))
 
     def job_done(self, job: Job, result: Any, now: float) -> None:
@@ -110,17 +89,9 @@ class SsbLink:
             self.close(str(error))
         self._step(now, lambda *_: None)
 
-    def job_failed(self, error: Exception) -> None:
-        self.jobs.outstanding -= 1
-        self.close(str(error))
-
     def set_writable(self, is_writable: bool, now: float) -> None:
         self._link.is_writable, self._full_since = is_writable, inf if is_writable else now
         self._step(now, lambda *_: None)
-
-    def connection_lost(self) -> None:
-        failure = "the peer closed the connection" if self._secured else self._handshake.explain_close()
-        self.close(failure, may_pass=True)
 
     def close(self, failure: str | None = None, may_pass: bool = False) -> None:
         if self.is_closed:
@@ -143,7 +114,8 @@ class SsbLink:
         self.report.bytes_out += len(data)
         return data
 
-    def _secure(self, keys: SessionKeys) -> None:
+    def _secure(self, keys: SessionKeys, now: float) -> None:
+        self._link.now = now
         if self._refuses(keys.peer):
             self._handshake.data_to_send()  # dropped, so that it gets no proof of who we are
             self.close("this node blocks that peer")

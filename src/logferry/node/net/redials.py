@@ -26,10 +26,13 @@ async def run_resuming(
 ) -> R:
     """Returns the last link's report, with the counts of all. Only a sync that has moved something is resumed."""
     loop = asyncio.get_running_loop()
+
+    async def after(earlier: R) -> R:
+        return await run_link(lambda report: on_progress(_added(earlier, report)))
+
     total = await run_link(on_progress)
     if total.is_complete and total.forks:  # the side that heard of one last may not have offered its branch
-        first = total
-        total = _added(first, await run_link(lambda report: on_progress(_added(first, report))))
+        total = _added(total, await after(total))
     if not _has_moved(total):
         return total
     in_vain, breakage = 0, total.problems[-1:]
@@ -41,7 +44,7 @@ async def run_resuming(
         if not in_vain:
             logger.warning("%s; trying again", total.problems[-1])
         await asyncio.sleep(pause)
-        report = await run_link(lambda report: on_progress(_added(total, report)))  # noqa: B023 (it is awaited)
+        report = await after(total)
         total = _added(total, report)
         in_vain, breakage = (0, []) if _has_moved(report) else (in_vain + 1, breakage)
         breakage = breakage or report.problems[-1:]

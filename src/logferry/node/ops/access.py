@@ -19,7 +19,7 @@ from logferry.node.ops import readers
 from logferry.records import moments
 from logferry.records.roster import read_roster
 from logferry.replica import statements
-from logferry.store.access import Allowance
+from logferry.store.access import Permit
 
 _DAY_SECONDS = 86400
 
@@ -30,10 +30,10 @@ def allow(home: Home, texts: Iterable[str], roster: str | os.PathLike[str] | Non
     keys = dict.fromkeys(map(_key, texts))
     if everyone == bool(keys or roster is not None):
         raise UsageError("allow either everyone, or some keys or a roster")
-    rows = [] if roster is None else [Allowance(*device) for device in read_roster(roster).devices]
+    rows = [] if roster is None else [Permit(*device) for device in read_roster(roster).devices]
     with home.writing() as store:
         kept = [each for each in store.access.allowed() or () if roster is None or each.name is None]
-        store.access.set_allowed(None if everyone else dict.fromkeys([*kept, *map(Allowance, keys), *rows]))
+        store.access.set_allowed(None if everyone else dict.fromkeys([*kept, *map(Permit, keys), *rows]))
         blocked = read_rules(home, store).blocked
     for key in keys:
         if key in blocked:
