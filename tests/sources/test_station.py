@@ -86,6 +86,15 @@ def test_it_delivers_as_files_grow_signs_checkpoints_and_runs_alone(hub, cli, tm
         assert (process.wait(), json.loads(process.stdout.read())["appended"]) == (0, 2)
 
 
+def test_no_checkpoint_is_signed_while_a_file_cannot_be_read(hub, tmp_path):
+    (file := tmp_path / "data.csv").write_text("day,n\n01/02/2024,1\n")
+    with Node(tmp_path / "station", join=hub.ticket) as station:
+        assert station.collect("readings", file, once=True).problems
+        assert data_of(hub, "checkpoints") == []
+        station.collect("readings", file, once=True, date_order="dmy")
+    assert len(data_of(hub)) == len(data_of(hub, "checkpoints")) == 1
+
+
 def test_no_checkpoint_is_signed_while_the_backlog_is_read(hub, tmp_path, monkeypatch):
     (file := tmp_path / "data.jsonl").write_text("1\n")
     with Node(tmp_path / "station", join=hub.ticket) as station:

@@ -64,6 +64,7 @@ class Files:
             raise UsageError("a growing file is read by lines; a plain `append --format raw` takes it whole")
         self._options, self._sink, self._decoder = options, sink, Decoder(options)
         self._once, self._finished = once, finished
+        self.stuck: set[str] = set()  # the files that cannot be read to their ends
         self._report = Report("", partial(logger.warning, "%s"))
         self._patterns = Patterns(patterns, options.format is not None, sink.remembered("since "))
         saved = [(name, Place.load(state)) for name, state in sink.remembered("file ").items()]
@@ -77,6 +78,7 @@ class Files:
         problems = {path: problem for path in due if (problem := self._look_at(path))}
         if len(problems) < len(due):  # a later file may have shown how to read them
             problems = {path: problem for path in problems if (problem := self._look_at(path))}
+        self.stuck = set(problems) if is_listed else self.stuck.difference(due).union(problems)
         for problem in problems.values():
             self._sink.complain(problem)
         for pattern in self._patterns.empty:

@@ -84,8 +84,8 @@ class Collector:
             )
             streams = [pool.submit(stream.run, self._stop, once) for stream in self._streams]
             try:
-                with upkeep.reading_backlog():
-                    self._close_batch(files)
+                upkeep.unread.add(self._topic)
+                self._pass(files, upkeep)
                 if self._home.hubs:
                     owe_checkpoint(self._home)
                 if not once:
@@ -104,7 +104,7 @@ class Collector:
                         stop.wait(min(left, 0.25))
                     if is_over:
                         break
-                    self._close_batch(files)
+                    self._pass(files, upkeep)
             finally:
                 self._stop.set()
             for stream in streams:
@@ -154,6 +154,10 @@ class Collector:
                 self._complaints[text] = None
             if len(self._complaints) > _MAX_COMPLAINTS:
                 del self._complaints[next(iter(self._complaints))]
+
+    def _pass(self, files: Files | None, upkeep: Upkeep) -> None:
+        self._close_batch(files)
+        (upkeep.unread.add if files and files.stuck else upkeep.unread.discard)(self._topic)
 
     def _close_batch(self, files: Files | None) -> None:
         """A full disk, or a home that waits for `recover`, may pass. All stays where it is meanwhile."""

@@ -3,8 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from logferry.errors import LogferryError
 from logferry.node import ops
@@ -26,7 +25,8 @@ class Upkeep:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="logferry-upkeep", daemon=True)
         self._lock = threading.Lock()
-        self._backlogs: list[None] = []
+        # The topics whose files have lines that are not signed yet. A checkpoint would say that all is there.
+        self.unread: set[str] = set()
 
     def start(self) -> None:
         with self._lock:
@@ -37,15 +37,6 @@ class Upkeep:
         self._stop.set()
         if self._thread.is_alive():
             self._thread.join()
-
-    @contextmanager
-    def reading_backlog(self) -> Iterator[None]:
-        """A checkpoint says that all is there, so none is signed meanwhile."""
-        self._backlogs.append(None)
-        try:
-            yield
-        finally:
-            self._backlogs.pop()
 
     def _run(self) -> None:
         while not self._stop.wait(min(_LOOK_SECONDS, self._every or _LOOK_SECONDS)):
@@ -67,7 +58,7 @@ class Upkeep:
     def checkpoint(self) -> None:
         """If one is due."""
         try:
-            if self._every and not self._backlogs:
+            if self._every and not self.unread:
                 checkpoint_if_due(self._home, self._every)
             self._complaint = ""
         except LogferryError as error:

@@ -112,7 +112,12 @@ def _unaccounted(device: Device) -> Advice:
             return Advice(cause, f"Set the clock. {_CHECKPOINT}")
         case Silence(latest=latest) if latest:
             cause = f"Its last checkpoint is of {minute(latest.through_us / 1e6)}."
-            return Advice(cause, f"Check its clock. {step}" if device.is_serving else step)
+            return Advice(
+                cause,
+                f"Check its clock, and its log for a file that it cannot read. {step}"
+                if device.is_serving
+                else step,
+            )
         case Lack(head=head):
             cause = f"Its checkpoint names entries of {_topic(head)} that are not here."
             return Advice(
