@@ -26,7 +26,7 @@ MIN_MERGED_FILES = 4
 STRAYS, UNTIMED = "strays", "untimed"  # shelves, as each span is
 WITH_BOUNDS = ["event_time", "event_date", "received_at", "received_on"]
 
-_ROW_GROUP_ROWS = 1 << 15
+_ROW_GROUP_ROWS = 1 << 17  # each costs Spark some milliseconds
 _PIECE_ROWS, _PIECE_BYTES = 1 << 14, 8 << 20
 _DAY_US = 86_400_000_000
 _LAST_MOMENT = np.datetime64("9999-12-31T23:59:59.999")
