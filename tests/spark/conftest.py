@@ -1,4 +1,4 @@
-from support.s3 import s3_port
+from support.s3 import early_s3, s3_port
 from support.spark import connect_server, spark, standalone
 
-__all__ = ["connect_server", "s3_port", "spark", "standalone"]
+__all__ = ["connect_server", "early_s3", "s3_port", "spark", "standalone"]

@@ -69,7 +69,10 @@ def files_of(table):
 def test_four_readers_give_the_same_sums(spark, store, request, tmp_path):
     lake, options = str(tmp_path / "a lake's"), None
     if store == "s3":
-        lake = s3_url(port := request.getfixturevalue("s3_port"), "lakes/delta")
+        lake = (
+            s3_url(port := request.getfixturevalue("s3_port"), "lakes/delta")
+            + "&connect_timeout=20&request_timeout=60"
+        )
         options = {"aws_access_key_id": KEYS["accessKey"], "aws_secret_access_key": KEYS["secretKey"]}
         options |= {
             "aws_endpoint_url": f"http://127.0.0.1:{port}",

@@ -25,11 +25,21 @@ def s3_url(port, path):
     return f"s3://{path}?endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
 
 
+def find_weed():
+    return shutil.which("weed", path=PROJECT / ".cache/services/bin") or shutil.which("weed")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def early_s3(request):
+    """A new server holds up writes for 15 seconds, so it starts while earlier tests run."""
+    if find_weed() and any("s3_port" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("s3_port")
+
+
 @pytest.fixture(scope="session")
 def s3_port(tmp_path_factory):
     """The server has one bucket, `lakes`."""
-    weed = shutil.which("weed", path=PROJECT / ".cache/services/bin") or shutil.which("weed")
-    if not weed:
+    if not (weed := find_weed()):
         lacking("SeaweedFS is not installed; .ci/services installs it")
     folder = tmp_path_factory.mktemp("s3")
     identity = {"name": "tests", "credentials": [KEYS], "actions": ["Admin", "Read", "Write", "List"]}
