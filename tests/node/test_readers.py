@@ -298,6 +298,49 @@ def test_nor_by_a_stick_that_comes_before_the_hubs_record(nodes, hub, station, t
     assert payloads(station, "config") == [b"forged"]
 
 
+@pytest.mark.parametrize("plain", [False, True])
+def test_no_carrier_brings_in_a_key_that_is_not_on_the_roster(nodes, hub, station, tmp_path, caplog, plain):
+    laptop, stranger = nodes("laptop", join=hub.ticket), nodes("stranger", join=hub.ticket)
+    (tmp_path / "fleet.csv").write_text(f"key,name\n{station.id},pier\n")
+    hub.allow(roster=tmp_path / "fleet.csv")
+    hub.allow(laptop.id)
+    laptop.follow(everything=True)
+    for each in (station, stranger):
+        each.log("readings").append(each.id)
+        each.bundle(tmp_path / each.id, plain=plain)
+        laptop.import_file(tmp_path / each.id)
+    with suppress(SyncError):
+        laptop.sync()
+    assert "not on the roster" in caplog.text
+    assert "not on the roster" in hub.import_file(tmp_path / stranger.id).problems[0]
+    assert payloads(hub) == [station.id.encode()]
+    hub.allow(stranger.id)
+    laptop.sync()
+    assert sorted(payloads(hub)) == sorted(each.id.encode() for each in (station, stranger))
+
+
+def test_a_thief_reads_nothing_that_is_shared_after_the_block(nodes, hub, station, tmp_path):
+    relay = nodes.serving("relay", join=hub.ticket)
+    thief, offline = nodes("thief", join=hub.ticket), nodes("offline", join=hub.ticket)
+    behind = nodes("behind", join=relay.ticket)
+    for each in (thief, offline, behind, relay):
+        each.follow("config")
+    hub.share("config")
+    relay.sync()
+    behind.sync()
+    hub.block(thief.id)
+    hub.rotate()
+    hub.log("config").append(CONFIG)
+    hub.bundle(tmp_path / "all", topics="config")
+    hub.bundle(tmp_path / "one", topics="config", peer=offline.id)
+    thief.import_file(tmp_path / "all")
+    offline.import_file(tmp_path / "one")
+    assert not files_with(nodes.folder / "thief", CONFIG) and payloads(offline, "config") == [CONFIG]
+    eventually(lambda: payloads(relay, "config"))
+    behind.sync()
+    assert payloads(behind, "config") == [CONFIG]
+
+
 def test_unshare_ends_it(hub, station):
     hub.log("config").append(b"first")
     hub.share("config")

@@ -3,6 +3,7 @@
 All of it runs inside the caller's transaction.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from logferry.bundles import receipts
@@ -38,7 +39,9 @@ def content_of(ring: Keyring, envelope: Envelope) -> bytes | None:
 
 
 def take(store: Store, ring: Keyring, envelope: Envelope, now: float, quotas: Quotas | None) -> Taken:
-    """One that has come on a link."""
+    """One that has come on a link, which may have brought a new secret just before."""
+    newest, _ = store.access.newest(ring.network_secrets[0])
+    ring = replace(ring, network_secrets=tuple(dict.fromkeys([newest, *ring.network_secrets])))
     taken, is_stored = _take(store, ring, envelope, now, quotas)
     while is_stored and (label := store.envelopes.first_of(_stream(envelope.label), is_waiting=True)):
         waiting = _held(store, Label.read(label)[0])

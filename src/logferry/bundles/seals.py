@@ -17,9 +17,8 @@ class Seals:
     def __init__(self, ring: Keyring, peer: bytes | None = None) -> None:
         """Without a reading key, the peer stands in for the readers."""
         self._ring, self._peer, self._newest = ring, peer, ring.newest
-        self._members = [
-            reading_keys.public_of(reading_keys.members_secret(each)) for each in ring.network_secrets
-        ]
+        secrets = ring.network_secrets[: 1 if ring.has_blocks else None]  # a thief has the older ones
+        self._members = [reading_keys.public_of(reading_keys.members_secret(each)) for each in secrets]
         self._members_sight = ring.sight(MEMBERS, is_reader=False)
         self._peers_sight = ring.sight(peer, is_reader=False) if peer else frozenset()
 

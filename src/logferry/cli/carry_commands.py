@@ -76,7 +76,7 @@ def import_file(node: Node, path: Path, file_format: str, follow: bool, as_json:
     if result.envelopes:
         warn(
             f"{plural(result.envelopes, 'envelope')} that this node cannot open will go on with its next `sync` or "
-            "`bundle`. To read them, it needs a ticket from `logferry invite --reader`, or a `share`"
+            "`bundle`. A carrier needs no more; to read them takes `logferry invite --reader` or a `share`"
         )
     if result.problems:
         raise SystemExit(1)

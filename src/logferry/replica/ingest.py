@@ -10,6 +10,7 @@ from logferry.formats import statements
 from logferry.replica import bamboo, pinned, statement_index
 from logferry.replica.arrivals import Checked, Outcome
 from logferry.replica.quotas import Allowance, Quotas, allowance_for
+from logferry.replica.strangers import STRANGER, is_from_stranger
 from logferry.store import Store
 
 
@@ -29,6 +30,8 @@ def ingest(
         return checked.store(store, owner, now, allowance_for(store, owner, quotas))
     batch = checked.batch
     is_blocked = store.access.is_blocked(owner, batch.name.author)
+    if not is_blocked and is_from_stranger(store, owner, batch):
+        return [STRANGER] * len(batch.arrivals)
     allowance = None if batch.asked_for else allowance_for(store, owner, quotas, batch.name)
     outcomes = (_store_pinned if is_blocked else bamboo.store_batch)(store, owner, checked, now, allowance)
     if batch.name.topic == statements.TOPIC:

@@ -64,6 +64,12 @@ class Access:
             return None
         return [Permit(*row) for row in self._db.execute("SELECT * FROM allowed ORDER BY key, from_us")]
 
+    def is_off_roster(self, key: bytes) -> bool:
+        """Whether the list holds a roster, and this key is nowhere on the list."""
+        query = """SELECT EXISTS (SELECT 1 FROM allowed WHERE name IS NOT NULL)
+            AND NOT EXISTS (SELECT 1 FROM allowed WHERE key = ?)"""
+        return bool(self._db.execute(query, (key,)).fetchone()[0])
+
     def set_allowed(self, allowed: Iterable[Permit] | None) -> None:
         self._db.execute("INSERT OR REPLACE INTO counters VALUES ('restricted', ?)", (allowed is not None,))
         self._db.execute("DELETE FROM allowed")

@@ -390,6 +390,7 @@ def _add_spares(db: Database) -> None:
 
 
 _VERSION_2 += [*batches.SCHEMA, _note_batches, _add_spares, *remnants.SCHEMA]
+_VERSION_2 += ["CREATE INDEX allowed_by_key ON allowed (key)"]
 _STEPS = (_VERSION_1, _VERSION_2)
 VERSION = len(_STEPS)
 

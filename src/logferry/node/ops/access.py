@@ -34,6 +34,7 @@ def allow(home: Home, texts: Iterable[str], roster: str | os.PathLike[str] | Non
     with home.writing() as store:
         kept = [each for each in store.access.allowed() or () if roster is None or each.name is None]
         store.access.set_allowed(None if everyone else dict.fromkeys([*kept, *map(Permit, keys), *rows]))
+        store.interests.count_change()  # so that what was refused is asked for again
         blocked = read_rules(home, store).blocked
     for key in keys:
         if key in blocked:
