@@ -19,7 +19,7 @@ def test_a_fleet_under_faults_loses_nothing_and_converges(seed):
     assert result.violations == [], f"replay it with: logferry simulate --seed {seed}"
 
 
-@pytest.mark.parametrize("seed", [*range(40), 421, 1040])
+@pytest.mark.parametrize("seed", [*range(40), 421, 912, 1040])
 def test_so_does_a_small_fleet(seed):
     small = {"nodes": 3, "seconds": 12, "appends": 12, "entry_bytes": 200, "link_kbps": 10_000, "loss": 0}
     assert World(scenario(seed, **small)).run().violations == []

@@ -47,6 +47,8 @@ def disagreement(hosts: list[Machine], hub: Machine | None, custody: Custody) ->
                 lack = lack or (log.fork != fork and f"does not know the fork at {fork}")
             else:
                 newest = max((each.height for each in sources.values()), default=0)
+                if pruned:  # then, as for whole followers, an entry is due only along with its payload
+                    newest = min(newest, max((seq for seq, is_held in due.values() if is_held), default=0))
                 top = max(each.top for each in host.store.logs.branches(log)) if log.id else 0
                 lack = bool(whole) and not (fork or log.fork) and top < newest and "lacks the newest entries"
             if lack:
