@@ -91,9 +91,13 @@ def seconds_of(*works, rounds: int = 9) -> list[float]:
     return [median(own[rounds:]) for own in times]
 
 
-def bytes_read(spark) -> int:
-    statistics = spark.sparkContext._jvm.org.apache.hadoop.fs.FileSystem.getAllStatistics()
-    return sum(each.getBytesRead() for each in statistics)
+def bytes_read(spark, frame) -> int:
+    """By the kernel's count, since Hadoop's leaves out vectored reads. A first run loads the classes."""
+    counts, io = [], Path(f"/proc/{spark.sparkContext._gateway.proc.pid}/io")
+    for _ in range(2):
+        frame.write.format("noop").mode("append").save()
+        counts.append(int(io.read_text().split("rchar:")[1].split()[0]))
+    return counts[1] - counts[0]
 
 
 def queries(spark, folder: Path, table: str, verdicts: Verdicts) -> None:
@@ -111,9 +115,8 @@ def queries(spark, folder: Path, table: str, verdicts: Verdicts) -> None:
     verdicts.at_most("an aggregate: time, as a multiple of plain Parquet's", ours / theirs, 1.3)
 
     files = pa.table(DeltaTable(table).get_add_actions(flatten=True)).to_pylist()
-    total, end, before = sum(file["size_bytes"] for file in files), DAY + timedelta(1), bytes_read(spark)
-    rows.where((rows.event_time >= DAY) & (rows.event_time < end)).write.format("noop").mode("append").save()
-    share = 100 * (bytes_read(spark) - before) / total
+    total, end = sum(file["size_bytes"] for file in files), DAY + timedelta(1)
+    share = 100 * bytes_read(spark, rows.where((rows.event_time >= DAY) & (rows.event_time < end))) / total
     verdicts.under("one day, all columns: % of the table's bytes that Spark reads", share, 5)
     near = sum(f["size_bytes"] for f in files if f["min.event_time"] < end and f["max.event_time"] >= DAY)
     verdicts.under(
