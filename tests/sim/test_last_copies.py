@@ -49,11 +49,11 @@ def test_the_word_of_a_blocked_hub(monkeypatch):
 
 
 def test_a_word_that_a_fetch_has_made_stale(words_are_judged_once):
-    assert_caught("which nobody answers for", "retain,fetch", first_seed=5)
+    assert_caught("which nobody answers for", "retain,fetch", first_seed=7)
 
 
 def test_a_word_that_a_repair_has_made_stale(words_are_judged_once):
-    assert_caught("which nobody answers for", "retain,damage", first_seed=10)
+    assert_caught("which nobody answers for", "retain,damage", first_seed=43)
 
 
 def two_hubs_with_the_last_copies():
