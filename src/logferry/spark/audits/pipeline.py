@@ -11,7 +11,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from math import ceil
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -209,8 +208,8 @@ class Pipeline:
             stretches[topic] = (start / total, count / total)
             start += count
         inline_bytes = sum(min(source.size, TASK_BYTES // 4) for source in sources)
-        needed = max(ceil(total / MAX_TASK_ROWS), ceil(inline_bytes / TASK_BYTES))
-        return Routing(max(needed, task_count(spark, new_rows // MIN_TASK_ROWS)), stretches, stripes)
+        needed = max(total / MAX_TASK_ROWS, inline_bytes / TASK_BYTES)
+        return Routing(task_count(spark, new_rows // MIN_TASK_ROWS, needed), stretches, stripes)
 
     def _items(self, kind: str, files: list[Written]) -> list[Item]:
         return [Item(kind, file._replace(shape=""), self.sizes.get(file.name, 0)) for file in files]

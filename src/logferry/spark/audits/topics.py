@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from math import ceil
 from operator import itemgetter
 from typing import Any
 
@@ -58,7 +57,7 @@ def tabulate(
         return
     size = sum(item.size for item in items)
     session = None if size <= DRIVER_BYTES else spark()
-    tasks = max(task_count(session, size // DRIVER_BYTES), ceil(size / _TASK_BYTES))
+    tasks = task_count(session, size // DRIVER_BYTES, size / _TASK_BYTES)
     types = {item.kind: version.types[item.kind] for item in items}
     flow = Flow.of(session, lake, items, _Typer(folder, types, tasks), _PIECES)
     if any(Typing.decode(encoded).time for encoded in types.values()):

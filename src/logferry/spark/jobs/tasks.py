@@ -80,10 +80,11 @@ class Flow:
         return list(map(tuple, (self.rows.repartition(1) if tasks > 1 else self.rows).collect()))
 
 
-def task_count(spark: SparkSession | None, useful: int) -> int:
-    """As many as are useful, up to what the session is set up to run."""
+def task_count(spark: SparkSession | None, useful: int, needed: float = 1) -> int:
+    """As many as are useful, up to what the session is set up to run, or the multiple of that which is needed."""
     setting = "1" if spark is None else spark.conf.get("spark.sql.shuffle.partitions") or ""
-    return max(1, min(useful, int(setting) if setting.isdigit() else 200))
+    wave = max(1, min(useful, int(setting) if setting.isdigit() else 200))
+    return wave * max(1, ceil(needed / wave))  # a part wave leaves cores idle
 
 
 def deal(
@@ -94,8 +95,7 @@ def deal(
     schema: pa.Schema,
 ) -> DataFrame:
     size = sum(item.size + _FILE_BYTES for item in items)
-    wave = task_count(spark, size // _MIN_TASK_BYTES)
-    count = min(len(items), wave * max(1, ceil(size / TASK_BYTES / wave)))  # a part wave leaves cores idle
+    count = min(len(items), task_count(spark, size // _MIN_TASK_BYTES, size / TASK_BYTES))
     loads, hands = [(0, task) for task in range(count)], defaultdict(list)
     for item in sorted(items, key=lambda item: -item.size):
         load, task = loads[0]
