@@ -1,7 +1,7 @@
 """Batches in a home: everything that reads, and each count, sees records."""
 
 import json
-import tarfile
+import shutil
 from pathlib import Path
 from random import Random
 
@@ -158,8 +158,7 @@ def test_the_commands_give_the_same_records_with_and_without_batches(tmp_path):
 
 
 def test_a_home_of_version_1_takes_batches(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "compatibility/v1/home.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).parents[1] / "compatibility/v1/home.tar.xz", tmp_path)
     with Node(next(tmp_path.rglob("key")).parent) as node:
         node.log("fresh").extend(RECORDS[:9], batch=True)
         assert [record.payload for record in node.read("fresh")] == RECORDS[:9]

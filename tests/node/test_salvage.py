@@ -6,7 +6,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import tarfile
 from contextlib import closing
 from pathlib import Path
 from random import Random
@@ -188,8 +187,7 @@ def test_a_file_of_which_nothing_is_left_stays_as_it_is(device):
 
 @pytest.mark.parametrize("name", ["sqlite_schema", "logs", "peer_logs", None])
 def test_a_home_of_version_1_is_salvaged_and_upgraded(tmp_path, name):
-    with tarfile.open(Path(__file__).parents[1] / "compatibility/v1/home.tar.xz") as archive:
-        archive.extractall(tmp_path / "sound", filter="data")
+    shutil.unpack_archive(Path(__file__).parents[1] / "compatibility/v1/home.tar.xz", tmp_path / "sound")
     [sound] = (path.parent for path in (tmp_path / "sound").rglob("key"))
     home = Path(shutil.copytree(sound, tmp_path / "home"))
     spoil(home, pages_of(home)[name, "leaf"][0] if name else 1)

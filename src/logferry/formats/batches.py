@@ -148,7 +148,7 @@ def open_columns(log: LogKey, seq: int, payload: bytes) -> Columns | None:
     head = re.match(rb"1\n([1-9]\d{0,6})\n(?=,)", body)
     if not head or int(head[1]) * count > MAX_CELLS or body.count(b",") != int(head[1]) * (count + 1):
         return None
-    columns = re.compile(rb",([^,]*+)((?:,[^,]*+){%d}+)" % count).findall(body, head.end())
+    columns = re.compile(rb",([^,]*+)((?>,[^,]*+){%d}+)" % count).findall(body, head.end())
     opened = Columns(count, columns, origin, bool(flags & _IS_REJECTS))
     return opened if opened.size <= MAX_OPENED_BYTES else None
 

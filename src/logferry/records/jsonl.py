@@ -13,11 +13,11 @@ from logferry.records.report import Report, show
 
 OVER_LINES = "each record needs one line, as `jq -c` writes it"
 
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'  # an unclosed one matches too, or a search would be quadratic
+_STRING = r'"(?>[^"\\]++|\\.)*+"?'  # an unclosed one matches too, or a search would be quadratic
 _STRUCTURE = re.compile(_STRING + r"|[\[\]{},]")
 _PADDING = re.compile(f"({_STRING})|\\s+")
 _NOT_FINITE = re.compile(f"({_STRING})|(?<![\\w.-])(?:NaN|-?Infinity)\\b")
-_PIECE = re.compile(f'(?:[^"]{{1,256}}+|{_STRING}){{1,256}}+(?:[^",]++|{_STRING})*+')  # up to a comma
+_PIECE = re.compile(f'(?>[^"]{{1,256}}+|{_STRING}){{1,256}}+(?>[^",]++|{_STRING})*+')  # up to a comma
 _NO_BRACKET = re.compile(_STRING + r'|[^"\[\]{}]++')
 _LIST_OF_OBJECTS = re.compile(r"\[\s*+\{.*\}\s*+\]", re.S)
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}

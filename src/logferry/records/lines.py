@@ -43,7 +43,7 @@ class Splitter:
         cr, lf = map(re.escape, self._ends)
         end = b"%b%b|%b|%b" % (cr, lf, cr, lf)
         # Possessive, or the search keeps a way back for every character of a long line.
-        return re.findall(b"(?s)(?:(?!%b).{%d})*+(?:%b)|.+" % (end, self._width, end), data)
+        return re.findall(b"(?s)(?>(?!%b).{%d})*+(?:%b)|.+" % (end, self._width, end), data)
 
     def loosely(self, raw: bytes) -> str:
         return raw.decode(self._encoding, "replace").removeprefix(BOM)

@@ -19,10 +19,10 @@ class Rows:
         # strict, refuses padding. So this pattern says where a row ends and whether it is well formed.
         mark = re.escape(delimiter)
         pad = "" if delimiter == " " else " *+"
-        quote = f'{pad}"(?:[^"]++|"")*+'
+        quote = f'{pad}"(?>[^"]++|"")*+'
         cell = f'(?:{quote}"{pad}|(?!{pad}")[^{mark}]*+)'
-        self._shape = re.compile(f"(?:{cell}{mark})*+(?:{cell}|(?P<open>{quote}))")
-        self._widest = re.compile(f"(?:{cell}{mark}{'+' * (delimiter == ' ')}){{{MAX_COLUMNS}}}+")
+        self._shape = re.compile(f"(?>{cell}{mark})*+(?:{cell}|(?P<open>{quote}))")
+        self._widest = re.compile(f"(?>{cell}{mark}{'+' * (delimiter == ' ')}){{{MAX_COLUMNS}}}+")
         self._filled = re.compile(f'[^{mark}"\\s]')
         if csv.field_size_limit() < MAX_RECORD_BYTES:
             csv.field_size_limit(MAX_RECORD_BYTES)

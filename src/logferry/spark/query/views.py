@@ -35,7 +35,7 @@ Schemas = Mapping[str, StructType | str]
 _OWN_VIEWS = (*documents.NAMES, *feeds.VIEWS, *rejects.VIEWS)
 _MAX_NAMES_SHOWN = 20
 # Up to the first semicolon that is in no quotes or comment.
-_STATEMENT = re.compile(r"""(?s)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|--[^\n]*|/\*.*?\*/|[^;])*+""")
+_STATEMENT = re.compile(r"""(?s)(?>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|--[^\n]*|/\*.*?\*/|[^;])*+""")
 _ALL_FIELDS = re.compile(r"(?i)(select|,|\.)\s*\*|\bdata\b(?!\s*[.\[])|^\s*(from|table)\b")
 logger = logging.getLogger("logferry")
 _registered: WeakKeyDictionary[SparkSession, set[str]] = WeakKeyDictionary()

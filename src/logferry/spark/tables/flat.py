@@ -12,9 +12,9 @@ from logferry.spark.tables import shapes
 from logferry.spark.tables.shapes import DOUBLE, INTEGER, NULL, USUAL, Path
 
 _KEY = re.compile(rb'(\{?) ?"([^"\\\x00-\x1f]{0,1000})": ?')
-_NUMBERS = re.compile(rb"(?:,(?:-?+(?:0|[1-9]\d{0,14}+)(?:\.\d{1,30}+(?:[eE][+-]?\d\d?)?+)?+|null))*+")
+_NUMBERS = re.compile(rb"(?>,(?:-?+(?:0|[1-9]\d{0,14}+)(?>\.\d{1,30}+(?>[eE][+-]?\d\d?)?+)?+|null))*+")
 _TIMES = {
-    kind: re.compile(f"(?:,(?:{USUAL[kind]}|null))*+".encode())
+    kind: re.compile(f"(?>,(?:{USUAL[kind]}|null))*+".encode())
     for kind in (shapes.ZONED_TIME, shapes.LOCAL_TIME, shapes.DATE)
 }
 _MAX_VALUE_BYTES = 100  # of one whose kind is worth remembering
