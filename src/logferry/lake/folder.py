@@ -151,9 +151,8 @@ class Folder:
             else:
                 # Arrow completes an upload that Ctrl-C has cut short, so it runs where no signal is heard.
                 with ThreadPoolExecutor(1, "logferry-upload") as thread:
-                    thread.submit(
-                        lambda: None
-                    ).result()  # a thread whose start is interrupted is not waited for
+                    # Start the thread first: one whose start is interrupted is not waited for.
+                    thread.submit(lambda: None).result()
                     thread.submit(self._upload, name, iter(pieces)).result()
 
     def require_room(self, size: int, what: str) -> None:
